@@ -1,0 +1,1 @@
+"""Ready jobs, and example options for cluster runners."""

@@ -1,0 +1,47 @@
+"""Turn TAR archives into even, shuffled, valid training shards.
+
+The public API is the names below, `tarloom.pipeline`, `tarloom.transforms` and `tarloom.tensorflow`.
+Every other module is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tarloom.errors import ConfigError, DataError, StorageError, TarloomError, TarloomWarning
+
+if TYPE_CHECKING:
+    from tarloom.dataset import open_dataset
+    from tarloom.pipeline.info import get_info
+    from tarloom.tar.listing import list_members
+    from tarloom.writers import ShardWriter, TarWriter
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "ShardWriter",
+    "StorageError",
+    "TarWriter",
+    "TarloomError",
+    "TarloomWarning",
+    "get_info",
+    "list_members",
+    "open_dataset",
+]
+
+# Loaded on first use, so that `tarloom --help` and `import tarloom` stay instant.
+_HOMES = {
+    "ShardWriter": "tarloom.writers",
+    "TarWriter": "tarloom.writers",
+    "get_info": "tarloom.pipeline.info",
+    "list_members": "tarloom.tar.listing",
+    "open_dataset": "tarloom.dataset",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in ("pipeline", "transforms"):
+        return importlib.import_module(f"tarloom.{name}")
+    raise AttributeError(f"module 'tarloom' has no attribute {name!r}")

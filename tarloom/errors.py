@@ -1,0 +1,36 @@
+"""The errors that tarloom raises on purpose. Each message names the place, the cause and the way out."""
+
+import importlib
+from types import ModuleType
+
+
+class TarloomError(Exception):
+    """Base of all of tarloom's errors."""
+
+    exit_status = 1
+
+
+class ConfigError(TarloomError, ValueError):
+    """The command or the config is wrong."""
+
+    exit_status = 2
+
+
+class DataError(TarloomError, ValueError):
+    """The data stopped the job."""
+
+
+class StorageError(TarloomError, OSError):
+    """A disk, bucket or server stopped the job. It says nothing about the data."""
+
+
+class TarloomWarning(UserWarning):
+    """Something that was survived but should be known."""
+
+
+def require(module: str, package: str, purpose: str) -> ModuleType:
+    """Import an optional package, or say how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(f"{purpose} needs the package {package} ({error}). Run: pip install {package}") from None

@@ -1,0 +1,36 @@
+"""Stable hashes. `seeded_hash` and `unit_hash` decide shuffles and splits, so their values never change."""
+
+import hashlib
+import json
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+Buffer = bytes | bytearray | memoryview
+
+
+def raw(text: str) -> bytes:
+    """The bytes of a name, also of one that was not UTF-8."""
+    try:
+        return text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:  # JSON can spell half a surrogate pair.
+        return text.encode("utf-8", "surrogatepass")
+
+
+def seeded_hash(seed: int | str, text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(raw(f"{seed}:{text}"), digest_size=8).digest())
+
+
+def unit_hash(text: str) -> float:
+    """A number in [0, 1) that is independent of every shuffle."""
+    return (seeded_hash("split", text) >> 11) / 2**53
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def crc32c(data: Buffer, start: int = 0) -> int:
+    # google-crc32c before 1.9.1 refuses memoryviews, but takes an array over the same memory.
+    return int(google_crc32c.extend(start, data if type(data) is bytes else np.frombuffer(data, np.uint8)))

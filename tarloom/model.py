@@ -1,0 +1,158 @@
+"""The elements of the pipeline. They refer to payloads and never hold them."""
+
+import pickle
+from functools import cached_property, lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+
+DEFAULT_SPLIT = "train"
+CHUNK_SHIFT = 32
+"""A position is `chunk.index << CHUNK_SHIFT | ordinal in the chunk`."""
+
+Extents = list[tuple[int, int]]
+"""The (offset, size) of each stored stretch of a sparse file. The rest is zeros."""
+
+
+class Chunk:
+    """An input archive.
+
+    Not a dataclass, so that msgspec hands it to the codec, which stores it once for all of its members.
+    """
+
+    def __init__(self, index: int, name: str, url: str, blob: Blob) -> None:
+        self.index = index
+        """Its place in source order."""
+        self.name = name
+        self.url = url
+        """Where it came from, without secrets."""
+        self.blob = blob
+        """What its members' offsets refer to: the input itself, or its unpacked copy."""
+
+    @classmethod
+    def of(cls, blob: Blob, index: int = 0, name: str = "") -> "Chunk":
+        return cls(index, name or urls.basename(blob.url), urls.public(blob.url), blob)
+
+    def stored_in(self, blob: Blob) -> "Chunk":
+        return Chunk(self.index, self.name, self.url, blob)
+
+    @cached_property
+    def token(self) -> bytes:
+        """The chunk as it crosses a shuffle. It holds `storage_options`, so it is never written to a cache."""
+        return pickle.dumps((self.index, self.name, self.url, self.blob))
+
+    @staticmethod
+    @lru_cache(maxsize=1 << 15)
+    def from_token(token: bytes) -> "Chunk":
+        chunk = Chunk(*pickle.loads(token))
+        chunk.__dict__["token"] = token
+        return chunk
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Chunk) and (self.index, self.blob) == (other.index, other.blob)
+
+    def __hash__(self) -> int:
+        return hash((self.index, self.blob))
+
+    def __repr__(self) -> str:
+        return f"Chunk({self.url!r})"
+
+
+class Fault(Struct, array_like=True, frozen=True, gc=False):
+    """Why a sample is rejected: a stable code, and what was expected and found."""
+
+    reason: str
+    detail: str
+
+
+class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
+    """What the scan learnt of a payload."""
+
+    type: str
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    value: Any = None
+    """Of text, an int or JSON: as much as filters and joins ask for. Of audio and npz: their description."""
+    size: int | None = None
+    """The size of the content, if the payload is gzipped."""
+    fault: Fault | None = None
+
+
+class Member(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One field of a sample: a file in a chunk, or a value that tarloom made, such as a table's row."""
+
+    id: str
+    field: str
+    ext: str
+    size: int
+    chunk: Chunk | None = None
+    offset: int = 0
+    name: str = ""
+    position: int = -1
+    """Its place in source order, or -1 if it is no entry of an archive."""
+    facts: Facts | None = None
+    groups: dict[str, str] | None = None
+    """The split and the labels that its name gave."""
+    extents: Extents | None = None
+    data: bytes | None = None
+    """The payload of a small value that lies in no chunk."""
+
+    @classmethod
+    def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":
+        return cls(id, field, ext, len(data), facts=facts, data=data)
+
+
+class Sample(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The members that share an id."""
+
+    id: str
+    members: list[Member]
+    position: int = 0
+    split: str | None = None
+    fault: Fault | None = None
+    """Set by a step that found the sample unusable. `ValidateShapes` and `WriteShards` reject such samples."""
+    origin: list[Member] | None = None
+    """The archive entries behind it, once a function has replaced `members`."""
+
+    @property
+    def fields(self) -> dict[str, Member]:
+        return {member.field: member for member in self.members}
+
+    @property
+    def entries(self) -> list[Member]:
+        """The archive entries that this sample accounts for."""
+        return [member for member in self.members if member.position >= 0] if self.origin is None else self.origin
+
+
+class Place(Struct, gc=False):
+    """Where a member lies. In a compressed chunk, the offset counts unpacked bytes."""
+
+    chunk: str
+    name: str
+    offset: int
+    size: int
+
+
+class Reject(Struct, gc=False):
+    """A sample that is not written: one line of `rejects/*.jsonl`."""
+
+    id: str
+    reason: str
+    detail: str
+    members: list[Place]
+
+    @classmethod
+    def of(cls, sample: Sample, fault: Fault) -> "Reject":
+        places = [Place(m.chunk.url if m.chunk else "", m.name, m.offset, m.size) for m in sample.entries]
+        return cls(sample.id, fault.reason, fault.detail, places)
+
+
+class Rejection(Exception):
+    """Raised within a step to reject the sample at hand."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.fault = Fault(reason, detail)

@@ -1,0 +1,165 @@
+"""From a member's name to its id and field, and from those to its name in a tar shard."""
+
+import re
+from typing import TYPE_CHECKING
+
+from tarloom.errors import ConfigError
+from tarloom.wording import quote
+
+if TYPE_CHECKING:
+    from tarloom.specs import NamingSpec
+
+WEBDATASET_RULE = r"(?P<id>(?:.*/)?[^./]+)\.(?P<field>[^/]+)"
+_EXT = r"[^./]+\.(?i:gz)|[^./]+"
+_STRUCTURE = frozenset(("id", "id2", "id3", "field", "ext"))
+_TOKEN = re.compile(r"\{(\w+)\}|\*\*/|\*\*|.", re.DOTALL)
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*?"}
+_JUNK = re.compile(r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$)")
+
+Parsed = tuple[str, str, str, dict[str, str] | None]
+"""Id, field, extension, and the split and labels if the rule has any."""
+
+
+def clean_name(name: str) -> str:
+    """A name without a leading `./` or `/` and without doubled slashes."""
+    if "//" in name:
+        name = re.sub("/{2,}", "/", name)
+    while name.startswith(("./", "/")):
+        name = name[name.index("/") + 1 :]
+    return name
+
+
+def is_junk(name: str) -> bool:
+    """Whether macOS slipped this file into the archive."""
+    return "_" in name and ("._" in name or "__M" in name or ".DS_" in name) and bool(_JUNK.search(name))
+
+
+def extension(name: str) -> str:
+    """What follows the last dot, or the one before a final `.gz`, in lower case."""
+    parts = name.rpartition("/")[2].lower().split(".")[1:]
+    return ".".join(parts[-2:] if parts[-1:] == ["gz"] else parts[-1:])
+
+
+def compile_pattern(pattern: str, key: str) -> re.Pattern[str]:
+    """The regex that a pattern stands for. A group that stands twice must match the same text."""
+    seen: set[str] = set()
+
+    def translate(token: re.Match[str]) -> str:
+        group = token[1]
+        if token[0] in "{}":
+            raise ConfigError(f"{key}: {quote(pattern)} has a brace that is not part of a group such as {{id}}")
+        if group is None:
+            return _WILDCARDS.get(token[0]) or re.escape(token[0])
+        if group in seen:
+            return f"(?P={group})"
+        seen.add(group)
+        return f"(?P<{group}>{ {'id': '.+?', 'ext': _EXT}.get(group, '[^/]+?') })"
+
+    return _compile(_TOKEN.sub(translate, clean_name(pattern)), key)
+
+
+def _compile(regex: str, key: str) -> re.Pattern[str]:
+    try:
+        return re.compile(regex, re.DOTALL)
+    except re.error as error:
+        raise ConfigError(f"{key}: {quote(regex)} is no valid regex: {error}") from None
+
+
+def _first_match(rules: list[re.Pattern[str]], name: str) -> dict[str, str] | None:
+    for rule in rules:
+        if match := rule.fullmatch(name):
+            return {group: text for group, text in match.groupdict().items() if text}
+    return None
+
+
+class Naming:
+    """The naming rules of a job, compiled."""
+
+    def __init__(self, spec: "NamingSpec") -> None:
+        if spec.pattern and spec.regex:
+            raise ConfigError("give either pattern or regex, not both")
+        rules = [compile_pattern(pattern, "pattern") for pattern in spec.pattern or ()]
+        rules += [_compile(regex, "regex") for regex in spec.regex or ()]
+        self.is_default = not rules
+        self._rules = rules or [_compile(WEBDATASET_RULE, "")]
+        self._chunk_rules = [compile_pattern(pattern, "chunk_pattern") for pattern in spec.chunk_pattern or ()]
+        self._is_scoped = spec.id_scope == "chunk"
+        chunks_give_id = self._chunk_rules and all("id" in rule.groupindex for rule in self._chunk_rules)
+        for text, rule in zip(spec.pattern or spec.regex or (), rules, strict=True):
+            if "id" not in rule.groupindex and not chunks_give_id:
+                raise ConfigError(f"{quote(text)} has no group named id, as in {{id}}.{{ext}} or (?P<id>...)")
+
+    @property
+    def labels(self) -> set[str]:
+        """The text fields that name groups give."""
+        groups = {group for rule in self._rules + self._chunk_rules for group in rule.groupindex}
+        return {group.lower() for group in groups - _STRUCTURE - {"split"}}
+
+    def for_chunk(self, name: str, file_name: str) -> "ChunkNaming":
+        groups = _first_match(self._chunk_rules, file_name) if self._chunk_rules else {}
+        return ChunkNaming(
+            self._rules if groups is not None else [], groups or {}, f"{name}/" if self._is_scoped else ""
+        )
+
+
+class ChunkNaming:
+    """The rules as they apply within one chunk. No member matches in a chunk that `chunk_pattern` does not fit."""
+
+    def __init__(self, rules: list[re.Pattern[str]], chunk_groups: dict[str, str], id_prefix: str) -> None:
+        self._rules, self._id_prefix = rules, id_prefix
+        self._chunk_field = chunk_groups.pop("field", "").lower()
+        chunk_groups.pop("ext", None)
+        self._chunk_groups = chunk_groups
+        self._is_plain = [rule.pattern for rule in rules] == [WEBDATASET_RULE] and not (
+            chunk_groups or self._chunk_field
+        )
+        self._suffixes: dict[str, tuple[str, str]] = {}
+
+    def parse(self, name: str) -> Parsed | None:
+        if not self._is_plain:
+            return self._parse_by_rules(name)
+        # WebDataset's rule without the regex, which takes three times as long.
+        start = name.rfind("/") + 1
+        dot = name.find(".", start)
+        if dot <= start:
+            return None
+        suffix = name[dot + 1 :]
+        known = self._suffixes.get(suffix)
+        if known is None:
+            known = suffix.lower(), extension(name)
+            if len(self._suffixes) < 1000:
+                self._suffixes[suffix] = known
+        return (self._id_prefix + name[:dot], known[0], known[1], None) if suffix else None
+
+    def _parse_by_rules(self, name: str) -> Parsed | None:
+        own = _first_match(self._rules, name)
+        if own is None:
+            return None
+        groups = self._chunk_groups | own
+        parts = [groups.pop(group) for group in ("id", "id2", "id3") if group in groups]
+        id = "_".join(parts).lstrip("/")
+        if not id:
+            return None
+        ext = groups.pop("ext", "").lower().replace("/", ".") or extension(name)
+        field = ".".join(filter(None, (self._chunk_field, groups.pop("field", ext).lower().replace("/", "."))))
+        return self._id_prefix + id, field or "bin", ext, {key.lower(): text for key, text in groups.items()} or None
+
+
+def escape_id(id: str) -> str:
+    """The key of a sample in a tar shard. Readers cut a name at the first dot of its last part."""
+    if "." not in id:
+        return id
+    *folders, last = id.split("/")
+    return "/".join([*("%2E%2E" if folder == ".." else folder for folder in folders), last.replace(".", "%2E")])
+
+
+def unescape_id(key: str) -> str:
+    if "%2E" not in key:
+        return key
+    *folders, last = key.split("/")
+    return "/".join([*(".." if folder == "%2E%2E" else folder for folder in folders), last.replace("%2E", ".")])
+
+
+def member_suffix(field: str, ext: str) -> str:
+    """What follows the key and its dot in a tar shard."""
+    return field if not ext or field == ext or field.endswith(f".{ext}") else f"{field}.{ext}"

@@ -1,0 +1,127 @@
+"""A folder that tarloom writes to, on any storage."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from tarloom.errors import StorageError
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.clients import Options, connect
+from tarloom.storage.read import in_order, stat
+from tarloom.storage.retry import NotFound, request, retrying
+from tarloom.storage.upload import Upload, begin_upload
+from tarloom.wording import byte_size
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False)
+class Folder:
+    """Names are relative and use `/`. A folder that does not exist is empty."""
+
+    url: str
+    options: Options = field(default_factory=dict, compare=False)
+    scratch: str | None = None
+    """Where files lie until they are whole; by default, beside their final names."""
+    fsync: bool = False
+
+    def __repr__(self) -> str:
+        return urls.public(self.url)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return replace(self, url=self.url_of(name))
+
+    @property
+    def is_local(self) -> bool:
+        return urls.is_local(self.url)
+
+    def url_of(self, name: str) -> str:
+        return urls.join(self.url, name)
+
+    def publish(self, name: str, produce: Callable[[Upload], T], expected_size: int = 0) -> T:
+        """Write a file through `produce`, which is called anew if the upload breaks."""
+
+        def attempt() -> T:
+            with begin_upload(
+                self.url_of(name), self.options, scratch=self.scratch, fsync=self.fsync, expected_size=expected_size
+            ) as upload:
+                return produce(upload)
+
+        return retrying(attempt, self.options)
+
+    def write(self, name: str, data: bytes) -> Blob:
+        self.publish(name, lambda upload: upload.write(data))
+        return Blob(self.url_of(name), len(data), options=self.options)
+
+    def read(self, name: str) -> bytes | None:
+        """The whole of a small file, or None if there is none."""
+        url = self.url_of(name)
+        fs, path = connect(url, self.options)
+        try:
+            return request(lambda: bytes(fs.cat_file(path)), url, self.options)
+        except NotFound:
+            return None
+
+    def stat(self, name: str) -> Blob | None:
+        try:
+            return stat(self.url_of(name), self.options)
+        except NotFound:
+            return None
+
+    def sizes(self, *, deep: bool = False) -> dict[str, int]:
+        """The files in the folder, or with `deep` all those below it."""
+        fs, path = connect(self.url, self.options)
+
+        def listing() -> list[dict[str, object]]:
+            return list(fs.find(path, detail=True).values() if deep else fs.ls(path, detail=True))
+
+        try:
+            found = request(listing, self.url, self.options)
+        except NotFound:
+            return {}
+        prefix = path.rstrip("/") + "/"
+        return {
+            name: int(str(info["size"]))
+            for info in found
+            if info["type"] != "directory" and (name := str(info["name"]).removeprefix(prefix)) and name[-1] != "/"
+        }
+
+    def delete(self, names: Iterable[str]) -> None:
+        def remove(name: str) -> None:
+            url = self.url_of(name)
+            fs, path = connect(url, self.options)
+            with contextlib.suppress(NotFound):
+                request(lambda: fs.rm_file(path), url, self.options)
+
+        for _ in map(remove, names) if self.is_local else in_order(remove, names, ahead=8):
+            pass
+
+    def clear(self) -> None:
+        """Remove the folder with all that it holds. Only for folders that are tarloom's alone."""
+        if self.is_local:
+            shutil.rmtree(self.url, ignore_errors=True)
+        else:
+            self.delete(self.sizes(deep=True))
+
+    def remove_if_empty(self) -> None:
+        if self.is_local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.url)
+
+    def require_space(self, size: int, purpose: str, remedy: str) -> None:
+        """Stop now if a local disk cannot take `size` more bytes."""
+        if not self.is_local:
+            return
+        existing = self.url
+        while not os.path.exists(existing):
+            existing = os.path.dirname(existing)
+        free = shutil.disk_usage(existing).free
+        if size > free:
+            raise StorageError(
+                f"{purpose} needs at least {byte_size(size)} in {self}, but that disk has {byte_size(free)} free. "
+                f"Free some space, or {remedy}."
+            )

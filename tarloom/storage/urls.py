@@ -1,0 +1,77 @@
+"""URLs as text. A local file's URL is its absolute path."""
+
+import os
+import re
+
+_URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?]*@)?([^\s?]*)(\?[^\s]*)?")
+_CLOSERS = "'\"),.:;>"
+_ALIASES = {"gcs": "gs", "s3a": "s3", "https": "http"}
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def scheme(url: str) -> str:
+    """The kind of storage: `file`, `gs`, `s3`, `http` or another fsspec protocol."""
+    name = "file" if is_local(url) else url.partition("://")[0]
+    return _ALIASES.get(name, name)
+
+
+def absolute(url: str, base: str | None = None) -> str:
+    """Resolve a relative path against `base`, or against the working directory."""
+    url = url.removeprefix("file://").removeprefix("local://")
+    if not is_local(url):
+        return url
+    url = os.path.expanduser(url)
+    if base is not None and not os.path.isabs(url):
+        url = join(base, url.removeprefix("./"))
+    return os.path.abspath(url) if is_local(url) else url
+
+
+def split_query(url: str) -> tuple[str, str]:
+    if scheme(url) != "http":
+        return url, ""
+    path, mark, query = url.partition("?")
+    return path, mark + query
+
+
+def join(url: str, name: str) -> str:
+    """Append to the path. A query stays at the end, since it may be the token for the whole folder."""
+    path, query = split_query(url)
+    return f"{path.rstrip('/')}/{name}{query}"
+
+
+def parent(url: str) -> str:
+    path, query = split_query(url)
+    return (path.rstrip("/").rpartition("/")[0] or "/") + query
+
+
+def basename(url: str) -> str:
+    return split_query(url)[0].rstrip("/").rpartition("/")[2]
+
+
+def canonical(url: str) -> str:
+    """One spelling for each file, to tell whether two URLs name the same one."""
+    return os.path.realpath(url) if is_local(url) else f"{scheme(url)}://{url.partition('://')[2].rstrip('/')}"
+
+
+def is_below(url: str, folder: str) -> bool:
+    return canonical(url).startswith(canonical(folder).rstrip("/") + "/")
+
+
+def redact(text: str) -> str:
+    """Remove the user, password and query from every URL in the text."""
+
+    def clean(match: re.Match[str]) -> str:
+        start, path, query = match[1], match[2], match[3] or ""
+        if "=" not in query and not start.startswith("http"):
+            return start + path + query  # A glob's question mark.
+        return start + path + query[len(query.rstrip(_CLOSERS)) :]
+
+    return _URL.sub(clean, text)
+
+
+def public(url: str) -> str:
+    """One URL as it may be shown or stored."""
+    return redact(split_query(url)[0])

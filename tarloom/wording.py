@@ -1,0 +1,43 @@
+"""Values as they stand in messages. Text from data goes through `printable` or `quote`, so it stays text."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and undecodable bytes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def quote(text: str, most: int = 200) -> str:
+    return f"'{printable(text[:most])}{'...' if len(text) > most else ''}'"
+
+
+def quote_some(texts: Iterable[str], most: int = 5) -> str:
+    listed = list(texts)
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(map(quote, listed[:most])) + rest
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def byte_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.95:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} PB"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {quote(nearest[0])}?" if nearest else ""

@@ -1,0 +1,24 @@
+import hashlib
+import warnings
+
+import pytest
+
+import tarloom
+from tests.support import expected
+
+ARCHIVES = expected("tar")
+
+
+@pytest.mark.parametrize("path", ARCHIVES)
+def test_public_archive_gives_its_answer(corpus, path):
+    answer = ARCHIVES[path]
+    if answer.get("damaged"):
+        with pytest.raises(tarloom.DataError, match="damaged at offset"):
+            tarloom.list_members(corpus / path)
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", tarloom.TarloomWarning)
+        members = tarloom.list_members(corpus / path)
+    found = [{"name": m.name, "size": m.size, "sha256": hashlib.sha256(m.read()).hexdigest()} for m in members]
+    assert found == answer["files"]
+    assert any("end marker" in str(warning.message) for warning in caught) == answer.get("no_end_marker", False)
