@@ -1,0 +1,1 @@
+"""Python values to payloads and back, by WebDataset's extensions."""
