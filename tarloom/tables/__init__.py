@@ -1,0 +1,1 @@
+"""Reads tables, id lists and chunk lists as people save them."""

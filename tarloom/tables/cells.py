@@ -1,0 +1,91 @@
+"""Single values: as a key, and as one of the `types`."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+_INT = re.compile(r"([+-]?[0-9]+)(?:\.0{1,2})?")  # 7.0 is how pandas writes 7, but 7.000 may be seven thousand.
+_FLOAT = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
+_BOOLS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+
+
+def key_text(value: Any) -> str | None:
+    """Text as it is, and a number as decimal text, so that 7 and 7.0 give "7". None for what can be no key."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return format(Decimal(str(value + 0.0)), "f").removesuffix(".0")
+    return None
+
+
+def finite(number: str | float) -> float | None:
+    """JSON has no NaN and no infinity, so they are null."""
+    value = float(number)
+    return value if math.isfinite(value) else None
+
+
+def _as_text(value: Any) -> str:
+    text = key_text(value)
+    return json.dumps(value, ensure_ascii=False) if text is None else text
+
+
+def _as_int(value: Any) -> int:
+    if found := _INT.fullmatch(_as_text(value).strip()):
+        return int(found[1])
+    raise ValueError
+
+
+def _as_float(value: Any) -> float | None:
+    if _FLOAT.fullmatch(text := _as_text(value).strip()):
+        return finite(text)
+    raise ValueError
+
+
+def _as_bool(value: Any) -> bool:
+    if (truth := _BOOLS.get(_as_text(value).strip().lower())) is None:
+        raise ValueError
+    return truth
+
+
+_JSON = json.JSONDecoder(parse_float=finite, parse_constant=finite)
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return _JSON.decode(value) if isinstance(value, str) else value
+    except RecursionError:
+        raise ValueError from None
+
+
+@dataclass(frozen=True)
+class CellType:
+    parse: Callable[[Any], Any]
+    wanted: str
+    """How a good value is written."""
+
+    def convert(self, value: Any) -> Any:
+        """The typed value, None for an empty cell, or a ValueError."""
+        is_empty = value is None or (isinstance(value, str) and not value.strip())
+        return None if is_empty else self.parse(value)
+
+
+_TEXT = CellType(_as_text, "text")
+CELL_TYPES = {
+    "int": CellType(_as_int, "a whole number such as 1234, with no separators"),
+    "float": CellType(_as_float, "a number such as 1234.5, with a decimal point and no comma"),
+    "bool": CellType(_as_bool, "true or false, yes or no, 1 or 0"),
+    "json": CellType(_as_json, "valid JSON, with double quotes around text"),
+    "text": _TEXT,
+    "str": _TEXT,
+}

@@ -1,0 +1,33 @@
+"""What a table format's module implements. `rows.py` lists the formats."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, Protocol
+
+from tarloom.specs import TableSpec
+from tarloom.tables.source import TableSource
+
+
+class Record(NamedTuple):
+    """One row before `types` applies. The cells are JSON values, under the config's spelling of their columns."""
+
+    unit: Literal["line", "row"]
+    number: int
+    key: Any
+    cells: dict[str, Any]
+
+
+class Warnings:
+    """Passes on the first warning of each kind, with the table's place before it."""
+
+    def __init__(self, place: str, warn: Callable[[str], None]) -> None:
+        self._place, self._warn = place, warn
+        self.given: set[str] = set()
+
+    def once(self, kind: str, message: str) -> None:
+        if kind not in self.given:
+            self.given.add(kind)
+            self._warn(f"{self._place}: {message}")
+
+
+class TableFormat(Protocol):
+    def __call__(self, source: TableSource, spec: TableSpec, warnings: Warnings, /) -> Iterator[Record]: ...

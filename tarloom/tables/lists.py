@@ -1,0 +1,55 @@
+"""Id lists and chunk lists."""
+
+import json
+from collections.abc import Iterator
+
+from tarloom.errors import DataError
+from tarloom.tables.json_values import explain_json_error
+from tarloom.tables.source import TableSource
+from tarloom.tables.text import decode_pieces, decode_text, split_lines
+from tarloom.wording import quote
+
+_CHUNK_LIST_FORM = 'Write a JSON list such as ["chunk_0", "chunk_1"], or one name a line.'
+
+
+def read_ids(source: TableSource) -> Iterator[str]:
+    """One id a line, without the blanks around it. Blank lines are skipped."""
+    lines = split_lines(decode_pieces(source.pieces(), source.place), source.place)
+    ids = filter(None, map(str.strip, lines))
+    if (first := next(ids, None)) is None:
+        return
+    # Read as lines, these would match no sample, and a list of ids to drop would drop nothing.
+    if first in ("[", "{") or first.startswith(('["', '{"')) or (source.ending == ".json" and first[0] in "[{"):
+        raise DataError(f"{source.place} is JSON. Write an id list as plain text, one id a line.")
+    yield first
+    yield from ids
+
+
+def read_chunk_list(data: bytes, place: str) -> list[str]:
+    """The names in a JSON list, or on the lines of plain text. A number keeps its spelling."""
+    text = decode_text(data, place)
+    if text.lstrip().startswith(("[", "{", '"', "//", "/*")):
+        names = _json_names(text, place)
+    else:
+        lines = (line.strip() for line in split_lines([text], place))
+        names = [line for line in lines if line and not line.startswith("#")]
+    if not names:
+        raise DataError(f"{place} names no chunk. {_CHUNK_LIST_FORM}")
+    return names
+
+
+def _json_names(text: str, place: str) -> list[str]:
+    try:
+        entries = json.loads(text, parse_int=str, parse_float=str)
+    except json.JSONDecodeError as error:
+        raise DataError(f"{explain_json_error(error, place)} {_CHUNK_LIST_FORM}") from None
+    except RecursionError:
+        raise DataError(f"{place}: the JSON is nested too deeply. {_CHUNK_LIST_FORM}") from None
+    if not isinstance(entries, list):
+        found = "object" if isinstance(entries, dict) else "string"
+        raise DataError(f"{place} holds a JSON {found}, not a list. {_CHUNK_LIST_FORM}")
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, str) or not entry.strip():
+            found = quote(json.dumps(entry, ensure_ascii=False), 60)
+            raise DataError(f"{place}, entry {number:,}: {found} is no chunk name. {_CHUNK_LIST_FORM}")
+    return [entry.strip() for entry in entries]

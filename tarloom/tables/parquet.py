@@ -1,0 +1,136 @@
+"""Parquet, read in batches. `rows.py` imports this module only when it is needed, as pyarrow loads slowly."""
+
+import base64
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tarloom import compression
+from tarloom.errors import DataError, TarloomError
+from tarloom.specs import TableSpec
+from tarloom.tables.cells import finite
+from tarloom.tables.columns import key_column, settle
+from tarloom.tables.format import Record, Warnings
+from tarloom.tables.source import TableSource
+from tarloom.wording import printable
+
+_BATCH_BYTES = 8 << 20
+_MOST_BATCH_ROWS = 4096
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
+    with ExitStack() as stack:
+        file = _unpacked_file(source, stack)
+        try:
+            # Without these two settings, pyarrow holds a whole row group or more in memory.
+            table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names, key = settle(table.schema_arrow.names, spec, source.place, warnings), key_column(spec)
+            readings = [_reading(field.type) for field in table.schema_arrow]
+            number = 0
+            for batch in _batches(table):
+                columns = [reading.values(column) for reading, column in zip(readings, batch.columns, strict=True)]
+                for cells in zip(*columns, strict=True):
+                    row = dict(zip(names, cells, strict=True))
+                    yield Record("row", number := number + 1, row[key], row)
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            # pyarrow reports bad data as an OSError too, but with no errno.
+            if isinstance(error, TarloomError) or getattr(error, "errno", None):
+                raise
+            raise DataError(
+                f"{source.place} cannot be read as Parquet ({printable(str(error).strip()[:300])}). "
+                "It may be cut short, a Git LFS pointer or of another format. Fetch or write it again."
+            ) from None
+
+
+def _unpacked_file(source: TableSource, stack: ExitStack) -> BinaryIO:
+    """Parquet is read from its end, so a compressed file is unpacked to disk first."""
+    stored = stack.enter_context(source.open())
+    if not compression.detect(stored.read(16)):
+        stored.seek(0)
+        return stored
+    copy = stack.enter_context(tempfile.TemporaryFile())
+    copy.writelines(source.pieces())
+    copy.seek(0)
+    return copy
+
+
+def _batches(table: Any) -> Iterator[Any]:
+    for index in range(table.num_row_groups):
+        group = table.metadata.row_group(index)
+        rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _MOST_BATCH_ROWS)
+        yield from table.iter_batches(rows, row_groups=[index], use_threads=False)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """How a column becomes JSON values: an Arrow cast, then a function of each Python value."""
+
+    cast: Any
+    convert: Callable[[Any], Any] | None = None
+
+    def value(self, item: Any) -> Any:
+        return item if item is None or self.convert is None else self.convert(item)
+
+    def values(self, column: Any) -> list[Any]:
+        items: list[Any] = (column if column.type == self.cast else column.cast(self.cast)).to_pylist()
+        return list(map(self.value, items)) if self.convert else items
+
+
+def _reading(kind: Any) -> _Reading:
+    types = pa.types
+    if types.is_dictionary(kind):
+        return _reading(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _Reading(kind, str) if kind.extension_name == "arrow.uuid" else _reading(kind.storage_type)
+    if types.is_nested(kind):
+        return _nested_reading(kind)
+    # Times are taken as numbers or text, because Python's own types hold no nanoseconds and no year past 9999.
+    if types.is_timestamp(kind):
+        zone = "Z" if kind.tz else ""
+        return _Reading(pa.int64(), lambda ticks: _trimmed(str(np.datetime64(ticks, kind.unit))) + zone)
+    if types.is_duration(kind):
+        return _Reading(pa.int64(), lambda ticks: ticks / _PER_SECOND[kind.unit])
+    if types.is_date(kind) or types.is_time(kind):
+        return _Reading(pa.string(), _trimmed)
+    if types.is_floating(kind):
+        return _Reading(kind, finite)
+    is_plain = types.is_integer(kind) or types.is_boolean(kind) or types.is_string(kind) or types.is_large_string(kind)
+    return _Reading(kind, None if is_plain else _other_value)
+
+
+def _nested_reading(kind: Any) -> _Reading:
+    if pa.types.is_struct(kind):
+        parts = {field.name: _reading(field.type) for field in kind}
+        cast = pa.struct([field.with_type(parts[field.name].cast) for field in kind])
+        return _Reading(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
+    if pa.types.is_map(kind):
+        key, item = _reading(kind.key_type), _reading(kind.item_type)
+        cast = pa.map_(key.cast, item.cast)
+        return _Reading(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
+    inner = _reading(kind.value_type)
+    cast = kind if inner.cast == kind.value_type else pa.large_list(inner.cast)
+    return _Reading(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
+
+
+def _trimmed(time: str) -> str:
+    return time.rstrip("0").rstrip(".") if "." in time else time
+
+
+def _other_value(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if not isinstance(value, bytes):
+        return str(value)
+    # Older writers store text as bytes.
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
