@@ -13,7 +13,7 @@ from tarloom.hashing import Buffer
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    array = np.asanyarray(value)
+    array: NDArray[Any] = np.asanyarray(value)
     if array.dtype.hasobject and array is not value:  # It would be pickled without the caller having asked.
         raise TypeError("it is not an array, and does not convert to one of numbers or text")
     return array

@@ -42,7 +42,7 @@ def _pixels(array: NDArray[Any]) -> NDArray[Any]:
         if not (low > -_ROUNDING_SLACK and high < 1 + _ROUNDING_SLACK):  # NaN fails both.
             raise ValueError(f"a float image must lie in [0, 1], but this one spans {low} to {high}; scale or clip it")
         # Rounded down, to give the same pixels as webdataset.
-        return (array.clip(0, 1).astype(np.result_type(array.dtype, np.float32)) * 255).astype(np.uint8)
+        array = (array.clip(0, 1).astype(np.result_type(array.dtype, np.float32)) * 255).astype(np.uint8)
     if array.dtype not in (np.uint8, np.bool_, np.uint16) or (array.dtype != np.uint8 and array.ndim == 3):
         raise ValueError(f"an image is uint8, float in [0, 1], or one channel of bool or uint16, not {array.dtype}")
     return array
