@@ -4,11 +4,12 @@ import bz2
 import itertools
 import lzma
 import sys
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from isal import igzip_lib, isal_zlib
+from isal import igzip_lib
 
 from tarloom.errors import DataError
 from tarloom.hashing import Buffer
@@ -68,9 +69,9 @@ _COMPRESSIONS = (
     ),
 )
 
-# By file name ending. None of them writes a time, so equal input gives equal bytes.
+# By file name ending. None writes a time. gzip is zlib's, because ISA-L's bytes depend on the processor.
 COMPRESSORS: dict[str, Callable[[], Compressor]] = {
-    "gz": lambda: isal_zlib.compressobj(2, wbits=31),
+    "gz": lambda: zlib.compressobj(4, wbits=31),
     "bz2": bz2.BZ2Compressor,
     "xz": lzma.LZMACompressor,
     "zst": lambda: zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1}),
@@ -138,10 +139,27 @@ class CompressedWriter:
     def __init__(self, write: Callable[[Buffer], object], ending: str | None) -> None:
         self._write = write
         self._compressor = COMPRESSORS[ending]() if ending else None
+        self._pending = bytearray()
 
     def write(self, data: Buffer) -> None:
-        self._write(self._compressor.compress(data) if self._compressor else data)
+        if self._compressor is None:
+            self._write(data)
+            return
+        # Fed in equal blocks, so that the bytes cannot depend on how the reads happened to fall.
+        self._pending += data
+        while len(self._pending) >= _PIECE:
+            self._write(self._compressor.compress(self._pending[:_PIECE]))
+            del self._pending[:_PIECE]
 
     def finish(self) -> None:
         if self._compressor:
-            self._write(self._compressor.flush())
+            self._write(self._compressor.compress(self._pending) + self._compressor.flush())
+
+
+def squeeze(data: bytes) -> bytes:
+    """A quick compression for tarloom's own shuffles and caches."""
+    return zstd.compress(data, 1)
+
+
+def unsqueeze(data: Buffer) -> bytes:
+    return zstd.decompress(data)

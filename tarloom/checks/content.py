@@ -1,0 +1,105 @@
+"""A member's content, in the forms that the checks read it in."""
+
+import io
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, BinaryIO
+
+from tarloom import compression
+from tarloom.errors import StorageError
+from tarloom.model import Rejection
+from tarloom.storage.window import RangeFile, Window
+from tarloom.tar import sparse
+from tarloom.tar.reader import Entry
+
+_KEPT = 8 << 20
+
+
+class _WatchedFile(RangeFile):
+    """Remembers a storage fault, which a decoder would swallow or pass off as a broken payload."""
+
+    fault: StorageError | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return super().readinto(buffer)
+        except StorageError as fault:
+            self.fault = fault
+            raise
+
+
+class Content:
+    """The stored bytes of an entry. No more than `limit` of them are ever held at once."""
+
+    _file: _WatchedFile | None = None
+
+    def __init__(self, window: Window, entry: Entry, limit: int) -> None:
+        self._window, self._entry, self._limit = window, entry, limit
+
+    @property
+    def size(self) -> int:
+        return self._entry.size
+
+    def pieces(self) -> Iterator[bytes]:
+        window, entry = self._window, self._entry
+        if entry.extents is None:
+            return window.stream(entry.offset, entry.size)
+        return sparse.expand(entry.extents, entry.size, lambda start, size: window.stream(entry.offset + start, size))
+
+    def head(self, size: int) -> bytes:
+        if self._entry.extents is None:
+            return self._window.read(self._entry.offset, min(size, self._entry.size))
+        return compression.peek(self.pieces(), size)[0][:size]
+
+    def whole(self) -> bytes:
+        size = self.size
+        if size > self._limit:
+            raise Rejection("too_large", f"{size:,} bytes are too many to parse; see limits.parsed_member")
+        return self.head(size) if size <= _KEPT else b"".join(self.pieces())
+
+    def file(self) -> BinaryIO:
+        if self._entry.extents is not None:
+            return io.BytesIO(self.whole())
+        self._file = _WatchedFile(self._window, self._entry.offset, self._entry.size)
+        return io.BufferedReader(self._file)
+
+    def raise_storage_fault(self) -> None:
+        if self._file and self._file.fault:
+            raise self._file.fault
+
+
+class GzippedContent(Content):
+    """The bytes within a gzipped entry."""
+
+    @cached_property
+    def _measured(self) -> tuple[int, bytes | None]:
+        size, kept = 0, []
+        for piece in self._unpacked():
+            size += len(piece)
+            if size <= _KEPT:
+                kept.append(piece)
+        return size, b"".join(kept) if size <= _KEPT else None
+
+    def _unpacked(self) -> Iterator[bytes]:
+        head, pieces = compression.peek(super().pieces(), 16)
+        kind = compression.detect(head)
+        if kind is None:
+            raise Rejection("bad_payload", f"expected gzip, found bytes that start with {head[:8]!r}")
+        try:
+            yield from compression.decompress(kind, pieces)
+        except compression.BrokenStream as error:
+            raise Rejection("bad_payload", str(error)) from None
+
+    @property
+    def size(self) -> int:
+        return self._measured[0]
+
+    def pieces(self) -> Iterator[bytes]:
+        kept = self._measured[1]
+        return self._unpacked() if kept is None else iter((kept,))
+
+    def head(self, size: int) -> bytes:
+        return compression.peek(self.pieces(), size)[0][:size]
+
+    def file(self) -> BinaryIO:
+        return io.BytesIO(self.whole())
