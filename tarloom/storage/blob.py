@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from tarloom.hashing import fingerprint
 from tarloom.storage import urls
 from tarloom.storage.clients import Options
+
+_VERSION_KEYS = (
+    "generation", "ETag", "etag", "sha256", "blob_id", "mtime", "modify", "last_modified", "LastModified", "created",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +50,8 @@ def local_version(modified_ns: int) -> str:
 
 def from_listing(url: str, info: Mapping[str, Any], options: Options) -> Blob:
     """A blob from what fsspec's `info`, `find` or `glob` said of it."""
-    keys = ("generation", "ETag", "etag", "sha256", "blob_id", "mtime", "last_modified", "LastModified", "created")
-    version = next((str(info[key]) for key in keys if info.get(key)), None)
+    mark = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
+    # A back end may give a time as a number in a listing and as a datetime in `info`.
+    version = None if mark is None else str(mark.timestamp() if isinstance(mark, datetime) else mark)
     ranged = info.get("size") is not None and info.get("contentEncoding") != "gzip"
     return Blob(url, int(info.get("size") or 0), version, options, ranged)

@@ -1,22 +1,60 @@
 """fsspec file systems, set up with time-outs and without listing caches."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import unquote
 
 import fsspec
 
-from tarloom.errors import ConfigError
+from tarloom.errors import ConfigError, StorageError
 from tarloom.storage import urls
+from tarloom.wording import printable, quote
 
 Options = Mapping[str, Any]
 
 # Keys of `storage_options` that tarloom takes for itself, with their defaults.
-_OWN_OPTIONS = {"timeout_seconds": 120.0, "retry_seconds": 90.0}
+_OWN_OPTIONS = {"timeout_seconds": 60.0, "retry_seconds": 60.0}
 _PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub", "sftp": "paramiko"}
 
 
 def seconds(options: Options, key: str) -> float:
-    return float(options.get(key, _OWN_OPTIONS[key]))
+    value = options.get(key, _OWN_OPTIONS[key])
+    least = "0 or more" if key == "retry_seconds" else "above 0"
+    if type(value) not in (int, float) or not (0 < value < math.inf or (value == 0 and key == "retry_seconds")):
+        raise ConfigError(f"storage_options.{key} must be a number of seconds, {least}, not {quote(str(value))}.")
+    return float(value)
+
+
+def upload_deadline(options: Options) -> float:
+    """For a whole request. The clients' time-outs count silence, but only once the request has been sent."""
+    return 10 * seconds(options, "timeout_seconds")
+
+
+def _client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
+    scheme = urls.scheme(url)
+    if scheme in ("gs", "http"):
+        from aiohttp import ClientTimeout
+
+        silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
+    if scheme == "gs":
+        from tarloom.storage.gcs_client import GcsClient
+
+        return GcsClient(**({"requests_timeout": silence} | settings)), url.partition("://")[2].rstrip("/")
+    if scheme == "http":
+        # A query is signed as it is spelt, so it must not be encoded again.
+        defaults = {"encoded": "?" in url and " " not in url, "timeout": silence}
+        return fsspec.filesystem("http", **(defaults | settings)), url
+    if scheme == "s3":
+        # Without botocore's and s3fs's retries, which would multiply tarloom's and overrun `retry_seconds`.
+        config = {"connect_timeout": timeout, "read_timeout": timeout, "retries": {"total_max_attempts": 1}}
+        config |= {"max_pool_connections": 64} | settings.get("config_kwargs", {})
+        fs = fsspec.filesystem("s3", **(settings | {"config_kwargs": config}))
+        fs.retries = 1
+        return fs, url.partition("://")[2].rstrip("/")
+    fs, path = fsspec.core.url_to_fs(url, **settings)
+    return fs, path
 
 
 def connect(url: str, options: Options) -> tuple[Any, str]:
@@ -24,28 +62,23 @@ def connect(url: str, options: Options) -> tuple[Any, str]:
     scheme = urls.scheme(url)
     if scheme == "file":
         return fsspec.filesystem("file"), url
-    given = {key: value for key, value in options.items() if key not in _OWN_OPTIONS}
+    # A copy, since botocore rewrites nested options, and with them the key of fsspec's cache.
+    given = {key: _copied(value) for key, value in options.items() if key not in _OWN_OPTIONS}
     timeout = seconds(options, "timeout_seconds")
-    settings: dict[str, Any] = {"use_listings_cache": False} | given
-    if scheme == "gs":
-        settings.setdefault("requests_timeout", timeout)
-    elif scheme == "s3":
-        defaults = {"connect_timeout": timeout, "read_timeout": timeout, "max_pool_connections": 64}
-        settings["config_kwargs"] = defaults | given.get("config_kwargs", {})
-        settings["fixed_upload_size"] = True  # Equal parts make the ETag predictable.
     try:
-        if scheme == "http":
-            # A query is signed as it is spelt, so it must not be encoded again.
-            return fsspec.filesystem("http", **({"encoded": "?" in url and " " not in url} | settings)), url
-        fs, path = fsspec.core.url_to_fs(url, **settings)
+        return _client(url, {"use_listings_cache": False} | given, timeout)
     except ImportError as error:
         package = _PACKAGES.get(scheme)
         remedy = f"Run: pip install {package}" if package else str(error)
         raise ConfigError(f"{urls.public(url)}: the back end for {scheme}:// is not installed. {remedy}") from None
-    except (TypeError, ValueError) as error:
-        cause = scrub(str(error), url, options)
-        raise ConfigError(f"{urls.public(url)}: {cause}. Check the URL and storage_options.") from None
-    return fs, path
+    except Exception as error:  # noqa: BLE001 - the clients' errors share no base class
+        cause = printable(scrub(str(error), url, options)).rstrip(".") or type(error).__name__
+        kind = ConfigError if isinstance(error, TypeError | ValueError | LookupError) else StorageError
+        raise kind(f"{urls.public(url)}: {cause}. Check the URL, the credentials and storage_options.") from None
+
+
+def _copied(value: Any) -> Any:
+    return {key: _copied(item) for key, item in value.items()} if type(value) is dict else value
 
 
 def url_of(path: str, sibling: str) -> str:
@@ -53,14 +86,18 @@ def url_of(path: str, sibling: str) -> str:
     if urls.is_local(sibling) or "://" in path:
         return path
     protocol, _, rest = sibling.partition("://")
+    if urls.scheme(sibling) in ("gs", "s3"):
+        return f"{protocol}://{path}"
     inner = fsspec.core.strip_protocol(sibling).strip("/")
     host = rest.rstrip("/").removesuffix(inner)  # Back ends such as sftp keep the host out of their paths.
     return f"{protocol}://{host}{path.lstrip('/')}"
 
 
 def scrub(text: str, url: str, options: Options) -> str:
-    """A client's message without anything from the URL's query or the options, any of which may be a secret."""
-    pending: list[Any] = [options, [pair.rpartition("=")[2] for pair in urls.split_query(url)[1][1:].split("&")]]
+    """A client's message without the URL's password, its query or the options, any of which may be a secret."""
+    in_url = [pair.split("=", 1)[-1] for pair in urls.split_query(url)[1][1:].split("&")]
+    in_url += re.findall(r"://[^/:@]*:([^/]*)@", url)
+    pending: list[Any] = [options, in_url, [unquote(value) for value in in_url]]
     text = urls.redact(text)
     while pending:
         value = pending.pop()
@@ -69,5 +106,6 @@ def scrub(text: str, url: str, options: Options) -> str:
         elif isinstance(value, list | tuple):
             pending += value
         elif isinstance(value, str) and len(value) >= 6:
-            text = text.replace(value, "***")
+            # A client that refuses a value, such as a token that ends in a line break, quotes its repr.
+            text = text.replace(value.strip() or value, "***").replace(repr(value)[1:-1], "***")
     return text

@@ -1,77 +1,54 @@
-"""HTTP on fsspec's session.
+"""Reads from web servers, on fsspec's session."""
 
-fsspec's own reads hide the status and the headers, which are what show an ignored range or a changed file.
-"""
-
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fsspec.asyn import sync
 
-from tarloom.errors import StorageError
-from tarloom.storage import urls
 from tarloom.storage.blob import Blob
-from tarloom.storage.clients import Options, connect, seconds
-from tarloom.storage.retry import changed
-
-_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+from tarloom.storage.clients import Options, connect
+from tarloom.storage.download import Answer, Request
 
 
-@contextmanager
-def _get(url: str, options: Options, headers: Mapping[str, str]) -> Iterator[tuple[Any, Any]]:
-    import aiohttp
-
-    fs, _ = connect(url, options)
-    patience = seconds(options, "timeout_seconds")
-    settings = {"timeout": aiohttp.ClientTimeout(sock_connect=patience, sock_read=patience), **fs.kwargs}
-    settings["headers"] = {**settings.get("headers", {}), "Accept-Encoding": "identity", **headers}
-    settings.pop("use_listings_cache", None)
-
-    async def start() -> Any:
-        session = await fs.set_session()
-        # An encoded body arrives as it is stored. Its compression is then found from content, like any other.
-        return await session.get(fs.encode_url(url), auto_decompress=False, read_bufsize=1 << 20, **settings)
-
-    response = sync(fs.loop, start)
-    try:
-        yield response, fs.loop
-    finally:
-        fs.loop.call_soon_threadsafe(response.release)
+async def _send(fs: Any, url: str, byte_range: str | None) -> Any:
+    headers = {**fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
+    if byte_range:
+        headers["Range"] = byte_range
+    session = await fs.set_session()
+    # An encoded body arrives as it is stored. Its compression is then found from content, like any other.
+    return await session.get(fs.encode_url(url), **(fs.kwargs | {"headers": headers, "auto_decompress": False}))
 
 
-def _version(headers: Mapping[str, str]) -> str | None:
-    return headers.get("ETag") or headers.get("Last-Modified")
+def _answer(response: Any) -> Answer:
+    headers = response.headers
+    return Answer(headers, headers.get("ETag") or headers.get("Last-Modified"), response.content.readany)
 
 
 def stat(url: str, options: Options) -> Blob:
     """Ask for one byte: that shows whether ranges work, and a signed URL refuses HEAD."""
-    with _get(url, options, {"Range": "bytes=0-0"}) as (response, _):
-        if response.status == 416:
-            return Blob(url, 0, _version(response.headers), options)
-        response.raise_for_status()
-        span = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        size = int(span[2]) if span else (response.content_length or 0) * (response.status == 200)
-        is_encoded = response.headers.get("Content-Encoding", "identity") != "identity"
-        return Blob(url, size, _version(response.headers), options, ranged=bool(span) and not is_encoded)
+    fs, _ = connect(url, options)
+
+    async def look() -> Blob:
+        async with await _send(fs, url, "bytes=0-0") as response:
+            answer = _answer(response)
+            if response.status == 416:
+                return Blob(url, 0, answer.version, options)
+            response.raise_for_status()
+            is_ranged = bool(answer.span and answer.total) and not answer.is_encoded
+            return Blob(url, answer.total or 0, answer.version, options, is_ranged)
+
+    blob: Blob = sync(fs.loop, look)
+    return blob
 
 
-def body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
-    """The bytes from `start` to `end`, as they arrive. Without ranges, those before `start` are read and dropped."""
-    headers = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if blob.ranged else {}
-    with _get(blob.url, blob.options, headers) as (response, loop):
-        if response.status == 416:
-            raise changed(blob.url)
-        response.raise_for_status()
-        span = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
-        if (_version(response.headers) or blob.version) != blob.version or (span and int(span[2]) != blob.size):
-            raise changed(blob.url)
-        if response.status == 206 and (not span or int(span[1]) > start):
-            raise StorageError(f"{urls.public(blob.url)}: the server answered with another range than was asked for.")
-        position = int(span[1]) if span else 0
-        while (end is None or position < end) and (piece := sync(loop, response.content.readany)):
-            wanted = piece[max(0, start - position) : None if end is None else end - position]
-            position += len(piece)
-            if wanted:
-                yield wanted
+def get(blob: Blob, byte_range: str | None) -> Request:
+    fs, _ = connect(blob.url, blob.options)
+
+    @asynccontextmanager
+    async def request() -> AsyncIterator[Answer]:
+        async with await _send(fs, blob.url, byte_range if blob.ranged else None) as response:
+            response.raise_for_status()
+            yield _answer(response)
+
+    return request()

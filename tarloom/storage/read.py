@@ -2,27 +2,27 @@
 
 import os
 import stat as file_modes
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
-from fsspec.asyn import sync
-
 from tarloom.errors import StorageError
-from tarloom.storage import http, urls
+from tarloom.hashing import crc32c
+from tarloom.storage import download, gcs, http, s3, urls
 from tarloom.storage.blob import Blob, from_listing, local_version
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.local import LocalFiles
-from tarloom.storage.retry import NotFound, PassingFault, Patience, changed, request, storage_errors
+from tarloom.storage.retry import InputChanged, NotFound, PassingFault, Patience, changed, request, storage_errors
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 LOCAL_PIECE = 1 << 20
-REMOTE_PIECE = 8 << 20
+REMOTE_PIECE = download.BLOCK
+_GETS = {"http": http.get, "gs": gcs.get, "s3": s3.get}
+_TAR_END = bytes(1024)
 
 
 class IsFolder(StorageError):
@@ -77,71 +77,87 @@ def in_order(action: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterat
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _s3_body(blob: Blob, start: int, end: int) -> Iterator[bytes]:
-    # s3fs's cat_file cannot pin an ETag, so this makes the call that its file objects make.
+def _other_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
+    """fsspec has no general way to pin a version, so each read is followed by a look at it."""
     fs, path = connect(blob.url, blob.options)
-    bucket, key, _ = fs.split_path(path)
-    pin = {"IfMatch": blob.version} if blob.version else {}
-    answer = fs.call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}", **pin)
-    try:
-        if blob.version and answer.get("ETag", blob.version) != blob.version:
-            raise changed(blob.url)
-        if answer.get("ContentLength", end - start) > end - start:
-            raise _ignored_range(blob)
-        while piece := sync(fs.loop, answer["Body"].read, REMOTE_PIECE):
-            yield piece
-    finally:
-        fs.loop.call_soon_threadsafe(answer["Body"].close)
-
-
-def _ignored_range(blob: Blob) -> StorageError:
-    return StorageError(f"{urls.public(blob.url)}: the store ignored a byte range. Check any proxy in front of it.")
+    if end is None:
+        with fs.open(path, "rb") as file:
+            yield from iter(lambda: file.read(REMOTE_PIECE), b"")
+        check_unchanged(blob)
+        return
+    data = fs.cat_file(path, start=start, end=end)
+    if blob.version or len(data) > end - start:
+        check_unchanged(blob)
+    if len(data) > end - start:
+        raise StorageError(f"{urls.public(blob.url)}: the store ignored a byte range. Check any proxy in front of it.")
+    yield data
 
 
 def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
-    """One try at a remote range. It may stop short."""
-    scheme = urls.scheme(blob.url)
-    fs, path = connect(blob.url, blob.options)
-    pin = {"generation": blob.version} if scheme == "gs" and blob.version else {}
-    if scheme == "http":
-        yield from http.body(blob, start, end)
-    elif end is None:
-        with tempfile.NamedTemporaryFile() as copy:
-            fs.get_file(path, copy.name, **({"concurrency": 1} if scheme == "gs" else {}))
-            check_unchanged(blob)
-            with open(copy.name, "rb") as file:
-                file.seek(start)
-                yield from iter(lambda: file.read(LOCAL_PIECE), b"")
-    elif scheme == "s3":
-        yield from _s3_body(blob, start, end)
-    else:
-        data = fs.cat_file(path, start=start, end=end, **pin)
-        if len(data) > end - start:
-            check_unchanged(blob)
-            raise _ignored_range(blob)
-        yield data
+    """One try at a remote range, or with no end at the whole. It may stop short."""
+    get = _GETS.get(urls.scheme(blob.url))
+    try:
+        with storage_errors(blob.url, blob.options):
+            if get is None:
+                yield from _other_body(blob, start, end)
+            else:
+                byte_range = None if end is None else f"bytes={start}-{end - 1}"
+                yield from download.body(blob, get(blob, byte_range), start, end)
+    except NotFound:
+        if not blob.version:
+            raise
+        raise InputChanged(
+            f"{urls.public(blob.url)} changed or was deleted while the job was reading it (404). "
+            "Run the job again once the input is at rest."
+        ) from None
 
 
-def _resumed(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
+def _range(blob: Blob, start: int, end: int) -> bytes:
     patience = Patience(blob.options)
-    while True:
-        reached = start
+    pieces = []
+    while start < end:
         try:
-            with storage_errors(blob.url, blob.options):
-                for piece in _body(blob, start, end):
-                    start += len(piece)
-                    yield piece
-            if end is None or start == end:
-                return
-            check_unchanged(blob)
-            raise PassingFault(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
-        except NotFound:
-            raise changed(blob.url) from None
-        except PassingFault as fault:
-            if start == end:
-                return
-            if start > reached:
+            for piece in _body(blob, start, end):
+                pieces.append(piece)
+                start += len(piece)
                 patience.reset()
+            if start < end:
+                check_unchanged(blob)
+                raise PassingFault(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
+        except PassingFault as fault:
+            patience.wait(fault)
+    return b"".join(pieces)
+
+
+def _whole(blob: Blob) -> Iterator[bytes]:
+    """A blob without ranges. After a cut it is read from its start again, and must begin as it did before."""
+    patience = Patience(blob.options)
+    reached = reached_crc = 0
+    doubted_at, tail = None, b""
+    while True:
+        position = crc = 0
+        try:
+            for piece in _body(blob, 0, None):
+                known = piece[: reached - position]
+                position, crc = position + len(piece), crc32c(known, crc)
+                if position >= reached and crc != reached_crc:
+                    raise changed(blob.url)
+                if fresh := piece[len(known) :]:
+                    reached, tail = position, (tail + fresh[-len(_TAR_END) :])[-len(_TAR_END) :]
+                    reached_crc = crc = crc32c(fresh, crc)
+                    patience.reset()
+                    yield fresh
+            if position < reached:
+                raise changed(blob.url)
+            return
+        except download.DoubtfulEnd as doubt:
+            # Such an end is believed where a tar ends, or once a second answer has ended at the same byte.
+            if position == reached and (position == doubted_at or (tail == _TAR_END and position % 512 == 0)):
+                return
+            doubted_at = reached
+            if position < reached:
+                patience.wait(doubt)
+        except PassingFault as fault:
             patience.wait(fault)
 
 
@@ -161,7 +177,7 @@ def read(blob: Blob, offset: int, size: int) -> bytes:
         with closing(LocalFiles()) as files:
             ranges = [(at, min(1 << 30, offset + size - at)) for at in range(offset, offset + size, 1 << 30)]
             return b"".join(files.read(blob, ranges))
-    return b"".join(_resumed(blob, offset, offset + size))
+    return _range(blob, offset, offset + size)
 
 
 def stream(blob: Blob, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
@@ -169,7 +185,7 @@ def stream(blob: Blob, offset: int = 0, size: int | None = None) -> Iterator[byt
     if size is None and blob.parts:
         return (piece for part in blob.parts for piece in stream(part))
     if not blob.ranged:
-        return _resumed(blob, 0, None)
+        return _whole(blob)
     end = blob.size if size is None else offset + size
     step = LOCAL_PIECE if blob.is_local else REMOTE_PIECE
 

@@ -2,6 +2,7 @@
 
 import errno
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,12 +15,14 @@ from tarloom.wording import printable
 
 T = TypeVar("T")
 
-_MOST_TRIES = 10
+_LONGEST_PAUSE = 8.0
 # By name, so that no client has to be imported in order to know its errors.
 _PASSING_ERRORS = {
     "ChecksumError", "ClientConnectionError", "ClientPayloadError", "ClientResponseError", "ConnectionError",
     "HTTPClientError", "IncompleteReadError", "ProxyError", "ResponseParserError", "TimeoutError", "TransportError",
 }  # fmt: skip
+# GCS and S3 answer 400 to an upload that was damaged or held up on its way.
+_SPOILT_UPLOAD = re.compile(r"match calculated|BadDigest|SHA256Mismatch|ChecksumMismatch|IncompleteBody|RequestTimeout")
 
 
 class PassingFault(StorageError):
@@ -58,23 +61,30 @@ def _http_status(error: BaseException) -> int | None:
 
 def _is_passing(error: BaseException) -> bool:
     names = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
-    lasting = names & {"ClientSSLError", "TooManyRedirects"}
-    return not lasting and (bool(names & _PASSING_ERRORS) or "RequestTimeout" in str(error.__cause__))
+    lasting = names & {"ClientSSLError", "InvalidURL", "SSLError", "TooManyRedirects"}
+    return not lasting and bool(names & _PASSING_ERRORS)
 
 
 def _translate(error: Exception, url: str, options: Options) -> StorageError:
     place, status = urls.public(url), _http_status(error)
     detail = printable(scrub(getattr(error, "strerror", None) or str(error), url, options)[:300])
     detail = detail or type(error).__name__
-    if status == 412:
+    if status in (412, 416):
         return changed(url)
+    if any(getattr(cause, "retryable", False) for cause in _causes(error)):  # Google's token service is down.
+        return PassingFault(f"{place}: the credentials could not be refreshed")
+    if status == 400 and _SPOILT_UPLOAD.search(f"{error} {error.__cause__}"):
+        return PassingFault(f"{place}: the store did not receive the bytes that were sent")
+    if type(error).__name__ == "NoCredentialsError":
+        return StorageError(f"{place}: no credentials found. For a public bucket, set anon: true in storage_options.")
     if status in (401, 403):
         return StorageError(f"{place}: access denied (HTTP {status}). Check the credentials or storage_options.")
     if status in (408, 429) or (status or 0) >= 500:
         return PassingFault(f"{place}: HTTP {status}")
     if status is None and _is_passing(error):
+        detail = "timed out" if isinstance(error, TimeoutError) else detail
         return PassingFault(f"{place}: {detail}")
-    if status in (404, 410) or isinstance(error, FileNotFoundError):
+    if status in (404, 410) or isinstance(error, FileNotFoundError) or detail.startswith("550 No such file"):
         return NotFound(f"{place}: not found{'' if urls.is_local(url) else ' (404)'}")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return StorageError(f"{place}: the disk is full. Free some space, then run the same command to go on.")
@@ -94,7 +104,7 @@ def storage_errors(url: str, options: Options) -> Iterator[None]:
 
 
 class Patience:
-    """The back-off of one operation: bounded in tries and in time."""
+    """The back-off of one operation: it gives up `retry_seconds` after the first of a run of faults."""
 
     def __init__(self, options: Options) -> None:
         self._budget = seconds(options, "retry_seconds")
@@ -109,11 +119,13 @@ class Patience:
         self._tries += 1
         self._since = self._since or time.monotonic()
         left = self._since + self._budget - time.monotonic()
-        if self._tries >= _MOST_TRIES or left <= 0:
+        if left <= 0:
+            tries = "1 try" if self._tries == 1 else f"{self._tries} tries"
             raise StorageError(
-                f"{fault}; gave up after {self._tries} tries. When the storage is back, run the same command to go on."
+                f"{fault}; gave up after {tries}. When the storage is back, run the same command to go on."
             ) from None
-        time.sleep(min(left, 0.05 * 2**self._tries * random.uniform(0.5, 1)))
+        pause = min(_LONGEST_PAUSE, 0.05 * 2 ** min(self._tries, 10))
+        time.sleep(min(left, pause * random.uniform(0.5, 1)))
 
 
 def retrying(action: Callable[[], T], options: Options) -> T:

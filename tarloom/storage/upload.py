@@ -1,19 +1,16 @@
 """Writes that appear whole or not at all."""
 
-import base64
 import contextlib
-import hashlib
 import os
-import re
 import uuid
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Protocol, Self
 
 from tarloom.errors import ConfigError, StorageError
 from tarloom.hashing import Buffer, crc32c
-from tarloom.storage import urls
+from tarloom.storage import gcs, s3, urls
 from tarloom.storage.clients import Options, connect
-from tarloom.storage.retry import PassingFault, request, storage_errors
+from tarloom.storage.retry import storage_errors
 
 _PART = 16 << 20
 _MOST_PARTS = 9000  # S3 takes 10,000.
@@ -110,71 +107,40 @@ class _RenamedFile(Upload):
             self._fs.rm_file(self._temporary)
 
 
+class Transfer(Protocol):
+    """The requests that make one object in a bucket. Each checks that the store got the bytes that were sent."""
+
+    def send(self, part: bytes) -> None: ...
+
+    def finish(self, rest: bytes, crc: int) -> None:
+        """Make the object appear. `crc` is the CRC-32C of all of it."""
+
+    def abort(self) -> None: ...
+
+
 class _BucketObject(Upload):
     """On GCS and S3 an upload is invisible until its last request, so it needs no temporary name."""
 
-    def __init__(self, url: str, options: Options, expected_size: int) -> None:
+    def __init__(self, url: str, options: Options, transfer: Transfer, expected_size: int) -> None:
         super().__init__(url, options)
-        self._fs, self._path = connect(url, options)
+        self._transfer = transfer
         self._part_size = _PART * (1 + expected_size // (_PART * _MOST_PARTS))
         self._pending = bytearray()
-        self._part_digests: list[bytes] = []
-        self._file: Any = None
 
     def _write(self, data: Buffer) -> None:
-        self._pending += data
-        while len(self._pending) > self._part_size:
-            self._send_part()
-
-    def _send_part(self) -> None:
-        if self._file is None:
-            # With autocommit, a failure or the garbage collector would publish the partial object.
-            self._file = self._fs.open(self._path, "wb", autocommit=False, block_size=self._part_size)
-        part = bytes(memoryview(self._pending)[: self._part_size])
-        del self._pending[: self._part_size]
-        if urls.scheme(self.url) == "s3":
-            self._part_digests.append(_md5(part))
-        self._file.write(part)
+        rest = memoryview(data)
+        while len(rest) > (room := self._part_size - len(self._pending)):
+            part, rest = b"".join((self._pending, rest[:room])), rest[room:]
+            self._pending.clear()
+            self._transfer.send(part)
+        self._pending += rest
 
     def _commit(self) -> None:
-        if self._file is None:
-            self._fs.pipe_file(self._path, bytes(self._pending))
-        else:
-            self._send_part()
-            self._file.close()
-            self._file.commit()
-            self._file = None
-        if not request(self._matches_store, self.url, self._options):
-            self._fs.rm_file(self._path)
-            raise PassingFault(f"{urls.public(self.url)}: the stored object differs from the bytes that were sent")
-
-    def _matches_store(self) -> bool:
-        if urls.scheme(self.url) == "gs":
-            info = self._fs.info(self._path)
-            stored = base64.b64decode(info.get("crc32c") or "").hex()
-            return info["size"] == self.size and stored in ("", self.crc32c)
-        bucket, key, _ = self._fs.split_path(self._path)
-        head = self._fs.call_s3("head_object", self._fs.s3_additional_kwargs, Bucket=bucket, Key=key)
-        etag, digests = head.get("ETag", "").strip('"'), self._part_digests
-        expected = f"{_md5(b''.join(digests)).hex()}-{len(digests)}" if digests else _md5(self._pending).hex()
-        # An ETag is no MD5 under KMS or customer keys, in directory buckets, or where it has another form.
-        is_md5 = (
-            re.fullmatch(r"[0-9a-f]{32}" + expected[32:], etag)
-            and head.get("ServerSideEncryption", "AES256") == "AES256"
-            and "SSECustomerAlgorithm" not in head
-            and not bucket.endswith("--x-s3")
-        )
-        return head["ContentLength"] == self.size and (not is_md5 or etag == expected)
+        rest, self._pending = bytes(self._pending), bytearray()
+        self._transfer.finish(rest, self._crc)
 
     def _discard(self) -> None:
-        if self._file is not None:
-            file, self._file = self._file, None
-            file.closed = True  # Or it would flush when it is collected.
-            file.discard()
-
-
-def _md5(data: Buffer) -> bytes:
-    return hashlib.md5(data, usedforsecurity=False).digest()
+        self._transfer.abort()
 
 
 def begin_upload(
@@ -183,6 +149,8 @@ def begin_upload(
     """`scratch` is the folder for the temporary name, on the same device; by default, the file's own."""
     if urls.scheme(url) == "http":
         raise ConfigError(f"{urls.public(url)}: HTTP can be read but not written. Use a folder or a bucket.")
-    if urls.scheme(url) in ("gs", "s3"):
-        return _BucketObject(url, options, expected_size)
+    if urls.scheme(url) == "gs":
+        return _BucketObject(url, options, gcs.Transfer(url, options), expected_size)
+    if urls.scheme(url) == "s3":
+        return _BucketObject(url, options, s3.Transfer(url, options), expected_size)
     return _RenamedFile(url, options, scratch or urls.parent(url), fsync)

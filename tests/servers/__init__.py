@@ -1,0 +1,1 @@
+"""Stores on loopback, and a proxy that makes them fail."""

@@ -1,0 +1,102 @@
+import sys
+import traceback
+import uuid
+
+import fsspec
+import pytest
+
+from tarloom.errors import ConfigError, TarloomError
+from tarloom.storage import urls
+from tarloom.storage.blob import from_listing
+from tarloom.storage.clients import connect, url_of
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import read, stat
+from tarloom.storage.retry import InputChanged
+from tests.servers.proxy import DROP, STALL
+from tests.servers.stores import SECRET
+
+
+@pytest.fixture(params=["local", "memory", "ftp", "gcs", "s3"])
+def folder(request, tmp_path):
+    if request.param == "local":
+        return Folder(str(tmp_path / "out"))
+    if request.param == "memory":
+        return Folder(f"memory://{uuid.uuid4().hex}/out")
+    if request.param == "ftp":
+        return Folder(f"{request.getfixturevalue('ftp')}/out")
+    bucket = request.getfixturevalue(request.param)
+    return Folder(bucket.url("out"), bucket.options)
+
+
+def test_a_folder_on_every_back_end(folder):
+    assert (folder.sizes(), folder.sizes(deep=True), folder.read("a"), folder.stat("a")) == ({}, {}, None, None)
+    sibling = Folder(folder.url + "-2", folder.options)
+    sibling.write("a", b"kept")
+    for name, data in (("a", b"old"), ("a", b"abcdef"), ("deep/er/b", b"")):
+        folder.write(name, data)
+    assert (folder.sizes(), folder.sizes(deep=True)) == ({"a": 6}, {"a": 6, "deep/er/b": 0})
+    assert (folder.read("a"), read(folder.stat("a"), 2, 3)) == (b"abcdef", b"cde")
+    folder.delete(["a", "never there"])
+    assert folder.sizes(deep=True) == {"deep/er/b": 0}
+    folder.clear()
+    assert (folder.sizes(deep=True), sibling.read("a")) == ({}, b"kept")
+
+
+def test_a_listing_gives_the_version_that_reads_are_pinned_to(folder):
+    folder.write("a", b"abcdef")
+    blob = folder.stat("a")
+    if not folder.is_local:
+        fs, path = connect(folder.url, folder.options)
+        [(name, info)] = fs.find(path, detail=True).items()
+        assert from_listing(url_of(name, folder.url), info, folder.options) == blob
+    folder.write("a", b"ABCDEFG")
+    with pytest.raises(InputChanged):
+        read(blob, 0, 3)
+
+
+def test_a_missing_back_end_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.delitem(sys.modules[fsspec.get_filesystem_class.__module__]._registry, "s3", raising=False)
+    with pytest.raises(ConfigError, match=r"s3://b/a\.tar: the back end .* Run: pip install s3fs"):
+        stat("s3://b/a.tar", {})
+
+
+def test_an_unknown_protocol():
+    with pytest.raises(ConfigError, match=r"nope://b/a\.tar: Protocol not known"):
+        stat("nope://b/a.tar", {})
+
+
+def shown(url, options):
+    with pytest.raises(TarloomError) as caught:
+        stat(url, {"retry_seconds": 0, "timeout_seconds": 0.2} | options)
+    return "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("fault", [400, 403, 404, 500, DROP, STALL])
+def test_no_secret_of_a_url_reaches_an_error(web, fault):
+    web.proxy.inject(fault)
+    text = shown(web.url("a.tar").replace("//", f"//me:{SECRET}@") + f"?sig={SECRET}%2F", {})
+    assert web.url("a.tar") in text
+    assert SECRET not in text
+
+
+def test_no_secret_of_malformed_options_reaches_an_error(web, gcs, s3):
+    gcs.proxy.inject(401)
+    assert SECRET not in shown(web.url("a"), {"headers": {"Authorization": f"Bearer {SECRET}\n"}})
+    assert SECRET not in shown(gcs.url("a"), gcs.options | {"token": {"private_key": SECRET}})
+    assert SECRET not in shown(gcs.url("a"), gcs.options | {"token": SECRET + "\n"})
+    assert SECRET not in shown(s3.url("a"), s3.options | {"token": SECRET + "\n"})
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        ("https://me:p@ss@host/a.tar?sig=a b", "https://host/a.tar"),
+        ("https://host/a b.tar?token", "https://host/a b.tar"),
+        ("az://box/a.tar?sv=1&sig=x", "az://box/a.tar"),
+        ("gs://bucket/part-?.tar", "gs://bucket/part-?.tar"),
+        ("/data/me@home/a.tar", "/data/me@home/a.tar"),
+    ],
+)
+def test_public_urls(url, public):
+    assert urls.public(url) == public
