@@ -81,13 +81,14 @@ class TarWriter:
         self.user, self.group, self.mode, self.mtime = user, group, mode, mtime
         self.compress, self.keep_meta = compress, keep_meta
         self._packer = SamplePacker(encoder, keep_meta, header_maker(user, group, mode, mtime, format))
-        options = storage_options or {}
+        options, name = storage_options or {}, ""
         if isinstance(fileobj, str | os.PathLike):
             name = os.fsdecode(fileobj)
             begin = partial(open_destination, resolve(name), options)
             self._archive = Archive(printable(urls.public(name)), begin, _compression(compress, name), _BLOCK_SIZE)
         elif isinstance(fileobj, _ByOpener):
-            label = printable(urls.public(fileobj.name))
+            name = fileobj.name
+            label = printable(urls.public(name))
             self._archive = Archive(label, partial(fileobj.open, options), _compression(compress, ""), _BLOCK_SIZE)
         else:
             # No sample is held back, since the caller may close the file without closing the writer.
@@ -95,7 +96,7 @@ class TarWriter:
             self._archive = Archive(f"<{type(fileobj).__name__}>", lambda: file, _compression(compress, ""), 0)
             self._archive.begin()
         self._warns_if_empty = isinstance(fileobj, str | os.PathLike)
-        self._archive.guard(self)
+        self._archive.guard(self, is_remote=not urls.is_local(resolve(name)))
 
     def write(self, obj: Sample) -> int:
         """Add a sample and return the size of its payloads. One that raises `DataError` adds nothing."""
@@ -203,7 +204,7 @@ class ShardWriter:
         self.tarstream = None
         if archive.samples:
             self._unused_number = None
-            if callable(self.post):
+            if callable(self.post) and not archive.is_rescued:
                 self.post(self.fname)
 
     def close(self) -> None:

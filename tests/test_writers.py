@@ -14,6 +14,7 @@ import pytest
 import webdataset
 
 from tarloom import ConfigError, DataError, ShardWriter, StorageError, TarloomWarning, TarWriter, list_members
+from tests.servers.fixtures import *  # noqa: F403
 from tests.support import read_tar
 
 pytestmark = pytest.mark.filterwarnings("error::tarloom.TarloomWarning")
@@ -341,9 +342,9 @@ def test_a_collected_writer_is_finished(tmp_path):
 
 UNCLOSED = """
 import multiprocessing, sys, tarloom
-def start(name):
+def start(name, **options):
     global sink
-    sink = tarloom.TarWriter(name)
+    sink = tarloom.TarWriter(name, **options)
     sink.write({"__key__": "a", "txt": "x"})
 """
 
@@ -361,9 +362,12 @@ parent.write({"__key__": "b", "txt": "x"})
     assert contents(tmp_path) == {"child.tar": [("a.txt", b"x")], "parent.tar": [("a.txt", b"x"), ("b.txt", b"x")]}
 
 
-def test_an_unclosed_writer_publishes_nothing_after_a_crash(tmp_path):
-    assert b"1 sample was given up" in run_script(UNCLOSED + "start('a.tar'); 1 / 0", tmp_path).stderr
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize(
+    "target", ["'a.tar'", "'dir://out/a.tar', storage_options={'path': '.', 'target_protocol': 'file'}"]
+)
+def test_an_unclosed_writer_publishes_nothing_after_a_crash(tmp_path, target):
+    assert b"1 sample was given up" in run_script(UNCLOSED + f"start({target}); 1 / 0", tmp_path).stderr
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_a_file_closed_before_its_writer_has_every_sample(tmp_path):
@@ -377,3 +381,22 @@ def test_standard_output_and_light_imports(tmp_path):
     result = run_script(UNCLOSED + code, tmp_path)
     assert (result.returncode, result.stderr) == (0, b"")
     assert tarfile.open(fileobj=io.BytesIO(result.stdout)).getnames() == ["a.txt"]  # noqa: SIM115
+
+
+def test_buckets_get_only_whole_shards(bucket):
+    with (
+        pytest.raises(DataError),
+        ShardWriter(bucket.url("out") + "/%d.tar", 2, storage_options=bucket.options) as sink,
+    ):
+        for item in [*samples(3), {}]:
+            sink.write(item)
+    write_all(expected := io.BytesIO(), samples(2))
+    assert bucket.files("out") == {"0.tar": expected.getvalue()}
+
+
+def test_an_unclosed_writer_reaches_its_bucket_at_exit(bucket, tmp_path):
+    # With a host name, the client needs a thread pool, and those shut down early.
+    options = repr(bucket.options).replace("127.0.0.1", "localhost")
+    result = run_script(UNCLOSED + f"start({bucket.url('out/a.tar')!r}, storage_options={options})", tmp_path)
+    write_all(expected := io.BytesIO(), [text("a")])
+    assert bucket.files("out") == {"a.tar": expected.getvalue()}, result.stderr.decode()

@@ -1,7 +1,11 @@
 """One tar file in the making, from its first sample until it is published or discarded."""
 
+import concurrent.futures.thread  # noqa: F401 - registers its exit hook first, so that it runs after ours
 import sys
+import threading
+import traceback
 import warnings
+import weakref
 from collections.abc import Callable
 from multiprocessing import util
 
@@ -18,7 +22,7 @@ class Archive:
     def __init__(self, label: str, open: Callable[[], Destination], compression: str | None, block_size: int) -> None:
         self.label = label
         self.samples = 0
-        self.is_closed = False
+        self.is_closed = self.is_rescued = False
         self.after_rescue: Callable[[], object] | None = None
         self._open, self._compression, self._block_size = open, compression, block_size
         self._destination: Destination | None = None
@@ -27,10 +31,12 @@ class Archive:
         self._has_failed = False
         self._earlier_crash = getattr(sys, "last_value", None)
 
-    def guard(self, owner: object) -> None:
+    def guard(self, owner: object, is_remote: bool) -> None:
         """Finish the file if `owner` is collected, or the process ends, before it was closed."""
         # Unlike weakref.finalize, this also runs when a multiprocessing worker ends, and never in a forked copy.
         self._guard = util.Finalize(owner, self._rescue, exitpriority=0)
+        if is_remote:
+            _REMOTE.add(self)
 
     def begin(self) -> None:
         self._destination = self._open()
@@ -94,6 +100,7 @@ class Archive:
     def _rescue(self) -> None:
         if not self.samples:
             return
+        self.is_rescued = True
         start = f"{self.label}: the writer was never closed"
         samples = plural(self.samples, "sample")
         if self._is_crashing():
@@ -115,4 +122,25 @@ class Archive:
         """Whether an uncaught exception is ending the process. At a prompt, one ends nothing."""
         error = sys.exception() or getattr(sys, "last_value", None)
         is_new = error is not None and error is not self._earlier_crash and not isinstance(error, SystemExit)
-        return is_new and util.is_exiting() and not hasattr(sys, "ps1")
+        return is_new and (_MAIN_ENDED.is_set() or util.is_exiting()) and not hasattr(sys, "ps1")
+
+
+_REMOTE: weakref.WeakSet[Archive] = weakref.WeakSet()
+_MAIN_ENDED = threading.Event()
+
+
+def _rescue_remote() -> None:
+    """Cloud clients need thread pools, which refuse work by the time that `atexit` functions run."""
+    _MAIN_ENDED.set()
+    if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
+        return  # It may still be writing.
+    for archive in list(_REMOTE):
+        try:
+            archive._guard()
+        except Exception:  # noqa: BLE001 - shown in full; raising would skip the other files and exit hooks
+            traceback.print_exc()
+
+
+# Python has no public hook that runs this early.
+if register := getattr(threading, "_register_atexit", None):
+    register(_rescue_remote)
