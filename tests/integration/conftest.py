@@ -1,0 +1,122 @@
+"""The servers, runners and Python environments of scripts/install-integration-tools, all on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.integration.harness import (
+    MINIO_PASSWORD,
+    MINIO_USER,
+    REJECTS,
+    ROOT,
+    SAMPLES,
+    Python,
+    Store,
+    call,
+    free_port,
+    job,
+    tool,
+    write_dataset,
+)
+from tests.support import read_manifest, rejects
+
+
+@contextmanager
+def serving(command, port, log, **variables):
+    with log.open("w") as file:
+        server = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, env=os.environ | variables)
+    try:
+        deadline = time.monotonic() + 60
+        while True:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        yield
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(scope="session")
+def gcs_server(tmp_path_factory):
+    port = free_port()
+    host = f"127.0.0.1:{port}"
+    command = [tool("bin/fake-gcs-server"), "-scheme", "http", "-host", "127.0.0.1", "-port", port]
+    command += ["-backend", "memory", "-external-url", f"http://{host}", "-public-host", host]
+    with serving(command, port, tmp_path_factory.mktemp("gcs") / "log"):
+        yield f"http://{host}"
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("minio")
+    command = [tool("conda/bin/minio"), "server", folder / "data", "--address", f"127.0.0.1:{port}"]
+    command += ["--certs-dir", folder / "certs"]
+    login = {"MINIO_ROOT_USER": MINIO_USER, "MINIO_ROOT_PASSWORD": MINIO_PASSWORD}
+    with serving(command, port, folder / "log", MINIO_UPDATE="off", MINIO_BROWSER="off", **login):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def gcs(gcs_server):
+    return Store.new_bucket("gs", {"token": "anon", "endpoint_url": gcs_server})
+
+
+@pytest.fixture
+def minio(minio_server):
+    return Store.new_bucket("s3", {"key": MINIO_USER, "secret": MINIO_PASSWORD, "endpoint_url": minio_server})
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """Built from a copy, so that no old build folder adds to it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    for package in ("tarloom", "pipeline", "transforms", "configs"):
+        shutil.copytree(ROOT / package, folder / package, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    call(tool("uv/bin/uv"), "build", "--wheel", cwd=folder)
+    return next(folder.glob("dist/*.whl"))
+
+
+def with_wheel(environment, wheel):
+    python = tool(f"{environment}/bin/python")
+    call(tool("uv/bin/uv"), "pip", "install", "--python", python, "--reinstall", "--no-deps", wheel)
+    return Python(python)
+
+
+@pytest.fixture(scope="session")
+def flink_python(wheel):
+    return with_wheel("flink-python", wheel)
+
+
+@pytest.fixture(scope="session")
+def dataflow_python(wheel):
+    return with_wheel("dataflow-python", wheel)
+
+
+@pytest.fixture(scope="session")
+def torch_python(wheel):
+    return with_wheel("conda", wheel)
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("dataset") / "chunks")
+
+
+@pytest.fixture(scope="session")
+def local_output(dataset):
+    """What the local runner makes of the dataset, from disk to disk."""
+    output = dataset.parent / "shards"
+    Python().run_job(dataset.parent, job({"paths": [str(dataset)]}, {"path": str(output)}))
+    assert {id: reject["reason"] for id, reject in rejects(output).items()} == REJECTS
+    assert read_manifest(output)["counts"]["samples_written"] == SAMPLES - len(REJECTS)
+    return output
