@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-_INT = re.compile(r"([+-]?[0-9]+)(?:\.0{1,2})?")  # 7.0 is how pandas writes 7, but 7.000 may be seven thousand.
+# pandas writes 7 as 7.0 and R writes 100000 as 1e+05, but 7.000 may be seven thousand.
+_INT = re.compile(r"[+-]?[0-9]+(?:\.00?|(?:\.[0-9]+)?e\+?[0-9]{1,2})?", re.IGNORECASE)
 _FLOAT = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
+_MOST_DIGITS = 4000
 _BOOLS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
@@ -40,14 +42,21 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if text is None else text
 
 
+def _numeral(value: Any) -> str:
+    return _as_text(value).strip().replace("\N{MINUS SIGN}", "-")
+
+
 def _as_int(value: Any) -> int:
-    if found := _INT.fullmatch(_as_text(value).strip()):
-        return int(found[1])
+    text = _numeral(value)
+    if text.isascii() and text.isdigit():
+        return int(text)
+    if _INT.fullmatch(text) and len(text) < _MOST_DIGITS and (number := Decimal(text)) == int(number):
+        return int(number)
     raise ValueError
 
 
 def _as_float(value: Any) -> float | None:
-    if _FLOAT.fullmatch(text := _as_text(value).strip()):
+    if _FLOAT.fullmatch(text := _numeral(value)):
         return finite(text)
     raise ValueError
 

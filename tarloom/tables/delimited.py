@@ -34,7 +34,7 @@ def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> 
     dialect = find_dialect(first, source, spec)
     if dialect.title:
         skipped = plural(dialect.start, "line")
-        warnings.once("title", f"skipped {skipped} above the header, starting with {quote(dialect.title, 60)}.")
+        warnings.once("title", f"skipped {skipped} above the table, starting with {quote(dialect.title, 60)}.")
 
     lines = itertools.chain(first[dialect.start :], lines)
     if dialect.has_quoting:
@@ -101,7 +101,7 @@ def _records(
     taken = set(names)
     names = [name or unused(f"column_{at}", taken) for at, name in enumerate(names, 1)]
     width, key_at = len(names), names.index(key)
-    loose_header, header_key = [loose(name) for name in header[:width]], header[key_at].lower()
+    loose_header, header_key = loose("".join(header)), header[key_at].lower()
     for number, cells in rows:
         count = len(cells)
         cells += [""] * (width - count)
@@ -109,10 +109,7 @@ def _records(
         if not cells[key_at] and not "".join(cells).strip():
             continue
         # A header again, where files were concatenated, or one that `columns` repeats.
-        if (
-            cells[key_at].lower() == header_key
-            and [loose(cell.strip()) for cell in cells[:count]] == loose_header[:count]
-        ):
+        if cells[key_at].lower() == header_key and (width > 1 or number == 1) and loose("".join(cells)) == loose_header:
             continue
         row = dict(zip(names, cells, strict=False))
         if count < width and "short" not in warnings.given:

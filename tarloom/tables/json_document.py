@@ -80,8 +80,8 @@ def _has_key(value: Any, spec: TableSpec) -> bool:
 
 def _is_one_row(table: dict[str, Any], spec: TableSpec) -> bool:
     """As in JSON Lines of one line, or a file for each sample."""
-    key = loose(key_column(spec))
-    return any(isinstance(value, str | int | float) and loose(name) == key for name, value in table.items())
+    key = spec.key and loose(spec.key)
+    return any(isinstance(value, str | int | float) and loose(name) == key for name, value in table.items() if key)
 
 
 def _check_for_sections(table: dict[str, Any], spec: TableSpec, place: str, warnings: Warnings) -> None:

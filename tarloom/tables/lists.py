@@ -28,7 +28,7 @@ def read_ids(source: TableSource) -> Iterator[str]:
 def read_chunk_list(data: bytes, place: str) -> list[str]:
     """The names in a JSON list, or on the lines of plain text. A number keeps its spelling."""
     text = decode_text(data, place)
-    if text.lstrip().startswith(("[", "{", '"', "//", "/*")):
+    if text.lstrip().startswith(("[", "{", '"', "// ", "/* ", "```")):
         names = _json_names(text, place)
     else:
         lines = (line.strip() for line in split_lines([text], place))

@@ -3,7 +3,7 @@
 import base64
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, BinaryIO
@@ -27,19 +27,20 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
-    with ExitStack() as stack:
-        file = _unpacked_file(source, stack)
+    with _unpacked_file(source) as file:
         try:
             # Without these two settings, pyarrow holds a whole row group or more in memory.
             table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             names, key = settle(table.schema_arrow.names, spec, source.place, warnings), key_column(spec)
             readings = [_reading(field.type) for field in table.schema_arrow]
+            is_decimal_key = pa.types.is_decimal(table.schema_arrow.field(names.index(key)).type)
             number = 0
             for batch in _batches(table):
                 columns = [reading.values(column) for reading, column in zip(readings, batch.columns, strict=True)]
                 for cells in zip(*columns, strict=True):
                     row = dict(zip(names, cells, strict=True))
-                    yield Record("row", number := number + 1, row[key], row)
+                    number += 1
+                    yield Record("row", number, _trimmed(row[key] or "") if is_decimal_key else row[key], row)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             # pyarrow reports bad data as an OSError too, but with no errno.
             if isinstance(error, TarloomError) or getattr(error, "errno", None):
@@ -50,16 +51,18 @@ def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> It
             ) from None
 
 
-def _unpacked_file(source: TableSource, stack: ExitStack) -> BinaryIO:
+@contextmanager
+def _unpacked_file(source: TableSource) -> Iterator[BinaryIO]:
     """Parquet is read from its end, so a compressed file is unpacked to disk first."""
-    stored = stack.enter_context(source.open())
-    if not compression.detect(stored.read(16)):
-        stored.seek(0)
-        return stored
-    copy = stack.enter_context(tempfile.TemporaryFile())
-    copy.writelines(source.pieces())
-    copy.seek(0)
-    return copy
+    with source.open() as stored:
+        if not compression.detect(stored.read(16)):
+            stored.seek(0)
+            yield stored
+            return
+    with tempfile.TemporaryFile() as copy:
+        copy.writelines(source.pieces())
+        copy.seek(0)
+        yield copy
 
 
 def _batches(table: Any) -> Iterator[Any]:
@@ -120,8 +123,9 @@ def _nested_reading(kind: Any) -> _Reading:
     return _Reading(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
 
 
-def _trimmed(time: str) -> str:
-    return time.rstrip("0").rstrip(".") if "." in time else time
+def _trimmed(text: str) -> str:
+    """Without the zeros that end a fraction."""
+    return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 def _other_value(value: Any) -> Any:

@@ -45,10 +45,10 @@ def decode_pieces(
     marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     name = codecs.lookup(marked or encoding or "utf-8").name
     # ASCII in UTF-16 is valid UTF-8, so only its zero bytes give it away.
-    is_wide = name in ("utf-16", "utf-32") or (name == "utf-8" and b"\0" in head[:_HEAD].partition(b"\n")[0])
-    if is_wide and not marked:
-        problem = "the file is probably UTF-16 or UTF-32 with no byte order mark, or no text at all"
-        raise refuse(1, problem, "utf-16-be" if head.startswith(b"\0") else "utf-16-le")
+    zeros = head[:_HEAD].count(0)
+    wide = "utf-16-be" if head.startswith(b"\0") else "utf-16-le"
+    if not marked and (name in ("utf-16", "utf-32") or (name == "utf-8" and 4 * zeros > len(head[:_HEAD]))):
+        raise refuse(1, "the file is probably UTF-16 or UTF-32 with no byte order mark, or no text at all", wide)
 
     decoder = codecs.getincrementaldecoder(name)()
     line, is_start = 1, True
@@ -72,16 +72,18 @@ def decode_pieces(
                 f"{place}, line {line:,}: {problem}, which the file's byte order mark promises. "
                 "The file is cut or mixes encodings. Save it again as UTF-8."
             ) from None
+        if zeros and not encoding:
+            raise refuse(line, f"{problem}; the file is probably UTF-16 with no byte order mark", wide) from None
         cause = "" if encoding else "; the file is probably Windows-1252 or another older encoding"
         raise refuse(line, problem + cause, "utf-8" if name == "cp1252" else "cp1252") from None
 
 
 def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
-    """Lines without their ends. A lone CR ends a line only in a text that starts out with no LF."""
+    """Lines without their ends. A lone CR ends a line only in a text whose start has more of them than of LF."""
     unfinished: list[str] = []
     end, count, size = "", 0, 0
     for text in texts:
-        end = end or ("\n" if "\n" in text else "\r" if "\r" in text.rstrip("\r") else "")
+        end = end or _line_end(text)
         *lines, rest = text.split(end or "\n")
         if lines:
             lines[0] = "".join((*unfinished, lines[0]))
@@ -97,3 +99,11 @@ def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
     # Ctrl-Z is how DOS tools end a file.
     if last := "".join(unfinished).rstrip("\r\n\x1a"):
         yield last
+
+
+def _line_end(text: str) -> str:
+    """Empty if the text does not show it yet."""
+    lone_returns = sum(line.rstrip("\r").count("\r") for line in text.split("\n"))
+    if lone_returns > text.count("\n"):
+        return "\r"
+    return "\n" if "\n" in text else ""
