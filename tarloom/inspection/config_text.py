@@ -1,0 +1,139 @@
+"""The findings as a commented config. It claims nothing that the members which were read do not bear out."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from tarloom.inspection.findings import FieldFindings, Findings, TableFindings
+from tarloom.inspection.report import basis, coverage, fault_summary, table_summary
+from tarloom.storage import urls
+from tarloom.wording import plural, printable, quote_some
+
+_TOLERATED_DUPLICATES = 0.04  # Just under the default of max_rejected.
+
+
+def config_text(findings: Findings, folder: str) -> str:
+    sections = [
+        _comments(
+            ["Written by `tarloom inspect`. Run it with: tarloom run THIS_FILE -o OUTPUT", basis(findings.extent)]
+        ),
+        _input(findings),
+        _members(findings),
+        _fields(findings),
+        _tables(findings.tables, folder),
+        _comments(["output:", "  format: webdataset  # or tfrecord, parquet", "  shard_size: 500MB", "  shuffle: 7"]),
+    ]
+    return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
+
+
+def _flow(value: Any) -> str:
+    """YAML on one line, with text from data escaped."""
+
+    def dump(item: Any, style: str | None = None) -> str:
+        return yaml.safe_dump([item], default_flow_style=True, default_style=style, width=1 << 30).strip()[1:-1]
+
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    return dump(value, '"' if isinstance(value, str) and not value.isprintable() else None)
+
+
+def _settings(settings: Mapping[str, Any]) -> list[str]:
+    return [f"  {key}: {_flow(value)}" for key, value in settings.items()]
+
+
+def _comments(lines: Iterable[str], indent: str = "") -> Iterator[str]:
+    return (f"{indent}# {printable(line)}" for line in lines)
+
+
+def _input(findings: Findings) -> Iterator[str]:
+    yield "input:"
+    yield f"  paths: {_flow(findings.inputs)}"
+    if findings.join_parts:
+        yield "  join_parts: true  # The files are pieces of larger archives."
+    if findings.nested:
+        yield "  nested: true  # The chunks hold tars."
+    if findings.damage:
+        yield from _comments(findings.damage[:3], "  ")
+        yield "  on_damage: salvage  # Keeps the members before the damage. Better: fetch the chunk again."
+
+
+def _members(findings: Findings) -> Iterator[str]:
+    layout, other = findings.layout, findings.other_layout
+    rule = dict(layout.rule)
+    name = "Names" if rule.keys() & {"pattern", "regex"} else "Names follow WebDataset's rule, the default"
+    yield from _comments([f"{name}: {layout.reason}."])
+    if example := layout.example:
+        yield from _comments([f"Sample {quote_some([example.id])} is {quote_some(example.members.values(), 4)}."])
+    if findings.duplicates.count > _TOLERATED_DUPLICATES * layout.samples:
+        rule["on_duplicate"] = "last"
+        yield from _comments([f"{plural(findings.duplicates.count, 'name')} recur. As in tar, the last one counts."])
+    if rule:
+        yield "members:"
+        yield from _settings(rule)
+    if other:
+        fields = quote_some(other.fields)
+        advice = "To use it, replace the members section and remove the fields section."
+        yield from _comments([f"Another reading gives {plural(other.samples, 'sample')} with {fields}.", advice])
+        yield from _comments(["members:", *_settings(other.rule)] if other.rule else ["members: {}"])
+
+
+def _fields(findings: Findings) -> Iterator[str]:
+    lines = ["fields:", *map(_field, findings.fields)]
+    if not findings.are_all_fields_known:
+        yield "# The part that was not read may hold other fields, and a list would skip them. These were seen:"
+        yield from _comments(lines)
+    elif any(field.name.startswith(".") for field in findings.fields):
+        yield "# Fields are not listed, since a name that starts with a dot cannot be."
+    else:
+        yield "# Members of other fields are skipped and counted. A sample that breaks a rule here is rejected."
+        yield from lines
+        if strays := findings.strays.count:
+            examples = quote_some(findings.strays.examples)
+            yield from _comments([f"Skipped: {plural(strays, 'file')} of no sample, such as {examples}."])
+
+
+def _field(field: FieldFindings) -> str:
+    spec: dict[str, Any] = {}
+    remarks = []
+    if field.sources != [field.name]:
+        spec["from"] = field.sources
+    if field.type:
+        spec["type"] = field.type
+    if field.type == "npy":
+        # The name of a structured dtype is a description, which numpy cannot read back.
+        if len(field.dtypes) == 1 and field.dtypes[0].isalnum():
+            spec["dtype"] = field.dtypes[0]
+        if field.shape is not None:
+            spec["shape"] = [axis.name or axis.least for axis in field.shape]
+            remarks += [f"{axis.name} was {axis.least} to {axis.most}" for axis in field.shape if axis.name]
+    if field.coverage < 1:
+        spec["required"] = False
+        remarks.append(f"in {coverage(field)} of the samples")
+    if field.faults.count:
+        remarks.append(f"unchecked: {fault_summary(field)}")
+    remark = f"  # {printable('; '.join(dict.fromkeys(remarks)))}" if remarks else ""
+    return f"  {_flow(field.name)}: {_flow(spec)}{remark}"
+
+
+def _tables(tables: list[TableFindings], folder: str) -> Iterator[str]:
+    if tables:
+        yield "# tables:" if all(table.doubt for table in tables) else "tables:"
+    for table in tables:
+        settings = dict(table.settings)
+        if "path" in settings:
+            settings["path"] = _relative(settings["path"], folder)
+        if not table.samples_matched:
+            settings["key"] = "COLUMN"
+        yield from _comments([table_summary(table)], "  ")
+        yield f"  {'# ' if table.doubt else ''}- {_flow(settings)}"
+
+
+def _relative(path: str, folder: str) -> str:
+    """A table under the config's folder is named from there, so that the two can move together."""
+    folder = urls.absolute(folder)
+    is_within = urls.is_local(path) and urls.is_local(folder) and path.startswith(folder.rstrip("/") + "/")
+    return os.path.relpath(path, folder) if is_within else path

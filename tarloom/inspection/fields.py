@@ -1,0 +1,68 @@
+"""Describes the fields of some samples: coverage, sizes, types, and which axes vary together."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from tarloom.checks.probe import type_by_extension
+from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
+from tarloom.inspection.grouping import Grouping, Named
+
+_AXIS_NAMES = "TUVWXYZ"
+
+
+def describe_fields(grouping: Grouping) -> list[FieldFindings]:
+    fields = _with_alternatives_joined(grouping)
+    found = [_describe(name, members, len(grouping.samples)) for name, members in sorted(fields.items())]
+    _name_axes(found, fields)
+    return found
+
+
+def _with_alternatives_joined(grouping: Grouping) -> dict[str, list[Named]]:
+    """Where a sample has a jpg or a png but never both, they are one field."""
+    fields = dict(grouping.fields)
+    for kind in ("image", "audio"):
+        names = [name for name, members in fields.items() if name == members[0].ext and type_by_extension(name) == kind]
+        members = [named for name in names for named in fields[name]]
+        if len(names) > 1 and kind not in fields and len({named.id for named in members}) == len(members):
+            fields = {name: each for name, each in fields.items() if name not in names} | {kind: members}
+    return fields
+
+
+def _describe(name: str, members: list[Named], sample_count: int) -> FieldFindings:
+    sizes = sorted(named.seen.size for named in members)
+    examined = [(named.seen.name, named.seen.facts) for named in members if named.seen.facts]
+    sound = [facts for _, facts in examined if not facts.fault]
+    faults = [f"{member}: {facts.fault.detail}" for member, facts in examined if facts.fault]
+    types = {type_by_extension(named.ext) for named in members}
+    shapes = [facts.shape for facts in sound if facts.shape is not None]
+    has_one_rank = len(set(map(len, shapes))) == 1
+    return FieldFindings(
+        name=name,
+        sources=sorted({named.field for named in members}),
+        members=len(members),
+        coverage=len(members) / sample_count,
+        sizes=Sizes(sizes[0], sizes[len(sizes) // 2], sizes[-1]),
+        examined=len(examined),
+        type=types.pop() if sound and not faults and len(types) == 1 else None,
+        faults=Tally.of(faults),
+        dtypes=sorted({facts.dtype for facts in sound if facts.dtype}),
+        shape=[Axis(min(axis), max(axis)) for axis in zip(*shapes, strict=True)] if has_one_rank else None,
+    )
+
+
+def _name_axes(found: Sequence[FieldFindings], fields: Mapping[str, list[Named]]) -> None:
+    names = itertools.chain(_AXIS_NAMES, (f"N{number}" for number in itertools.count(1)))
+    sizes_by_name: dict[str, dict[str, int]] = {}
+    for field in found:
+        shapes = {n.id: facts.shape for n in fields[field.name] if (facts := n.seen.facts) and not facts.fault}
+        for at, axis in enumerate(field.shape or ()):
+            if axis.least < axis.most:
+                sizes = {id: shape[at] for id, shape in shapes.items() if shape}
+                twins = (name for name, known in sizes_by_name.items() if _vary_together(known, sizes))
+                axis.name = next(twins, None) or next(names)
+                sizes_by_name.setdefault(axis.name, {}).update(sizes)
+
+
+def _vary_together(first: dict[str, int], second: dict[str, int]) -> bool:
+    common = first.keys() & second.keys()
+    return len({first[id] for id in common}) > 1 and all(first[id] == second[id] for id in common)

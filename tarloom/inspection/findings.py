@@ -1,0 +1,106 @@
+"""What an inspection found, as plain records. Their names are the keys of the JSON."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Tally(Struct):
+    count: int
+    examples: list[str]
+
+    @classmethod
+    def of(cls, names: list[str]) -> "Tally":
+        return cls(len(names), names[:3])
+
+
+class Extent(Struct):
+    """How much there is. Unless `is_exact`, `members` and `samples` are estimates, and all else is of the part read."""
+
+    is_exact: bool
+    chunks: int
+    chunks_read: int
+    bytes: int
+    compression: dict[str, int]
+    members_read: int
+    members: int
+    samples_read: int
+    samples: int
+
+
+class Example(Struct):
+    id: str
+    members: dict[str, str]
+    """Each field's member."""
+    groups: dict[str, str]
+
+
+class Layout(Struct):
+    rule: dict[str, Any]
+    """The config's `members` section. Empty for WebDataset's rule."""
+    reason: str
+    samples: int
+    fields: list[str]
+    example: Example | None
+
+
+class Axis(Struct):
+    least: int
+    most: int
+    name: str | None = None
+    """Set if it varies. Axes that vary together have the same name."""
+
+
+class Sizes(Struct):
+    least: int
+    median: int
+    most: int
+
+
+class FieldFindings(Struct):
+    name: str
+    sources: list[str]
+    members: int
+    coverage: float
+    sizes: Sizes
+    examined: int
+    type: str | None
+    """Set only if every examined member bears it out."""
+    faults: Tally
+    dtypes: list[str]
+    shape: list[Axis] | None
+    """None if there is none, or if the members differ in their number of axes."""
+
+
+class TableFindings(Struct):
+    place: str
+    settings: dict[str, Any]
+    """Its entry in the config's `tables`, with a `path` that is absolute."""
+    key: str | None
+    rows_read: int
+    rows_matched: int
+    samples_matched: int
+    doubt: str | None
+    """Why it is not joined, if it is not."""
+
+
+class Findings(Struct):
+    inputs: list[str]
+    extent: Extent
+    nested: bool
+    join_parts: bool
+    layout: Layout
+    other_layout: Layout | None
+    samples_spanning_chunks: int
+    groups: dict[str, Tally]
+    """The values of the split and the label."""
+    fields: list[FieldFindings]
+    are_all_fields_known: bool
+    tables: list[TableFindings]
+    strays: Tally
+    """Files that belong to no sample."""
+    duplicates: Tally
+    junk: Tally
+    unreadable: Tally
+    damage: list[str]
+    notes: list[str]

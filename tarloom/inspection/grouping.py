@@ -1,0 +1,79 @@
+"""What a naming rule makes of the members that were seen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from tarloom.model import Chunk, Facts
+from tarloom.naming import ChunkNaming, Naming
+from tarloom.specs import NamingSpec
+from tarloom.storage import urls
+
+
+@dataclass(slots=True, eq=False)
+class Seen:
+    """A file in a chunk. `facts` is None unless its payload was examined."""
+
+    chunk: Chunk
+    name: str
+    size: int
+    facts: Facts | None = None
+
+
+class Named(NamedTuple):
+    seen: Seen
+    id: str
+    field: str
+    ext: str
+    groups: dict[str, str] | None
+
+
+class Grouping:
+    """Members under a rule, as a job would name them."""
+
+    def __init__(self, rule: NamingSpec, members: Iterable[Seen]) -> None:
+        self.rule = rule
+        self.samples: dict[str, dict[str, Named]] = defaultdict(dict)
+        self.unmatched: list[Seen] = []
+        self.duplicates: list[Named] = []
+        """Members whose sample already had their field."""
+        naming = Naming(rule)
+        by_chunk: dict[int, ChunkNaming] = {}
+        for seen in members:
+            chunk = seen.chunk
+            if chunk.index not in by_chunk:
+                by_chunk[chunk.index] = naming.for_chunk(chunk.name, urls.basename(chunk.url))
+            parsed = by_chunk[chunk.index].parse(seen.name)
+            if parsed is None:
+                self.unmatched.append(seen)
+                continue
+            named = Named(seen, *parsed)
+            if self.samples[named.id].setdefault(named.field, named) is not named:
+                self.duplicates.append(named)
+        self.samples = dict(self.samples)
+
+    @cached_property
+    def fields(self) -> dict[str, list[Named]]:
+        fields = defaultdict(list)
+        for sample in self.samples.values():
+            for field, named in sample.items():
+                fields[field].append(named)
+        return dict(fields)
+
+    @cached_property
+    def paired(self) -> Counter[str]:
+        """For each field, how many of its members share their sample with another."""
+        return Counter(field for sample in self.samples.values() if len(sample) > 1 for field in sample)
+
+    @property
+    def members(self) -> list[Seen]:
+        return [named.seen for sample in self.samples.values() for named in sample.values()]
+
+    @property
+    def duplicates_across_chunks(self) -> int:
+        return sum(self.samples[d.id][d.field].seen.chunk is not d.seen.chunk for d in self.duplicates)
+
+    def partition(self) -> set[frozenset[Seen]]:
+        return {frozenset(named.seen for named in sample.values()) for sample in self.samples.values()}

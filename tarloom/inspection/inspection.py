@@ -1,0 +1,183 @@
+"""An inspection from start to end: list, sample, infer, describe."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tarloom.errors import DataError
+from tarloom.inputs import InputSpec, PiecesGiven, list_chunks
+from tarloom.inspection import strays, table_sources
+from tarloom.inspection.config_text import config_text
+from tarloom.inspection.fields import describe_fields
+from tarloom.inspection.findings import Example, Extent, Findings, Layout, TableFindings, Tally
+from tarloom.inspection.grouping import Grouping, Seen
+from tarloom.inspection.readings import Reading, best_readings
+from tarloom.inspection.report import report_text
+from tarloom.inspection.rules import spelt
+from tarloom.inspection.sampling import ChunkSample, Survey, survey
+from tarloom.inspection.tables import MOST_ROWS, KeyIndex, examine_tables
+from tarloom.model import Chunk
+from tarloom.storage import urls
+from tarloom.wording import bullets, printable
+
+_UNSEEN_FIELDS = "The part that was not read may hold other fields or tables, and so change the layout. Try --all."
+
+
+@dataclass(frozen=True)
+class Inspection:
+    findings: Findings
+
+    def as_text(self) -> str:
+        return report_text(self.findings)
+
+    def as_json(self) -> str:
+        return json.dumps(msgspec.to_builtins(self.findings), indent=2)
+
+    def config_text(self, folder: str) -> str:
+        """A commented config, to be saved in `folder`."""
+        return config_text(self.findings, folder)
+
+
+def inspect(
+    paths: Sequence[str], *, read_all: bool = False, storage_options: Mapping[str, Any] | None = None
+) -> Inspection:
+    """Look at a bounded sample of the chunks, or with `read_all` at every member."""
+    paths, options = [urls.absolute(path) for path in paths], dict(storage_options or {})
+    chunks, join_parts = _listed(paths, options)
+    found = survey(chunks, read_all=read_all)
+    samples, members, is_whole = found.samples, found.members, found.is_whole
+    damage = [f"{sample.chunk.url} is damaged {cause}" for sample in samples for cause in sample.damage]
+    if not members:
+        reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
+        raise DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, damage[:10])))}")
+
+    named = [seen for seen in members if not strays.is_paperwork(seen.name)] or members
+    best, *others = best_readings(named, is_whole=is_whole)
+    everything = Grouping(spelt(best, named, is_whole=is_whole), members)
+    tables, joined = _tables(everything, found, paths, options, read_all)
+    unused = strays.stray_fields(everything, joined)
+    left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
+    grouping = Grouping(everything.rule, _without_cut_samples(everything, samples, left_out | joined))
+    other_layouts = (_layout(other, Grouping(spelt(other, named, is_whole=is_whole), named)) for other in others)
+    chunk_counts = (len({each.seen.chunk.index for each in sample.values()}) for sample in grouping.samples.values())
+    are_all_fields_known = is_whole or _are_interleaved(grouping, samples)
+
+    return Inspection(
+        Findings(
+            inputs=list(map(_without_secrets, paths)),
+            extent=_extent(chunks, samples, grouping, is_whole),
+            nested=found.nested,
+            join_parts=join_parts,
+            layout=_layout(best, grouping),
+            other_layout=next(other_layouts, None),
+            samples_spanning_chunks=sum(count > 1 for count in chunk_counts),
+            groups=_group_values(grouping),
+            fields=describe_fields(grouping),
+            are_all_fields_known=are_all_fields_known,
+            tables=tables,
+            strays=Tally.of([seen.name for seen in members if seen in left_out and seen not in joined]),
+            duplicates=Tally.of([duplicate.seen.name for duplicate in grouping.duplicates]),
+            junk=Tally.of([name for sample in samples for name in sample.junk]),
+            unreadable=Tally.of([name for sample in samples for name in sample.unreadable]),
+            damage=damage,
+            notes=_notes(samples) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
+        )
+    )
+
+
+def _tables(
+    grouping: Grouping, found: Survey, paths: list[str], options: dict[str, Any], read_all: bool
+) -> tuple[list[TableFindings], set[Seen]]:
+    """The tables, and the members that those which are joined take."""
+    with ExitStack() as stack:
+        candidates = list(table_sources.inside(strays.lone_files(grouping), found.members, found.budget, stack))
+        index = KeyIndex(grouping, strays.stray_fields(grouping, {seen for c in candidates for seen in c.members}))
+        candidates += table_sources.beside([sample.chunk for sample in found.samples], paths, options, stack)
+        taken = {*grouping.fields, "image", "audio", "label", "id", "split"}
+        most_rows = None if read_all else MOST_ROWS
+        tables = examine_tables(candidates, index, taken, is_whole=found.is_whole, most_rows=most_rows)
+    joined = {seen for candidate, table in tables if not table.doubt for seen in candidate.members}
+    return [table for _, table in tables], joined
+
+
+def _listed(paths: list[str], options: dict[str, Any]) -> tuple[list[Chunk], bool]:
+    settings = {"paths": paths, "storage_options": options}
+    try:
+        return list_chunks(InputSpec.of(settings)), False
+    except PiecesGiven:
+        return list_chunks(InputSpec.of({**settings, "join_parts": True})), True
+
+
+def _without_secrets(path: str) -> str:
+    return path if urls.is_local(path) else urls.public(path)
+
+
+def _without_cut_samples(grouping: Grouping, samples: Sequence[ChunkSample], left_out: set[Seen]) -> list[Seen]:
+    """Where reading stopped within a chunk, the last sample may lack members that it really has."""
+    last = {sample.members[-1] for sample in samples if not sample.is_whole and len(sample.members) > 20}
+    cut = [each for each in grouping.samples.values() if any(named.seen in last for named in each.values())]
+    left_out = left_out | {named.seen for each in cut for named in each.values()}
+    return [seen for sample in samples for seen in sample.members if seen not in left_out]
+
+
+def _are_interleaved(grouping: Grouping, samples: Sequence[ChunkSample]) -> bool:
+    """Whether the part that was read likely shows every field. Not if a chunk holds one field after another."""
+    field_of = {named.seen: field for field, members in grouping.fields.items() for named in members}
+    for sample in samples:
+        fields = [field_of[seen] for seen in sample.members if seen in field_of]
+        third = len(fields) // 3
+        if not sample.is_whole and (len(set(fields)) < 2 or set(fields[:third]) != set(fields[-third:])):
+            return False
+    return bool(grouping.paired)
+
+
+def _extent(chunks: Sequence[Chunk], samples: Sequence[ChunkSample], grouping: Grouping, is_whole: bool) -> Extent:
+    size, members = sum(chunk.blob.size for chunk in chunks), sum(len(sample.members) for sample in samples)
+    size_seen = sum(sample.chunk.blob.size * sample.share for sample in samples)
+    scale = 1.0 if is_whole else max(1.0, size / size_seen if size_seen else len(chunks) / len(samples))
+    # The members of a sample may lie in chunks that were not read, so the fullest field is counted, not the ids.
+    fullest = max(map(len, grouping.fields.values()), default=0)
+    return Extent(
+        is_exact=is_whole,
+        chunks=len(chunks),
+        chunks_read=len(samples),
+        bytes=size,
+        compression=dict(Counter(sample.compression for sample in samples)),
+        members_read=members,
+        members=round(members * scale),
+        samples_read=len(grouping.samples),
+        samples=max(len(grouping.samples), round(fullest * scale)),
+    )
+
+
+def _layout(reading: Reading, grouping: Grouping) -> Layout:
+    example = None
+    if grouping.samples:
+        id, sample = max(grouping.samples.items(), key=lambda item: len(item[1]))
+        groups = next(iter(sample.values())).groups or {}
+        example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups)
+    rule = grouping.rule.model_dump(exclude_defaults=True)
+    rule = {key: value[0] if isinstance(value, list) and len(value) == 1 else value for key, value in rule.items()}
+    return Layout(rule, reading.verdict.reason, len(grouping.samples), sorted(grouping.fields), example)
+
+
+def _group_values(grouping: Grouping) -> dict[str, Tally]:
+    values = defaultdict(set)
+    for sample in grouping.samples.values():
+        for group, value in (next(iter(sample.values())).groups or {}).items():
+            values[group].add(value)
+    return {group: Tally.of(sorted(each)) for group, each in values.items()}
+
+
+def _notes(samples: Sequence[ChunkSample]) -> list[str]:
+    chunks_by_note = defaultdict(list)
+    for sample in samples:
+        is_empty = sample.is_whole and not (sample.members or sample.damage)
+        for note in [*sample.notes, *["it holds no files"] * is_empty]:
+            chunks_by_note[note].append(sample.chunk.name)
+    return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]

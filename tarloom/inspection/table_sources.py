@@ -1,0 +1,123 @@
+"""Finds the files that may be tables, inside the chunks or beside them."""
+
+import glob
+import io
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import BinaryIO
+
+from tarloom.errors import StorageError
+from tarloom.inspection.grouping import Seen
+from tarloom.inspection.opening import Archive, opened
+from tarloom.inspection.sampling import Budget
+from tarloom.inspection.strays import TABLE_ENDINGS, ending_of, is_paperwork
+from tarloom.model import Chunk
+from tarloom.naming import compile_pattern, is_junk
+from tarloom.storage import urls
+from tarloom.storage.clients import Options
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import stat
+from tarloom.storage.window import RangeFile, Window
+from tarloom.tables.source import TableSource
+from tarloom.tar.reader import Entry
+from tarloom.wording import printable
+
+_MOST_TABLES = 12
+_MOST_FILES_READ = 40
+_MOST_CHUNKS_OPENED = 4
+_MOST_FOLDERS = 6
+
+
+@dataclass
+class Candidate:
+    """One file, or several of one kind under a glob."""
+
+    setting: str
+    """`member` or `path`."""
+    place: str
+    sources: Sequence[tuple[str | None, TableSource]]
+    """Those of its files that are read, each with the name of the chunk that holds it."""
+    members: list[Seen] = field(default_factory=list)
+
+
+def _glob_of(name: str) -> str:
+    """`19-198.trans.txt` and `part-0001.csv` each stand for a series of files."""
+    stem, dot, rest = name.rpartition("/")[2].partition(".")
+    return re.sub(r"\d+(?:[-_]\d+)*", "*", stem) + dot + re.sub(r"\d{2,}", "*", rest)
+
+
+def _opener(window: Window, offset: int, size: int) -> BinaryIO:
+    return io.BufferedReader(RangeFile(window, offset, size))
+
+
+def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack: ExitStack) -> Iterator[Candidate]:
+    series = defaultdict(list)
+    for seen in lone:
+        if seen.size and ending_of(seen.name) in TABLE_ENDINGS and not is_paperwork(seen.name):
+            series[_glob_of(seen.name)].append(seen)
+    listings: dict[Chunk, tuple[Archive, dict[str, Entry]]] = {}
+
+    def source_of(seen: Seen) -> TableSource | None:
+        if seen.chunk not in listings:
+            if len(listings) >= _MOST_CHUNKS_OPENED:
+                return None
+            archive = stack.enter_context(opened(seen.chunk.blob, budget.unpacked))
+            names = {each.name for group in series.values() for each in group if each.chunk is seen.chunk}
+            listings[seen.chunk] = archive, _entries_named(archive, names, budget)
+        archive, entries = listings[seen.chunk]
+        entry = entries.get(seen.name)
+        if entry is None or entry.extents:
+            return None
+        return TableSource(seen.name, printable(seen.name), partial(_opener, archive.window, entry.offset, entry.size))
+
+    for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MOST_TABLES]:
+        rule, own = compile_pattern(re.sub("[{}]", "*", f"**/{pattern}"), "member"), set(group)
+        is_series = len({seen.name for seen in group}) > 1
+        # A glob that also fits the members of samples would take them for tables.
+        if is_series and not any(rule.fullmatch(seen.name) and seen not in own for seen in members):
+            places = {f"**/{pattern}": group}
+        else:
+            places = {name: [s for s in group if s.name == name] for name in sorted({s.name for s in group[:3]})}
+        for place, files in places.items():
+            if sources := [(s.chunk.name, source) for s in files[:_MOST_FILES_READ] if (source := source_of(s))]:
+                yield Candidate("member", place, sources, files)
+
+
+def _entries_named(archive: Archive, names: set[str], budget: Budget) -> dict[str, Entry]:
+    found = {}
+    for entry in archive.entries(budget.members):
+        if entry.name in names:
+            found[entry.name] = entry
+            if len(found) == len(names):
+                break
+    return found
+
+
+def beside(chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stack: ExitStack) -> Iterator[Candidate]:
+    """Those in the chunks' folders, and in the folders that were given."""
+    given = [path for path in paths if any(urls.is_below(chunk.blob.url, path) for chunk in chunks)]
+    folders = dict.fromkeys([*(path.rstrip("/") for path in given), *(urls.parent(c.blob.url) for c in chunks)])
+    series = defaultdict(list)
+    for folder in list(folders)[:_MOST_FOLDERS]:
+        try:
+            # A web server has no listing to speak of.
+            sizes = {} if urls.scheme(folder) == "http" else Folder(folder, options).sizes()
+        except StorageError:  # One may be allowed to read an object, but not to list its neighbours.
+            continue
+        for name, size in sorted(sizes.items()):
+            if size and ending_of(name) in TABLE_ENDINGS and not is_paperwork(name) and not is_junk(name):
+                series[folder, _glob_of(glob.escape(name))].append(urls.join(folder, name))
+    for (folder, pattern), files in list(series.items())[:_MOST_TABLES]:
+        sources = []
+        for url in files[:_MOST_FILES_READ]:
+            window = stack.enter_context(Window(stat(url, options)))
+            if window.blob.ranged:
+                open_file = partial(_opener, window, 0, window.blob.size)
+                sources.append((None, TableSource(urls.basename(url), printable(urls.public(url)), open_file)))
+        if sources:
+            place = urls.join(folder, pattern) if len(files) > 1 else files[0]
+            yield Candidate("path", urls.public(place), sources)

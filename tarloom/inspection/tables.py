@@ -1,0 +1,186 @@
+"""Finds the column of a table that names samples, and decides whether the join is beyond doubt."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tarloom.errors import DataError
+from tarloom.inspection.findings import TableFindings
+from tarloom.inspection.grouping import Grouping
+from tarloom.inspection.table_formats import Guess, guesses
+from tarloom.inspection.table_sources import Candidate
+from tarloom.join import Claim, claims_of
+from tarloom.model import Member, Sample
+from tarloom.naming import clean_name
+from tarloom.specs import TableSpec
+from tarloom.tables.rows import key_text, read_rows
+
+MOST_ROWS = 50_000
+_MOST_COLUMNS = 40
+_NAME_OF_ROW = ""
+
+Row = dict[str, Any]
+
+
+class KeyIndex:
+    """The samples that a job would join each key to."""
+
+    def __init__(self, grouping: Grouping, strays: set[str]) -> None:
+        self.is_scoped = grouping.rule.id_scope == "chunk"
+        self._samples = {id: sample for id, sample in grouping.samples.items() if sample.keys() - strays}
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    @cached_property
+    def _claims(self) -> dict[str, list[Claim]]:
+        claims = defaultdict(list)
+        for id, sample in self._samples.items():
+            members = [Member(id, m.field, m.ext, 0, m.seen.chunk, 0, m.seen.name, 0) for m in sample.values()]
+            for claim in claims_of(Sample(id, members), None, self.is_scoped):
+                claims[claim.key].append(claim)
+        return claims
+
+    def samples_of(self, key: str) -> set[str]:
+        claims = self._claims.get(key, ())
+        rank = min((claim.rank for claim in claims), default=0)
+        return {claim.sample_id for claim in claims if claim.rank == rank}
+
+    def key_in(self, chunk_name: str | None, text: str) -> str:
+        """Under `id_scope: chunk`, a table inside a chunk speaks of that chunk alone."""
+        return (f"{chunk_name}/" if self.is_scoped and chunk_name else "") + clean_name(text)
+
+
+class _Line(NamedTuple):
+    chunk_name: str | None
+    key: str
+    row: Row
+
+
+@dataclass
+class _Match:
+    guess: Guess
+    column: str
+    rows: list[Row]
+    keys: list[str]
+    hits: Counter[str]
+    """The number of rows of each sample that has any."""
+    is_ambiguous: bool
+
+
+def examine_tables(
+    candidates: Iterable[Candidate], index: KeyIndex, taken: set[str], *, is_whole: bool, most_rows: int | None
+) -> list[tuple[Candidate, TableFindings]]:
+    """`taken` are the names of the fields, which a table must not go into."""
+    found = []
+    taken = set(taken)
+    for candidate in candidates:
+        place = {candidate.setting: candidate.place}
+        try:
+            matches = [
+                m for guess in guesses(candidate.sources[0][1]) for m in _matches(candidate, guess, index, most_rows)
+            ]
+            best = max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous), default=None)
+            if best and best.hits:
+                findings = _settled(candidate, best, index, is_whole, most_rows)
+                findings.settings["into"] = into = _field_name(candidate.place, taken)
+                taken.add(into)
+            else:
+                findings = TableFindings(
+                    candidate.place, place, None, 0, 0, 0, "no column names a sample that was read"
+                )
+        except DataError as error:
+            findings = TableFindings(candidate.place, place, None, 0, 0, 0, str(error))
+        found.append((candidate, findings))
+    return found
+
+
+def _rows(candidate: Candidate, settings: dict[str, Any], most_rows: int | None) -> list[_Line]:
+    spec = TableSpec.of({candidate.setting: candidate.place, **settings})
+    rows = (
+        _Line(chunk_name, *row)
+        for chunk_name, source in candidate.sources
+        for row in read_rows(source, spec, lambda warning: None)
+    )
+    return list(itertools.islice(rows, most_rows))
+
+
+def _matches(candidate: Candidate, guess: Guess, index: KeyIndex, most_rows: int | None) -> Iterable[_Match]:
+    lines = _rows(candidate, guess.settings, most_rows)
+    rows = [line.row for line in lines]
+    columns = [_NAME_OF_ROW] if guess.is_keyed_object else [name for name in (rows or [{}])[0] if name]
+    for column in columns[:_MOST_COLUMNS]:
+        texts = (key_text(line.row.get(column)) or "" if column else line.key for line in lines)
+        keys = [index.key_in(line.chunk_name, text) for line, text in zip(lines, texts, strict=True)]
+        yield _match(guess, column, rows, keys, index)
+
+
+def _match(guess: Guess, column: str, rows: list[Row], keys: list[str], index: KeyIndex) -> _Match:
+    hits: Counter[str] = Counter()
+    is_ambiguous = False
+    for key, times in Counter(keys).items():
+        if samples := index.samples_of(key):
+            is_ambiguous |= len(samples) > 1
+            hits[min(samples)] += times
+    return _Match(guess, column, rows, keys, hits, is_ambiguous)
+
+
+def _has_header(match: _Match, index: KeyIndex) -> bool:
+    has_number = any(re.fullmatch(r"-?[\d.]+", str(cell)) for cell in match.rows[0].values())
+    is_word = re.fullmatch(r"(?!.*\d\d)[^/.]+", match.rows[0][match.column])
+    return bool(is_word) and not has_number and not index.samples_of(match.keys[0])
+
+
+def _settled(
+    candidate: Candidate, match: _Match, index: KeyIndex, is_whole: bool, most_rows: int | None
+) -> TableFindings:
+    """The table as the job would read it."""
+    settings = dict(match.guess.settings)
+    if match.column:
+        settings["key"] = match.column
+    if "columns" in settings and _has_header(match, index):
+        settings = {"key": match.rows[0][match.column]}
+        lines = _rows(candidate, settings, most_rows)
+        keys = [index.key_in(line.chunk_name, line.key) for line in lines]
+        match = _match(match.guess, match.column, [line.row for line in lines], keys, index)
+
+    rows_by_key: dict[str, Row] = {}
+    if any(rows_by_key.setdefault(key, row) != row for key, row in zip(match.keys, match.rows, strict=True) if key):
+        settings["many"] = True
+    if len(match.hits) < len(index) or not is_whole:
+        settings["required"] = False
+    return TableFindings(
+        place=candidate.place,
+        settings={candidate.setting: candidate.place, **settings},
+        key=settings.get("key"),
+        rows_read=len(match.rows),
+        rows_matched=match.hits.total(),
+        samples_matched=len(match.hits),
+        doubt=_doubt(match, len(index), is_whole),
+    )
+
+
+def _doubt(match: _Match, sample_count: int, is_whole: bool) -> str | None:
+    distinct = set(match.keys)
+    covered, used = len(match.hits) / sample_count, len(match.hits) / max(1, len(distinct))
+    if match.is_ambiguous:
+        return "some keys fit several samples"
+    if match.guess.is_keyed_object:
+        return "it has no key column; the names in the object are ids"
+    if all(len(row) < 2 for row in match.rows):
+        return "it is a list with no values; it may suit keep_ids or drop_ids"
+    if all(re.fullmatch("0|[1-9][0-9]{0,4}", key) for key in distinct if key):
+        return None if covered >= 0.9 and (used >= 0.9 or not is_whole) else "small numbers may match by chance"
+    if covered >= 0.5 or used >= 0.5 or (not is_whole and len(match.hits) >= 10):
+        return None
+    return "few of its rows name a sample"
+
+
+def _field_name(place: str, taken: set[str]) -> str:
+    words = re.findall("[a-z]+[0-9]*", place.lower().removesuffix(".gz").rpartition("/")[2].rpartition(".")[0])
+    base = "_".join(words) or "meta"
+    return next(name for name in (base, *(f"{base}_{n}" for n in range(2, len(taken) + 3))) if name not in taken)
