@@ -1,0 +1,198 @@
+"""Between samples and dicts of Python values."""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tarloom import compression
+from tarloom.checks.probe import Probe, is_gzipped, type_by_extension, usual_extension
+from tarloom.errors import DataError
+from tarloom.hashing import Buffer, raw
+from tarloom.model import Chunk, Facts, Fault, Member, Sample
+from tarloom.naming import extension
+from tarloom.payloads import fetch_whole
+from tarloom.scan.settings import DECODED_IMAGE
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.storage.window import Window
+from tarloom.tar.reader import Entry
+from tarloom.values.decode import decode
+from tarloom.values.encode import encode, has_encoder
+from tarloom.wording import printable, quote
+
+Values = dict[str, Any]
+
+_STAGED_BLOCK = 32 << 20
+_CHECKED_ANYWAY = frozenset(("npy", "int", "json", "text"))
+
+
+def decode_field(ext: str, checked_type: str | None, payload: Buffer, *, allow_pickle: bool = False) -> Any:
+    """The value of a payload. One that was never checked, and is not what its extension says, stays bytes."""
+    if checked_type == "bytes":
+        return bytes(payload)
+    plain = ext.removesuffix(".gz")
+    if checked_type and checked_type != "audio" and type_by_extension(plain) != checked_type:
+        plain = usual_extension("text" if checked_type == "class" else checked_type)
+    try:
+        content = b"".join(compression.unpacked([bytes(payload)])) if is_gzipped(ext) else payload
+        return decode(plain, content, allow_pickle=allow_pickle)
+    except DataError:
+        if checked_type:
+            raise
+        return bytes(payload)
+
+
+def identified(id: str, values: Values) -> Values:
+    """With the id under both tarloom's name for it and WebDataset's."""
+    return {"id": id, "__key__": id} | values
+
+
+def load(samples: list[Sample]) -> Iterator[Callable[[], Values]]:
+    """For each sample, a function that decodes it. The reads happen here, so those functions touch no storage."""
+    payloads = fetch_whole(member for sample in samples for member in sample.members)
+    for sample in samples:
+        own = list(itertools.islice(payloads, len(sample.members)))
+
+        def decode_sample(sample: Sample = sample, own: list[Buffer] = own) -> Values:
+            return identified(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, own, strict=True)})
+
+        yield decode_sample
+
+
+def _value(member: Member, payload: Buffer) -> Any:
+    if member.facts and member.facts.type == "class":
+        return member.facts.value
+    return decode_field(member.ext, member.facts and member.facts.type, payload)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, np.ndarray):
+        return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+    if isinstance(a, dict):
+        return list(a) == list(b) and all(_is_same(a[key], b[key]) for key in a)
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    return bool(a == b)
+
+
+def _extension_for(field: str, value: Any) -> str:
+    ext = extension(f"x.{field}")
+    # To WebDataset, `image` and `img` mean JPEG, but a field's name should not make it lossy.
+    if isinstance(value, Buffer) or (has_encoder(ext) and ext not in ("image", "img")):
+        return ext
+    if isinstance(value, np.ndarray):
+        return "npy"
+    if type(value).__module__.startswith("PIL."):
+        return "png"
+    return "txt" if isinstance(value, str) else "cls" if type(value) is int or isinstance(value, np.integer) else "json"
+
+
+class _MemoryWindow(Window):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(Blob("", len(data)))
+        self.buffer = data
+
+    def stream(self, offset: int, size: int) -> Iterator[bytes]:
+        return iter((self.buffer[offset : offset + size],))
+
+
+class Stager:
+    """Encodes values, and stores them in staging in blocks, so that they travel as references like any member."""
+
+    def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
+        self._staging, self._decodes_images = staging, DECODED_IMAGE in inferred_types
+        self._samples: list[Sample] = []
+        self._size = 0
+
+    def add_values(self, values: Mapping[str, Any]) -> None:
+        """A new sample. Its id is `__key__`, or else `id`."""
+        id_key = "__key__" if "__key__" in values else "id"
+        if not isinstance(values, Mapping) or values.get(id_key) in (None, ""):
+            raise DataError(f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}.")
+        sample = Sample(str(values[id_key]), [], split=values.get("__split__"))
+        try:
+            sample.members = self._encoded(sample, values, {})
+        except DataError as error:
+            sample.fault = Fault("bad_payload", str(error))
+        self._add(sample)
+
+    def add_mapped(self, sample: Sample, decode_sample: Callable[[], Values], function: Callable[[Values], Any]) -> bool:
+        """The sample as `function` changes it. False if that returns None, which drops the sample."""
+        try:
+            before = decode_sample()
+            after = function(copy.deepcopy(before))
+            if after is None:
+                return False
+            if not isinstance(after, Mapping):
+                raise TypeError(f"expected the function to return a dict, found {type(after).__name__}")
+            if str(after.get("__key__", sample.id)) != sample.id:
+                raise ValueError("the function must not change the id")
+            self._add(replace(sample, members=self._encoded(sample, after, before), origin=sample.entries))
+        except MemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever the user's function raises is its sample's reject
+            self._add(replace(sample, fault=Fault("map_failed", printable(f"{type(error).__name__}: {error}"[:500]))))
+        return True
+
+    def _encoded(self, sample: Sample, values: Mapping[str, Any], before: Values) -> list[Member]:
+        old, members = sample.fields, {}
+        for key, value in values.items():
+            field = str(key).lower()
+            if field == "id" and "id" not in old:
+                if str(value) != sample.id and before:
+                    raise DataError("the function must not change the id")
+                if str(value) == sample.id:
+                    continue
+            if field.startswith("__") or value is None:
+                continue
+            if field in members or "/" in field or not field:
+                raise DataError(f"{quote(str(key))} must differ from the other keys in lower case, and hold no /")
+            # A value that was left alone keeps its bytes, and a JPEG is not encoded twice.
+            is_kept = field in old and _is_same(value, before[field])
+            members[field] = old[field] if is_kept else self._member(sample.id, field, value, old.get(field))
+        if not members:
+            raise DataError("expected at least one field, found none")
+        return list(members.values())
+
+    def _member(self, id: str, field: str, value: Any, old: Member | None) -> Member:
+        old_type = old and old.facts and old.facts.type
+        if old_type == "class":
+            return Member.holding(id, field, "cls", raw(str(value)), Facts("class", value=str(value)))
+        ext = old.ext if old and (has_encoder(old.ext) or isinstance(value, Buffer)) else _extension_for(field, value)
+        data = encode(ext, value)
+        type = type_by_extension(ext)
+        facts = None
+        if type in _CHECKED_ANYWAY or (type == "image" and (self._decodes_images or old_type)) or type == old_type:
+            probe = type and Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
+            facts = probe.examine(_MemoryWindow(data), Entry("", 0, len(data), 0)) if probe else None
+        if facts and facts.fault:
+            raise DataError(f"{printable(field)}: {facts.fault.detail}")
+        # Its name is its hash, which stands for it in the identity of a job without a config.
+        return Member(id, field, ext, len(data), name=hashlib.sha256(data).hexdigest()[:16], facts=facts, data=data)
+
+    def _add(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self._size += sum(len(member.data or b"") + 500 for member in sample.members)
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= _STAGED_BLOCK
+
+    def drain(self) -> Iterable[Sample]:
+        samples, self._samples, self._size = self._samples, [], 0
+        members = [m for sample in samples for m in sample.members if m.data is not None and m.name and not sample.fault]
+        if members:
+            name = hashlib.sha256("".join(member.name for member in members).encode()).hexdigest()[:32]
+            chunk = Chunk.of(self._staging.write(f"values/{name}.bin", b"".join(m.data or b"" for m in members)), -1)
+            offset = 0
+            for member in members:
+                member.chunk, member.offset, member.data = chunk, offset, None
+                offset += member.size
+        return samples

@@ -1,0 +1,95 @@
+"""What an output format has to provide."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tarloom.errors import DataError
+from tarloom.manifest import FieldInfo, Shard
+from tarloom.model import Member, Rejection, Sample
+from tarloom.storage.blob import Blob
+from tarloom.storage.upload import Upload
+from tarloom.tally import MOST_FIELDS, Tally
+from tarloom.wording import printable, quote
+
+FieldInfos = Mapping[str, FieldInfo]
+
+
+class Stored(NamedTuple):
+    """A payload in a shard. `head(n)` reads its first n bytes."""
+
+    ext: str
+    size: int
+    head: Callable[[int], bytes]
+
+    @classmethod
+    def of(cls, data: bytes, field: FieldInfo | None) -> "Stored":
+        return cls(field.extensions[0] if field else "", len(data), lambda size: data[:size])
+
+
+Cell = Stored | np.ndarray[Any, Any] | int
+"""A field of a stored sample. Formats with typed columns give arrays and ints as such."""
+
+
+class ShardReader(Protocol):
+    def __len__(self) -> int: ...
+
+    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
+        """The id and the fields."""
+
+    def index_lines(self) -> list[str]:
+        """DALI's index, made from the shard as it is."""
+
+
+class Format(Protocol):
+    """An instance is made from an `OutputSpec`."""
+
+    default_size: int
+    inferred_types: frozenset[str]
+    """Undeclared members of these types must be probed before they can be written."""
+
+    def default_pattern(self, count: int) -> str: ...
+
+    def measure(self, sample: Sample, tally: Tally) -> int:
+        """The sample's uncompressed size in a shard. Raises `Rejection` if the format cannot hold it."""
+
+    def check(self, fields: FieldInfos, samples: int) -> list[str]:
+        """Warnings about the dataset as a whole. Raises `DataError` if it cannot be written."""
+
+    def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
+        """Write one shard. Gives the lines of its DALI index, if that was asked for."""
+
+    def sidecars(self, shards: Sequence[Shard]) -> dict[str, bytes]:
+        """Files that help readers, by name."""
+
+    def open(self, blob: Blob, fields: FieldInfos) -> ShardReader: ...
+
+
+def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:
+    """For formats whose readers need one schema."""
+    if len(fields) > MOST_FIELDS:
+        raise DataError(f"The samples have over {MOST_FIELDS:,} different fields. Check members.pattern, or list fields.")
+    for name, field in fields.items():
+        if name in reserved or not name.isprintable():
+            raise DataError(
+                f"A field cannot be named {quote(name)} in {format_name} output. "
+                f"Rename it under fields, as in other_name: {{from: {printable(name)}}}."
+            )
+        if field.type == "mixed":
+            raise DataError(
+                f"Field {quote(name)} has members of several types ({', '.join(map(printable, field.extensions))}), "
+                f"and {format_name} needs one. Give it a type under fields."
+            )
+
+
+def checked_int64(member: Member) -> int:
+    assert member.facts is not None
+    if not -(2**63) <= member.facts.value < 2**63:
+        raise Rejection("too_large", f"{printable(member.field)}: expected an int64, found {member.facts.value}")
+    return int(member.facts.value)
+
+
+def unsupported_dtype(member: Member, format_name: str) -> Rejection:
+    found = printable(str(member.facts and member.facts.dtype))
+    return Rejection("bad_dtype", f"{printable(member.field)}: expected a dtype that {format_name} has, found {found}")

@@ -1,0 +1,38 @@
+"""The dataset card, which tells Hugging Face `datasets` which files make up each split."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import yaml
+
+from tarloom.manifest import Shard
+
+CARD = "README.md"
+_MOST_LISTED = 100
+
+
+def by_split(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
+    splits = defaultdict(list)
+    for shard in shards:
+        splits[shard.split].append(shard)
+    return dict(splits)
+
+
+def _paths(own: list[Shard], shards: Sequence[Shard]) -> list[str]:
+    def glob(shard: Shard) -> str:
+        return re.sub(r"\d", "[0-9]", shard.path)
+
+    globs = set(map(glob, own))
+    is_exact = len(own) > _MOST_LISTED and sum(glob(shard) in globs for shard in shards) == len(own)
+    return sorted(globs) if is_exact else [shard.path for shard in own]
+
+
+def dataset_card(shards: Sequence[Shard]) -> bytes:
+    splits = by_split(shards)
+    # `datasets` takes no "-" in a split's name.
+    files = [{"split": re.sub(r"\W", "_", split), "path": _paths(own, shards)} for split, own in splits.items()]
+    header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]}, sort_keys=False)
+    rows = [f"| {split} | {sum(s.samples for s in own):,} | {len(own):,} |\n" for split, own in splits.items()]
+    body = "Written by tarloom. `manifest.json` lists the shards and fields, and `report.html` shows them."
+    return f"---\n{header}---\n\n{body}\n\n| Split | Samples | Shards |\n|---|--:|--:|\n{''.join(rows)}".encode()

@@ -1,0 +1,126 @@
+"""`manifest.json`: what an output folder holds. Later releases must read every version that was ever written."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tarloom.errors import DataError
+from tarloom.storage.folder import Folder
+from tarloom.tally import ChunkNote
+from tarloom.wording import quote
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+COUNTS = (
+    *(f"members_{fate}" for fate in ("read", "written", "rejected", "filtered", "skipped")),
+    *(f"samples_{fate}" for fate in ("written", "rejected", "filtered")),
+)
+
+
+class Shard(Struct, omit_defaults=True):
+    path: str
+    split: str
+    samples: int
+    bytes: int
+    """In a plan, the planned and uncompressed size."""
+    crc32c: str = ""
+    index: str | None = None
+
+
+class FieldInfo(Struct, omit_defaults=True):
+    type: str
+    checked: bool
+    """False if `type` is only what the extension says."""
+    extensions: list[str]
+    samples: int
+    bytes: int
+    dtype: str | None = None
+    shape: list[int | None] | None = None
+    classes: list[str] | None = None
+
+
+class Input(Struct):
+    url: str
+    size: int
+    version: str | None
+
+
+class Kind(Struct):
+    count: int
+    examples: list[str]
+
+
+class TableReport(Struct):
+    into: str
+    rows: int
+    samples_matched: int
+    rows_without_sample: Kind
+    samples_without_row: Kind
+
+
+class Manifest(Struct, kw_only=True):
+    format_version: int
+    format: str
+    counts: dict[str, int]
+    shards: list[Shard]
+    job: str = ""
+    tarloom_version: str = ""
+    compress: str | None = None
+    layout: str | None = None
+    fields: dict[str, FieldInfo] = {}
+    skipped: dict[str, Kind] = {}
+    rejected: dict[str, int] = {}
+    tables: list[TableReport] = []
+    notes: list[ChunkNote] = []
+    warnings: list[str] = []
+    files: list[str] = []
+    """All that tarloom wrote beside the shards and their indexes."""
+    config: dict[str, Any] = {}
+    inputs: list[Input] = []
+
+    @property
+    def all_files(self) -> list[str]:
+        return [*shard_files(self.shards), *self.files]
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+    def as_bytes(self) -> bytes:
+        return json.dumps(self.as_dict(), indent=1).encode() + b"\n"
+
+
+def shard_files(shards: Iterable[Shard]) -> list[str]:
+    return [name for shard in shards for name in (shard.path, shard.index) if name]
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a name from a stored file stays within its folder."""
+    return "://" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    data = folder.read(MANIFEST)
+    if data is None:
+        return None
+    try:
+        document = json.loads(data)
+        version = document.get("format_version") if isinstance(document, dict) else None
+        manifest = None if isinstance(version, int) and version > FORMAT_VERSION else msgspec.convert(document, Manifest)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise DataError(f"{folder}/{MANIFEST} is not a tarloom manifest: {error}") from None
+    if manifest is None:
+        raise DataError(f"{folder}/{MANIFEST} has format version {version}, which needs a newer tarloom.")
+    for name in manifest.all_files:
+        if not is_safe_name(name):
+            raise DataError(f"{folder}/{MANIFEST} lists {quote(name)}, which lies outside the folder.")
+    return manifest
+
+
+def require_manifest(folder: Folder) -> Manifest:
+    manifest = read_manifest(folder)
+    if manifest is None:
+        raise DataError(f"{folder} has no {MANIFEST}, so it is no dataset. If a job stopped there, run it again.")
+    return manifest

@@ -1,0 +1,146 @@
+"""What a job will write: every shard by name, decided before any payload moves."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import tarloom
+from tarloom import summary, verdict
+from tarloom.cuts import ShardKey, parse_key
+from tarloom.errors import ConfigError, DataError
+from tarloom.formats import format_for
+from tarloom.hashing import fingerprint, seeded_hash
+from tarloom.manifest import COUNTS, FORMAT_VERSION, Input, Manifest, Shard
+from tarloom.model import Sample
+from tarloom.specs import Fields, OnDamage, OutputSpec
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.tally import Tally
+from tarloom.wording import quote_some
+
+REPORT = "report.html"
+_REJECTS_PER_FILE = 50_000
+_MOST_SPLITS = 1000
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a whole job knows beyond its samples."""
+
+    id: str = ""
+    """A hash of the inputs' versions and the settings that affect shard bytes. If empty, the samples give one."""
+    config: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple[Blob, ...] = ()
+    on_damage: OnDamage = "salvage"
+    staging: Folder | None = None
+    """Removed at the commit."""
+
+
+@dataclass
+class Plan:
+    manifest: Manifest
+    """With planned sizes, and without checksums, config or inputs."""
+    numbers: dict[ShardKey, int]
+    """Each cut's place in `manifest.shards`."""
+    reject_files: list[str]
+    stop: str | None
+    """Why no shard is written, if none is."""
+    destination: Folder | None = None
+    """Where rejects and the report go. None in a dry run."""
+
+
+def shard_settings(spec: OutputSpec) -> dict[str, Any]:
+    """The output settings that affect shard bytes. Defaults are left out, so that a new key changes no job's id."""
+    return spec.model_dump(exclude={"path", "fsync", "dali_index"}, exclude_defaults=True)
+
+
+def sample_digest(sample: Sample) -> int:
+    """Summed over all samples, this identifies a job that has no config."""
+    members = [
+        (m.field, m.ext, m.name, m.size, m.data, m.position >= 0 and m.chunk and (m.chunk.blob.identity, m.offset))
+        for m in sorted(sample.members, key=lambda member: member.field)
+    ]
+    return seeded_hash("sample", repr((sample.id, sample.position, sample.split, members)))
+
+
+def make_plan(
+    tally: Tally,
+    runs: Iterable[tuple[ShardKey, int, int]],
+    job: Job,
+    spec: OutputSpec,
+    declared: Fields,
+    max_rejected: float,
+    buckets: int,
+) -> Plan:
+    """`runs` has the key, the count and the size of each run of samples."""
+    verdict.check_scan(tally, job.on_damage)
+    if tally.counts["chunks"]:
+        verdict.check_balance(tally)
+    else:  # Without the scan's tally, the members that arrived here are all that is known.
+        tally.counts["members_read"] = sum(tally.counts[name] for name in COUNTS[1:5])
+    stop = verdict.reason_to_stop(tally, max_rejected)
+    fields = summary.field_infos(tally, declared)
+    warnings = summary.warnings_of(tally)
+    numbers: dict[ShardKey, int] = {}
+    shards: list[Shard] = []
+    if not stop:
+        warnings += format_for(spec).check(fields, tally.counts["samples_written"])
+        numbers, shards = _named_shards(runs, spec)
+
+    file_count = min(buckets, -(-tally.counts["samples_rejected"] // _REJECTS_PER_FILE))
+    reject_files = [f"rejects/{number:05d}.jsonl" for number in range(file_count)]
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        format=spec.format,
+        counts={name: tally.counts[name] for name in COUNTS},
+        shards=shards,
+        job=job.id or fingerprint([tally.topics["digest"]["samples"], shard_settings(spec)]),
+        tarloom_version=tarloom.__version__,
+        compress=spec.compress,
+        layout=spec.layout,
+        fields=fields,
+        skipped={reason: summary.kind_of(tally, "skipped", reason) for reason in sorted(+tally.topics["skipped"])},
+        rejected=dict(sorted(tally.topics["rejected"].items())),
+        tables=summary.table_reports(tally),
+        notes=sorted(tally.notes),
+        warnings=warnings,
+        files=[*reject_files, *(format_for(spec).sidecars(shards) if shards else ())],
+    )
+    return Plan(manifest, numbers, reject_files, stop)
+
+
+def listed_inputs(job: Job) -> list[Input]:
+    return [Input(urls.public(blob.url), blob.size, blob.version) for whole in job.inputs for blob in whole.objects]
+
+
+def _named_shards(runs: Iterable[tuple[ShardKey, int, int]], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
+    cuts: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for key, count, size in runs:
+        split, cut = parse_key(key)
+        cuts[split][cut][0] += count
+        cuts[split][cut][1] += size
+    if len(cuts) > _MOST_SPLITS:
+        raise DataError(f"There are {len(cuts):,} splits: {quote_some(sorted(cuts))}. Check what gives the split.")
+
+    numbers, shards = {}, []
+    for split in sorted(cuts, key=split_order):
+        count = len(cuts[split])
+        pattern = spec.pattern or format_for(spec).default_pattern(count)
+        for index, (cut, (samples, size)) in enumerate(sorted(cuts[split].items())):
+            path = pattern.format(split=split, index=index, count=count)
+            numbers[f"{split}/{cut}"] = len(shards)
+            shards.append(Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None))
+    if len({shard.path for shard in shards}) < len(shards):
+        raise ConfigError(f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(cuts)}.")
+    return numbers, shards
+
+
+def split_order(split: str) -> tuple[bool, str]:
+    return split != "train", split
+
+
+def index_path(shard_path: str) -> str:
+    # Loaders glob for *.tfrecords*, which an index must not match.
+    return f"index/{shard_path.removesuffix('.tar').replace('.tfrecord', '-tfrecord')}.idx"

@@ -1,0 +1,79 @@
+"""Progress that works on every runner: each worker process keeps a small file up to date, and the driver sums them."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+import uuid
+from collections import Counter
+from dataclasses import replace
+
+from tarloom.errors import StorageError
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import in_order
+
+SCAN, WRITE, WRITE_TOTAL = "scan", "write", "write total"
+
+
+def _impatient(folder: Folder) -> Folder:
+    return replace(folder, options={**folder.options, "retry_seconds": 0}, fsync=False, scratch=None)
+
+
+class Meter:
+    """One process's bytes done, by stage."""
+
+    _meters: dict[tuple[int, str], "Meter"] = {}  # noqa: RUF012
+
+    def __init__(self, folder: Folder | None) -> None:
+        self._folder = folder and _impatient(folder)
+        self._name = uuid.uuid4().hex
+        self._done: Counter[str] = Counter()
+        self._due = 0.0
+        self._is_behind = False
+        self._lock = threading.Lock()
+
+    @classmethod
+    def of(cls, folder: Folder | None) -> "Meter":
+        return cls._meters.setdefault((os.getpid(), folder.url), cls(folder)) if folder else cls(None)
+
+    def add(self, stage: str, size: int) -> None:
+        with self._lock:
+            self._done[stage] += size
+            self._is_behind = True
+        if time.monotonic() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._folder and self._is_behind:
+            with self._lock:
+                self._due = time.monotonic() + (0.2 if self._folder.is_local else 5)
+                data, self._is_behind = json.dumps(self._done).encode(), False
+            with contextlib.suppress(StorageError):  # The work itself will report a broken store.
+                self._folder.write(self._name, data)
+
+
+class Gauge:
+    """Follows one task of a known size, which may start over."""
+
+    def __init__(self, meter: Meter, stage: str, size: int) -> None:
+        self._meter, self._stage, self._size = meter, stage, size
+        self._done = 0
+
+    def reach(self, done: int) -> None:
+        done = min(done, self._size)
+        if done > self._done:
+            self._meter.add(self._stage, done - self._done)
+            self._done = done
+
+    def finish(self) -> None:
+        self.reach(self._size)
+
+
+def read_progress(folder: Folder) -> Counter[str]:
+    folder, total = _impatient(folder), Counter[str]()
+    with contextlib.suppress(StorageError):
+        names = [name for name in folder.sizes() if not name.startswith(".")]
+        for data in map(folder.read, names) if folder.is_local else in_order(folder.read, names, 16):
+            total.update(json.loads(data or b"{}"))
+    return total

@@ -1,0 +1,169 @@
+"""Scans a chunk, or replays an earlier scan of it. The cache has one file a chunk, and holds no secret."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from tarloom.codec import Codec
+from tarloom.hashing import crc32c, fingerprint
+from tarloom.model import CHUNK_SHIFT, Chunk, Member
+from tarloom.scan.settings import DECODED_IMAGE, FieldRules, Needs, ScanSettings
+from tarloom.scan.walk import ChunkWalk, staged_name, unpack_chunk
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.tally import ChunkNote, Tally
+
+_VERSION = 1
+_MEMBERS: Codec[Member] = Codec(Member)
+
+
+class _Findings(Struct):
+    """A walk's tally."""
+
+    counts: dict[str, int]
+    topics: dict[str, dict[str, int]]
+    examples: list[tuple[tuple[str, str], list[str]]]
+    notes: list[ChunkNote]
+
+
+_FINDINGS: Codec[_Findings] = Codec(_Findings)
+
+
+class _Record(Struct):
+    key: str
+    needs: Needs
+    chunk_index: int
+    staged: list[tuple[str, int]]
+    """The name and size of each unpacked copy."""
+    findings: bytes
+    tables: bytes
+    batches: list[bytes]
+
+
+class ChunkScan:
+    """`batches()` gives the members. After that, `tally` and `tables` are complete."""
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        settings: ScanSettings,
+        staging: Folder,
+        cache: Folder | None = None,
+        reached: Callable[[int], None] = lambda offset: None,
+    ) -> None:
+        self.tally = Tally()
+        self.tables: list[Member] = []
+        self._chunk, self._settings, self._staging, self._cache, self._reached = chunk, settings, staging, cache, reached
+        scope = chunk.name if settings.naming.id_scope == "chunk" else ""
+        self._key = fingerprint([_VERSION, chunk.blob.identity, scope, settings.key])
+        has_version = all(blob.version for blob in chunk.blob.objects)
+        self._file = f"{fingerprint([chunk.url if has_version else chunk.blob.url, settings.key])}.scan"
+
+    def batches(self, *, needs_payloads: bool = True) -> Iterator[list[Member]]:
+        needs = self._settings.needs.union(self._settings.wishes)
+        record = self._load()
+        if record:
+            needs = needs.union(record.needs)  # A new scan keeps what earlier callers asked for.
+        views = self._views(record, needs_payloads) if record and record.needs == needs else None
+        for batch in self._replay(record, views) if record and views else self._walk(needs):
+            if needs != self._settings.needs:
+                self._forget_unasked(batch)
+            yield batch
+
+    def _forget_unasked(self, batch: list[Member]) -> None:
+        """Keep the result from depending on what the cache happens to hold."""
+        settings = self._settings
+        binding = FieldRules(settings.fields, settings.needs, settings.limits)
+        wished = FieldRules(settings.fields, settings.needs.union(settings.wishes), settings.limits)
+        verdicts: dict[tuple[str, str], tuple[bool, bool]] = {}
+        for member in batch:
+            if member.facts:
+                key = member.field, member.ext
+                if key not in verdicts:
+                    verdicts[key] = binding.probe(*key) is not None, wished.probe(*key) is not None
+                is_binding, is_wished = verdicts[key]
+                if not is_binding and (member.facts.fault or not is_wished):
+                    member.facts = None
+
+    def _walk(self, needs: Needs) -> Iterator[list[Member]]:
+        walk = ChunkWalk(self._chunk, self._settings, needs, self._staging, self._reached)
+        numbers = _ViewNumbers(walk.views)
+        batches = []
+        for batch in walk.batches():
+            if self._cache:
+                batches.append(_MEMBERS.encode(batch, numbers.of))
+            yield batch
+        self.tally, self.tables = walk.tally, walk.tables
+        if self._cache:
+            tally = walk.tally
+            topics = {topic: dict(counts) for topic, counts in tally.topics.items()}
+            findings = _Findings(dict(tally.counts), topics, list(tally.examples.items()), tally.notes)
+            record = _Record(
+                self._key,
+                needs,
+                self._chunk.index,
+                [(f"chunks/{urls.basename(view.blob.url)}", view.blob.size) for view in walk.views[1:]],
+                _FINDINGS.encode([findings], numbers.of),
+                _MEMBERS.encode(walk.tables, numbers.of),
+                batches,
+            )
+            data = msgspec.msgpack.encode(record)
+            self._cache.write(self._file, crc32c(data).to_bytes(4) + data)
+        self.tally.counts["chunks_scanned"] += 1
+
+    def _load(self) -> _Record | None:
+        data = self._cache.read(self._file) if self._cache else None
+        if not data or crc32c(memoryview(data)[4:]).to_bytes(4) != data[:4]:
+            return None
+        try:
+            record = msgspec.msgpack.decode(memoryview(data)[4:], type=_Record)
+        except msgspec.DecodeError:
+            return None  # Another release's.
+        if record.key != self._key:
+            return None
+        # A full decode changes the verdict on images, so such a scan cannot stand in for one without.
+        asked = self._settings.needs.types
+        return None if DECODED_IMAGE in record.needs.types - asked else record
+
+    def _views(self, record: _Record, needs_payloads: bool) -> list[Chunk] | None:
+        """The chunk and its unpacked copies, or None if only a new walk can bring those back."""
+        for name, size in record.staged if needs_payloads else ():
+            found = self._staging.stat(name)
+            if found is None or found.size != size:
+                if name != staged_name(self._chunk):
+                    return None
+                unpack_chunk(self._chunk, self._settings, self._staging, self._reached)
+        copies = (Blob(self._staging.url_of(name), size, options=self._staging.options) for name, size in record.staged)
+        return [self._chunk, *map(self._chunk.stored_in, copies)]
+
+    def _replay(self, record: _Record, views: list[Chunk]) -> Iterator[list[Member]]:
+        shift = (self._chunk.index - record.chunk_index) << CHUNK_SHIFT
+
+        def decoded(encoded: bytes) -> list[Member]:
+            members = _MEMBERS.decode(encoded, views)
+            for member in members if shift else ():
+                member.position += shift
+            return members
+
+        yield from map(decoded, record.batches)
+        (findings,) = _FINDINGS.decode(record.findings, views)
+        self.tables = decoded(record.tables)
+        self.tally = Tally(examples=dict(findings.examples), notes=findings.notes)
+        self.tally.counts.update(findings.counts, chunks_from_cache=1)
+        for topic, counts in findings.topics.items():
+            self.tally.topics[topic].update(counts)
+
+
+class _ViewNumbers:
+    """Each view's place in a list that is still growing."""
+
+    def __init__(self, views: list[Chunk]) -> None:
+        self._views = views
+        self._numbers: dict[int, int] = {}
+
+    def of(self, view: Chunk) -> int:
+        while id(view) not in self._numbers:
+            self._numbers[id(self._views[len(self._numbers)])] = len(self._numbers)
+        return self._numbers[id(view)]

@@ -1,0 +1,110 @@
+"""Fills a tally with what is written, and turns the finished tally into the manifest's terms."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from tarloom import join
+from tarloom.checks.probe import is_gzipped, type_by_extension
+from tarloom.cuts import Sized
+from tarloom.manifest import FieldInfo, Kind, TableReport
+from tarloom.model import Member
+from tarloom.payloads import is_remote
+from tarloom.relay import SMALL
+from tarloom.specs import Fields
+from tarloom.tally import MOST_PREVIEWS, FieldSummary, Tally, histogram_bin
+from tarloom.wording import plural, quote_some
+
+SAMPLE_SIZE = "sample size"
+
+
+def count_written(items: Sequence[Sized], tally: Tally) -> None:
+    samples = [item.sample for item in items]
+    members = [member for sample in samples for member in sample.members]
+    tally.counts["samples_written"] += len(samples)
+    tally.counts["members_written"] += len([m for sample in samples for m in sample.origin or sample.members if m.position >= 0])
+    if any(map(is_remote, {id(member.chunk): member for member in members}.values())):
+        tally.counts["small_remote_bytes"] += sum(m.size for m in members if m.size < SMALL and is_remote(m))
+    for size, count in Counter([item.size for item in items]).items():
+        tally.histograms[SAMPLE_SIZE][histogram_bin(size)] += count
+    tally.add_previews(sorted(samples, key=lambda sample: sample.position)[:MOST_PREVIEWS])
+    by_field = defaultdict(list)
+    for member in members:
+        by_field[member.field].append(member)
+    tally.add_fields({field: _summarise(own) for field, own in by_field.items()})
+
+
+def _summarise(members: list[Member]) -> FieldSummary:
+    facts = [member.facts for member in members if member.facts]
+    summary = FieldSummary(len(members), sum([m.size for m in members]), {f.type for f in facts}, {m.ext for m in members})
+    if len(facts) < len(members):
+        summary.types.add("")
+    if summary.types & {"npy", "image", "audio"}:
+        summary.dtypes = {f.dtype for f in facts if f.dtype}
+        for shape in {f.shape for f in facts if f.shape is not None}:
+            summary.add_shape(shape)
+    if "class" in summary.types:
+        summary.labels = {f.value for f in facts if f.type == "class"}
+        summary.exts = {"cls"}
+    return summary
+
+
+def field_infos(tally: Tally, declared: Fields) -> dict[str, FieldInfo]:
+    """In the config's order, and then by name."""
+    names = [name for name in declared if name in tally.fields] + sorted(set(tally.fields) - set(declared))
+    return {name: _field_info(tally.fields[name], declared[name].shape if name in declared else None) for name in names}
+
+
+def _field_info(summary: FieldSummary, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:
+    is_checked = "" not in summary.types
+    types = summary.types - {""}
+    if not is_checked and not types:
+        guessed = {None if is_gzipped(ext) else type_by_extension(ext) for ext in summary.exts}
+        types = {(guessed.pop() if len(guessed) == 1 else None) or "bytes"}
+    elif not is_checked:
+        types = types | {"bytes"}
+    info = FieldInfo(
+        min(types) if len(types) == 1 else "mixed", is_checked, sorted(summary.exts), summary.samples, summary.size
+    )
+    info.dtype = ", ".join(sorted(summary.dtypes)) or None
+    if len(summary.shapes) == 1:
+        (shape,) = summary.shapes.values()
+        # A size that the config lets vary does so in the schema too, even if these samples agree on it.
+        wanted = declared_shape if declared_shape is not None and len(declared_shape) == len(shape) else shape
+        info.shape = [size if isinstance(given, int) else None for size, given in zip(shape, wanted, strict=True)]
+    if summary.labels:
+        are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in summary.labels)
+        info.classes = sorted(summary.labels, key=lambda label: (int(label) if are_numbers else 0, label))
+    return info
+
+
+def kind_of(tally: Tally, topic: str, kind: str) -> Kind:
+    return Kind(tally.topics[topic][kind], tally.examples.get((topic, kind), []))
+
+
+def table_topic(into: str) -> str:
+    return f"table {into}"
+
+
+def table_reports(tally: Tally) -> list[TableReport]:
+    return [
+        TableReport(
+            topic.removeprefix(table_topic("")),
+            counts[join.ROWS],
+            counts[join.MATCHED],
+            kind_of(tally, topic, join.UNMATCHED_ROWS),
+            kind_of(tally, topic, join.UNMATCHED_SAMPLES),
+        )
+        for topic, counts in sorted(tally.topics.items())
+        if topic.startswith(table_topic(""))
+    ]
+
+
+def warnings_of(tally: Tally) -> list[str]:
+    lines = []
+    for message in sorted(tally.topics["warnings"]):
+        examples = tally.examples.get(("warnings", message))
+        lines.append(f"{message}: {quote_some(examples[:3])}" if examples else message)
+    for doubt, count in sorted(tally.topics["filter"].items()):
+        lines.append(f"In the filter, {doubt} in {plural(count, 'sample')}, which made the comparison false")
+    return lines
