@@ -1,0 +1,19 @@
+"""The whole job, from a config. `run` and `Config` are public; the modules here are internal."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tarloom.pipeline.config import Config
+    from tarloom.pipeline.job import run
+
+__all__ = ["Config", "run"]
+
+# Loaded on first use, so that `tarloom --help` does not wait for Beam.
+_HOMES = {"Config": "config", "run": "job"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -37,9 +37,9 @@ _NAMES_TARLOOM = re.compile(r"(^|/)tarloom($|-\d|[^\w-])", re.MULTILINE)
 @contextmanager
 def shipped_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) -> Iterator[None]:
     """Within the block, `options` stage what the workers lack: tarloom, and those `modules` that are local files."""
-    if _runner(options) == "dataflow":
+    if runner_name(options) == "dataflow":
         require("apache_beam.runners.dataflow.internal.apiclient", "'apache-beam[gcp]'", "Dataflow")
-    if _workers_are_here(options):
+    if workers_are_here(options):
         yield
         return
     setup = options.view_as(SetupOptions)
@@ -59,16 +59,16 @@ def shipped_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) ->
             setup.extra_packages = given
 
 
-def _runner(options: PipelineOptions) -> str:
+def runner_name(options: PipelineOptions) -> str:
     """Beam takes `flink`, `FlinkRunner`, a dotted path or a runner object."""
     runner = options.view_as(StandardOptions).runner or "direct"
     name = runner.rpartition(".")[2] if isinstance(runner, str) else type(runner).__name__
     return name.lower().removesuffix("runner").removeprefix("test")
 
 
-def _workers_are_here(options: PipelineOptions) -> bool:
+def workers_are_here(options: PipelineOptions) -> bool:
     """Whether workers run from this Python installation. Follows each runner's `default_environment`."""
-    runner, portable = _runner(options), options.view_as(PortableOptions)
+    runner, portable = runner_name(options), options.view_as(PortableOptions)
     if runner == "dataflow":
         return False
     if portable.environment_type:

@@ -7,7 +7,7 @@ block where it stands, so it can be cut on its own and no worker sees all sample
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -23,8 +23,8 @@ _LINEAR_BUCKETS = 4096
 
 ShardKey = str
 """A split and a cut's number in it. A cut may stay empty, so the plan numbers the shards anew."""
-BlockTotals = Mapping[str, tuple[int, int]]
-"""The samples and bytes of a block, by split."""
+Total = tuple[str, tuple[int, int]]
+"""The samples and bytes under a key: a split, and the number of a block or a cut."""
 
 
 def bucket_count(input_bytes: int) -> int:
@@ -34,6 +34,11 @@ def bucket_count(input_bytes: int) -> int:
     """
     linear = input_bytes // _BYTES_PER_BUCKET
     return max(16, min(linear, math.isqrt(linear * _LINEAR_BUCKETS)))
+
+
+def bucket_count_for_rows(sample_buckets: int, table_bytes: int) -> int:
+    """For a join. A row, and each key that a sample claims, take far more memory than they do in a file."""
+    return max(4 * sample_buckets, bucket_count(64 * table_bytes))
 
 
 class Sized(Struct, array_like=True, gc=False):
@@ -75,12 +80,12 @@ def parse_key(key: ShardKey) -> tuple[str, int]:
 
 
 class Cutter:
-    def __init__(self, totals: Iterable[tuple[int, BlockTotals]], sizing: Sizing) -> None:
+    def __init__(self, totals: Iterable[Total], sizing: Sizing) -> None:
         self._sizing = sizing
         rows = defaultdict(list)
-        for block, splits in totals:
-            for split, (count, size) in splits.items():
-                rows[split].append((block, count, size))
+        for key, (count, size) in totals:
+            split, block = parse_key(key)
+            rows[split].append((block, count, size))
         self._blocks, self._before = {}, {}
         for split, found in rows.items():
             table = np.array(sorted(found), np.int64)

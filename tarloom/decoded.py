@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -109,13 +110,15 @@ class Stager:
     def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
         self._staging, self._decodes_images = staging, DECODED_IMAGE in inferred_types
         self._samples: list[Sample] = []
-        self._size = 0
+        self._size = self.staged_bytes = 0
 
     def add_values(self, values: Mapping[str, Any]) -> None:
         """A new sample. Its id is `__key__`, or else `id`."""
         id_key = "__key__" if "__key__" in values else "id"
         if not isinstance(values, Mapping) or values.get(id_key) in (None, ""):
-            raise DataError(f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}.")
+            raise DataError(
+                f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}."
+            )
         sample = Sample(str(values[id_key]), [], split=values.get("__split__"))
         try:
             sample.members = self._encoded(sample, values, {})
@@ -123,7 +126,9 @@ class Stager:
             sample.fault = Fault("bad_payload", str(error))
         self._add(sample)
 
-    def add_mapped(self, sample: Sample, decode_sample: Callable[[], Values], function: Callable[[Values], Any]) -> bool:
+    def add_mapped(
+        self, sample: Sample, decode_sample: Callable[[], Values], function: Callable[[Values], Any]
+    ) -> bool:
         """The sample as `function` changes it. False if that returns None, which drops the sample."""
         try:
             before = decode_sample()
@@ -166,8 +171,9 @@ class Stager:
         if old_type == "class":
             return Member.holding(id, field, "cls", raw(str(value)), Facts("class", value=str(value)))
         ext = old.ext if old and (has_encoder(old.ext) or isinstance(value, Buffer)) else _extension_for(field, value)
-        data = encode(ext, value)
         type = type_by_extension(ext)
+        # To the encoder, text is already encoded. Here it is a decoded JSON string.
+        data = encode(ext, json.dumps(value) if old and type == "json" and isinstance(value, str) else value)
         facts = None
         if type in _CHECKED_ANYWAY or (type == "image" and (self._decodes_images or old_type)) or type == old_type:
             probe = type and Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
@@ -187,7 +193,9 @@ class Stager:
 
     def drain(self) -> Iterable[Sample]:
         samples, self._samples, self._size = self._samples, [], 0
-        members = [m for sample in samples for m in sample.members if m.data is not None and m.name and not sample.fault]
+        members = [
+            m for sample in samples for m in sample.members if m.data is not None and m.name and not sample.fault
+        ]
         if members:
             name = hashlib.sha256("".join(member.name for member in members).encode()).hexdigest()[:32]
             chunk = Chunk.of(self._staging.write(f"values/{name}.bin", b"".join(m.data or b"" for m in members)), -1)
@@ -195,4 +203,5 @@ class Stager:
             for member in members:
                 member.chunk, member.offset, member.data = chunk, offset, None
                 offset += member.size
+            self.staged_bytes += offset
         return samples

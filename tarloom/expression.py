@@ -108,7 +108,10 @@ class Expression:
         )
 
     def _applied(self, node: ast.expr, function: Callable[..., Any], *operands: ast.expr) -> _Node:
-        parts, doubt = [self._compile(operand) for operand in operands], f"{ast.unparse(node)} met a value of another type"
+        parts, doubt = (
+            [self._compile(operand) for operand in operands],
+            f"{ast.unparse(node)} met a value of another type",
+        )
 
         def apply(lookup: Lookup, doubts: set[str]) -> Any:
             values = [part(lookup, doubts) for part in parts]

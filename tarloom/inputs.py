@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -72,6 +72,11 @@ def list_chunks(
     ]
 
 
+def expected_bytes(blobs: Iterable[Blob]) -> int:
+    """A generous guess at the unpacked size, for sizing shuffles."""
+    return sum((blob.size or 1 << 30) * (1 if urls.basename(blob.url).endswith(".tar") else 16) for blob in blobs)
+
+
 def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
     """The name of each chunk in the roots' lists, by URL."""
     from tarloom.tables.lists import read_chunk_list
@@ -132,7 +137,7 @@ def looks_like_piece(chunk: Chunk) -> bool:
 def _unique_names(blobs: Sequence[Blob]) -> list[str]:
     """File names without their tar ending; with folders, endings and numbers only as far as needed."""
     paths = [urls.public(blob.url) for blob in blobs]
-    shared = os.path.commonprefix(paths).rpartition("/")[0]
+    shared = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - commonpath mangles URLs
     relative = [path.removeprefix(shared).lstrip("/") for path in paths]
     stems = [ENDS_LIKE_TAR.sub("", path) for path in relative]
     for names in ([stem.rpartition("/")[2] for stem in stems], stems, relative):

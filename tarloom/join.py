@@ -1,10 +1,10 @@
 """Pairs table rows with samples: first by key, then by sample id. Neither side is ever held whole."""
 
-import io
 import json
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from contextlib import contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +17,7 @@ from tarloom.model import Facts, Fault, Member, Sample
 from tarloom.naming import clean_name, extension
 from tarloom.references import MISSING
 from tarloom.specs import TableSpec
+from tarloom.storage.read import stream
 from tarloom.storage.window import Window
 from tarloom.tables.rows import key_text, read_rows
 from tarloom.tables.source import TableSource
@@ -52,16 +53,21 @@ class Match(Struct, array_like=True, gc=False):
     """If the key fits several samples, a few of them."""
 
 
-def table_source(file: Member, window: Window) -> TableSource:
+@contextmanager
+def opened(file: Member) -> Iterator[TableSource]:
     """A table or list that lies in a chunk, or is a whole blob."""
     assert file.chunk is not None
-    entry = Entry(file.name, file.offset, file.size, 0, extents=file.extents)
+    blob = file.chunk.blob
     place = f"{quote(file.name)} in {file.chunk.url}" if file.offset else file.chunk.url
-
-    def open_file() -> BinaryIO:
-        return Content(window, entry, 1 << 30).file() if file.size else io.BytesIO()
-
-    return TableSource(file.name, place, open_file)
+    if not blob.ranged:
+        with tempfile.NamedTemporaryFile(prefix="tarloom-") as copy:
+            copy.writelines(stream(blob))
+            copy.flush()
+            yield TableSource(file.name, place, lambda: open(copy.name, "rb"))  # noqa: SIM115
+        return
+    entry = Entry(file.name, file.offset, file.size, 0, extents=file.extents)
+    with Window(blob) as window:
+        yield TableSource(file.name, place, lambda: Content(window, entry, 1 << 30).file())
 
 
 def rows_of(file: Member, source: TableSource, spec: TableSpec, warn: Callable[[str], None]) -> Iterator[Row]:
@@ -91,7 +97,9 @@ def claims_of(sample: Sample, match: Expression | None, is_scoped: bool) -> Iter
     yield from (Claim(key, rank, sample.id) for key, rank in ranks.items())
 
 
-def match_keys(rows: Iterable[Row], claims: Iterable[Claim], may_share: bool, topic: str, tally: Tally) -> Iterator[Match]:
+def match_keys(
+    rows: Iterable[Row], claims: Iterable[Claim], may_share: bool, topic: str, tally: Tally
+) -> Iterator[Match]:
     """`may_share`: a row may serve several samples, as when it is joined on a value."""
     by_key: defaultdict[str, list[Row]] = defaultdict(list)
     for row in rows:

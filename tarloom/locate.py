@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from tarloom.errors import ConfigError, StorageError
+from tarloom.errors import ConfigError
 from tarloom.naming import is_junk
 from tarloom.specs import Limits
 from tarloom.storage import urls
@@ -75,7 +75,7 @@ def locate(
     missing = [path for path, blobs in zip(paths, results, strict=True) if blobs is None]
     if missing:
         lines = [printable(urls.public(path)) + ("" if urls.is_local(path) else " (404)") for path in missing]
-        raise StorageError(f"{plural(len(missing), what)} not found:{bullets(lines)}")
+        raise NotFound(f"{plural(len(missing), what)} not found:{bullets(lines)}")
     unique: dict[str, Blob] = {}
     for blob in itertools.chain.from_iterable(filter(None, results)):
         unique.setdefault(urls.canonical(blob.url), blob)

@@ -108,7 +108,9 @@ def read_manifest(folder: Folder) -> Manifest | None:
     try:
         document = json.loads(data)
         version = document.get("format_version") if isinstance(document, dict) else None
-        manifest = None if isinstance(version, int) and version > FORMAT_VERSION else msgspec.convert(document, Manifest)
+        manifest = (
+            None if isinstance(version, int) and version > FORMAT_VERSION else msgspec.convert(document, Manifest)
+        )
     except (ValueError, msgspec.ValidationError) as error:
         raise DataError(f"{folder}/{MANIFEST} is not a tarloom manifest: {error}") from None
     if manifest is None:

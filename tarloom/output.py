@@ -7,14 +7,13 @@ two jobs at least one sees the other, on any store with consistent listings.
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
 from msgspec import Struct
 
-from tarloom.errors import ConfigError, DataError, StorageError
+from tarloom.errors import ConfigError, DataError
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.manifest import MANIFEST, Manifest, Shard, is_safe_name, read_manifest
 from tarloom.specs import OutputSpec
@@ -40,15 +39,6 @@ def checksum(blob: Blob) -> str:
     return f"{crc:08x}"
 
 
-def local_workspace(output: str) -> Folder:
-    """A private local folder that is the same for each run at this output."""
-    home = os.path.join(tempfile.gettempdir(), f"tarloom-{os.getuid()}")
-    os.makedirs(home, mode=0o700, exist_ok=True)
-    if os.lstat(home).st_uid != os.getuid():
-        raise StorageError(f"{home} belongs to another user. Set staging.path or TMPDIR.")
-    return Folder(os.path.join(home, fingerprint(urls.canonical(urls.public(output)))))
-
-
 class OutputFolder:
     def __init__(self, spec: OutputSpec) -> None:
         if spec.path is None:
@@ -61,13 +51,16 @@ class OutputFolder:
         self.folder = Folder(url, spec.storage_options, urls.join(url, f"{STATE}/tmp"), spec.fsync)
         self.state = self.folder / STATE
         self.staging = replace(self.state / "staging", fsync=False, scratch=None)
-        self.scan_cache = replace(self.state / "scans", fsync=False)
 
     def manifest(self) -> Manifest | None:
         return read_manifest(self.folder)
 
     def _claims(self) -> set[str]:
         return {name for name in (self.state / "claims").sizes() if not name.startswith(".")}
+
+    def has_rival(self, job: str) -> bool:
+        """Whether another job has begun to take the folder over."""
+        return bool(self._claims() - {job})
 
     def check_free(self, job: str, overwrite: bool) -> None:
         """Refuse a folder that is another job's."""
@@ -79,7 +72,7 @@ class OutputFolder:
                 f"{self.folder} holds the dataset of another job: its inputs or settings differ. "
                 "Choose another output.path, or replace it with --overwrite."
             )
-        if self._claims() - {job}:
+        if self.has_rival(job):
             raise DataError(
                 f"{self.folder} is claimed by another job, with other inputs or settings, that is running or was "
                 "stopped. Choose another output.path, or take the folder over with --overwrite."
@@ -90,7 +83,9 @@ class OutputFolder:
         found: set[str] = set()
         for name in names:
             try:
-                found.update(filter(is_safe_name, msgspec.convert(json.loads(self.state.read(name) or b"[]"), list[str])))
+                found.update(
+                    filter(is_safe_name, msgspec.convert(json.loads(self.state.read(name) or b"[]"), list[str]))
+                )
             except (ValueError, msgspec.ValidationError):
                 raise DataError(f"{self.state}/{name} is damaged. Remove it, and any shards that are left.") from None
         return found
@@ -102,7 +97,9 @@ class OutputFolder:
         """Those of `names` that are there and that tarloom did not write."""
         wanted, manifest = set(names), self.manifest()
         folders = {name.rpartition("/")[0] for name in wanted}
-        present = {f"{f}/{name}".lstrip("/") for f in folders for name in (self.folder / f if f else self.folder).sizes()}
+        present = {
+            f"{f}/{name}".lstrip("/") for f in folders for name in (self.folder / f if f else self.folder).sizes()
+        }
         # Listed last: a job's claim is there before any of its files.
         own = self._listed([*(f"claims/{job}" for job in self._claims()), *self._replaced_records()])
         return (present & wanted) - own - set(manifest.all_files if manifest else ())

@@ -1,13 +1,13 @@
 """What a job will write: every shard by name, decided before any payload moves."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import tarloom
 from tarloom import summary, verdict
-from tarloom.cuts import ShardKey, parse_key
+from tarloom.cuts import ShardKey, Total, parse_key
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
 from tarloom.hashing import fingerprint, seeded_hash
@@ -25,6 +25,18 @@ _REJECTS_PER_FILE = 50_000
 _MOST_SPLITS = 1000
 
 
+class Outcome(NamedTuple):
+    """What a report is made from."""
+
+    manifest: Manifest
+    tally: Tally
+    location: str
+    stop: str | None
+
+
+Report = Callable[[Outcome], bytes]
+
+
 @dataclass(frozen=True)
 class Job:
     """What a whole job knows beyond its samples."""
@@ -36,6 +48,9 @@ class Job:
     on_damage: OnDamage = "salvage"
     staging: Folder | None = None
     """Removed at the commit."""
+    report: Report | None = None
+    dry_run: Folder | None = None
+    """If set, the plan is stored there and nothing else is written."""
 
 
 @dataclass
@@ -67,7 +82,7 @@ def sample_digest(sample: Sample) -> int:
 
 def make_plan(
     tally: Tally,
-    runs: Iterable[tuple[ShardKey, int, int]],
+    runs: Iterable[Total],
     job: Job,
     spec: OutputSpec,
     declared: Fields,
@@ -115,9 +130,9 @@ def listed_inputs(job: Job) -> list[Input]:
     return [Input(urls.public(blob.url), blob.size, blob.version) for whole in job.inputs for blob in whole.objects]
 
 
-def _named_shards(runs: Iterable[tuple[ShardKey, int, int]], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
+def _named_shards(runs: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
     cuts: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    for key, count, size in runs:
+    for key, (count, size) in runs:
         split, cut = parse_key(key)
         cuts[split][cut][0] += count
         cuts[split][cut][1] += size
@@ -133,7 +148,9 @@ def _named_shards(runs: Iterable[tuple[ShardKey, int, int]], spec: OutputSpec) -
             numbers[f"{split}/{cut}"] = len(shards)
             shards.append(Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None))
     if len({shard.path for shard in shards}) < len(shards):
-        raise ConfigError(f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(cuts)}.")
+        raise ConfigError(
+            f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(cuts)}."
+        )
     return numbers, shards
 
 

@@ -17,25 +17,13 @@ from tarloom.hashing import raw
 from tarloom.manifest import Manifest, Shard, shard_files
 from tarloom.model import Facts, Member, Reject, Sample
 from tarloom.output import OutputFolder, Receipt
-from tarloom.plan import REPORT, Job, Plan, listed_inputs
+from tarloom.plan import REPORT, Job, Outcome, Plan, listed_inputs
 from tarloom.specs import OutputSpec
 from tarloom.storage.read import check_unchanged, in_order
 from tarloom.storage.upload import Upload
 from tarloom.tally import Tally
 
 _CHECKS_IN_FLIGHT = 8
-
-
-class Outcome(NamedTuple):
-    """What a report is made from."""
-
-    manifest: Manifest
-    tally: Tally
-    location: str
-    stop: str | None
-
-
-Report = Callable[[Outcome], bytes]
 
 
 class Written(NamedTuple):
@@ -54,10 +42,10 @@ class ShardStore:
     def __post_init__(self) -> None:
         self.output = OutputFolder(self.spec)
 
-    def prepare(self, plan: Plan, job: Job, overwrite: bool, has_report: bool) -> None:
+    def prepare(self, plan: Plan, job: Job, overwrite: bool) -> None:
         """Claim the folder, or find a place for the rejects of a job that stops."""
         manifest = plan.manifest
-        manifest.files += [REPORT] * has_report
+        manifest.files += [REPORT] * bool(job.report)
         if plan.stop:
             plan.destination = self.output.place_for_stopped_job(manifest.files)
             return
@@ -115,11 +103,10 @@ class ShardStore:
         plan.destination.write(plan.reject_files[number], "".join(lines).encode())
         return len(lines)
 
-    def finish(
-        self, plan: Plan, job: Job, tally: Tally, written: Sequence[Written], rejects: int, report: Report | None
-    ) -> Manifest:
+    def finish(self, plan: Plan, job: Job, tally: Tally, written: Sequence[Written], rejects: int) -> Manifest:
         """Commit the dataset, or raise for a job that was stopped."""
         assert plan.destination is not None
+        report = job.report
         manifest = replace(plan.manifest, config=job.config, inputs=listed_inputs(job))
         if not plan.stop:
             manifest.shards = self._confirmed_shards(plan, job, written, rejects)

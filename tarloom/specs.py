@@ -3,7 +3,7 @@
 import re
 import string
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, Self
 
@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from tarloom.errors import ConfigError
-from tarloom.storage.urls import redact
+from tarloom.storage.urls import public, redact
 from tarloom.wording import bullets, printable, quote, suggestion
 
 
@@ -205,6 +205,10 @@ class TableSpec(Spec):
     encoding: str | None = None
     match: str | None = None
 
+    @property
+    def public_path(self) -> str | None:
+        return self.path and public(self.path)
+
     @field_validator("into")
     @classmethod
     def _folds(cls, name: str) -> str:
@@ -225,10 +229,18 @@ class TableSpec(Spec):
         return name
 
     @model_validator(mode="after")
-    def _has_one_place(self) -> Self:
-        if (self.member is None) == (self.path is None):
-            raise ValueError("give either member (a table inside the chunks) or path (a file beside them)")
+    def _has_a_place(self) -> Self:
+        if self.member is None and self.path is None:
+            raise ValueError("give member (a table inside the chunks) or path (a file beside them)")
         return self
+
+
+def table_specs(tables: Sequence[TableSpec | Mapping[str, Any]]) -> list[TableSpec]:
+    specs = [TableSpec.of(table, f"tables.{number}") for number, table in enumerate(tables)]
+    for number, spec in enumerate(specs):
+        if spec.into in (earlier.into for earlier in specs[:number]):
+            raise ConfigError(f"tables.{number}.into: {quote(spec.into)} is taken by an earlier table; choose another")
+    return specs
 
 
 class OutputSpec(Spec):

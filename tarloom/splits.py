@@ -56,6 +56,10 @@ class SplitSpec(Spec):
             raise ValueError("split_by needs splits, such as {train: 0.9, validation: 0.1}")
         return self
 
+    @property
+    def split_expressions(self) -> frozenset[str]:
+        return frozenset(filter(None, (self.split_by, self.split_from and self.split_from.value)))
+
 
 class Splitter:
     """`split_from` decides where it finds a value, and the hash otherwise."""
@@ -66,7 +70,6 @@ class Splitter:
         self._by = Expression(spec.split_by or "id", "split_by")
         self._from = spec.split_from and Expression(spec.split_from.value, "split_from")
         self._mapping = spec.split_from.mapping if spec.split_from else {}
-        self.expressions = [self._by, self._from] if self._from else [self._by]
 
     def split_of(self, sample: Sample) -> str:
         if self._from and (name := _text(self._from, sample)):

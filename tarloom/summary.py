@@ -22,7 +22,9 @@ def count_written(items: Sequence[Sized], tally: Tally) -> None:
     samples = [item.sample for item in items]
     members = [member for sample in samples for member in sample.members]
     tally.counts["samples_written"] += len(samples)
-    tally.counts["members_written"] += len([m for sample in samples for m in sample.origin or sample.members if m.position >= 0])
+    tally.counts["members_written"] += len(
+        [m for sample in samples for m in sample.origin or sample.members if m.position >= 0]
+    )
     if any(map(is_remote, {id(member.chunk): member for member in members}.values())):
         tally.counts["small_remote_bytes"] += sum(m.size for m in members if m.size < SMALL and is_remote(m))
     for size, count in Counter([item.size for item in items]).items():
@@ -36,7 +38,9 @@ def count_written(items: Sequence[Sized], tally: Tally) -> None:
 
 def _summarise(members: list[Member]) -> FieldSummary:
     facts = [member.facts for member in members if member.facts]
-    summary = FieldSummary(len(members), sum([m.size for m in members]), {f.type for f in facts}, {m.ext for m in members})
+    summary = FieldSummary(
+        len(members), sum([m.size for m in members]), {f.type for f in facts}, {m.ext for m in members}
+    )
     if len(facts) < len(members):
         summary.types.add("")
     if summary.types & {"npy", "image", "audio"}:
@@ -107,4 +111,7 @@ def warnings_of(tally: Tally) -> list[str]:
         lines.append(f"{message}: {quote_some(examples[:3])}" if examples else message)
     for doubt, count in sorted(tally.topics["filter"].items()):
         lines.append(f"In the filter, {doubt} in {plural(count, 'sample')}, which made the comparison false")
+    for key, count in sorted(tally.topics["unknown ids"].items()):
+        examples = quote_some(tally.examples["unknown ids", key][:3])
+        lines.append(f"{key} lists {plural(count, 'id')} that no sample has, such as {examples}")
     return lines

@@ -1,5 +1,6 @@
 """What a job has seen, as a summary that merges in any order and does not grow with the samples."""
 
+import functools
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -74,6 +75,10 @@ class Tally:
     previews: list[Sample] = field(default_factory=list)
     times: dict[str, tuple[float, float]] = field(default_factory=dict)
     """When each stage was first and last at work."""
+
+    @classmethod
+    def sum(cls, tallies: Iterable["Tally"]) -> Self:
+        return functools.reduce(cls.merge, tallies, cls())
 
     def note(self, topic: str, kind: str, example: str | None = None, count: int = 1) -> None:
         self.topics[topic][kind] += count

@@ -31,9 +31,11 @@ def check_scan(tally: Tally, on_damage: OnDamage) -> None:
     damage = [note for note in tally.notes if note.kind == "damage"]
     if damage and (on_damage == "fail" or not tally.counts["members_read"]):
         raise damage_error(damage)
-    for problem, count in sorted(tally.topics["unmatched globs"].items()):
-        if count > 0:
-            raise DataError(f"{problem} matches no member. Members are named like {_names(tally)}. Use **/ for any folder.")
+    for place, count in sorted(tally.topics["files of tables"].items()):
+        if not count:
+            raise DataError(
+                f"No table was found at {place}. Members are named like {_names(tally)}. Use **/ for any folder."
+            )
     found = set(tally.topics["filtered fields"])
     for reference, count in sorted(tally.topics["filter references"].items()):
         if found and not count:
@@ -61,13 +63,14 @@ def _names(tally: Tally) -> str:
 def reason_to_stop(tally: Tally, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
     written, rejected = tally.counts["samples_written"], tally.counts["samples_rejected"]
-    validated = written + rejected + tally.topics["filtered"]["filter"]
+    validated = written + rejected + tally.topics["filtered"]["filter"] + tally.topics["filtered"]["map"]
     if rejected and rejected == validated:
         return f"All {plural(rejected, 'sample')} were rejected.{_rejects(tally)}"
     if rejected and rejected / validated > max_rejected:
         return (
             f"{rejected:,} of {plural(validated, 'sample')} ({rejected / validated:.1%}) were rejected, "
-            f"which is over max_rejected ({max_rejected:g}).{_rejects(tally)} To go on without them, raise max_rejected."
+            f"which is over max_rejected ({max_rejected:g}).{_rejects(tally)} "
+            "To go on without them, raise max_rejected."
         )
     return None if written else f"No sample would be written. {_why_nothing(tally)}"
 
@@ -99,7 +102,10 @@ def _why_nothing(tally: Tally) -> str:
             f"Check {' and '.join(sorted(+tally.topics['filtered']))}."
         )
     if skipped["unlisted_field"]:
-        return f"No member belongs to a listed field. They are named like {_names(tally)}. Check fields and members.pattern."
+        return (
+            f"No member belongs to a listed field. They are named like {_names(tally)}. "
+            "Check fields and members.pattern."
+        )
     if skipped["no_match"]:
         return (
             f"No name matches the naming rule. They look like {_names(tally)}. "

@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.servers.fixtures"]
+
 SHARED = Path(__file__).parent.parent.parent / "shared"
 
 

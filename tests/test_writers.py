@@ -14,7 +14,6 @@ import pytest
 import webdataset
 
 from tarloom import ConfigError, DataError, ShardWriter, StorageError, TarloomWarning, TarWriter, list_members
-from tests.servers.fixtures import *  # noqa: F403
 from tests.support import read_tar
 
 pytestmark = pytest.mark.filterwarnings("error::tarloom.TarloomWarning")

@@ -11,10 +11,9 @@ from tarloom.checks.texts import parse_int
 from tarloom.hashing import raw
 from tarloom.model import Facts, Member, Rejection, Sample
 from tarloom.references import MISSING
+from tarloom.scan.late import examined
 from tarloom.scan.settings import FieldRules, Needs, value_sources
 from tarloom.specs import ArraySpec, Fields, FieldSpec, Limits
-from tarloom.storage.window import Window
-from tarloom.tar.reader import Entry
 from tarloom.wording import printable, quote, quote_some
 
 Sizes = dict[str, tuple[int, str]]
@@ -27,7 +26,9 @@ class Validator:
         self._rules = FieldRules(fields, Needs(), Limits())
         self._sources = {name: value_sources(spec) for name, spec in fields.items()}
         self._constrained = {
-            name for name, spec in fields.items() if spec.dtype or spec.shape is not None or spec.type in ("npz", "audio")
+            name
+            for name, spec in fields.items()
+            if spec.dtype or spec.shape is not None or spec.type in ("npz", "audio")
         }
 
     def validate(self, sample: Sample, sizes: Sizes) -> Sample:
@@ -63,7 +64,9 @@ class Validator:
             return replace(sample, members=[*(member for member in sample.members if member is not old), new])
         if spec.required:
             source = f" (from {' or '.join(spec.sources)})" if spec.sources else ""
-            raise Rejection("missing_field", f"expected field {quote(name)}{source}, found {quote_some(sorted(members))}")
+            raise Rejection(
+                "missing_field", f"expected field {quote(name)}{source}, found {quote_some(sorted(members))}"
+            )
         return sample
 
     def _examined(self, member: Member, name: str, spec: FieldSpec) -> Member:
@@ -71,9 +74,7 @@ class Validator:
             return _holding(member.id, name, spec.type, member.facts.value) if member.facts and spec.type else member
         # The slow way, for members that were exploded without `fields`.
         probe = self._rules.probe(name, member.ext)
-        with Window(member.chunk.blob) as window:
-            entry = Entry(member.name, member.offset, member.size, 0, extents=member.extents)
-            return replace(member, field=name, facts=probe.examine(window, entry) if probe else member.facts)
+        return replace(examined(member, probe) if probe else member, field=name)
 
     def _derived(self, sample: Sample, name: str, spec: FieldSpec) -> Member | None:
         values = (source.value_in(sample) for source in self._sources[name])
@@ -90,7 +91,9 @@ def _holding(id: str, field: str, type: str, value: Any) -> Member:
         value = parse_int(text)
     elif type != "json":
         value = text
-    return Member.holding(id, field, "cls" if type == "class" else usual_extension(type), raw(text), Facts(type, value=value))
+    return Member.holding(
+        id, field, "cls" if type == "class" else usual_extension(type), raw(text), Facts(type, value=value)
+    )
 
 
 def _check(name: str, spec: FieldSpec, facts: Facts, sizes: Sizes) -> None:
@@ -99,7 +102,9 @@ def _check(name: str, spec: FieldSpec, facts: Facts, sizes: Sizes) -> None:
             _check_array(f"{name}[{quote(array)}]", spec, about["dtype"], about["shape"], sizes)
         for array, array_spec in (spec.arrays or {}).items():
             if array not in facts.value:
-                raise Rejection("bad_payload", f"{name}: expected array {quote(array)}, found {quote_some(facts.value)}")
+                raise Rejection(
+                    "bad_payload", f"{name}: expected array {quote(array)}, found {quote_some(facts.value)}"
+                )
             about = facts.value[array]
             _check_array(f"{name}[{quote(array)}]", array_spec, about["dtype"], about["shape"], sizes)
     elif facts.type == "audio":

@@ -69,7 +69,9 @@ class Format(Protocol):
 def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:
     """For formats whose readers need one schema."""
     if len(fields) > MOST_FIELDS:
-        raise DataError(f"The samples have over {MOST_FIELDS:,} different fields. Check members.pattern, or list fields.")
+        raise DataError(
+            f"The samples have over {MOST_FIELDS:,} different fields. Check members.pattern, or list fields."
+        )
     for name, field in fields.items():
         if name in reserved or not name.isprintable():
             raise DataError(

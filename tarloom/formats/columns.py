@@ -14,7 +14,9 @@ from tarloom.hashing import Buffer, raw
 from tarloom.manifest import FieldInfo
 from tarloom.model import Member
 
-ARRAY_DTYPES = {"bool", "float16", "float32", "float64"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
+ARRAY_DTYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)
+}
 _MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 Content = tuple[Member, Buffer] | None

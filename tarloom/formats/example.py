@@ -51,7 +51,9 @@ def tensor_feature(name: str, dtype: str, shape: tuple[int, ...]) -> tuple[bytes
     """All of a tensor's feature but the array's bytes, and how many of those follow."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     dims = b"".join(_opening(0x12, b"\x08" + _varint(dim) if dim else b"") for dim in shape)
-    tensor = b"\x08" + _varint(TENSOR_DTYPES[dtype]) + _opening(0x12, dims) + (_opening(0x22, b"", size) if size else b"")
+    tensor = (
+        b"\x08" + _varint(TENSOR_DTYPES[dtype]) + _opening(0x12, dims) + (_opening(0x22, b"", size) if size else b"")
+    )
     return bytes_feature(name, len(tensor) + size) + tensor, size
 
 

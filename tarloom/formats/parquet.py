@@ -94,7 +94,11 @@ class Parquet:
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
         check_columns(fields, ["id"], "Parquet")
         for name, field in fields.items():
-            if field.checked and field.type == "npy" and (field.shape is None or field.dtype not in columns.ARRAY_DTYPES):
+            if (
+                field.checked
+                and field.type == "npy"
+                and (field.shape is None or field.dtype not in columns.ARRAY_DTYPES)
+            ):
                 mixed = "ranks" if field.shape is None else f"dtypes ({printable(field.dtype or '')})"
                 raise DataError(
                     f"Field {quote(name)} has arrays of mixed {mixed}, and a Parquet column has one type. "
@@ -114,7 +118,9 @@ class Parquet:
         texts = ["id", *(name for name, column in layout.items() if column.kind in ("json", "text"))]
         codecs = self._codec or dict.fromkeys(texts, "snappy")
         sink = _Sink()
-        with pq.ParquetWriter(sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars) as writer:
+        with pq.ParquetWriter(
+            sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars
+        ) as writer:
             for group in _row_groups(itertools.chain.from_iterable(runs)):
                 writer.write_table(_table(group, layout, schema), row_group_size=len(group))
                 sink.drain(upload)

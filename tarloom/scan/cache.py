@@ -55,7 +55,13 @@ class ChunkScan:
     ) -> None:
         self.tally = Tally()
         self.tables: list[Member] = []
-        self._chunk, self._settings, self._staging, self._cache, self._reached = chunk, settings, staging, cache, reached
+        self._chunk, self._settings, self._staging, self._cache, self._reached = (
+            chunk,
+            settings,
+            staging,
+            cache,
+            reached,
+        )
         scope = chunk.name if settings.naming.id_scope == "chunk" else ""
         self._key = fingerprint([_VERSION, chunk.blob.identity, scope, settings.key])
         has_version = all(blob.version for blob in chunk.blob.objects)

@@ -95,7 +95,9 @@ class FieldRules(dict[tuple[str, str], FieldRule | None]):
         paths = [reference.steps_after(length) for reference, length in lengths if length]
         guessed = type_by_extension(ext)
         must_decode = (spec.type or guessed) == "image" and DECODED_IMAGE in self._types
-        is_needed = must_decode or guessed in self._types or any(path != ("size",) or guessed == "json" for path in paths)
+        is_needed = (
+            must_decode or guessed in self._types or any(path != ("size",) or guessed == "json" for path in paths)
+        )
         type = spec.type or (guessed if is_needed else None)
         if type is None:
             return None

@@ -177,7 +177,9 @@ class ChunkWalk:
             return None
         limits = self._settings.limits
         if depth > limits.nesting_depth:
-            raise DataError(f"{view.url}: {quote(name)} lies {depth} archives deep, which is over limits.nesting_depth.")
+            raise DataError(
+                f"{view.url}: {quote(name)} lies {depth} archives deep, which is over limits.nesting_depth."
+            )
         if entry.extents is None and not compression_of(head):
             return self._archive(view, entry.offset, entry.offset + entry.size, f"{name}/", depth)
         source = partial(stream_range, view.blob, entry.offset, entry.size, entry.extents)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Protocol, Self
 
 from tarloom.errors import ConfigError, StorageError
@@ -24,6 +25,7 @@ class Upload(ABC):
         self.size = 0
         self._options = options
         self._crc = 0
+        self.on_progress: Callable[[int], None] = lambda size: None
 
     @property
     def crc32c(self) -> str:
@@ -34,6 +36,7 @@ class Upload(ABC):
         self._crc = crc32c(data, self._crc)
         with storage_errors(self.url, self._options):
             self._write(data)
+        self.on_progress(self.size)
         return len(data)
 
     def commit(self) -> None:

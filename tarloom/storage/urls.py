@@ -44,7 +44,8 @@ def join(url: str, name: str) -> str:
 
 def parent(url: str) -> str:
     path, query = split_query(url)
-    return (path.rstrip("/").rpartition("/")[0] or "/") + query
+    protocol, mark, rest = path.rpartition("://")
+    return protocol + mark + (rest.rstrip("/").rpartition("/")[0] or "/") + query
 
 
 def basename(url: str) -> str:

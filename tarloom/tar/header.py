@@ -11,7 +11,8 @@ _PAX_LENGTH = re.compile(rb"(\d{1,19}) ")
 _IMPOSTORS = (
     (re.compile(rb"PK[\3\5\7]"), "it is a zip file, not a tar; repack it"),
     (re.compile(rb"version https://git-lfs"), "it is a Git LFS pointer; fetch the file with: git lfs pull"),
-    (re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I), "it is an HTML page, perhaps a failed download"),
+    (re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I),
+     "it is an HTML page, perhaps a failed download"),
     (re.compile(rb"\s*<(\?xml|Error)"), "it is an XML document, perhaps a failed download"),
     (re.compile(rb"7z\xbc\xaf"), "it is a 7z file, not a tar; repack it"),
     (re.compile(rb"Rar!\x1a"), "it is a RAR file, not a tar; repack it"),

@@ -1,0 +1,25 @@
+"""`tarloom inspect`."""
+
+import os
+from collections.abc import Sequence
+
+import click
+
+from tarloom.inspection import inspect
+from tarloom.pipeline.config_file import load_config
+from tarloom.storage.retry import storage_errors
+
+
+def main(
+    inputs: Sequence[str], read_all: bool, as_json: bool, write_config: str | None, changes: Sequence[str]
+) -> None:
+    options = load_config(None, inputs, None, changes).input.storage_options
+    found = inspect(inputs, read_all=read_all, storage_options=options)
+    click.echo(found.as_json() if as_json else found.as_text())
+    if write_config:
+        folder = os.path.dirname(os.path.abspath(write_config))
+        with storage_errors(write_config, {}):
+            os.makedirs(folder, exist_ok=True)
+            with open(write_config, "w", encoding="utf-8") as file:
+                file.write(found.config_text(folder))
+        click.echo(f"\nWrote {write_config}. Next: tarloom run {write_config} -o OUTPUT", err=True)

@@ -1,0 +1,40 @@
+"""Finds tarloom's own error in what a runner reports, which is a traceback as text."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tarloom.errors import ConfigError, DataError, StorageError, TarloomError
+from tarloom.storage.urls import redact
+from tarloom.wording import printable
+
+_STEP = r" \[while running '"
+_RAISED = re.compile(rf"\b(tarloom[\w.]*)\.(\w+): ((?:(?!Traceback \(most).)*?){_STEP}", re.DOTALL)
+_ANY_RAISED = re.compile(rf"^(?:.*?: )??([\w.]+(?:Error|Exception)\b.*?){_STEP}", re.MULTILINE)
+_KINDS = (ConfigError, DataError, StorageError, TarloomError)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise as_own_error(error) from error
+
+
+def as_own_error(error: Exception) -> TarloomError:
+    text = str(error)
+    if isinstance(error, TarloomError):
+        return _kind_of(type(error))(re.split(_STEP, text)[0])
+    if found := _RAISED.search(text):
+        return _kind_of(getattr(sys.modules.get(found[1]), found[2], None))(found[3])
+    cause = _ANY_RAISED.search(text)
+    summary = cause[1] if cause else f"{type(error).__name__}: {(text.strip().splitlines() or [''])[-1]}"
+    return TarloomError(
+        f"The job failed with {printable(redact(summary)[:500])}\nRun it with --debug for the traceback."
+    )
+
+
+def _kind_of(raised: object) -> type[TarloomError]:
+    return next((kind for kind in _KINDS if isinstance(raised, type) and issubclass(raised, kind)), TarloomError)

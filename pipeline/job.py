@@ -1,0 +1,113 @@
+"""Runs a job from start to end."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tarloom.dry_run import DryRun
+from tarloom.errors import DataError
+from tarloom.manifest import Manifest, require_manifest
+from tarloom.output import OutputFolder
+from tarloom.pipeline import places
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.config_file import ConfigLike, load_config
+from tarloom.pipeline.graph import resharded
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.runner import OptionsLike, Runner
+from tarloom.pipeline.terminal import shown_progress
+from tarloom.verify import bad_shards, missing_files
+
+
+@dataclass(frozen=True)
+class Flags:
+    overwrite: bool = False
+    repair: bool = False
+    dry_run: bool = False
+    max_chunks: int | None = None
+    cache_dir: str | None = None
+    progress: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    manifest: Manifest | None
+    """None if the runner only wrote a template."""
+    dry_run: DryRun | None = None
+    was_finished: bool = False
+    mended: frozenset[str] = frozenset()
+    """The shards of a finished job that were written again."""
+
+
+def run(
+    config: ConfigLike,
+    options: OptionsLike = None,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    repair: bool = False,
+    dry_run: bool = False,
+    max_chunks: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Run the whole job and return its manifest.
+
+    `config` is a dict, a file or a shipped config's name. `options` are Beam's, as `PipelineOptions`, flags or a dict.
+    The other arguments are the flags of `tarloom run`. A dry run returns the planned manifest.
+    """
+    flags = Flags(overwrite, repair, dry_run, max_chunks, os.fspath(cache_dir) if cache_dir else None, progress)
+    with Runner(options, workers) as runner:
+        result = run_job(load_config(config), runner, flags)
+    if result.dry_run and result.dry_run.stop:
+        raise DataError(result.dry_run.stop)
+    return result.manifest.as_dict() if result.manifest else {}
+
+
+def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
+    if flags.dry_run:
+        return _dry_run(config, runner, flags)
+    output = OutputFolder(config.output)
+    listing = Listing.of(config, flags.max_chunks)
+    workspace = places.workspace_for(config, runner.is_local)
+    output.check_free(listing.job_id, flags.overwrite)
+
+    bad: set[str] = set()
+    if (manifest := output.manifest()) and manifest.job == listing.job_id:
+        bad = set(bad_shards(output.folder, manifest, checksums=flags.repair))
+        lacks_index = config.output.dali_index != all(shard.index for shard in manifest.shards)
+        if not (bad or lacks_index or missing_files(output.folder, manifest)) and not output.has_rival(manifest.job):
+            output.tidy(manifest)  # The last run may have been cut off just after its commit.
+            if workspace.staging:
+                workspace.staging.clear()
+            return Result(manifest, was_finished=True)
+        output.reopen(manifest, bad)
+
+    with places.run_folder(config, runner.is_local) as folder:
+        workspace = places.for_run(workspace, folder, runner.is_local, flags.cache_dir)
+        ledger = places.ledger_for(listing, workspace if runner.waits else replace(workspace, progress=None))
+        with shown_progress(workspace.progress if flags.progress else None, listing):
+            runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
+    if not runner.waits:
+        return Result(None)
+    manifest = require_manifest(output.folder)
+    if manifest.job != listing.job_id:
+        raise DataError(f"Another job has replaced the dataset in {output.folder}. Run one job a folder.")
+    return Result(manifest, mended=frozenset(bad))
+
+
+def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
+    listing = Listing.of(config, flags.max_chunks)
+    with ExitStack() as stack:
+        folder = stack.enter_context(places.run_folder(config, runner.is_local))
+        workspace = stack.enter_context(places.passing_workspace(config, folder))
+        workspace = places.for_run(workspace, folder, runner.is_local, flags.cache_dir)
+        if config.output.path is None:  # A plan needs no place.
+            output = config.output.model_copy(update={"path": folder.url})
+            listing = replace(listing, config=config.model_copy(update={"output": output}))
+        ledger = places.ledger_for(listing, workspace)
+        ledger.job = replace(ledger.job, dry_run=folder)
+        with shown_progress(workspace.progress if flags.progress else None, listing):
+            runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
+        plan = DryRun.stored_in(folder)
+    return Result(plan.manifest, plan)

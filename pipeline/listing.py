@@ -1,0 +1,82 @@
+"""A job's inputs, listed once and frozen, and the id that follows from them."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from tarloom.hashing import fingerprint
+from tarloom.inputs import list_chunks
+from tarloom.model import Chunk, Member
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.function import version_of
+from tarloom.plan import shard_settings
+from tarloom.side_files import side_files
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+
+# The listing stands for the paths, and the rest changes no shard.
+_NOT_IN_ID: dict[str, Any] = {
+    "input": {"paths", "chunk_list", "chunk_path"},
+    "tables": {"__all__": {"path"}},
+    **dict.fromkeys(("keep_ids", "drop_ids", "max_rejected", "staging", "limits", "output"), True),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    config: Config
+    chunks: list[Chunk]
+    side_files: dict[str, list[Member]]
+    """Tables and id lists, by their path in the config."""
+
+    @classmethod
+    def of(cls, config: Config, max_chunks: int | None = None) -> Self:
+        output = config.output.path and urls.absolute(config.output.path)
+        chunks = list_chunks(config.input, config.limits, output, max_chunks)
+        bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
+        wanted = [(table.path, "table", bool(table.member)) for table in config.tables]
+        wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids)]
+        schemes = {urls.scheme(path) for path in config.input.paths}
+        files = {}
+        for path, what, may_lack in wanted:
+            if path:
+                options = config.input.storage_options if urls.is_local(path) or urls.scheme(path) in schemes else {}
+                files[path] = side_files(path, options, what, bases, may_lack=may_lack)
+        return cls(config, chunks, files)
+
+    @property
+    def side_blobs(self) -> tuple[Blob, ...]:
+        return tuple(file.chunk.blob for files in self.side_files.values() for file in files if file.chunk)
+
+    @property
+    def blobs(self) -> tuple[Blob, ...]:
+        return (*self.side_blobs, *(chunk.blob for chunk in self.chunks))
+
+    @cached_property
+    def job_id(self) -> str:
+        """Defaults are left out, so that a key from a later release changes no job's id."""
+        config = self.config
+        paths = [*(table.path for table in config.tables), config.keep_ids, config.drop_ids]
+        beside = [self.side_files[path] if path else [] for path in paths]
+        return fingerprint(
+            [
+                [(chunk.blob.identity, chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
+                [[(file.chunk and file.chunk.blob.identity, file.groups) for file in files] for files in beside],
+                config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
+                [*config.fields, *(config.splits or ())],  # Their order counts.
+                shard_settings(config.output),
+                version_of(config),
+            ]
+        )
+
+
+def _input_folders(config: Config, chunks: list[Chunk]) -> list[str]:
+    """Each input that is a folder, and the folder of each other one."""
+    files = {blob.url for chunk in chunks for blob in chunk.blob.objects}
+    folders = []
+    for path in map(urls.absolute, config.input.paths):
+        fixed, *varying = re.split(r"[*?\[{]", urls.split_query(path)[0])
+        is_file = path in files or not (varying or any(urls.is_below(url, path) for url in files))
+        folders.append(urls.parent(fixed + "x") if varying else urls.parent(path) if is_file else path)
+    return folders

@@ -1,0 +1,134 @@
+"""Runs a graph: on this machine by default, or on the runner that Beam's options name."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions, GoogleCloudOptions, PipelineOptions
+from apache_beam.pvalue import PBegin
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import SubprocessSDKEnvironment
+
+from tarloom.errors import ConfigError, TarloomWarning
+from tarloom.pipeline.cluster import runner_name, shipped_to_workers, workers_are_here
+from tarloom.pipeline.failures import explained
+from tarloom.pipeline.function import function_of
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.workers import Workers
+from tarloom.storage import urls
+from tarloom.wording import quote_some
+from tarloom.workspace import Workspace
+
+OptionsLike = PipelineOptions | Sequence[str] | Mapping[str, Any] | None
+Graph = Callable[[PBegin], object]
+
+# Beam's DirectRunner would download Prism, and Prism ignores the number of workers.
+_LOCAL_RUNNERS = ("direct", "switchingdirect", "fnapi")
+_WORTH_WORKERS = 16 << 20
+_SLOW_WORK = 16
+"""How much longer a byte takes when it is mapped."""
+_THREADS_FOR_REMOTE_DATA = 4
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _as_options(options: OptionsLike) -> PipelineOptions:
+    if isinstance(options, PipelineOptions):
+        return options
+    return PipelineOptions([], **options) if isinstance(options, Mapping) else PipelineOptions(list(options or ()))
+
+
+class Runner:
+    """As a context manager, it ends its worker processes."""
+
+    def __init__(self, options: OptionsLike = None, workers: int | None = None) -> None:
+        if workers is not None and workers < 1:
+            raise ConfigError(f"The number of workers must be 1 or more, not {workers}.")
+        self._options = _as_options(options)
+        self.is_local = runner_name(self._options) in _LOCAL_RUNNERS
+        self.waits = self.is_local or not self._options.view_as(GoogleCloudOptions).template_location
+        given = self._options.get_all_options(drop_default=True).get("direct_num_workers")
+        self._is_count_given = workers is not None or given is not None
+        self._count = workers or given or _cores()
+        self._uses_threads = self._options.view_as(DirectOptions).direct_running_mode == "multi_threading"
+        self._workers: Workers | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._workers:
+            self._workers.close()
+
+    @property
+    def unknown_flags(self) -> list[str]:
+        """Other runners define options of their own, so only the local one can tell."""
+        everything = self._options.get_all_options(retain_unknown_options=True)
+        return sorted(everything.keys() - self._options.get_all_options().keys()) if self.is_local else []
+
+    def fork_workers(self) -> None:
+        """Saves each worker its imports. Only for a process that has started no thread and no client."""
+        if self.is_local and self._count > 1 and not self._uses_threads:
+            self._workers = Workers.forked(self._count)
+
+    def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
+        with explained():
+            if self.is_local:
+                self._run_here(graph, listing, workspace)
+            else:
+                self._run_on_cluster(graph, listing, workspace)
+
+    def _run_here(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
+        schemes = {urls.scheme(url) for url in _places(listing, workspace)}
+        work = sum(blob.size + (64 << 10) for blob in listing.blobs) * (_SLOW_WORK if listing.config.map else 1)
+        is_small = work < _WORTH_WORKERS and all(blob.ranged or blob.size for blob in listing.blobs)
+        is_alone = self._count == 1 or "memory" in schemes or (is_small and not self._is_count_given)
+        if is_alone or self._uses_threads:
+            mode = "multi_threading" if self._uses_threads else "in_memory"
+            self._local_pipeline(graph, None, mode, self._count if self._uses_threads else 1).run()
+            return
+        self._workers = workers = self._workers or Workers.spawned(self._count)
+        threads = 1 if schemes == {"file"} or listing.config.map else _THREADS_FOR_REMOTE_DATA
+        environment = SubprocessSDKEnvironment.from_command_string(workers.command)
+        workers.serve(self._local_pipeline(graph, environment, "in_memory", self._count * threads).run)
+
+    def _local_pipeline(self, graph: Graph, environment: Any, mode: str, harnesses: int) -> beam.Pipeline:
+        settings = self._options.get_all_options(drop_default=True)
+        settings |= {"runner": None, "direct_running_mode": mode, "direct_num_workers": harnesses}
+        pipeline = beam.Pipeline(FnApiRunner(environment), PipelineOptions([], **settings))
+        graph(PBegin(pipeline))
+        return pipeline
+
+    def _run_on_cluster(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
+        local = [url for url in _places(listing, workspace) if urls.is_local(url)]
+        if local and not workers_are_here(self._options):
+            message = f"The runner's workers may not see these local paths: {quote_some(local, 3)}. Use a bucket"
+            warnings.warn(f"{message}, or a file system that every worker mounts.", TarloomWarning, stacklevel=1)
+        function = function_of(listing.config)
+        with shipped_to_workers(self._options, [function.__module__] if function else ()):
+            try:
+                pipeline = beam.Pipeline(options=self._options)
+            except ValueError as error:
+                raise ConfigError(f"Beam refused its options: {error}") from None
+            graph(PBegin(pipeline))
+            result = pipeline.run()
+            try:
+                if self.waits:
+                    result.wait_until_finish()
+            except KeyboardInterrupt:
+                with contextlib.suppress(NotImplementedError):
+                    result.cancel()
+                raise
+
+
+def _places(listing: Listing, workspace: Workspace) -> list[str]:
+    output = listing.config.output.path
+    folders = [folder.url for folder in (workspace.staging, workspace.scans) if folder]
+    return list(
+        dict.fromkeys([*(blob.url for blob in listing.blobs), *([urls.absolute(output)] if output else ()), *folders])
+    )

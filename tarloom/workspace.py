@@ -1,0 +1,70 @@
+"""Where a job keeps what is not part of its output."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import uuid
+from dataclasses import dataclass
+
+from tarloom.errors import StorageError
+from tarloom.hashing import fingerprint
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+
+
+@dataclass(frozen=True)
+class Workspace:
+    staging: Folder | None = None
+    """Unpacked chunks and encoded values. It outlives a crash, and is removed at the commit."""
+    scans: Folder | None = None
+    progress: Folder | None = None
+    spill: str | None = None
+    """A local folder for large shuffles. Only for the local runner, which would keep them in the driver's memory."""
+
+
+def _private_home() -> str:
+    home = os.path.join(tempfile.gettempdir(), f"tarloom-{os.getuid()}")
+    os.makedirs(home, mode=0o700, exist_ok=True)
+    if os.lstat(home).st_uid != os.getuid():
+        raise StorageError(f"{home} belongs to another user. Set TMPDIR to another folder.")
+    return home
+
+
+def staging_name(output: str) -> str:
+    """The same for each run at this output, and different for every other."""
+    return f"staging-{fingerprint(urls.canonical(urls.public(output)))}"
+
+
+def local_staging(output: str) -> Folder:
+    return Folder(os.path.join(_private_home(), staging_name(output)))
+
+
+def temporary_folder() -> Folder:
+    """A local folder that goes when this process ends. Those of killed processes go when the next one is made."""
+    home = _private_home()
+    for name in os.listdir(home):
+        if name.startswith(_owner_prefix()) and not _is_running(int(name.split("-")[2])):
+            shutil.rmtree(os.path.join(home, name), ignore_errors=True)
+    folder = Folder(os.path.join(home, f"{_owner_prefix()}{os.getpid()}-{uuid.uuid4().hex[:12]}"))
+    os.mkdir(folder.url)
+    atexit.register(_remove, folder, os.getpid())
+    return folder
+
+
+def _owner_prefix() -> str:
+    # Machines and containers may share a temporary folder, but not their process ids.
+    return f"run-{fingerprint(os.uname().nodename)[:8]}-"
+
+
+def _remove(folder: Folder, owner: int) -> None:
+    if os.getpid() == owner:
+        folder.clear()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

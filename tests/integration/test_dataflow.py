@@ -1,0 +1,64 @@
+"""Dataflow up to the point of submission. A template is written in place of a job, so no service is asked."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.integration.harness import Python, assert_same_dataset, call, example_options, job, tool
+
+pytestmark = pytest.mark.integration
+
+USER_MODULE = """
+def stamp(sample):
+    return sample | {"stamp.txt": "stamped"}
+"""
+
+
+@pytest.fixture
+def write_template(gcs, gcs_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_server)
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "no-gcloud"))
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+    options = [*example_options("dataflow"), f"--temp_location={gcs.url}/dataflow", "--no_auth"]
+    options += [f"--template_location={tmp_path}/template.json"]
+    options += [f"--dataflow_endpoint={gcs_server.replace('127.0.0.1', 'localhost')}"]
+    return lambda python, config, **expected: python.run_job(tmp_path, config, *options, **expected)
+
+
+def new_worker(folder, staged, like):
+    """An environment that has what Beam's launcher installs from the staged files, and nothing else."""
+    uv = tool("uv/bin/uv")
+    call(uv, "venv", "--python", like.program, folder)
+    wheels = [staged / name for name in (staged / "extra_packages.txt").read_text().split()]
+    call(tool("uv/bin/pip"), "--python", folder / "bin/python", "install", "--no-deps", *wheels)
+    call(uv, "pip", "install", "--python", folder, *wheels)  # Their dependencies; pip would take minutes.
+    return folder / "bin/python"
+
+
+def test_the_staged_files_alone_run_the_job(write_template, dataflow_python, gcs, dataset, tmp_path):
+    (tmp_path / "my_steps.py").write_text(USER_MODULE)
+    config = job(gcs.upload(dataset, "chunks"), gcs.place("shards"), map="my_steps:stamp")
+
+    write_template(dataflow_python, config)
+
+    assert not gcs.fs.exists(f"{gcs.url}/shards/manifest.json")
+    environment = json.loads((tmp_path / "template.json").read_text())["environment"]
+    folder = environment["sdkPipelineOptions"]["options"]["pipelineUrl"].removeprefix(f"{gcs.url}/")
+    staged = gcs.download(folder.removesuffix("/pipeline.pb"), tmp_path / "staged")
+    packages = {package["name"] for package in environment["workerPools"][0]["packages"]}
+    assert {path.name for path in staged.glob("tarloom*.whl")} < packages
+
+    worker = new_worker(tmp_path / "worker", staged, like=dataflow_python)
+    call(worker, "-c", "import PIL, s3fs, soundfile")
+    call(worker, "-I", Path(__file__).with_name("staged_pipeline.py"), staged, cwd=staged)
+
+    Python().run_job(tmp_path, config | job({"paths": [str(dataset)]}, {"path": "local"}))
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), tmp_path / "local")
+    assert b"stamped" in (tmp_path / "shards/train-000000.tar").read_bytes()
+
+
+def test_names_the_missing_extra(write_template, flink_python, gcs, dataset):
+    result = write_template(flink_python, job(gcs.upload(dataset, "chunks"), gcs.place("shards")), status=2)
+
+    assert "pip install 'apache-beam[gcp]'" in result.stderr

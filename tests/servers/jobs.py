@@ -1,0 +1,130 @@
+"""A small job, and ways to run it that a test can interrupt."""
+
+import functools
+import gzip
+import json
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support import tar_bytes
+
+SHARDS = 6
+PLAIN = "c.tar"
+
+
+@functools.cache
+def chunks():
+    """Two packed chunks and a plain one. Every sample has a member in the plain one, so every shard reads it."""
+    rng = random.Random(0)
+    ids = [f"{number:03d}" for number in range(60)]
+    halves = [
+        tar_bytes({f"{id}.bin": rng.randbytes(rng.randrange(8000)) for id in half}) for half in (ids[:30], ids[30:])
+    ]
+    return {
+        "a.tar.gz": gzip.compress(halves[0], mtime=0),
+        "b.tar.gz": gzip.compress(halves[1], mtime=0),
+        PLAIN: tar_bytes({f"{id}.txt": f"sample {id}" for id in ids}),
+    }
+
+
+def job(source, output, options=None, **settings):
+    """The config. `source` is a store, which is filled here, or a list of paths."""
+    is_store = not isinstance(source, list)
+    paths = [source.put(f"in/{name}", data) for name, data in chunks().items()] if is_store else source
+    return {
+        "input": {"paths": paths, "storage_options": dict(source.options) if is_store else {}},
+        "output": {"path": str(output), "storage_options": dict(options or {}), "num_shards": SHARDS, **settings},
+    }
+
+
+def local_job(folder, **settings):
+    (folder / "in").mkdir(exist_ok=True)
+    for name, data in chunks().items():
+        (folder / "in" / name).write_bytes(data)
+    return job([str(folder / "in")], folder / "out", **settings)
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def shards_of(files):
+    return {name: data for name, data in files.items() if name.startswith("train-")}
+
+
+@functools.cache
+def reference(**settings):
+    """The files that the job writes on a local disk when nothing goes wrong."""
+    from tarloom.pipeline import run
+
+    with tempfile.TemporaryDirectory() as folder:
+        run(local_job(Path(folder), **settings))
+        return files_in(Path(folder) / "out")
+
+
+def assert_finished(files, **settings):
+    """The same shards as the reference, a manifest that agrees, and nothing left over."""
+    wanted = reference(**settings)
+    assert shards_of(files) == shards_of(wanted)
+    manifest, wanted_manifest = (json.loads(each["manifest.json"]) for each in (files, wanted))
+    assert (manifest["shards"], manifest["counts"]) == (wanted_manifest["shards"], wanted_manifest["counts"])
+    assert len(manifest["shards"]) == settings.get("num_shards", SHARDS)
+    assert {name for name in files if "/" not in name} == {name for name in wanted if "/" not in name}
+    assert not [name for name in files if name.endswith(".part") or "staging" in name]
+
+
+def _main(arguments, log):
+    from tarloom.pipeline.cli import main
+
+    os.setsid()
+    with open(log, "w") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    sys.argv = ["tarloom", *arguments]
+    main()
+
+
+class Command:
+    """`tarloom run` in a process of its own, forked from one that has done the slow imports."""
+
+    def __init__(self, folder, config, *flags):
+        descriptor, path = tempfile.mkstemp(".json", dir=folder)
+        with open(descriptor, "w") as file:
+            json.dump(config, file)
+        self._log = Path(path).with_suffix(".log")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(["tarloom.pipeline.cli", "tarloom.pipeline.job", "apache_beam", "gcsfs", "s3fs"])
+        self._process = context.Process(target=_main, args=(["run", path, *flags], self._log))
+
+    def start(self):
+        self._process.start()
+        return self
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def kill(self, number=signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+    def wait(self, seconds=120):
+        """The exit status, or minus the number of the signal that ended it."""
+        self._process.join(seconds)
+        if self._process.exitcode is None:
+            os.killpg(self.pid, signal.SIGKILL)
+            raise AssertionError(f"the job hangs:\n{self.output}")
+        return self._process.exitcode
+
+    def run(self):
+        return self.start().wait()

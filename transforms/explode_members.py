@@ -1,0 +1,109 @@
+"""`ExplodeMembers`: a `Member` for each file in a chunk."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection, TaggedOutput
+
+from tarloom.errors import ConfigError
+from tarloom.model import Chunk, Member
+from tarloom.progress import SCAN, Gauge, Meter
+from tarloom.scan.cache import ChunkScan
+from tarloom.scan.settings import ScanSettings
+from tarloom.specs import FieldsLike, Limits, NamingSpec, OnDamage, TableSpec, field_specs, table_specs
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+from tarloom.tally import ChunkNote
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.step import Step, Transform
+from tarloom.verdict import damage_error
+from tarloom.workspace import Workspace, temporary_folder
+
+
+class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
+    """Reads each chunk's headers, names its members, and examines the payloads of typed `fields`.
+
+    The arguments are the config's keys of the same names. Compressed chunks are unpacked into a new folder below
+    `staging`, by default a local one.
+    """
+
+    def __init__(
+        self,
+        pattern: str | Sequence[str] | None = None,
+        *,
+        regex: str | Sequence[str] | None = None,
+        chunk_pattern: str | Sequence[str] | None = None,
+        id_scope: str = "global",
+        fields: FieldsLike | None = None,
+        tables: Sequence[TableSpec | Mapping[str, Any]] = (),
+        nested: bool = False,
+        on_damage: OnDamage = "fail",
+        limits: Limits | Mapping[str, Any] | None = None,
+        staging: str | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
+        super().__init__()
+        if on_damage not in ("fail", "salvage"):
+            raise ConfigError(f"on_damage can be fail or salvage, not {on_damage!r}")
+        self._ledger, self._on_damage, self._staging = ledger or Ledger(), on_damage, staging
+        naming = {"pattern": pattern, "regex": regex, "chunk_pattern": chunk_pattern, "id_scope": id_scope}
+        self._settings = ScanSettings(
+            naming=NamingSpec.of(naming, "members"),
+            fields=field_specs(fields),
+            needs=self._ledger.scanned_for,
+            wishes=self._ledger.wished_for,
+            table_globs=[table.member for table in table_specs(tables)],
+            nested=nested,
+            limits=Limits.of(limits, "limits"),
+        )
+
+    def expand(self, chunks: PCollection[Chunk]) -> PCollection[Member]:
+        ledger = self._ledger
+        if ledger.workspace.staging is None:
+            staging = temporary_folder()
+            if self._staging:
+                staging = Folder(urls.absolute(self._staging)) / urls.basename(staging.url)
+            ledger.workspace = replace(ledger.workspace, staging=staging)
+        ledger.job = replace(ledger.job, on_damage=self._on_damage, staging=ledger.workspace.staging)
+        ledger.table_globs, ledger.is_scoped = (
+            list(self._settings.table_globs),
+            self._settings.naming.id_scope == "chunk",
+        )
+
+        scan = _Scan(self._settings, ledger.workspace, ledger.reads_payloads)
+        members, tables, damage = ledger.apply(chunks, "Scan", scan, Member, tables=Member, damage=tuple[int, Any])
+        ledger.table_files.append(tables)
+        if self._on_damage == "fail":
+            _ = damage | "GatherDamage" >> beam.GroupByKey() | "Refuse" >> beam.MapTuple(_refuse)
+        return members
+
+
+class _Scan(Step):
+    stage = "scan"
+
+    def __init__(self, settings: ScanSettings, workspace: Workspace, reads_payloads: bool) -> None:
+        self._settings, self._workspace, self._reads_payloads = settings, workspace, reads_payloads
+
+    def process(self, chunk: Chunk) -> Iterator[Any]:
+        return itertools.chain.from_iterable(self._batches(chunk))
+
+    def _batches(self, chunk: Chunk) -> Iterator[Iterable[Any]]:
+        assert self._workspace.staging is not None
+        gauge = Gauge(Meter.of(self._workspace.progress), SCAN, chunk.blob.size)
+        scan = ChunkScan(chunk, self._settings, self._workspace.staging, self._workspace.scans, gauge.reach)
+        yield from scan.batches(needs_payloads=self._reads_payloads)
+        gauge.finish()
+        self.tally.merge(scan.tally).counts["chunks"] += 1
+        yield [TaggedOutput("tables", table) for table in scan.tables]
+        yield [TaggedOutput("damage", (0, note)) for note in scan.tally.notes if note.kind == "damage"]
+
+    def flush(self) -> Iterable[Any]:
+        Meter.of(self._workspace.progress).flush()
+        return ()
+
+
+def _refuse(_: int, notes: Iterable[ChunkNote]) -> None:
+    raise damage_error(list(notes))

@@ -1,0 +1,59 @@
+"""`RegroupById`: one `Sample` for each id, across all chunks."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from apache_beam.pvalue import PCollection
+
+from tarloom.codec import Codec
+from tarloom.errors import ConfigError
+from tarloom.model import Member, Sample
+from tarloom.outbox import Group, Keyed, bucket_of, records_in
+from tarloom.regroup import regroup
+from tarloom.specs import OnDuplicate
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.shuffle import Sender, grouped
+from tarloom.transforms.step import Step, Transform
+
+_MEMBERS: Codec[Member] = Codec(Member)
+
+
+class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
+    """A `GroupByKey` over hash buckets of the id. Only references move.
+
+    A sample with two members of one field gets a fault, unless `on_duplicate` is `first`, `last` or `fail`.
+    """
+
+    def __init__(self, on_duplicate: OnDuplicate = "reject", *, ledger: Ledger | None = None) -> None:
+        super().__init__()
+        if on_duplicate not in get_args(OnDuplicate):
+            raise ConfigError(f"on_duplicate can be reject, first, last or fail, not {on_duplicate!r}")
+        self._on_duplicate, self._ledger = on_duplicate, ledger or Ledger()
+
+    def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
+        (packs,) = self._ledger.apply(members, "Pack", _Pack(self._ledger), Keyed)
+        return self._ledger.apply(grouped("Id", packs), "Regroup", _Regroup(self._on_duplicate), Sample)[0]
+
+
+class _Pack(Sender[Member]):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(_MEMBERS, ledger)
+        self._buckets = ledger.buckets
+        self._id, self._bucket = "", bucket_of("", ledger.buckets)
+
+    def process(self, member: Member) -> list[Keyed] | None:
+        if member.id != self._id:  # A sample's members are often adjacent.
+            self._id, self._bucket = member.id, bucket_of(member.id, self._buckets)
+        return self.outbox.add(self._bucket, member)
+
+
+class _Regroup(Step):
+    stage = "regroup and check"
+
+    def __init__(self, on_duplicate: OnDuplicate) -> None:
+        self._on_duplicate = on_duplicate
+
+    def process(self, bucket: Group) -> Iterator[Sample]:
+        samples = list(regroup(records_in(bucket[1], _MEMBERS), self._on_duplicate, self.tally))
+        self.tally.counts["samples_regrouped"] += len(samples)
+        return iter(samples)

@@ -1,0 +1,60 @@
+"""What all of tarloom's transforms and DoFns share."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
+
+from tarloom.tally import Tally
+
+InputT = TypeVar("InputT")
+OutputT = TypeVar("OutputT")
+
+NAMESPACE = "tarloom"
+TALLY = "tally"
+REJECTS = "rejects"
+
+
+class Transform(beam.PTransform[InputT, OutputT], Generic[InputT, OutputT]):
+    def default_type_hints(self) -> IOTypeHints:
+        # Element types are set where each PCollection is made. Beam would warn of annotations it cannot read.
+        return IOTypeHints.empty()
+
+
+class Step(beam.DoFn):
+    """A DoFn that keeps a tally for each bundle. The tally goes to a side output, and its counts to Beam counters."""
+
+    stage: str | None = None
+    """The name under which the report shows this step's time."""
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+    def start_bundle(self) -> None:
+        self.tally = Tally()
+        self._started = time.time()
+        self.start()
+
+    def start(self) -> None:
+        """Make the bundle's state."""
+
+    def flush(self) -> Iterable[Any]:
+        """The outputs that were held back until the bundle's end."""
+        return ()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for output in self.flush():
+            if isinstance(output, TaggedOutput):
+                yield TaggedOutput(output.tag, GlobalWindows.windowed_value(output.value))
+            else:
+                yield GlobalWindows.windowed_value(output)
+        for name, count in self.tally.counts.items():
+            Metrics.counter(NAMESPACE, name).inc(count)
+        if self.stage and self.tally.counts:
+            self.tally.add_time(self.stage, self._started)
+        yield TaggedOutput(TALLY, GlobalWindows.windowed_value(self.tally))

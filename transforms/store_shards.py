@@ -1,0 +1,98 @@
+"""The second half of `WriteShards`: one task a shard, with a relay for those that would need too many requests."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
+
+from tarloom import relay
+from tarloom.codec import Codec
+from tarloom.model import Sample
+from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
+from tarloom.plan import Plan
+from tarloom.progress import WRITE, Gauge, Meter
+from tarloom.shards import ShardStore, Written
+from tarloom.specs import OutputSpec
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.shuffle import SAMPLES, Sender, flattened, grouped
+
+_ORDERS: Codec[relay.Order] = Codec(relay.Order)
+_PARCELS: Codec[relay.Parcel] = Codec(relay.Parcel, squeezes=False)
+_PARCEL_TAG = -1  # A run's tag is its rank.
+
+
+def stored(runs: PCollection[Keyed], plan: PCollection[Plan], spec: OutputSpec, ledger: Ledger) -> PCollection[Written]:
+    side_input = AsSingleton(plan)
+    orders, written, waiting = ledger.apply(
+        grouped("Shard", runs), "Write", _Write(spec, ledger), Keyed, side_input, written=Any, waiting=Keyed
+    )
+    if not ledger.may_be_remote:
+        return written
+    (parcels,) = ledger.apply(grouped("Region", orders), "Relay", _Relay(_PARCELS, ledger), Keyed)
+    shards = grouped("RelayedShard", waiting, parcels)
+    _, relayed = ledger.apply(shards, "WriteRelayed", _WriteRelayed(spec, ledger), Keyed, side_input, written=Any)
+    return flattened("Written", [written, relayed])
+
+
+def _runs(packs: list[Pack]) -> Iterator[list[Sample]]:
+    return (unpacked(SAMPLES, data) for _, data in sorted(packs))
+
+
+class _Write(Sender[relay.Order]):
+    def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
+        super().__init__(_ORDERS, ledger)
+        self._store, self._progress, self._may_relay = ShardStore(spec), ledger.workspace.progress, ledger.may_be_remote
+
+    def process(self, shard: Group, plan: Plan) -> Iterator[Any]:
+        if plan.stop:
+            return
+        key, packs = shard[0], list(shard[1])
+        number = plan.numbers[key]
+        if kept := self._store.kept(plan, number):
+            self.tally.counts["shards_kept"] += 1
+            self._gauge(plan, number).finish()
+            yield TaggedOutput("written", kept)
+        elif self._may_relay and relay.is_worthwhile(_runs(packs)):
+            for region, order in relay.orders(key, _runs(packs)):
+                yield from self.outbox.add(region, order) or ()
+            yield from (TaggedOutput("waiting", (key, pack)) for pack in packs)
+        else:
+            yield self._written(plan, number, lambda: _runs(packs))
+
+    def _gauge(self, plan: Plan, number: int) -> Gauge:
+        return Gauge(Meter.of(self._progress), WRITE, plan.manifest.shards[number].bytes)
+
+    def _written(self, plan: Plan, number: int, runs: Any) -> TaggedOutput:
+        gauge = self._gauge(plan, number)
+        written = self._store.write_shard(plan, number, runs, gauge.reach)
+        gauge.finish()
+        self.tally.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
+        return TaggedOutput("written", written)
+
+    def flush(self) -> Iterable[Any]:
+        Meter.of(self._progress).flush()
+        return super().flush()
+
+
+class _Relay(Sender[relay.Parcel]):
+    def process(self, region: Group) -> list[Keyed]:
+        parcels = relay.fill(records_in(region[1], _ORDERS))
+        self.tally.counts["bytes_relayed"] += sum(len(parcel.payload) for own in parcels.values() for parcel in own)
+        return self.outbox.packed((shard, _PARCEL_TAG, own) for shard, own in parcels.items())
+
+
+class _WriteRelayed(_Write):
+    def process(self, shard: Group, plan: Plan) -> Iterator[Any]:
+        packs: list[Pack] = []
+
+        def parcels() -> Iterator[relay.Parcel]:
+            for tag, data in shard[1]:
+                if tag == _PARCEL_TAG:
+                    yield from unpacked(_PARCELS, data)
+                else:
+                    packs.append((tag, data))
+
+        with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
+            depot = relay.Depot(parcels(), file)
+            yield self._written(plan, plan.numbers[shard[0]], lambda: depot.redirected(_runs(packs)))

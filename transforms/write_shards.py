@@ -1,0 +1,118 @@
+"""`WriteShards`: plans, writes and commits a dataset."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection
+
+from tarloom.codec import Codec
+from tarloom.cuts import Total
+from tarloom.dry_run import DryRun
+from tarloom.errors import ConfigError
+from tarloom.formats import format_for
+from tarloom.model import Reject, Sample
+from tarloom.outbox import Group, Keyed, bucket_of, records_in
+from tarloom.plan import Job, Plan, make_plan
+from tarloom.progress import WRITE_TOTAL, Meter
+from tarloom.scan.settings import Needs
+from tarloom.shards import ShardStore, Written
+from tarloom.specs import OutputSpec
+from tarloom.tally import Tally
+from tarloom.transforms.cut_shards import CutShards
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.probe import probed
+from tarloom.transforms.shuffle import Sender, flattened, grouped, start
+from tarloom.transforms.stage_values import StageValues
+from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.store_shards import stored
+
+_REJECTS: Codec[Reject] = Codec(Reject)
+
+
+class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
+    """Writes samples in source order, or dicts of Python values in the order of their ids. Gives the manifest.
+
+    `settings` are the keys of the config's `output`, such as `format`, `num_shards` and `shuffle`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | Mapping[str, Any] | OutputSpec,
+        *,
+        max_rejected: float = 0.05,
+        overwrite: bool = False,
+        ledger: Ledger | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        if not 0 <= max_rejected <= 1:
+            raise ConfigError(f"max_rejected is a share from 0 to 1, not {max_rejected}")
+        given = dict(path) if isinstance(path, Mapping | OutputSpec) else {"path": path}
+        self._store = ShardStore(OutputSpec.of(given | settings, "output"))
+        self._max_rejected, self._overwrite, self._ledger = max_rejected, overwrite, ledger or Ledger()
+
+    def expand(self, samples: PCollection[Any]) -> PCollection[dict[str, Any]]:
+        spec, ledger, pipeline = self._store.spec, self._ledger, samples.pipeline
+        inferred_types = format_for(spec).inferred_types
+        if samples.element_type is not Sample:
+            samples = samples | StageValues(self._store.output.staging, inferred_types, ledger)
+        samples = probed(samples, Needs(types=inferred_types), ledger)
+        runs, totals = samples | CutShards(spec, ledger)
+
+        tally = AsIter(ledger.total())
+        planner = _Plan(self._store, self._max_rejected, self._overwrite, ledger)
+        (plan,) = ledger.apply(start(pipeline, "Plan"), "Plan", planner, Any, tally, AsIter(totals))
+        if ledger.job.dry_run:
+            return plan
+
+        written = stored(runs, plan, spec, ledger)
+        rejects = flattened("Rejects", ledger.rejects)
+        (packs,) = ledger.apply(rejects, "PackRejects", _PackRejects(_REJECTS, ledger), Keyed, AsSingleton(plan))
+        (counts,) = ledger.apply(
+            grouped("File", packs), "WriteRejects", _WriteRejects(self._store), int, AsSingleton(plan)
+        )
+        commit = _Commit(self._store, ledger.job)
+        return ledger.apply(plan, "Commit", commit, Any, tally, AsIter(written), AsIter(counts))[0]
+
+
+class _Plan(Step):
+    def __init__(self, store: ShardStore, max_rejected: float, overwrite: bool, ledger: Ledger) -> None:
+        self._store, self._max_rejected, self._overwrite = store, max_rejected, overwrite
+        self._job, self._fields, self._buckets = ledger.job, ledger.fields, ledger.buckets
+        self._progress = ledger.workspace.progress
+
+    def process(self, _: bytes, tallies: Iterable[Tally], totals: Iterable[Total]) -> Iterator[Plan]:
+        job, spec, tally = self._job, self._store.spec, Tally.sum(tallies)
+        plan = make_plan(tally, totals, job, spec, self._fields, self._max_rejected, self._buckets)
+        if job.dry_run:
+            DryRun.of(plan, tally).store(job.dry_run)
+            return
+        self._store.prepare(plan, job, self._overwrite)
+        meter = Meter.of(self._progress)
+        meter.add(WRITE_TOTAL, sum(shard.bytes for shard in plan.manifest.shards))
+        meter.flush()
+        yield plan
+
+
+class _PackRejects(Sender[Reject]):
+    def process(self, reject: Reject, plan: Plan) -> list[Keyed] | None:
+        return self.outbox.add(bucket_of(reject.id, len(plan.reject_files)), reject, 1 + len(reject.members))
+
+
+class _WriteRejects(Step):
+    def __init__(self, store: ShardStore) -> None:
+        self._store = store
+
+    def process(self, file: Group, plan: Plan) -> Iterator[int]:
+        yield self._store.write_rejects(plan, int(file[0]), records_in(file[1], _REJECTS))
+
+
+class _Commit(Step):
+    def __init__(self, store: ShardStore, job: Job) -> None:
+        self._store, self._job = store, job
+
+    def process(
+        self, plan: Plan, tallies: Iterable[Tally], written: Iterable[Written], rejects: Iterable[int]
+    ) -> Iterator[dict[str, Any]]:
+        yield self._store.finish(plan, self._job, Tally.sum(tallies), list(written), sum(rejects)).as_dict()
