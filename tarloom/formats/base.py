@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tarloom.checks.probe import is_gzipped
 from tarloom.errors import DataError
 from tarloom.manifest import FieldInfo, Shard
 from tarloom.model import Member, Rejection, Sample
@@ -17,15 +18,22 @@ FieldInfos = Mapping[str, FieldInfo]
 
 
 class Stored(NamedTuple):
-    """A payload in a shard. `head(n)` reads its first n bytes."""
+    """A payload in a shard. `read(offset, size)` takes a range that lies within it."""
 
     ext: str
     size: int
-    head: Callable[[int], bytes]
+    read: Callable[[int, int], bytes]
 
     @classmethod
     def of(cls, data: bytes, field: FieldInfo | None) -> "Stored":
-        return cls(field.extensions[0] if field else "", len(data), lambda size: data[:size])
+        """For formats that keep no member names, and hold a checked payload without its gzip."""
+        ext = field.extensions[0] if field else ""
+        is_unpacked = field and field.checked and field.type != "bytes"
+        plain = ext.removesuffix("gz").rstrip(".") if is_unpacked and is_gzipped(ext) else ext
+        return cls(plain, len(data), lambda offset, size: data[offset : offset + size])
+
+    def whole(self) -> bytes:
+        return self.read(0, self.size)
 
 
 Cell = Stored | np.ndarray[Any, Any] | int

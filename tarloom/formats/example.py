@@ -83,10 +83,10 @@ def _messages(data: memoryview) -> Iterator[tuple[int, Any]]:
             yield tag, value
 
 
-def parse_example(record: bytes) -> dict[str, memoryview | int]:
+def parse_example(record: memoryview) -> dict[str, memoryview | int]:
     """The features of an Example that tarloom wrote: each has one value."""
     features: dict[str, memoryview | int] = {}
-    for _, entry in _messages(dict(_messages(memoryview(record)))[0x0A]):
+    for _, entry in _messages(dict(_messages(record))[0x0A]):
         parts = dict(_messages(entry))
         ((kind, values),) = _messages(parts[0x12])
         ((_, value),) = _messages(values)

@@ -18,12 +18,13 @@ from tarloom.hashing import raw
 from tarloom.manifest import Shard
 from tarloom.model import Rejection, Sample
 from tarloom.payloads import content_of, content_size, fetch_whole
-from tarloom.specs import OutputSpec
+from tarloom.specs import Limits, OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
 from tarloom.storage.window import RangeFile, Window
 from tarloom.tally import Tally
+from tarloom.tar.listing import PlainCopy
 from tarloom.wording import printable, quote
 
 ROW_GROUP_SIZE = 32 << 20
@@ -149,7 +150,8 @@ class _Reader:
     """Keeps the row group that was last read."""
 
     def __init__(self, blob: Blob, fields: FieldInfos) -> None:
-        self._blob, self._fields = blob, fields
+        self._copy = None if blob.ranged else PlainCopy(blob, Limits())
+        self._blob, self._fields = self._copy.blob if self._copy else blob, fields
         self._metadata = None
         self._metadata = self._with_file(lambda file: file.metadata)
         counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))

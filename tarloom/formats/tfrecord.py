@@ -161,7 +161,7 @@ class TFRecord:
 class _Reader:
     def __init__(self, blob: Blob, fields: FieldInfos, layout: str | None, is_compressed: bool) -> None:
         # A record's length may look like a magic number, so the manifest says whether to unpack.
-        self._copy = PlainCopy(blob, Limits()) if is_compressed else None
+        self._copy = PlainCopy(blob, Limits()) if is_compressed or not blob.ranged else None
         self._blob = self._copy.blob if self._copy else blob
         self._place, self._fields, self._layout = urls.public(blob.url), fields, layout
         self._records: list[tuple[int, int]] = []
@@ -183,7 +183,7 @@ class _Reader:
         record = read(self._blob, offset + 12, size - 12)
         if record[-4:] != _masked(crc32c(memoryview(record)[:-4])):
             raise DataError(f"{self._place} is damaged at offset {offset}: a record's checksum is wrong")
-        features = example.parse_example(record)
+        features = example.parse_example(memoryview(record)[:-4])
         id = features.pop("id")
         assert isinstance(id, memoryview)
         cells: dict[str, Cell] = {}

@@ -205,15 +205,15 @@ class _Reader:
         start, end = entries[0].offset, entries[-1].offset + entries[-1].size
         whole = read(self._copy.blob, start, end - start) if end - start < 512 * BLOCK else None
 
-        def head(entry: Entry, size: int) -> bytes:
-            size = min(size, entry.size)
-            return read(self._copy.blob, entry.offset, size) if whole is None else whole[entry.offset - start :][:size]
+        def part(entry: Entry, offset: int, size: int) -> bytes:
+            at = entry.offset + offset
+            return read(self._copy.blob, at, size) if whole is None else whole[at - start : at - start + size]
 
         cells: dict[str, Cell] = {}
         for entry in entries:
             suffix = entry.name[len(key) + 1 :]
             field, ext = self._fields.get(suffix) or (suffix, extension(entry.name))
-            cells[field] = Stored(ext, entry.size, partial(head, entry))
+            cells[field] = Stored(ext, entry.size, partial(part, entry))
         return unescape_id(key), cells
 
     def index_lines(self) -> list[str]:
