@@ -20,6 +20,8 @@ def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # Beam wraps one that arrives inside a DoFn.
+            raise KeyboardInterrupt from None
         raise as_own_error(error) from error
 
 

@@ -17,12 +17,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import NamedTuple, NoReturn, Self
 
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 
 from tarloom.errors import TarloomError
+from tarloom.storage.threads import in_background
 from tarloom.workspace import temporary_folder
 
 DEBUG_VARIABLE = "TARLOOM_DEBUG"
@@ -86,18 +86,9 @@ class Workers:
 
     def serve(self, run: Callable[[], object]) -> None:
         """Run a pipeline. It gets a thread of its own, since Beam would wait for ever for a worker that has died."""
-        outcome: Future[object] = Future()
-
-        def run_and_wake() -> None:
-            try:
-                outcome.set_result(run())
-            except BaseException as error:  # noqa: BLE001 - raised again in the caller's thread
-                outcome.set_exception(error)
-            with contextlib.suppress(OSError):
-                os.close(waking)
-
         woken, waking = os.pipe()
-        threading.Thread(target=run_and_wake, daemon=True).start()
+        outcome = in_background(run)
+        outcome.add_done_callback(lambda _: os.close(waking))
         pending = b""
         try:
             while not outcome.done():

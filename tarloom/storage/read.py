@@ -4,8 +4,9 @@ import os
 import stat as file_modes
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from typing import TypeVar
 
 from tarloom.errors import StorageError
@@ -15,6 +16,7 @@ from tarloom.storage.blob import Blob, from_listing, local_version
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.local import LocalFiles
 from tarloom.storage.retry import InputChanged, NotFound, PassingFault, Patience, changed, request, storage_errors
+from tarloom.storage.threads import in_background
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -64,17 +66,13 @@ def check_unchanged(blob: Blob) -> None:
 
 def in_order(action: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
     """`map` with up to `ahead` calls in flight, and no more results than that in memory."""
-    pool = ThreadPoolExecutor(ahead)
     running: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            running.append(pool.submit(action, item))
-            if len(running) >= ahead:
-                yield running.popleft().result()
-        while running:
+    for item in items:
+        running.append(in_background(partial(action, item)))
+        if len(running) >= ahead:
             yield running.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    while running:
+        yield running.popleft().result()
 
 
 def _other_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:

@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, Self
 
 from tarloom.storage.blob import Blob
 from tarloom.storage.local import LocalFiles
 from tarloom.storage.read import REMOTE_PIECE, read, stream
+from tarloom.storage.threads import in_background
 
 _BLOCKS_AHEAD = 2
 
@@ -24,7 +26,6 @@ class Window:
         )
         self._size = self._least
         self._files = LocalFiles()
-        self._pool: ThreadPoolExecutor | None = None
         self._ahead: dict[int, Future[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -32,8 +33,6 @@ class Window:
 
     def __exit__(self, *_: object) -> None:
         self._files.close()
-        if self._pool:
-            self._pool.shutdown(wait=False, cancel_futures=True)
 
     def cover(self, offset: int, size: int) -> None:
         """Make `buffer` hold this range, as far as the blob goes."""
@@ -56,10 +55,9 @@ class Window:
         self.start = offset
 
     def _next_block(self, offset: int) -> bytes:
-        self._pool = self._pool or ThreadPoolExecutor(_BLOCKS_AHEAD + 1)
         for at in range(offset, self.blob.size, self._most)[: _BLOCKS_AHEAD + 1]:
             if at not in self._ahead:
-                self._ahead[at] = self._pool.submit(read, self.blob, at, min(self._most, self.blob.size - at))
+                self._ahead[at] = in_background(partial(read, self.blob, at, min(self._most, self.blob.size - at)))
         return self._ahead.pop(offset).result()
 
     def read(self, offset: int, size: int) -> bytes:
