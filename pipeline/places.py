@@ -13,6 +13,7 @@ from tarloom.pipeline.report import render_report
 from tarloom.plan import Job
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
+from tarloom.storage.leftovers import remove_leftovers
 from tarloom.transforms import Ledger
 from tarloom.workspace import Workspace, local_staging, staging_name, temporary_folder
 
@@ -35,6 +36,9 @@ def workspace_for(config: Config, is_local_runner: bool) -> Workspace:
         staging = given / staging_name(output.folder.url)
     else:
         staging = local_staging(output.folder.url) if is_local_runner and not output.folder.is_local else output.staging
+    for folder in (output.state / "tmp", staging, staging / "chunks"):
+        if folder.is_local:
+            remove_leftovers(folder.url)  # Now and not at the commit: this run may need their space.
     return Workspace(staging, scans=staging / "scans")
 
 
@@ -74,4 +78,7 @@ def ledger_for(listing: Listing, workspace: Workspace) -> Ledger:
     ledger.job = Job(listing.job_id, listing.config.public(), listing.side_blobs, report=render_report)
     ledger.workspace, ledger.side_files, ledger.scanned_for = workspace, listing.side_files, listing.config.needs
     ledger.may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
+    if ledger.may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
+        # Relayed payloads can be as large as the output, and a temporary folder is often small or in memory.
+        ledger.workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
     return ledger

@@ -2,15 +2,15 @@
 
 import atexit
 import os
-import shutil
 import tempfile
-import uuid
 from dataclasses import dataclass
 
 from tarloom.errors import StorageError
 from tarloom.hashing import fingerprint
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
+from tarloom.storage.leftovers import remove_leftovers, temporary_name
+from tarloom.storage.retry import storage_errors
 
 
 @dataclass(frozen=True)
@@ -40,31 +40,17 @@ def local_staging(output: str) -> Folder:
     return Folder(os.path.join(_private_home(), staging_name(output)))
 
 
-def temporary_folder() -> Folder:
+def temporary_folder(home: str | None = None) -> Folder:
     """A local folder that goes when this process ends. Those of killed processes go when the next one is made."""
-    home = _private_home()
-    for name in os.listdir(home):
-        if name.startswith(_owner_prefix()) and not _is_running(int(name.split("-")[2])):
-            shutil.rmtree(os.path.join(home, name), ignore_errors=True)
-    folder = Folder(os.path.join(home, f"{_owner_prefix()}{os.getpid()}-{uuid.uuid4().hex[:12]}"))
-    os.mkdir(folder.url)
+    home = home or _private_home()
+    remove_leftovers(home)
+    folder = Folder(os.path.join(home, f"run-{temporary_name()}"))
+    with storage_errors(home, {}):
+        os.makedirs(folder.url)
     atexit.register(_remove, folder, os.getpid())
     return folder
-
-
-def _owner_prefix() -> str:
-    # Machines and containers may share a temporary folder, but not their process ids.
-    return f"run-{fingerprint(os.uname().nodename)[:8]}-"
 
 
 def _remove(folder: Folder, owner: int) -> None:
     if os.getpid() == owner:
         folder.clear()
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Protocol, Self
@@ -11,6 +10,7 @@ from tarloom.errors import ConfigError, StorageError
 from tarloom.hashing import Buffer, crc32c
 from tarloom.storage import gcs, s3, urls
 from tarloom.storage.clients import Options, connect
+from tarloom.storage.leftovers import temporary_name
 from tarloom.storage.retry import storage_errors
 
 _PART = 16 << 20
@@ -79,7 +79,7 @@ class _RenamedFile(Upload):
         self._fsync = fsync and urls.is_local(url)
         with storage_errors(url, options):
             self._fs, self._path = connect(url, options)
-            _, self._temporary = connect(urls.join(scratch, f".{uuid.uuid4().hex}.part"), options)
+            _, self._temporary = connect(urls.join(scratch, f".{temporary_name()}.part"), options)
             for path in (self._path, self._temporary):
                 self._fs.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
             self._file = self._fs.open(self._temporary, "wb")
