@@ -16,7 +16,7 @@ from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runner import OptionsLike, Runner
 from tarloom.pipeline.terminal import shown_progress
-from tarloom.verify import bad_shards, missing_files
+from tarloom.verify import bad_files, bad_shards
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     if (manifest := output.manifest()) and manifest.job == listing.job_id:
         bad = set(bad_shards(output.folder, manifest, checksums=flags.repair))
         lacks_index = config.output.dali_index != all(shard.index for shard in manifest.shards)
-        if not (bad or lacks_index or missing_files(output.folder, manifest)) and not output.has_rival(manifest.job):
+        lacks_files = bad_files(output.folder, manifest, contents=flags.repair)
+        if not (bad or lacks_index or lacks_files) and not output.has_rival(manifest.job):
             output.tidy(manifest)  # The last run may have been cut off just after its commit.
             if workspace.staging:
                 workspace.staging.clear()

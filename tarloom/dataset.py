@@ -12,12 +12,12 @@ from typing import Any, SupportsIndex
 
 from tarloom.decoded import Values, identified
 from tarloom.errors import ConfigError, DataError
-from tarloom.formats import format_for
+from tarloom.formats import format_of
 from tarloom.formats.base import Cell, ShardReader, Stored
 from tarloom.formats.cells import info_of, value_of
 from tarloom.manifest import Manifest, Shard, require_manifest
-from tarloom.specs import OutputSpec
 from tarloom.storage import urls
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.wording import plural, printable, quote, quote_some
 
@@ -37,13 +37,16 @@ def shards_of(manifest: Manifest, split: str | None) -> list[Shard]:
     return shards
 
 
-def open_shard(folder: Folder, manifest: Manifest, shard: Shard) -> ShardReader:
-    spec = OutputSpec.of({"format": manifest.format, "compress": manifest.compress, "layout": manifest.layout})
+def stored_shard(folder: Folder, shard: Shard) -> Blob:
     blob = folder.stat(shard.path)
     if blob is None or (blob.ranged and blob.size != shard.bytes):
         found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
         raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to mend it.")
-    reader = format_for(spec).open(blob, manifest.fields)
+    return blob
+
+
+def open_shard(folder: Folder, manifest: Manifest, shard: Shard) -> ShardReader:
+    reader = format_of(manifest).open(stored_shard(folder, shard), manifest.fields)
     if len(reader) != shard.samples:
         raise DataError(
             f"{folder}/{printable(shard.path)} holds {plural(len(reader), 'sample')}, not {shard.samples:,}."

@@ -28,6 +28,7 @@ class Shard(Struct, omit_defaults=True):
     """In a plan, the planned and uncompressed size."""
     crc32c: str = ""
     index: str | None = None
+    index_crc32c: str = ""
 
 
 class FieldInfo(Struct, omit_defaults=True):

@@ -172,7 +172,8 @@ class OutputFolder:
             return None
         if planned.index and not (receipt.shard.index and self.folder.stat(planned.index)):
             return None
-        receipt.shard.index = planned.index
+        if not planned.index:
+            receipt.shard.index, receipt.shard.index_crc32c = None, ""
         return self.confirmed(receipt)
 
     def confirmed(self, receipt: Receipt) -> Receipt | None:

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from tarloom.errors import DataError, TarloomError
 from tarloom.formats import format_for
-from tarloom.formats.base import FieldInfos
+from tarloom.formats.base import FieldInfos, index_bytes
 from tarloom.formats.card import CARD
-from tarloom.hashing import raw
+from tarloom.hashing import crc32c
 from tarloom.manifest import Manifest, Shard, shard_files
 from tarloom.model import Facts, Member, Reject, Sample
 from tarloom.output import OutputFolder, Receipt
@@ -89,7 +89,9 @@ class ShardStore:
 
         shard, index = self.output.folder.publish(planned.path, produce, planned.bytes)
         if shard.index:
-            self.output.folder.write(shard.index, raw("".join(f"{line}\n" for line in index)))
+            data = index_bytes(index)
+            self.output.folder.write(shard.index, data)
+            shard.index_crc32c = f"{crc32c(data):08x}"
         stored = self.output.folder.stat(shard.path)
         # Asked again: had the folder changed hands, the version just seen might be the other job's.
         self.output.check_claim(manifest.job)

@@ -15,7 +15,7 @@ from tarloom.model import Reject, Sample
 MOST_EXAMPLES = 5
 MOST_FIELDS = 1000
 MOST_PREVIEWS = 6
-_MOST_VARIANTS = 100
+MOST_VARIANTS = 100
 
 
 class ChunkNote(Struct, frozen=True, order=True):
@@ -46,8 +46,8 @@ class FieldSummary:
         self.samples += other.samples
         self.size += other.size
         self.types |= other.types
-        self.exts = set(sorted(self.exts | other.exts)[:_MOST_VARIANTS])
-        self.dtypes = set(sorted(self.dtypes | other.dtypes)[:_MOST_VARIANTS])
+        self.exts = set(sorted(self.exts | other.exts)[:MOST_VARIANTS])
+        self.dtypes = set(sorted(self.dtypes | other.dtypes)[:MOST_VARIANTS])
         self.labels |= other.labels
         for shape in other.shapes.values():
             self.add_shape(shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tarloom.checks.probe import is_gzipped
 from tarloom.errors import DataError
+from tarloom.hashing import raw
 from tarloom.manifest import FieldInfo, Shard
 from tarloom.model import Member, Rejection, Sample
 from tarloom.storage.blob import Blob
@@ -72,6 +73,10 @@ class Format(Protocol):
         """Files that help readers, by name."""
 
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader: ...
+
+
+def index_bytes(lines: Iterable[str]) -> bytes:
+    return raw("".join(f"{line}\n" for line in lines))
 
 
 def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:

@@ -1,6 +1,5 @@
 """TFRecord: one `tf.train.Example` a sample."""
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 from tarloom.checks.media import image_array
@@ -9,23 +8,19 @@ from tarloom.compression import CompressedWriter
 from tarloom.errors import DataError
 from tarloom.formats import example
 from tarloom.formats.base import Cell, FieldInfos, Stored, check_columns, checked_int64, unsupported_dtype
+from tarloom.formats.records import FRAMING, RecordFile, masked
 from tarloom.hashing import Buffer, crc32c, raw
 from tarloom.manifest import Shard
 from tarloom.model import Member, Rejection, Sample
 from tarloom.payloads import content_of, content_size, fetch_whole
 from tarloom.scan.settings import DECODED_IMAGE
-from tarloom.specs import Limits, OutputSpec
-from tarloom.storage import urls
+from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
-from tarloom.storage.read import read
 from tarloom.storage.upload import Upload
-from tarloom.storage.window import Window
 from tarloom.tally import Tally
-from tarloom.tar.listing import PlainCopy
 from tarloom.wording import printable
 
 LAYOUTS = {"video": ("frames", "height", "width", "depth"), "image": ("height", "width", "depth")}
-_FRAMING = 16
 _LARGEST_EXAMPLE = 2**31 - 1
 _BLOCK = 1 << 20
 
@@ -33,15 +28,16 @@ _Feature = tuple[bytes, int, bool]
 """What goes before a member's payload, the payload's size there, and whether it is written as a tensor."""
 
 
-def _masked(crc: int) -> bytes:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
+def laid_out_fields(fields: FieldInfos, layout: str | None) -> list[str]:
+    """The fields that a layout writes as `raw_video` or `raw_image`. Each sample has one, such as jpg or png."""
+    rank = len(LAYOUTS[layout]) if layout else None
+    return [name for name, field in fields.items() if field.dtype == "uint8" and len(field.shape or ()) == rank]
 
 
-def laid_out_field(fields: FieldInfos, layout: str | None) -> str | None:
-    """The field that a layout writes as `raw_video` or `raw_image`."""
-    rank = len(LAYOUTS.get(layout or "", ()))
-    fitting = (name for name, field in fields.items() if field.dtype == "uint8" and len(field.shape or ()) == rank)
-    return next(fitting, None) if layout else None
+def laid_out_name(fields: FieldInfos, layout: str) -> str:
+    """What readers call that array. A record does not tell which of several fields it came from."""
+    names = laid_out_fields(fields, layout)
+    return names[0] if len(names) == 1 else f"raw_{layout}"
 
 
 class TFRecord:
@@ -99,12 +95,17 @@ class TFRecord:
         size = self._features(sample, sample.members)[2]
         if size > _LARGEST_EXAMPLE:
             raise Rejection("too_large", f"expected an Example under 2 GiB, found {size:,} bytes")
-        return size + _FRAMING
+        return size + FRAMING
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
-        laid_out = laid_out_field(fields, self._layout)
+        laid_out = laid_out_fields(fields, self._layout)
+        if self._layout and sum(fields[name].samples for name in laid_out) != samples:
+            raise DataError(
+                f"A field holds the {self._layout} in some samples, and something else in others. "
+                "Give it the dtype uint8 and a shape under fields, so that the others are rejected."
+            )
         reserved = ["id", *LAYOUTS[self._layout], f"raw_{self._layout}"] if self._layout else ["id"]
-        check_columns({name: field for name, field in fields.items() if name != laid_out}, reserved, "TFRecord")
+        check_columns({name: field for name, field in fields.items() if name not in laid_out}, reserved, "TFRecord")
         return ["DALI cannot read compressed TFRecord shards"] if self._compress else []
 
     def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
@@ -149,56 +150,46 @@ class TFRecord:
         crc, length_bytes = 0, size.to_bytes(8, "little")
         for part in parts:
             crc = crc32c(part, crc)
-        return [length_bytes + _masked(crc32c(length_bytes)), *parts, _masked(crc)]
+        return [length_bytes + masked(crc32c(length_bytes)), *parts, masked(crc)]
 
     def sidecars(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return {}
 
     def open(self, blob: Blob, fields: FieldInfos) -> "_Reader":
-        return _Reader(blob, fields, self._layout, is_compressed=bool(self._compress))
+        return _Reader(RecordFile(blob, is_gzipped=bool(self._compress)), fields, self._layout)
 
 
 class _Reader:
-    def __init__(self, blob: Blob, fields: FieldInfos, layout: str | None, is_compressed: bool) -> None:
-        # A record's length may look like a magic number, so the manifest says whether to unpack.
-        self._copy = PlainCopy(blob, Limits()) if is_compressed or not blob.ranged else None
-        self._blob = self._copy.blob if self._copy else blob
-        self._place, self._fields, self._layout = urls.public(blob.url), fields, layout
-        self._records: list[tuple[int, int]] = []
-        with Window(self._blob) as window:
-            offset = 0
-            while offset < self._blob.size:
-                frame = window.read(offset, 12).ljust(12, b"\0")
-                size = struct.unpack_from("<Q", frame)[0] + _FRAMING
-                if frame[8:] != _masked(crc32c(frame[:8])) or offset + size > self._blob.size:
-                    raise DataError(f"{self._place} is damaged at offset {offset}: a record's length is wrong")
-                self._records.append((offset, size))
-                offset += size
+    def __init__(self, file: RecordFile, fields: FieldInfos, layout: str | None) -> None:
+        self._file, self._fields, self._layout = file, fields, layout
+        self._laid_out_name = laid_out_name(fields, layout) if layout else ""
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._file.ranges)
 
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        offset, size = self._records[number]
-        record = read(self._blob, offset + 12, size - 12)
-        if record[-4:] != _masked(crc32c(memoryview(record)[:-4])):
-            raise DataError(f"{self._place} is damaged at offset {offset}: a record's checksum is wrong")
-        features = example.parse_example(memoryview(record)[:-4])
-        id = features.pop("id")
-        assert isinstance(id, memoryview)
+        record = self._file.record(number)
+        try:
+            features = example.parse_example(record)
+            id = str(memoryview(features.pop("id")), "utf-8", "surrogateescape")  # type: ignore[arg-type]
+            return id, self._cells(features)
+        except (LookupError, ValueError, TypeError):
+            raise self._file.damaged(self._file.ranges[number][0], "tarloom did not write this record") from None
+
+    def _cells(self, features: dict[str, memoryview | int]) -> dict[str, Cell]:
         cells: dict[str, Cell] = {}
         for name, value in features.items():
             field = self._fields.get(name)
             if isinstance(value, int):
-                if field:
+                if name not in LAYOUTS.get(self._layout or "", ()):
                     cells[name] = value
             elif self._layout and name == f"raw_{self._layout}":
-                cells[laid_out_field(self._fields, self._layout) or name] = example.parse_tensor(value)
+                cells[self._laid_out_name] = example.parse_tensor(value)
             elif field and field.checked and field.type == "npy":
                 cells[name] = example.parse_tensor(value)
             else:
                 cells[name] = Stored.of(bytes(value), field)
-        return str(id, "utf-8", "surrogateescape"), cells
+        return cells
 
     def index_lines(self) -> list[str]:
-        return [f"{offset} {size}" for offset, size in self._records]
+        return [f"{offset} {size}" for offset, size in self._file.ranges]

@@ -1,0 +1,95 @@
+"""TFRecord's framing: a length, its checksum, the record, and the record's checksum."""
+
+import io
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+
+from tarloom import compression
+from tarloom.errors import DataError
+from tarloom.hashing import crc32c
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.read import read, stream
+from tarloom.storage.retry import storage_errors
+from tarloom.storage.window import PiecesFile, Window
+
+FRAMING = 16
+_HEAD = 12
+
+
+def masked(crc: int) -> bytes:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def _damaged(blob: Blob, offset: int, cause: str) -> DataError:
+    return DataError(f"{urls.public(blob.url)} is damaged at offset {offset}: {cause}")
+
+
+def _framed_size(head: bytes, blob: Blob, offset: int) -> int:
+    if head[8:] != masked(crc32c(head[:8])):
+        raise _damaged(blob, offset, "a record's length is wrong")
+    return int.from_bytes(head[:8], "little") + FRAMING
+
+
+def _checked(body: bytes, blob: Blob, offset: int) -> memoryview:
+    record = memoryview(body)[:-4]
+    if body[-4:] != masked(crc32c(record)):
+        raise _damaged(blob, offset, "a record's checksum is wrong")
+    return record
+
+
+def _plain_pieces(blob: Blob, is_gzipped: bool) -> Iterator[bytes]:
+    # A record's length may look like a magic number, so only the manifest can say what to unpack.
+    try:
+        yield from compression.unpacked(stream(blob)) if is_gzipped else stream(blob)
+    except compression.BrokenStream as error:
+        raise DataError(f"{urls.public(blob.url)} is damaged: {error}") from None
+
+
+def records_in(blob: Blob, *, is_gzipped: bool) -> Iterator[memoryview]:
+    """Every record, in one pass."""
+    file, offset = io.BufferedReader(PiecesFile(_plain_pieces(blob, is_gzipped))), 0
+    while head := file.read(_HEAD):
+        size = _framed_size(head, blob, offset)
+        yield _checked(file.read(size - _HEAD), blob, offset)
+        offset += size
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave the file to its parent.
+        os.unlink(path)
+
+
+class RecordFile:
+    """Records by number. A temporary copy, if one is needed, lives as long as this object."""
+
+    def __init__(self, blob: Blob, *, is_gzipped: bool) -> None:
+        self._source = blob
+        self._plain = self._copy(is_gzipped) if is_gzipped or not blob.ranged else blob
+        self.ranges: list[tuple[int, int]] = []
+        """Each record's offset and size, with its framing."""
+        with Window(self._plain) as window:
+            offset = 0
+            while offset < self._plain.size:
+                size = _framed_size(window.read(offset, _HEAD), blob, offset)
+                if offset + size > self._plain.size:
+                    raise self.damaged(offset, "a record is cut short")
+                self.ranges.append((offset, size))
+                offset += size
+
+    def _copy(self, is_gzipped: bool) -> Blob:
+        with storage_errors(tempfile.gettempdir(), {}):
+            descriptor, path = tempfile.mkstemp(prefix="tarloom-")
+            weakref.finalize(self, _remove, path, os.getpid())
+            with open(descriptor, "wb") as file:
+                file.writelines(_plain_pieces(self._source, is_gzipped))
+                return Blob(path, file.tell())
+
+    def damaged(self, offset: int, cause: str) -> DataError:
+        return _damaged(self._source, offset, cause)
+
+    def record(self, number: int) -> memoryview:
+        offset, size = self.ranges[number]
+        return _checked(read(self._plain, offset + _HEAD, size - _HEAD), self._source, offset)

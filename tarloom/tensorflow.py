@@ -1,0 +1,119 @@
+"""TFRecord output as a parsed `tf.data.Dataset`. Needs the extra `tensorflow`."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tarloom.dataset import folder_at, shards_of, stored_shard
+from tarloom.errors import ConfigError, DataError, require
+from tarloom.formats.example import TENSOR_DTYPES
+from tarloom.formats.records import records_in
+from tarloom.formats.tfrecord import LAYOUTS, laid_out_fields, laid_out_name
+from tarloom.manifest import MANIFEST, FieldInfo, Manifest, Shard, read_manifest, require_manifest
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import IsFolder, stat
+from tarloom.storage.retry import NotFound
+
+__all__ = ["load"]
+
+_MOST_FOLDERS_UP = 8
+
+
+class _Feature(NamedTuple):
+    name: str
+    stored_as: str
+    is_optional: bool
+    is_int: bool = False
+    tensor_dtype: str | None = None
+    shape: Sequence[int | None] | None = None
+
+
+def load(
+    source: str | os.PathLike[str], *, split: str | None = None, storage_options: Mapping[str, Any] | None = None
+) -> Any:
+    """The samples of an output folder, or of one shard in it, as a `tf.data.Dataset` of dicts.
+
+    A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, and a string otherwise.
+    A field that some samples lack is empty or 0 in those, and comes with the bool `NAME/present`.
+    """
+    tf = require("tensorflow", "tensorflow", "tarloom.tensorflow")
+    folder, manifest, shards = _located(folder_at(source, storage_options), split)
+    if manifest.format != "tfrecord":
+        raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
+    records = _records(tf, [stored_shard(folder, shard) for shard in shards], is_gzipped=bool(manifest.compress))
+    records = records.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))
+    features = _features(manifest)
+    # AutoGraph has no control flow to convert here, and would only cost time.
+    parse = tf.autograph.experimental.do_not_convert(lambda record: _parse(tf, features, record))
+    return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[Shard]]:
+    try:
+        stat(place.url, place.options)
+    except (IsFolder, NotFound):
+        whole = require_manifest(place)
+        return place, whole, shards_of(whole, split)
+    parts = place.url.split("/")
+    for depth in range(1, min(_MOST_FOLDERS_UP, len(parts) - 2 * (not place.is_local))):
+        folder = Folder("/".join(parts[:-depth]) or "/", place.options)
+        if manifest := read_manifest(folder):
+            name = "/".join(parts[-depth:])
+            if shards := [shard for shard in shards_of(manifest, split) if shard.path == name]:
+                return folder, manifest, shards
+            break
+    raise DataError(
+        f"No {MANIFEST} above {urls.public(place.url)} lists it as a shard{f' of {split}' if split else ''}. "
+        "Keep a shard with its manifest, which has the dtypes and shapes."
+    )
+
+
+def _records(tf: Any, blobs: list[Blob], is_gzipped: bool) -> Any:
+    if all(blob.is_local for blob in blobs):
+        return tf.data.TFRecordDataset([blob.url for blob in blobs], compression_type="GZIP" if is_gzipped else "")
+
+    # TensorFlow's own file systems know neither storage_options nor most of fsspec's stores.
+    def generate() -> Iterator[bytes]:
+        return (bytes(record) for blob in blobs for record in records_in(blob, is_gzipped=is_gzipped))
+
+    return tf.data.Dataset.from_generator(generate, output_signature=tf.TensorSpec((), tf.string))
+
+
+def _features(manifest: Manifest) -> list[_Feature]:
+    total, laid_out = sum(shard.samples for shard in manifest.shards), laid_out_fields(manifest.fields, manifest.layout)
+    features = [_Feature("id", "id", is_optional=False)]
+    if layout := manifest.layout:
+        shape = manifest.fields[laid_out[0]].shape if len(laid_out) == 1 else [None] * len(LAYOUTS[layout])
+        name = laid_out_name(manifest.fields, layout)
+        features.append(_Feature(name, f"raw_{layout}", is_optional=False, tensor_dtype="uint8", shape=shape))
+    return features + [_feature(name, field, total) for name, field in manifest.fields.items() if name not in laid_out]
+
+
+def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
+    # Arrays of several dtypes stay serialized, since a tensor in a graph has one.
+    dtype = field.dtype if field.type == "npy" and field.dtype in TENSOR_DTYPES else None
+    return _Feature(name, name, field.samples < total, field.type in ("int", "class"), dtype, field.shape)
+
+
+def _parse(tf: Any, features: list[_Feature], record: Any) -> dict[str, Any]:
+    kinds = {feature.stored_as: tf.io.VarLenFeature(tf.int64 if feature.is_int else tf.string) for feature in features}
+    parsed, sample = tf.io.parse_single_example(record, kinds), {}
+    for feature in features:
+        values, shape = parsed[feature.stored_as].values, feature.shape
+        if feature.is_optional:
+            sample[f"{feature.name}/present"] = tf.size(values) > 0
+            shape = [None, *shape[1:]] if shape else shape
+            values = tf.concat([values, [_stand_in(tf, feature)]], 0)
+        sample[feature.name] = values[0]
+        if feature.tensor_dtype:
+            sample[feature.name] = tf.ensure_shape(tf.io.parse_tensor(values[0], feature.tensor_dtype), shape)
+    return sample
+
+
+def _stand_in(tf: Any, feature: _Feature) -> Any:
+    if feature.tensor_dtype is None:
+        return tf.zeros((), tf.int64 if feature.is_int else tf.string)
+    shape = [0] if feature.shape is None else [(axis and size) or 0 for axis, size in enumerate(feature.shape)]
+    return tf.io.serialize_tensor(tf.zeros(shape, feature.tensor_dtype))
