@@ -1,6 +1,7 @@
 """`WriteShards`: plans, writes and commits a dataset."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -115,4 +116,6 @@ class _Commit(Step):
     def process(
         self, plan: Plan, tallies: Iterable[Tally], written: Iterable[Written], rejects: Iterable[int]
     ) -> Iterator[dict[str, Any]]:
-        yield self._store.finish(plan, self._job, Tally.sum(tallies), list(written), sum(rejects)).as_dict()
+        manifest = self._store.finish(plan, self._job, Tally.sum(tallies), list(written), sum(rejects))
+        # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
+        yield OrderedDict(manifest.as_dict())
