@@ -1,13 +1,16 @@
 """Scans a chunk, or replays an earlier scan of it. The cache has one file a chunk, and holds no secret."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import msgspec
 from msgspec import Struct
 
+from tarloom.checks.probe import Probe
 from tarloom.codec import Codec
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.model import CHUNK_SHIFT, Chunk, Member
+from tarloom.scan.late import examined
 from tarloom.scan.settings import DECODED_IMAGE, FieldRules, Needs, ScanSettings
 from tarloom.scan.walk import ChunkWalk, staged_name, unpack_chunk
 from tarloom.storage import urls
@@ -15,7 +18,7 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.tally import ChunkNote, Tally
 
-_VERSION = 1
+_VERSION = 2
 _MEMBERS: Codec[Member] = Codec(Member)
 
 
@@ -29,6 +32,7 @@ class _Findings(Struct):
 
 
 _FINDINGS: Codec[_Findings] = Codec(_Findings)
+_KINDS: Codec[tuple[str, str]] = Codec(tuple[str, str])
 
 
 class _Record(Struct):
@@ -37,6 +41,8 @@ class _Record(Struct):
     chunk_index: int
     staged: list[tuple[str, int]]
     """The name and size of each unpacked copy."""
+    kinds: bytes
+    """Each field and extension that a member has."""
     findings: bytes
     tables: bytes
     batches: list[bytes]
@@ -72,37 +78,52 @@ class ChunkScan:
         record = self._load()
         if record:
             needs = needs.union(record.needs)  # A new scan keeps what earlier callers asked for.
-        views = self._views(record, needs_payloads) if record and record.needs == needs else None
+        views = self._views(record, needs_payloads) if record and self._suffices(record, needs) else None
         for batch in self._replay(record, views) if record and views else self._walk(needs):
             if needs != self._settings.needs:
                 self._forget_unasked(batch)
             yield batch
+
+    def _suffices(self, record: _Record, needs: Needs) -> bool:
+        """Whether a new walk would find nothing more, as when a new expression only asks for a known shape."""
+        if record.needs == needs:
+            return True
+        settings = self._settings
+        old, new = (FieldRules(settings.fields, each, settings.limits) for each in (record.needs, needs))
+        kinds = _KINDS.decode(record.kinds, ())
+        return all(_essence(old.probe(*kind)) == _essence(new.probe(*kind)) for kind in kinds)
 
     def _forget_unasked(self, batch: list[Member]) -> None:
         """Keep the result from depending on what the cache happens to hold."""
         settings = self._settings
         binding = FieldRules(settings.fields, settings.needs, settings.limits)
         wished = FieldRules(settings.fields, settings.needs.union(settings.wishes), settings.limits)
-        verdicts: dict[tuple[str, str], tuple[bool, bool]] = {}
+        verdicts: dict[tuple[str, str], tuple[Probe | None, bool]] = {}
         for member in batch:
             if member.facts:
                 key = member.field, member.ext
                 if key not in verdicts:
-                    verdicts[key] = binding.probe(*key) is not None, wished.probe(*key) is not None
-                is_binding, is_wished = verdicts[key]
-                if not is_binding and (member.facts.fault or not is_wished):
+                    verdicts[key] = binding.probe(*key), wished.probe(*key) is not None
+                probe, is_wished = verdicts[key]
+                if probe is None and (member.facts.fault or not is_wished):
                     member.facts = None
+                elif probe and _is_too_long(member) and not probe.keeps_value:
+                    member.facts = examined(member, probe).facts
 
     def _walk(self, needs: Needs) -> Iterator[list[Member]]:
         walk = ChunkWalk(self._chunk, self._settings, needs, self._staging, self._reached)
         numbers = _ViewNumbers(walk.views)
-        batches = []
+        batches, cache = [], self._cache
+        kinds: set[tuple[str, str]] = set()
         for batch in walk.batches():
-            if self._cache:
+            if cache and any(map(_is_too_long, batch)):
+                cache = None
+            if cache:
                 batches.append(_MEMBERS.encode(batch, numbers.of))
+                kinds |= {(member.field, member.ext) for member in batch}
             yield batch
         self.tally, self.tables = walk.tally, walk.tables
-        if self._cache:
+        if cache:
             tally = walk.tally
             topics = {topic: dict(counts) for topic, counts in tally.topics.items()}
             findings = _Findings(dict(tally.counts), topics, list(tally.examples.items()), tally.notes)
@@ -111,12 +132,13 @@ class ChunkScan:
                 needs,
                 self._chunk.index,
                 [(f"chunks/{urls.basename(view.blob.url)}", view.blob.size) for view in walk.views[1:]],
+                _KINDS.encode(sorted(kinds), numbers.of),
                 _FINDINGS.encode([findings], numbers.of),
                 _MEMBERS.encode(walk.tables, numbers.of),
                 batches,
             )
             data = msgspec.msgpack.encode(record)
-            self._cache.write(self._file, crc32c(data).to_bytes(4) + data)
+            cache.write(self._file, crc32c(data).to_bytes(4) + data)
         self.tally.counts["chunks_scanned"] += 1
 
     def _load(self) -> _Record | None:
@@ -160,6 +182,19 @@ class ChunkScan:
         self.tally.counts.update(findings.counts, chunks_from_cache=1)
         for topic, counts in findings.topics.items():
             self.tally.topics[topic].update(counts)
+
+
+def _is_too_long(member: Member) -> bool:
+    """Text is refused for its length only if its value is asked for, so that verdict holds for no other caller."""
+    facts = member.facts
+    return facts is not None and facts.fault is not None and (facts.type, facts.fault.reason) == ("text", "too_large")
+
+
+def _essence(probe: Probe | None) -> Probe | None:
+    """The probe without the settings that its type does not heed."""
+    if probe is None or (probe.type == "json" and not probe.keeps_value):
+        return probe
+    return replace(probe, keys=(), keeps_value=probe.keeps_value and probe.type in ("json", "text"))
 
 
 class _ViewNumbers:

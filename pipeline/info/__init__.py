@@ -1,0 +1,116 @@
+"""`get_info`: a few values of every sample, without loading payloads and without waiting twice."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tarloom
+from tarloom.errors import ConfigError
+from tarloom.hashing import fingerprint
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.config_file import ConfigLike, load_config, shipped_names
+from tarloom.pipeline.info.cache import Column, ColumnCache
+from tarloom.pipeline.info.identity import key_of
+from tarloom.pipeline.info.indexed import Indexed, read_indexed
+from tarloom.pipeline.info.names import expressions_of, split_names, warn
+from tarloom.pipeline.info.output import Output
+from tarloom.pipeline.listing import Listing
+from tarloom.storage import urls
+from tarloom.wording import quote
+
+__all__ = ["columns_of", "get_info", "is_output"]
+
+
+def get_info(
+    source: ConfigLike | Indexed,
+    names: str | Sequence[str],
+    cache_dir: str | os.PathLike[str] | None = None,
+    n_jobs: int = 6,
+) -> list[Any]:
+    """One list for each name, in sample order; with one name, that list itself. A missing value is None.
+
+    `source` is a config (a dict, a file or a shipped name), an output folder, or any object with `len` and `[i]`.
+    `names` are expressions as in a filter, such as `id`, `video.shape[0]` or `metadata.frames`.
+    """
+    columns = columns_of(_opened(source), names, cache_dir, n_jobs)
+    return columns[0] if len(columns) == 1 else columns
+
+
+def _opened(source: object) -> Config | Output | Indexed:
+    if isinstance(source, str | os.PathLike):
+        return Output(source) if is_output(os.fspath(source)) else load_config(source)
+    if isinstance(source, Config) or (isinstance(source, Mapping) and 0 not in source):
+        return load_config(source)
+    if isinstance(source, Indexed):
+        return source
+    raise ConfigError(
+        f"get_info takes a config, an output folder, or an object with len and [i], not {type(source).__name__}."
+    )
+
+
+def is_output(source: str) -> bool:
+    if source in shipped_names():  # A dataset's input folder may well have its config's name.
+        return os.path.isfile(os.path.join(source, "manifest.json"))
+    return not urls.is_local(source) or os.path.isdir(urls.absolute(source))
+
+
+def columns_of(
+    source: Config | Output | Indexed, names: str | Sequence[str], cache_dir: str | os.PathLike[str] | None, n_jobs: int
+) -> list[Column]:
+    asked = split_names(names) if isinstance(names, str) else list(names)
+    if not asked or not all(isinstance(name, str) and name.strip() for name in asked):
+        raise ConfigError("names: give one or more names as text, such as id or metadata.frames.")
+    if n_jobs < 1:
+        raise ConfigError(f"n_jobs must be 1 or more, not {n_jobs}.")
+    cache = ColumnCache(os.fspath(cache_dir)) if cache_dir else None
+    if isinstance(source, Config):
+        return _of_job(source, asked, cache, n_jobs)
+    if isinstance(source, Output):
+        source.check_names(expressions_of(asked))
+        return _through(cache, source.key, asked, lambda lacking: source.read(expressions_of(lacking), n_jobs))
+    return _of_object(source, asked, cache, n_jobs)
+
+
+def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:
+    for expression in expressions_of(names):
+        config.check_names(expression, "names")
+    listing = Listing.of(config.model_copy(update={"map": None}))
+
+    def read(lacking: list[str]) -> list[Column]:
+        from tarloom.pipeline.info.job import read_job  # Beam takes longer to import than a cache takes to answer.
+
+        return read_job(listing, expressions_of(lacking), cache.cache_dir if cache else None, n_jobs)
+
+    return _through(cache, fingerprint([listing.job_id, config.limits.model_dump(), tarloom.__version__]), names, read)
+
+
+def _of_object(dataset: Indexed, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:
+    state = key_of(dataset) if cache else None
+    if cache is None or state is None:
+        return _through(None, "", names, lambda lacking: read_indexed(dataset, lacking, n_jobs))
+    key = cache.resolved(state)
+
+    def read(lacking: list[str]) -> list[Column]:
+        columns = read_indexed(dataset, lacking, n_jobs)
+        # Being read may change an object, as when it counts or remembers. It is still the same dataset.
+        if (new_state := key_of(dataset)) and new_state != key:
+            cache.alias(new_state, key)
+        return columns
+
+    return _through(cache, key, names, read)
+
+
+def _through(
+    cache: ColumnCache | None, key: str, names: list[str], read: Callable[[list[str]], list[Column]]
+) -> list[Column]:
+    """Take from the cache what it has, and read the rest in one pass."""
+    known = {name: column for name in names if cache and (column := cache.load(key, name)) is not None}
+    if lacking := [name for name in dict.fromkeys(names) if name not in known]:
+        for name, column in zip(lacking, read(lacking), strict=True):
+            known[name] = column
+            if cache:
+                cache.store(key, name, column)
+    for name, column in known.items():
+        if column and all(value is None for value in column):
+            warn(f"No sample has a value for {quote(name)}. Check its keys; of an array, ask for shape, dtype or size.")
+    return [known[name] for name in names]

@@ -1,0 +1,113 @@
+"""Reads values from any object with `len` and `[i]`."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from tarloom.errors import ConfigError
+from tarloom.expression import Expression
+from tarloom.pipeline.info.cache import Column
+from tarloom.pipeline.info.names import unknown_name
+from tarloom.references import MISSING, Reference
+from tarloom.storage.read import in_order
+
+_LONGEST_BLOCK = 256
+_BLOCKS_PER_THREAD = 8
+
+
+@runtime_checkable
+class Indexed(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def gathered(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_jobs: int) -> list[Column]:
+    """The columns of `count` rows, read by `n_jobs` threads, with a progress bar on a terminal."""
+    length = max(1, min(_LONGEST_BLOCK, count // (_BLOCKS_PER_THREAD * n_jobs)))
+    blocks = (range(start, min(start + length, count)) for start in range(0, count, length))
+
+    def read(block: range) -> list[Sequence[Any]]:
+        return [row_at(index) for index in block]
+
+    done = map(read, blocks) if n_jobs == 1 else in_order(read, blocks, n_jobs)
+    rows = (row for block in done for row in block)
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        shown = list(track(rows, "info", count, console=Console(stderr=True)))
+    else:
+        shown = list(rows)
+    return [[None if row[place] is MISSING else row[place] for row in shown] for place in range(width)]
+
+
+class _Name:
+    """A key of the samples as it stands, such as `class` or `frame count`, or else an expression."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._expression: Expression | None = None
+        self._found: set[Reference] = set()
+        self._was_key = False
+        with contextlib.suppress(ConfigError):
+            self._expression = Expression(text, "names")
+
+    def value_among(self, values: Mapping[Any, Any]) -> tuple[Any, bool]:
+        """The value or MISSING, and whether all that it is made from was there."""
+        if self.text in values:
+            self._was_key = True
+            return _plain(values[self.text]), True
+        if self._expression is None:
+            return MISSING, False
+        parts = {reference: _plain(reference.value_among(values)) for reference in self._expression.references}
+        for reference in parts.keys() - self._found:
+            if any(reference.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)):
+                self._found.add(reference)
+        value = self._expression.evaluate(parts.__getitem__, set())
+        return value, all(part is not MISSING for part in parts.values())
+
+    @property
+    def is_unknown(self) -> bool:
+        return not self._was_key and (self._expression is None or self._found != set(self._expression.references))
+
+
+def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Column]:
+    names, getinfo = [_Name(text) for text in texts], getattr(dataset, "getinfo", None)
+    fields: set[str] = set()
+
+    def row_at(index: int) -> list[Any]:
+        info: Mapping[Any, Any] = {}
+        if getinfo:
+            info = _as_mapping(getinfo(index) or {}, f"getinfo({index})")
+            cheap = [name.value_among(info) for name in names]
+            if all(is_whole for _, is_whole in cheap):
+                return [value for value, _ in cheap]
+        values = {**info, **_as_mapping(dataset[index], f"[{index}]")}
+        if index == 0:
+            fields.update(map(str, values))
+        return [name.value_among(values)[0] for name in names]
+
+    columns = gathered(len(dataset), len(names), row_at, n_jobs)
+    for name in names if len(dataset) else ():
+        if name.is_unknown:
+            raise unknown_name(name.text, fields)
+    return columns
+
+
+def _as_mapping(sample: Any, place: str) -> Mapping[Any, Any]:
+    if isinstance(sample, Mapping):
+        return sample
+    if hasattr(sample, "_asdict"):
+        return dict(sample._asdict())
+    if isinstance(sample, tuple | list):
+        return {str(place): value for place, value in enumerate(sample)}
+    if getattr(sample, "__dict__", None):
+        return dict(vars(sample))
+    raise ConfigError(f"The dataset's {place} gave a {type(sample).__name__}, which has no names. Let it give a dict.")
+
+
+def _plain(value: Any) -> Any:
+    """A Python number or text for NumPy's and PyTorch's."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value

@@ -1,0 +1,146 @@
+"""Reads values through a job's own graph, which stops where the job would begin to write."""
+
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PBegin
+
+from tarloom import verdict
+from tarloom.cuts import Ordering
+from tarloom.errors import DataError, TarloomError
+from tarloom.expression import Expression
+from tarloom.formats import format_for
+from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
+from tarloom.pipeline import places
+from tarloom.pipeline.graph import chosen_samples
+from tarloom.pipeline.info.cache import Column
+from tarloom.pipeline.info.names import unknown_name, warn
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.runner import Runner
+from tarloom.pipeline.terminal import shown_progress
+from tarloom.plan import split_order
+from tarloom.references import MISSING, Reference
+from tarloom.scan.settings import Needs
+from tarloom.specs import SPLIT_NAME, OutputSpec
+from tarloom.storage.folder import Folder
+from tarloom.summary import warnings_of
+from tarloom.tally import Tally
+from tarloom.transforms.step import Step
+from tarloom.wording import plural, printable, quote
+
+_Row = tuple[tuple[bool, str], int, str, list[Any]]
+"""The split's rank, the sample's sort key and id, and its values."""
+
+_TALLY = "tally"
+_ROWS_PER_FILE = 50_000
+_WORTH_WORKERS = 64 << 20
+_MOST_FIELDS_NAMED = 100
+_MOST_WARNINGS = 8
+
+
+def read_job(listing: Listing, expressions: Sequence[Expression], cache_dir: str | None, n_jobs: int) -> list[Column]:
+    config = listing.config
+    is_small = sum(blob.size + (64 << 10) for blob in listing.blobs) < _WORTH_WORKERS
+    with ExitStack() as stack:
+        folder = stack.enter_context(places.run_folder(config, is_local_runner=True))
+        workspace = stack.enter_context(places.passing_workspace(config, folder))
+        runner = stack.enter_context(Runner(workers=1 if is_small else min(n_jobs, os.cpu_count() or 1)))
+        workspace = places.for_run(workspace, folder, True, cache_dir)
+        ledger = places.ledger_for(listing, workspace)
+        ledger.wished_for = Needs(frozenset(expression.text for expression in expressions))
+        ledger.reads_payloads = any(table.member for table in config.tables)
+        found = folder / "info"
+
+        def graph(begin: PBegin) -> None:
+            samples = chosen_samples(begin, listing, ledger)
+            ledger.apply(samples, "Evaluate", _Evaluate(expressions, config.output, found / "rows"), Any)
+            _ = ledger.total() | "HandOver" >> beam.Map(_hand_over, found)
+
+        with shown_progress(workspace.progress if sys.stderr.isatty() else None, listing):
+            runner.run(graph, listing, workspace)
+        # These pickles were written a moment ago, into a folder that only this user can open.
+        tally: Tally = pickle.loads(found.read(_TALLY) or b"")
+        files = ((found / "rows").read(name) or b"" for name in (found / "rows").sizes())
+        rows: list[_Row] = [row for data in files for row in pickle.loads(data)]
+    _judge(tally, listing, len(rows))
+    rows.sort()  # Ids are unique, so values are never compared.
+    return [[row[3][place] for row in rows] for place in range(len(expressions))]
+
+
+def _hand_over(tally: Tally, folder: Folder) -> None:
+    folder.write(_TALLY, pickle.dumps(tally))
+
+
+def _judge(tally: Tally, listing: Listing, rows: int) -> None:
+    config, counts = listing.config, tally.counts
+    verdict.check_scan(tally, config.input.on_damage)
+    stop = verdict.reason_to_stop(tally, config.max_rejected)
+    if rows != counts["samples_written"]:
+        raise TarloomError(f"The workers gave {rows:,} of {plural(counts['samples_written'], 'sample')}.")
+    if not rows:
+        raise DataError(stop)
+    for reference, count in sorted(tally.topics["named"].items()):
+        if not count and not config.fields:  # A listed field may be optional, and the config has vouched for it.
+            raise unknown_name(reference, tally.topics["fields"])
+    notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(tally.notes)]
+    for message in (*notes[:_MOST_WARNINGS], *warnings_of(tally)[:_MOST_WARNINGS]):
+        warn(message)
+    if stop:
+        warn(f"Rejects are left out, and a run would stop. {stop}")
+    elif counts["samples_rejected"]:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(tally.topics["rejected"].items()))
+        warn(f"Left out {plural(counts['samples_rejected'], 'sample')} that a run would reject: {reasons}")
+
+
+class _Evaluate(Step):
+    def __init__(self, expressions: Sequence[Expression], output: OutputSpec, folder: Folder) -> None:
+        self._expressions, self._output, self._folder = expressions, output, folder
+
+    def start(self) -> None:
+        self._rows: list[_Row] = []
+        self._format, self._ordering = format_for(self._output), Ordering(self._output.shuffle, 1)
+        self._unseen: list[Reference] = [r for e in self._expressions for r in e.references if not r.is_built_in]
+        self._about_shards = Tally()  # Warnings about shards are no concern here.
+
+    def process(self, sample: Sample) -> Iterable[Any]:
+        try:
+            self._check_writable(sample)
+        except Rejection as rejection:
+            self.tally.reject(Reject.of(sample, rejection.fault))
+            return ()
+        if self._unseen:
+            self._look_for_fields(sample)
+        values = [None if (value := e.value_in(sample)) is MISSING else value for e in self._expressions]
+        order, _ = self._ordering.place(sample)
+        self._rows.append((split_order(sample.split or DEFAULT_SPLIT), order, sample.id, values))
+        return self.flush() if len(self._rows) >= _ROWS_PER_FILE else ()
+
+    def _check_writable(self, sample: Sample) -> None:
+        """The last grounds for a reject, which a job meets in `WriteShards`."""
+        if sample.fault:
+            raise Rejection(sample.fault.reason, sample.fault.detail)
+        if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
+            raise Rejection("conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}")
+        self._format.measure(sample, self._about_shards)
+
+    def _look_for_fields(self, sample: Sample) -> None:
+        for reference in list(self._unseen):
+            is_there = reference.member_in(sample.members)[0] is not None
+            self.tally.note("named", str(reference), count=int(is_there))
+            if is_there:
+                self._unseen.remove(reference)
+        if len(self.tally.topics["fields"]) < _MOST_FIELDS_NAMED:
+            self.tally.topics["fields"].update(member.field for member in sample.members)
+
+    def flush(self) -> Iterable[Any]:
+        if self._rows:
+            self._folder.write(uuid.uuid4().hex, pickle.dumps(self._rows))
+            self.tally.counts["samples_written"] += len(self._rows)
+            self._rows = []
+        return ()
