@@ -17,7 +17,11 @@ from tarloom.specs import dtype_name
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 20
 _MOST_DIMENSIONS = 64
-_USUAL = re.compile(r"\{'descr': '([<>|=]?[biufc]\d\d?)', 'fortran_order': (True|False), 'shape': \(([\d, ]*)\), \}\s*")
+_SIZE = "(?:0|[1-9][0-9]*)"
+_USUAL = re.compile(
+    r"\{'descr': '([<>|=]?[biufc][0-9]{1,2})', 'fortran_order': (True|False), "
+    rf"'shape': \((|{_SIZE},|{_SIZE}(?:, {_SIZE})+)\), \}} *\n"
+)
 _PYTHON_2_LONG = re.compile(r"(?<=\d)L(?=\s*[,)])")
 
 
@@ -63,7 +67,7 @@ def _parse(data: bytes, text_start: int) -> Header:
                 dtype, is_fortran = np.dtype(usual[1]), usual[2] == "True"
                 shape = tuple(int(size) for size in usual[3].split(",") if size.strip())
             else:
-                fields = ast.literal_eval(_PYTHON_2_LONG.sub("", text).strip())
+                fields = ast.literal_eval(_PYTHON_2_LONG.sub("", text).lstrip(" \t").rstrip(" \t\n"))
                 dtype = np.lib.format.descr_to_dtype(fields["descr"])
                 is_fortran, shape = fields["fortran_order"], fields["shape"]
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError, OverflowError):

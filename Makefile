@@ -1,0 +1,53 @@
+# Each target sets up what it needs. Only Python 3.11 or later and make must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+
+.PHONY: demo test lint test-wheel test-integration fuzz chaos bench constraints
+
+demo: .venv/product
+	$(BIN)/tarloom demo
+
+test: .venv/development
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+lint: .venv/development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Installs the built wheel in a fresh environment, and runs the demo outside the checkout.
+test-wheel: .venv/development
+	scripts/test-wheel
+
+# Also needs Go, a JDK, Maven and micromamba.
+test-integration: .venv/development
+	scripts/install-integration-tools
+	$(BIN)/pytest -m integration tests/integration
+
+fuzz: .venv/development
+	FUZZ_ROUNDS=20000 $(BIN)/pytest --numprocesses auto tests/test_fuzz.py
+
+chaos: .venv/development
+	CHAOS_ROUNDS=100 $(BIN)/pytest --numprocesses 2 tests/test_chaos.py
+
+bench: .venv/development
+	$(BIN)/python -m compileall -q tarloom pipeline transforms benchmarks
+	$(BIN)/python -m benchmarks $(ONLY)
+
+# Pins the newest versions that fit pyproject.toml.
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev pyproject.toml --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/product: pyproject.toml setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/development: pyproject.toml setup.py constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	touch $@

@@ -1,0 +1,160 @@
+"""The same work as people do it today, on every core: python -m benchmarks.peers PEER WORKLOAD OUTPUT.
+
+Each peer imports only what it uses, since its start is timed too.
+"""
+
+import io
+import json
+import multiprocessing
+import os
+import shutil
+import sys
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+Sample = dict[str, Any]
+Share = Callable[[list[str], str], None]
+"""Turns some chunks into files whose names start with the given text."""
+
+_FIELDS = {"txt": "prompt", "vim": "vidmean", "vis": "vidstd", "jso": "metadata"}
+_CORES = os.cpu_count() or 1
+
+
+def _clips(chunks: list[str]) -> Iterator[Sample]:
+    """As TempoFunk's own loader does it: one chunk at a time, all of it in memory, every array loaded."""
+    import numpy as np
+
+    for chunk in chunks:
+        clips: dict[str, Sample] = {}
+        with tarfile.open(chunk) as tar:
+            for member in tar:
+                typ, _, id = member.name.partition(".")[0].partition("_")
+                file = tar.extractfile(member)
+                assert file is not None
+                value = file.read().decode() if typ == "jso" else np.load(io.BytesIO(file.read()))
+                clips.setdefault(id, {"id": id})[_FIELDS[typ]] = value
+        yield from clips.values()
+
+
+def _write_tars(samples: Iterable[Sample], start: str, encodes: bool) -> None:
+    import webdataset
+
+    with webdataset.ShardWriter(f"{start}-%06d.tar", maxsize=1e8, encoder=encodes, verbose=0) as writer:
+        for sample in samples:
+            writer.write(sample)
+
+
+def _webdataset_small(chunks: list[str], start: str) -> None:
+    import webdataset
+
+    _write_tars(webdataset.WebDataset(chunks, shardshuffle=False), start, encodes=False)
+
+
+def _webdataset_large(chunks: list[str], start: str) -> None:
+    def named(clip: Sample) -> Sample:
+        arrays = {f"{field}.npy": clip[field] for field in ("prompt", "vidmean", "vidstd")}
+        return {"__key__": clip["id"], "metadata.json": json.loads(clip["metadata"]), **arrays}
+
+    _write_tars(map(named, _clips(chunks)), start, encodes=True)
+
+
+def _tensorflow(chunks: list[str], start: str) -> None:
+    import tensorflow as tf
+
+    def feature(value: Any) -> Any:
+        data = value.encode() if isinstance(value, str) else tf.io.serialize_tensor(value).numpy()
+        return tf.train.Feature(bytes_list=tf.train.BytesList(value=[data]))
+
+    with tf.io.TFRecordWriter(f"{start}.tfrecords") as writer:
+        for clip in _clips(chunks):
+            features = tf.train.Features(feature={name: feature(value) for name, value in clip.items()})
+            writer.write(tf.train.Example(features=features).SerializeToString())
+
+
+def _unpack(chunks: list[str], start: str) -> None:
+    from isal import igzip
+
+    for number, chunk in enumerate(chunks):
+        with igzip.open(chunk) as packed, open(f"{start}-{number}.tar", "wb") as plain:  # type: ignore[no-untyped-call]
+            shutil.copyfileobj(packed, plain, 1 << 20)
+
+
+def _on_every_core(share: Share, chunks: list[str], output: Path) -> None:
+    count = min(_CORES, len(chunks))
+    with multiprocessing.Pool(count) as pool:
+        pool.starmap(share, [(chunks[number::count], f"{output}/{number}") for number in range(count)])
+
+
+def _datasets(chunks: list[str], output: Path) -> None:
+    import datasets
+
+    frames = datasets.Sequence(datasets.Array3D((4, 64, 64), "float32"))
+    texts = dict.fromkeys(("id", "metadata"), datasets.Value("string"))
+    features = {**texts, "prompt": datasets.Array3D((1, 77, 768), "float32"), "vidmean": frames, "vidstd": frames}
+    dataset = datasets.Dataset.from_generator(
+        _clips, datasets.Features(features), str(output / "cache"), gen_kwargs={"chunks": chunks}, num_proc=_CORES,
+        writer_batch_size=16,
+    )  # fmt: skip
+    with multiprocessing.Pool(_CORES) as pool:
+        pool.starmap(_to_parquet, [(dataset, number, output) for number in range(_CORES)])
+
+
+def _to_parquet(dataset: Any, number: int, output: Path) -> None:
+    dataset.shard(_CORES, number).to_parquet(output / f"{number}.parquet", batch_size=16)
+
+
+def _payloads(chunk: str) -> Iterator[tuple[str, tuple[str, bytes]]]:
+    with tarfile.open(chunk) as tar:
+        for member in tar:
+            typ, _, rest = member.name.partition("_")
+            id, _, ext = rest.partition(".")
+            file = tar.extractfile(member)
+            assert file is not None
+            yield id, (f"{_FIELDS[typ]}.{ext}", file.read())
+
+
+def _plain_beam(chunks: list[str], output: Path) -> None:
+    """Payloads through `GroupByKey`."""
+    import apache_beam as beam
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    from benchmarks import peers  # Workers must find the functions under their module's name.
+
+    options = PipelineOptions([], direct_num_workers=_CORES, direct_running_mode="multi_processing")
+    with beam.Pipeline("FnApiRunner", options) as pipeline:
+        grouped = pipeline | beam.Create(chunks) | beam.FlatMap(peers._payloads) | beam.GroupByKey()
+        samples = grouped | beam.MapTuple(lambda id, members: {"__key__": id, **dict(members)})
+        _ = samples | beam.BatchElements(32, 32) | beam.Map(peers._write_batch, str(output))
+
+
+def _write_batch(samples: list[Sample], output: str) -> None:
+    _write_tars(samples, f"{output}/{samples[0]['__key__']}", encodes=False)
+
+
+def _shard_writer(package: str, chunks: list[str], output: Path) -> None:
+    """Only the writer works: the samples come from memory."""
+    writer_class, picture = __import__(package).ShardWriter, os.urandom(8000)
+    with writer_class(f"{output}/%06d.tar", maxcount=10_000, verbose=0) as writer:
+        for number in range(10_000 * len(chunks)):
+            writer.write({"__key__": f"{number:09d}", "jpg": picture, "json": {"n": number}, "txt": "a caption"})
+
+
+PEERS: dict[str, Callable[[list[str], Path], None]] = {
+    "webdataset-small": partial(_on_every_core, _webdataset_small),
+    "webdataset-large": partial(_on_every_core, _webdataset_large),
+    "tensorflow": partial(_on_every_core, _tensorflow),
+    "unpack": partial(_on_every_core, _unpack),
+    "datasets": _datasets,
+    "plain-beam": _plain_beam,
+    "webdataset-writer": partial(_shard_writer, "webdataset"),
+    "tarloom-writer": partial(_shard_writer, "tarloom"),
+}
+
+if __name__ == "__main__":
+    peer, workload, folder = sys.argv[1:]
+    os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1")
+    Path(folder).mkdir(parents=True)
+    PEERS[peer](sorted(map(str, Path(workload).glob("data/*"))), Path(folder))

@@ -1,0 +1,125 @@
+"""Any bytes give a result or one of tarloom's errors. FUZZ_ROUNDS sets the number of mutations for each seed."""
+
+import gzip
+import io
+import lzma
+import os
+import random
+import tarfile
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from tarloom import TarloomError, list_members
+from tarloom.model import Facts
+from tests.checks.support import checked
+from tests.support import npy, tar_bytes
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
+MOST_MEMORY = 64 << 20
+TOKENS = [
+    b"\0",
+    b"\xff" * 12,
+    b"\x80" + b"\x7f" * 11,
+    b"77777777777",
+    b"-1",
+    b"9" * 30,
+    b"/",
+    b"(",
+    b"'",
+    b"[[[[",
+    b"'|O'",
+]
+KINDS = b"0125SLKxXgDMV"
+
+pytestmark = [pytest.mark.timeout(60 + ROUNDS // 10), pytest.mark.filterwarnings("ignore")]
+
+
+def sparse_member(version):
+    records = {
+        "GNU.sparse.major": "1",
+        "GNU.sparse.minor": "0",
+        "GNU.sparse.realsize": "9000",
+        "GNU.sparse.name": "s.bin",
+    }
+    data = b"1\n5000\n4\n".ljust(512, b"\0") + b"data"
+    if version == "0.1":
+        records, data = {"GNU.sparse.size": "9000", "GNU.sparse.numblocks": "1", "GNU.sparse.map": "5000,4"}, b"data"
+    info = tarfile.TarInfo("s.bin")
+    info.size, info.pax_headers = len(data), records
+    return info.tobuf(tarfile.PAX_FORMAT) + data.ljust(-(-len(data) // 512) * 512, b"\0")
+
+
+def archives():
+    members = [
+        ("a.txt", "text"),
+        ("é" * 80 + ".bin", bytes(600)),
+        ("link", {"type": tarfile.LNKTYPE, "linkname": "a.txt"}),
+    ]
+    plain = [tar_bytes(members, format) for format in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)]
+    return [data[:6144] for data in plain] + [sparse_member(version) + bytes(1024) for version in ("0.1", "1.0")]
+
+
+def mutated(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.randint(1, 4)):
+        at = rng.randrange(len(data) or 1)
+        if rng.random() < 0.5:  # The size, the type, or a number in an extended header.
+            at = at // 512 * 512 + rng.choice([124, 156, 386, 483, rng.randrange(120)])
+        new = rng.choice([rng.randbytes(1), rng.choice(TOKENS), bytes([rng.choice(KINDS)])])
+        data[at : at + len(new)] = new
+    return data[: rng.randrange(len(data))] if rng.random() < 0.1 else data
+
+
+def with_checksums(data):
+    """Or nearly every mutation would stop at the checksum."""
+    for at in range(0, len(data) - 511, 512):
+        if data[at + 257 : at + 262] == b"ustar":
+            data[at + 148 : at + 156] = b" " * 8
+            data[at + 148 : at + 155] = b"%06o\0" % sum(data[at : at + 512])
+    return data
+
+
+@contextmanager
+def bounded_memory():
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < MOST_MEMORY
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_archives(tmp_path, seed):
+    rng, path, whole, outcomes = random.Random(seed), tmp_path / "x.tar", archives()[seed], set()
+    packed = [gzip.compress(whole, mtime=0), lzma.compress(whole, preset=0)]
+    with bounded_memory():
+        for _ in range(ROUNDS):
+            path.write_bytes(
+                mutated(rng, rng.choice(packed)) if rng.random() < 0.1 else with_checksums(mutated(rng, whole))
+            )
+            try:
+                for member in list_members(path):
+                    if member.size < 1 << 20:
+                        assert len(member.read()) == member.size
+                outcomes.add("read")
+            except TarloomError:
+                outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_arrays(tmp_path, seed):
+    rng, path, outcomes = random.Random(seed), tmp_path / "x.npy", set()
+    whole = npy([np.zeros((2, 3), "f4"), np.zeros(2, [("a", "i2"), ("b", ">f8", 2)]), np.zeros((), "U3")][seed])
+    with bounded_memory():
+        for _ in range(ROUNDS):
+            path.write_bytes(data := mutated(rng, whole))
+            found = checked(path, "npy", type="npy", finite=rng.random() < 0.5)
+            outcomes.add(type(found).__name__)
+            if isinstance(found, Facts):
+                assert np.load(io.BytesIO(data)).shape == found.shape
+    assert outcomes == {"Facts", "Fault"}
