@@ -26,7 +26,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import tarloom
-from tarloom.errors import ConfigError, require
+from tarloom.errors import ConfigError
 
 # An editable install maps each of these to a folder of its own.
 _PACKAGES = ("tarloom", "tarloom.pipeline", "tarloom.transforms", "tarloom.configs")
@@ -37,8 +37,6 @@ _NAMES_TARLOOM = re.compile(r"(^|/)tarloom($|-\d|[^\w-])", re.MULTILINE)
 @contextmanager
 def shipped_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) -> Iterator[None]:
     """Within the block, `options` stage what the workers lack: tarloom, and those `modules` that are local files."""
-    if runner_name(options) == "dataflow":
-        require("apache_beam.runners.dataflow.internal.apiclient", "'apache-beam[gcp]'", "Dataflow")
     if workers_are_here(options):
         yield
         return

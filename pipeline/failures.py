@@ -12,6 +12,7 @@ from tarloom.wording import printable
 _STEP = r" \[while running '"
 _RAISED = re.compile(rf"\b(tarloom[\w.]*)\.(\w+): ((?:(?!Traceback \(most).)*?){_STEP}", re.DOTALL)
 _ANY_RAISED = re.compile(rf"^(?:.*?: )??([\w.]+(?:Error|Exception)\b.*?){_STEP}", re.MULTILINE)
+_GRPC_DETAILS = re.compile(r'^\tdetails = "(.*?)"?$', re.MULTILINE)
 _KINDS = (ConfigError, DataError, StorageError, TarloomError)
 
 
@@ -32,10 +33,18 @@ def as_own_error(error: Exception) -> TarloomError:
     if found := _RAISED.search(text):
         return _kind_of(getattr(sys.modules.get(found[1]), found[2], None))(found[3])
     cause = _ANY_RAISED.search(text)
-    summary = cause[1] if cause else f"{type(error).__name__}: {(text.strip().splitlines() or [''])[-1]}"
+    summary = cause[1] if cause else f"{type(error).__name__}: {_telling_line(text)}"
     return TarloomError(
         f"The job failed with {printable(redact(summary)[:500])}\nRun it with --debug for the traceback."
     )
+
+
+def _telling_line(text: str) -> str:
+    """gRPC's details, or else the last line that is no frame of a Python or Java traceback."""
+    if details := _GRPC_DETAILS.search(text):
+        return details[1]
+    lines = text.strip().splitlines()
+    return next((line for line in reversed(lines) if line[:1].strip()), "")
 
 
 def _kind_of(raised: object) -> type[TarloomError]:

@@ -1,22 +1,22 @@
 """Runs a graph: on this machine by default, or on the runner that Beam's options name."""
 
-import contextlib
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, GoogleCloudOptions, PipelineOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.pvalue import PBegin
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from tarloom.errors import ConfigError, TarloomWarning
-from tarloom.pipeline.cluster import runner_name, shipped_to_workers, workers_are_here
+from tarloom.pipeline.cluster import runner_name, workers_are_here
 from tarloom.pipeline.failures import explained
 from tarloom.pipeline.function import function_of
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.submit import check_runner, check_syntax, quieten_workers, submit, writes_template
 from tarloom.pipeline.workers import Workers
 from tarloom.storage import urls
 from tarloom.wording import quote_some
@@ -50,8 +50,11 @@ class Runner:
         if workers is not None and workers < 1:
             raise ConfigError(f"The number of workers must be 1 or more, not {workers}.")
         self._options = _as_options(options)
+        check_syntax(self._options)
         self.is_local = runner_name(self._options) in _LOCAL_RUNNERS
-        self.waits = self.is_local or not self._options.view_as(GoogleCloudOptions).template_location
+        if not self.is_local:
+            check_runner(self._options)
+        self.waits = not writes_template(self._options)
         given = self._options.get_all_options(drop_default=True).get("direct_num_workers")
         self._is_count_given = workers is not None or given is not None
         self._count = workers or given or _cores()
@@ -67,9 +70,11 @@ class Runner:
 
     @property
     def unknown_flags(self) -> list[str]:
-        """Other runners define options of their own, so only the local one can tell."""
+        """Empty for a runner whose job server may define options of its own."""
+        if runner_name(self._options) not in (*_LOCAL_RUNNERS, "dataflow", "prism"):
+            return []
         everything = self._options.get_all_options(retain_unknown_options=True)
-        return sorted(everything.keys() - self._options.get_all_options().keys()) if self.is_local else []
+        return sorted(everything.keys() - self._options.get_all_options().keys())
 
     def fork_workers(self) -> None:
         """Saves each worker its imports. Only for a process that has started no thread and no client."""
@@ -77,6 +82,7 @@ class Runner:
             self._workers = Workers.forked(self._count)
 
     def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
+        quieten_workers()
         with explained():
             if self.is_local:
                 self._run_here(graph, listing, workspace)
@@ -110,20 +116,7 @@ class Runner:
             message = f"The runner's workers may not see these local paths: {quote_some(local, 3)}. Use a bucket"
             warnings.warn(f"{message}, or a file system that every worker mounts.", TarloomWarning, stacklevel=1)
         function = function_of(listing.config)
-        with shipped_to_workers(self._options, [function.__module__] if function else ()):
-            try:
-                pipeline = beam.Pipeline(options=self._options)
-            except ValueError as error:
-                raise ConfigError(f"Beam refused its options: {error}") from None
-            graph(PBegin(pipeline))
-            result = pipeline.run()
-            try:
-                if self.waits:
-                    result.wait_until_finish()
-            except KeyboardInterrupt:
-                with contextlib.suppress(NotImplementedError):
-                    result.cancel()
-                raise
+        submit(graph, self._options, [function.__module__] if function else ())
 
 
 def _places(listing: Listing, workspace: Workspace) -> list[str]:
