@@ -8,6 +8,7 @@ import webdataset
 
 import tarloom
 from tarloom.values.decode import decode
+from tarloom.values.encode import encode
 
 
 def collate(samples):
@@ -34,7 +35,7 @@ def pth(folder):
         writer.write(sample)
     (member,) = tarloom.list_members(f"{folder}/a.tar")
     data = member.read()
-    assert data == webdataset.writer.make_encoder(True)(sample)["pth"]
+    assert data == encode("pth", sample["pth"]) == webdataset.writer.make_encoder(True)(sample)["pth"]
     assert decode("pth", data) == data  # Nothing is unpickled unless asked.
     return decode("pth", data, allow_pickle=True)["weights"].tolist()
 

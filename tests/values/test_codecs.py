@@ -193,14 +193,3 @@ def test_a_missing_package_is_named(monkeypatch, suffix, module, package):
     for step in (lambda: encode(suffix, RGB), lambda: decode(suffix, b"x", allow_pickle=True)):
         with pytest.raises(ConfigError, match=f"pip install {package}"):
             step()
-
-
-@pytest.mark.integration
-def test_pth_with_torch():
-    import torch
-
-    value = {"weights": torch.arange(6.0).reshape(2, 3)}
-    data = encode("pth", value)
-    assert data == encode("pth", value) == theirs("pth", value)
-    assert torch.equal(decode("pth", data, allow_pickle=True)["weights"], value["weights"])
-    assert decode("pth", data) == data
