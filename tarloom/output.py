@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +31,13 @@ class Receipt(Struct):
     shard: Shard
     version: str | None
     """The stored shard's. While it holds, the checksum need not be taken again."""
+
+
+class Owners(NamedTuple):
+    """The jobs that have a hand on a folder."""
+
+    finished: str | None
+    claims: frozenset[str]
 
 
 def checksum(blob: Blob) -> str:
@@ -57,6 +65,10 @@ class OutputFolder:
 
     def _claims(self) -> set[str]:
         return {name for name in (self.state / "claims").sizes() if not name.startswith(".")}
+
+    def owners(self) -> Owners:
+        manifest = self.manifest()
+        return Owners(manifest and manifest.job, frozenset(self._claims()))
 
     def has_rival(self, job: str) -> bool:
         """Whether another job has begun to take the folder over."""
@@ -104,10 +116,16 @@ class OutputFolder:
         own = self._listed([*(f"claims/{job}" for job in self._claims()), *self._replaced_records()])
         return (present & wanted) - own - set(manifest.all_files if manifest else ())
 
-    def claim(self, job: str, files: Sequence[str], overwrite: bool, inputs: Iterable[Blob]) -> None:
-        """Take the folder for the write stage."""
+    def claim(self, job: str, files: Sequence[str], ousted: Owners | None, inputs: Iterable[Blob]) -> None:
+        """Take the folder for the write stage. To overwrite, `ousted` has its owners when the job began."""
+        overwrite = ousted is not None
         self.check_free(job, overwrite)
         manifest, claims = self.manifest(), self._claims()
+        if ousted and (claims - ousted.claims - {job} or (manifest and manifest.job not in (ousted.finished, job))):
+            raise DataError(
+                f"Another job has written to {self.folder} since this one began, so this one stopped. "
+                "Run one job a folder."
+            )
         previous = self._listed([*(f"claims/{other}" for other in claims), *self._replaced_records()])
         previous.update(manifest.all_files if manifest else ())
         self._protect(inputs, previous.union(files))

@@ -16,7 +16,7 @@ from tarloom.formats.card import CARD
 from tarloom.hashing import crc32c
 from tarloom.manifest import Manifest, Shard, shard_files
 from tarloom.model import Facts, Member, Reject, Sample
-from tarloom.output import OutputFolder, Receipt
+from tarloom.output import OutputFolder, Owners, Receipt
 from tarloom.plan import REPORT, Job, Outcome, Plan, listed_inputs
 from tarloom.specs import OutputSpec
 from tarloom.storage.read import check_unchanged, in_order
@@ -42,14 +42,14 @@ class ShardStore:
     def __post_init__(self) -> None:
         self.output = OutputFolder(self.spec)
 
-    def prepare(self, plan: Plan, job: Job, overwrite: bool) -> None:
+    def prepare(self, plan: Plan, job: Job, ousted: Owners | None) -> None:
         """Claim the folder, or find a place for the rejects of a job that stops."""
         manifest = plan.manifest
         manifest.files += [REPORT] * bool(job.report)
         if plan.stop:
             plan.destination = self.output.place_for_stopped_job(manifest.files)
             return
-        self.output.check_free(manifest.job, overwrite)
+        self.output.check_free(manifest.job, overwrite=ousted is not None)
         for name in sorted(self.output.foreign({CARD, REPORT}.intersection(manifest.files))):
             manifest.files.remove(name)
             manifest.warnings.append(f"{name} was there already and is not tarloom's, so it was left as it is")
@@ -57,7 +57,7 @@ class ShardStore:
             present = self.output.folder.sizes(deep=True) if self.output.folder.is_local else {}
             needed = sum(shard.bytes - present.get(shard.path, 0) for shard in manifest.shards)
             self.output.folder.require_space(needed, "The output", "choose another output.path")
-        self.output.claim(manifest.job, manifest.all_files, overwrite, job.inputs)
+        self.output.claim(manifest.job, manifest.all_files, ousted, job.inputs)
         plan.destination = self.output.folder
 
     def kept(self, plan: Plan, number: int) -> Written | None:

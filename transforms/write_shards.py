@@ -14,6 +14,7 @@ from tarloom.errors import ConfigError
 from tarloom.formats import format_for
 from tarloom.model import Reject, Sample
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
+from tarloom.output import Owners
 from tarloom.plan import Job, Plan, make_plan
 from tarloom.progress import WRITE_TOTAL, Meter
 from tarloom.scan.settings import Needs
@@ -62,7 +63,8 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         runs, totals = samples | CutShards(spec, ledger)
 
         tally = AsIter(ledger.total())
-        planner = _Plan(self._store, self._max_rejected, self._overwrite, ledger)
+        ousted = self._store.output.owners() if self._overwrite else None
+        planner = _Plan(self._store, self._max_rejected, ousted, ledger)
         (plan,) = ledger.apply(start(pipeline, "Plan"), "Plan", planner, Any, tally, AsIter(totals))
         if ledger.job.dry_run:
             return plan
@@ -78,8 +80,8 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
 
 
 class _Plan(Step):
-    def __init__(self, store: ShardStore, max_rejected: float, overwrite: bool, ledger: Ledger) -> None:
-        self._store, self._max_rejected, self._overwrite = store, max_rejected, overwrite
+    def __init__(self, store: ShardStore, max_rejected: float, ousted: Owners | None, ledger: Ledger) -> None:
+        self._store, self._max_rejected, self._ousted = store, max_rejected, ousted
         self._job, self._fields, self._buckets = ledger.job, ledger.fields, ledger.buckets
         self._progress = ledger.workspace.progress
 
@@ -89,7 +91,7 @@ class _Plan(Step):
         if job.dry_run:
             DryRun.of(plan, tally).store(job.dry_run)
             return
-        self._store.prepare(plan, job, self._overwrite)
+        self._store.prepare(plan, job, self._ousted)
         meter = Meter.of(self._progress)
         meter.add(WRITE_TOTAL, sum(shard.bytes for shard in plan.manifest.shards))
         meter.flush()
