@@ -6,6 +6,7 @@ that end when their pipe from the driver closes.
 """
 
 import contextlib
+import functools
 import gc
 import logging
 import os
@@ -28,6 +29,7 @@ from tarloom.workspace import temporary_folder
 DEBUG_VARIABLE = "TARLOOM_DEBUG"
 _CALL = re.compile(rb'(\D*(\d+)) url: "(.*)"')
 _SIDE_INPUT_CACHE = 100 << 20
+_READER_THREADS = ("read_grpc_client_inputs", "beam_control_read")
 
 
 class _Process(NamedTuple):
@@ -44,6 +46,18 @@ def _prepare_grpc() -> None:
         "no_grpc_proxy": "localhost",
     }.items():
         os.environ.setdefault(name, value)
+
+
+@functools.cache
+def _hush_cut_connections() -> None:
+    """Beam's reader threads raise when a worker ends. The job's own error says why it did."""
+    show = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not (failure.thread and failure.thread.name in _READER_THREADS) or os.environ.get(DEBUG_VARIABLE):
+            show(failure)
+
+    threading.excepthook = hook
 
 
 class Workers:
@@ -86,6 +100,7 @@ class Workers:
 
     def serve(self, run: Callable[[], object]) -> None:
         """Run a pipeline. It gets a thread of its own, since Beam would wait for ever for a worker that has died."""
+        _hush_cut_connections()
         woken, waking = os.pipe()
         outcome = in_background(run)
         outcome.add_done_callback(lambda _: os.close(waking))
