@@ -21,6 +21,8 @@ from tarloom.storage.retry import storage_errors
 
 SMALL = 256 << 10
 """Below this, a request costs more time than its bytes."""
+_FEW_REQUESTS = 8
+"""So many are in flight at once, and a relay would take longer than their one round trip."""
 _REGION = 32 << 20
 _GAP = 1 << 20
 
@@ -48,7 +50,7 @@ def _is_relayed(member: Member) -> bool:
 def is_worthwhile(runs: Iterable[list[Sample]]) -> bool:
     costs = [remote_requests(_members([run])) for run in runs]
     requests, size = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
-    return size < SMALL * requests
+    return requests > _FEW_REQUESTS and size < SMALL * requests
 
 
 def orders(shard: ShardKey, runs: Iterable[list[Sample]]) -> Iterator[tuple[int, Order]]:
@@ -59,13 +61,15 @@ def orders(shard: ShardKey, runs: Iterable[list[Sample]]) -> Iterator[tuple[int,
             yield region, Order(shard, number, Member("", "", "", member.size, member.chunk, member.offset))
 
 
-def fill(region: Iterable[Order]) -> dict[ShardKey, list[Parcel]]:
+def fill(region: Iterable[Order]) -> Iterator[dict[ShardKey, list[Parcel]]]:
+    """In lots of bounded size: hard links can order far more bytes than a region has."""
     ordered = sorted(region, key=lambda order: order.member.offset)
-    parcels, remaining = defaultdict(list), iter(ordered)
+    remaining = iter(ordered)
     for _, payloads in fetch((order.member for order in ordered), _GAP):
+        parcels = defaultdict(list)
         for payload, order in zip(payloads, remaining, strict=False):
             parcels[order.shard].append(Parcel(order.number, bytes(payload or b"")))
-    return parcels
+        yield parcels
 
 
 class Depot:

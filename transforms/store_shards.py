@@ -76,10 +76,10 @@ class _Write(Sender[relay.Order]):
 
 
 class _Relay(Sender[relay.Parcel]):
-    def process(self, region: Group) -> list[Keyed]:
-        parcels = relay.fill(records_in(region[1], _ORDERS))
-        self.tally.counts["bytes_relayed"] += sum(len(parcel.payload) for own in parcels.values() for parcel in own)
-        return self.outbox.packed((shard, _PARCEL_TAG, own) for shard, own in parcels.items())
+    def process(self, region: Group) -> Iterator[Keyed]:
+        for lot in relay.fill(records_in(region[1], _ORDERS)):
+            self.tally.counts["bytes_relayed"] += sum(len(parcel.payload) for own in lot.values() for parcel in own)
+            yield from self.outbox.packed((shard, _PARCEL_TAG, own) for shard, own in lot.items())
 
 
 class _WriteRelayed(_Write):
