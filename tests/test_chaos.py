@@ -4,18 +4,22 @@ A round's seed fixes its stores, its settings and the request after which each k
 the few milliseconds after that request is left to chance.
 """
 
+import itertools
 import os
 import random
+import shutil
 import signal
 import threading
 
 import pytest
 
-from tests.servers.jobs import Command, assert_finished, files_in, job, reference, shards_of
+from tarloom.pipeline import run
+from tests.servers.jobs import RELAYED, Command, assert_finished, files_in, job, local_job, reference, shards_of
 from tests.servers.proxy import CORRUPT, CUT, DROP, IGNORE_RANGE, LOSE_ANSWER
 
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "2"))
 FAULTS = [408, 429, 500, 502, 503, CUT, DROP, LOSE_ANSWER]
+FORMATS = [{}, {}, {"compress": "gz"}, {"format": "tfrecord"}, {"format": "parquet"}]
 FAULT_RATE = 0.08
 KILLS = 3
 
@@ -50,9 +54,11 @@ def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, 
     source = request.getfixturevalue(rng.choice(["web", "gcs", "s3"]))
     target = rng.choice([None, None, "gcs", "s3"])
     target = target and request.getfixturevalue(target)
-    settings = rng.choice([{}, {"shuffle": 3}])
+    settings = rng.choice([{}, {"shuffle": 3}, RELAYED]) | rng.choice(FORMATS)
     config = job(source, target.url("out") if target else tmp_path / "out", target and target.options, **settings)
-    workers = "2" if rng.random() < 0.1 else "1"
+    if target and rng.random() < 0.3:
+        config["staging"] = {"path": target.url("out/.tarloom/in-bucket")}
+    workers = "2" if rng.random() < 0.2 else "1"
     tally = {"kills": 0, "kills_with_shards": 0, "faults": 0}
 
     def written():
@@ -60,7 +66,7 @@ def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, 
 
     for attempt in range(KILLS + 1):
         command = Command(tmp_path, config, "--workers", workers)
-        chaos = Chaos(rng, command, rng.randint(1, 50 if target else 16) if attempt < KILLS else None)
+        chaos = Chaos(rng, command, rng.randint(1, 120 if target else 20) if attempt < KILLS else None)
         for proxy in {source.proxy, (target or source).proxy}:
             proxy.reset()
             proxy.inject(chaos)
@@ -77,3 +83,24 @@ def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, 
     assert_finished(written(), **settings)
     for name, count in tally.items():
         record_property(name, count)
+
+
+def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
+    """A short run takes every seventh."""
+    old, output = tmp_path / "old", tmp_path / "out"
+    run(local_job(tmp_path, num_shards=2, shuffle=1))
+    old_files = files_in(output.rename(old))
+    config = local_job(tmp_path, num_shards=1)
+    for number in itertools.count(1, 1 if ROUNDS >= 100 else 7):
+        shutil.copytree(old, output)
+        status = Command(tmp_path, config, "--overwrite", "--workers", "1", fatal_change=number).run()
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+        if manifest := (files := files_in(output)).get("manifest.json"):
+            wanted = old_files if manifest == old_files["manifest.json"] else reference(num_shards=1)
+            assert shards_of(wanted).items() <= files.items(), f"change {number}: the manifest lies"
+        run(config, overwrite=True)
+        assert_finished(files_in(output), num_shards=1)
+        shutil.rmtree(output)
+    assert number > 15

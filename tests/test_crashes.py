@@ -11,8 +11,11 @@ import pytest
 from tarloom.errors import StorageError, TarloomError
 from tarloom.pipeline import run
 from tarloom.storage import upload
+from tarloom.storage.leftovers import temporary_name
+from tarloom.tally import MOST_PREVIEWS
 from tests.servers.jobs import (
     PLAIN,
+    RELAYED,
     SHARDS,
     Command,
     assert_finished,
@@ -44,6 +47,14 @@ def killed_halfway(web, folder, config, number=signal.SIGKILL, flags=()):
     return status, command.output
 
 
+def assert_reads_only_for_shards(web, count):
+    """No chunk is scanned or unpacked again."""
+    *for_shards, for_previews = [request for request in web.proxy.log if request.range != "bytes=0-0"]
+    assert [request.target for request in for_shards] == [f"/in/{PLAIN}"] * count
+    last_byte = chunks()[PLAIN].index(b"sample %03d" % MOST_PREVIEWS) - 1024 + len("sample 000") - 1
+    assert (for_previews.target, for_previews.range) == (f"/in/{PLAIN}", f"bytes=512-{last_byte}")
+
+
 def assert_resumes(web, config, output):
     kept = stamps(output)
     assert 0 < len(kept) < SHARDS
@@ -53,14 +64,37 @@ def assert_resumes(web, config, output):
     run(config)
     assert_finished(files_in(output))
     assert kept.items() <= stamps(output).items()
-    reads = [request for request in web.proxy.log if request.range != "bytes=0-0"]
-    assert len(reads) == SHARDS - len(kept), "only the missing shards read the input"
+    assert_reads_only_for_shards(web, SHARDS - len(kept))
 
 
 def test_kill(web, tmp_path):
     config = job(web, tmp_path / "out")
     assert killed_halfway(web, tmp_path, config, flags=["--workers", "1"])[0] == -signal.SIGKILL
     assert_resumes(web, config, tmp_path / "out")
+
+
+def test_a_kill_in_the_scan_costs_only_the_unfinished_chunk(web, tmp_path):
+    config = job(web, tmp_path / "out")
+    command, scans = Command(tmp_path, config, "--workers", "1"), tmp_path / "out/.tarloom/staging/scans"
+    web.proxy.inject(lambda _: command.kill() or STALL if len(list(scans.glob("*.scan"))) == 2 else None)
+    assert command.run() == -signal.SIGKILL
+    assert web.proxy.log[-1].matches(PLAIN)
+    web.proxy.reset()
+    run(config)
+    assert_finished(files_in(tmp_path / "out"))
+    assert {request.range for request in web.proxy.seen(r"\.gz")} == {"bytes=0-0"}
+
+
+def test_half_written_files_go_before_the_next_run_needs_their_space(web, tmp_path):
+    config, output = job(web, tmp_path / "out"), tmp_path / "out"
+    killed_halfway(web, tmp_path, config, flags=["--workers", "1"])
+    (stale,) = output.rglob("*.part")
+    in_use = stale.with_name(f".{temporary_name()}.part")
+    in_use.touch()
+    web.proxy.inject(lambda request: None if request.range == "bytes=0-0" else 403)
+    with pytest.raises(StorageError, match="access denied"):
+        run(config)
+    assert list(output.rglob("*.part")) == [in_use]
 
 
 def test_ctrl_c(web, tmp_path):
@@ -89,8 +123,7 @@ def test_an_outage_of_the_output(web, bucket):
     web.proxy.reset()
     run(config)
     assert_finished(bucket.files("out"))
-    reads = [request for request in web.proxy.log if request.range != "bytes=0-0"]
-    assert len(reads) == SHARDS - 2, "the third shard has no receipt"
+    assert_reads_only_for_shards(web, SHARDS - 2)  # The third shard has no receipt.
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
@@ -177,7 +210,23 @@ def test_two_jobs_at_one_folder_cannot_both_succeed(web, tmp_path, flags, shards
     web.proxy.inject(interleave, PLAIN)
     statuses["first"] = first.run()
     assert sorted(status == 0 for status in statuses.values()) == [False, True], first.output + second.output
-    assert_finished(files_in(output), **({} if statuses["first"] == 0 else {"shuffle": 1}))
+    winner, settings = (first, {}) if statuses["first"] == 0 else (second, {"shuffle": 1})
+    shards = stamps(output)
+    run(winner.config)  # This clears what the loser staged after the commit.
+    assert stamps(output) == shards
+    assert_finished(files_in(output), **settings)
+
+
+def test_overwrite_spares_a_dataset_that_was_finished_after_its_start(web, tmp_path):
+    output, early = tmp_path / "out", local_job(tmp_path, shuffle=1)
+    assert Command(tmp_path, early, fatal_change=10).run() == -signal.SIGKILL
+    assert list(output.glob(".tarloom/claims/*"))
+    finishing = Command(tmp_path, early)
+    web.proxy.inject(lambda _: finishing.run() or None, r"\.gz", after=2, times=1)
+    with pytest.raises(TarloomError, match="since this one began"):
+        run(job(web, output), overwrite=True)
+    assert shards_of(files_in(output)) == shards_of(reference(shuffle=1))
+    assert (output / "manifest.json").exists()
 
 
 def test_the_same_job_twice_at_once(web, tmp_path):
@@ -188,9 +237,9 @@ def test_the_same_job_twice_at_once(web, tmp_path):
 
 
 def test_bundles_that_run_twice_change_nothing(web, tmp_path):
-    command = Command(tmp_path, job(web, tmp_path / "out", shuffle=3), "--direct_runner_bundle_repeat=1")
+    command = Command(tmp_path, job(web, tmp_path / "out", **RELAYED), "--direct_runner_bundle_repeat=1")
     assert command.run() == 0, command.output
-    assert_finished(files_in(tmp_path / "out"), shuffle=3)
+    assert_finished(files_in(tmp_path / "out"), **RELAYED)
 
 
 def test_fsync_makes_shards_durable_before_the_manifest(tmp_path, monkeypatch):

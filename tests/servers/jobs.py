@@ -2,10 +2,12 @@
 
 import functools
 import gzip
+import itertools
 import json
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -16,6 +18,8 @@ from tests.support import tar_bytes
 
 SHARDS = 6
 PLAIN = "c.tar"
+RELAYED = {"shuffle": 5, "num_shards": 2}
+"""With these settings, the first shard gets its small remote members through the relay."""
 
 
 @functools.cache
@@ -55,7 +59,7 @@ def files_in(folder):
 
 
 def shards_of(files):
-    return {name: data for name, data in files.items() if name.startswith("train-")}
+    return {name: data for name, data in files.items() if re.match(r"(data/)?train[-.]", name)}
 
 
 @functools.cache
@@ -79,10 +83,24 @@ def assert_finished(files, **settings):
     assert not [name for name in files if name.endswith(".part") or "staging" in name]
 
 
-def _main(arguments, log):
+def _die_before_change(folder, number):
+    """Kill this process just before it renames or removes a file in the folder for the `number`th time."""
+    changes = itertools.count(1)
+
+    def hear(event, arguments):
+        if event in ("os.rename", "os.remove") and str(arguments[0]).startswith(folder) and next(changes) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(hear)
+
+
+def _main(arguments, log, fatal_change):
     from tarloom.pipeline.cli import main
 
+    if fatal_change:
+        _die_before_change(*fatal_change)
     os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     with open(log, "w") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
@@ -93,14 +111,15 @@ def _main(arguments, log):
 class Command:
     """`tarloom run` in a process of its own, forked from one that has done the slow imports."""
 
-    def __init__(self, folder, config, *flags):
+    def __init__(self, folder, config, *flags, fatal_change=None):
         descriptor, path = tempfile.mkstemp(".json", dir=folder)
         with open(descriptor, "w") as file:
             json.dump(config, file)
-        self._log = Path(path).with_suffix(".log")
+        self.config, self._log = config, Path(path).with_suffix(".log")
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tarloom.pipeline.cli", "tarloom.pipeline.job", "apache_beam", "gcsfs", "s3fs"])
-        self._process = context.Process(target=_main, args=(["run", path, *flags], self._log))
+        fatal_change = fatal_change and (config["output"]["path"], fatal_change)
+        self._process = context.Process(target=_main, args=(["run", path, *flags], self._log, fatal_change))
 
     def start(self):
         self._process.start()

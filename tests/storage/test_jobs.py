@@ -2,11 +2,15 @@
 
 import gzip
 import json
+import sys
+from pathlib import Path
 
+import fsspec
 import pytest
 
-from tarloom.errors import StorageError
+from tarloom.errors import ConfigError, StorageError, TarloomError
 from tarloom.pipeline import run
+from tarloom.workspace import local_staging
 from tests.servers.jobs import PLAIN, Command, assert_finished, chunks, files_in, job, local_job
 from tests.servers.proxy import CORRUPT, CUT, DROP, LOSE_ANSWER
 from tests.servers.stores import IMPATIENT, SECRET
@@ -40,8 +44,6 @@ def test_staging_in_a_bucket(gcs):
 
 
 def test_other_back_ends(ftp, tmp_path):
-    import fsspec
-
     memory = fsspec.filesystem("memory")
     memory.pipe({f"{tmp_path}/in/{name}": data for name, data in chunks().items()})
     run(job([f"memory:/{tmp_path}/in"], f"{ftp}/out"))
@@ -49,6 +51,41 @@ def test_other_back_ends(ftp, tmp_path):
     files = {name.removeprefix("/out/"): server.cat_file(name) for name in server.find(path)}
     assert_finished(files)
     assert not [name for name, data in files.items() if SECRET.encode() in data]
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_a_missing_back_end_stops_the_job_with_its_command(s3, tmp_path, monkeypatch, side):
+    config = job(s3, tmp_path) if side == "input" else local_job(tmp_path)
+    if side == "output":
+        config["output"] |= {"path": s3.url("out"), "storage_options": s3.options}
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    monkeypatch.delitem(sys.modules[fsspec.get_filesystem_class.__module__]._registry, "s3", raising=False)
+    with pytest.raises(ConfigError, match=r"s3:// is not installed\. Run: pip install s3fs"):
+        run(config)
+
+
+@pytest.mark.parametrize(("status", "cause"), [(401, "access denied"), (403, "access denied"), (404, "404")])
+def test_an_input_that_is_refused_stops_the_job_at_once(web, tmp_path, status, cause):
+    config = job(web, tmp_path / "out")
+    web.proxy.inject(status, PLAIN)
+    with pytest.raises(TarloomError, match=f"{config['input']['paths'][-1]}.*{cause}"):
+        run(config)
+    assert len(web.proxy.seen(PLAIN)) == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_finished_job_in_a_bucket_writes_only_what_is_missing(gcs, tmp_path):
+    config = local_job(tmp_path)
+    config["output"] |= {"path": gcs.url("out"), "storage_options": gcs.options}
+    run(config)
+    assert not Path(local_staging(gcs.url("out")).url).exists()
+    gcs.proxy.reset()
+    run(config)
+    assert gcs.proxy.seen(gcs.uploads) == gcs.proxy.seen(f"{gcs.downloads}.*train-") == []
+    gcs.delete("out/train-000004.tar")
+    run(config)
+    assert_finished(gcs.files("out"))
+    assert len([request for request in gcs.proxy.seen(gcs.uploads) if request.uploaded > 30_000]) == 1
 
 
 @pytest.mark.parametrize("mode", [{"ranges": False}, {"ranges": False, "framing": "close"}, {"gzip": True}], ids=str)
