@@ -212,6 +212,7 @@ class OutputFolder:
                 self.write_receipt(manifest.job, number, Receipt(shard, None))
 
     def commit(self, manifest: Manifest) -> None:
+        self.folder.make_durable(manifest.all_files)
         self.check_claim(manifest.job, alone=True)
         self.folder.write(MANIFEST, manifest.as_bytes())
         try:

@@ -250,9 +250,15 @@ def test_fsync_makes_shards_durable_before_the_manifest(tmp_path, monkeypatch):
         if not (output / "manifest.json").exists():
             synced.add(os.fstat(descriptor).st_ino)
 
+    config = local_job(tmp_path, pattern="deep/er/{index}.tar")
+    run(config)  # As if it had been stopped just before its commit, and without fsync.
+    for name in ("manifest.json", "deep/er/0.tar"):
+        (output / name).unlink()
+    config["output"]["fsync"] = True
     monkeypatch.setattr(os, "fsync", note)
-    run(local_job(tmp_path, fsync=True))
-    assert {path.stat().st_ino for path in [output, output / "manifest.json", *output.glob("train-*")]} <= synced
+    run(config)
+    paths = [tmp_path, output, *(path for path in output.rglob("*") if ".tarloom" not in path.parts)]
+    assert [path for path in paths if path.stat().st_ino not in synced] == []
 
 
 def stalled_with_workers(web, tmp_path):

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TypeVar
 
 from tarloom.errors import StorageError
@@ -12,8 +13,8 @@ from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.read import in_order, stat
-from tarloom.storage.retry import NotFound, request, retrying
-from tarloom.storage.upload import Upload, begin_upload
+from tarloom.storage.retry import NotFound, request, retrying, storage_errors
+from tarloom.storage.upload import Upload, begin_upload, make_durable
 from tarloom.wording import byte_size
 
 T = TypeVar("T")
@@ -56,6 +57,18 @@ class Folder:
     def write(self, name: str, data: bytes) -> Blob:
         self.publish(name, lambda upload: upload.write(data))
         return Blob(self.url_of(name), len(data), options=self.options)
+
+    def make_durable(self, names: Iterable[str]) -> None:
+        """With `fsync`: these local files, whichever run wrote them, and the folders that lead to them."""
+        if not (self.fsync and self.is_local):
+            return
+        root = Path(self.url)
+        for path in {root / step for name in names for step in (name, *Path(name).parents)}:
+            with storage_errors(str(path), {}):
+                make_durable(str(path))
+        for above in root.parents:
+            with contextlib.suppress(OSError):  # One that cannot be read or synced is not one that this job made.
+                make_durable(str(above))
 
     def read(self, name: str) -> bytes | None:
         """The whole of a small file, or None if there is none."""

@@ -71,6 +71,15 @@ class Upload(ABC):
     def _discard(self) -> None: ...
 
 
+def make_durable(path: str) -> None:
+    """A local file's bytes, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class _RenamedFile(Upload):
     """Written under a temporary name, then renamed."""
 
@@ -97,11 +106,7 @@ class _RenamedFile(Upload):
         else:
             self._fs.mv(self._temporary, self._path)
         if self._fsync:
-            folder = os.open(os.path.dirname(self._path), os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            make_durable(os.path.dirname(self._path))
 
     def _discard(self) -> None:
         try:
