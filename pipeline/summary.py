@@ -81,9 +81,8 @@ def plan_summary(plan: DryRun) -> str:
         rows.append(("shard", f"{shard.path}: {plural(shard.samples, 'sample')}, {byte_size(shard.bytes)}"))
     if more := len(manifest.shards[_MOST_LINES:]):
         rows.append(("shard", f"and {more:,} more"))
-    relayed = f", and up to {byte_size(plan.relayed_bytes)} of small members that move in blocks" * bool(
-        plan.relayed_bytes
-    )
+    small = f"{byte_size(plan.relayed_bytes)} of small members that move in blocks, and a copy for each shard at work"
+    relayed = f", and up to {small}" * bool(plan.relayed_bytes)
     rows.append(("staging", f"{byte_size(plan.staged_bytes)} of unpacked chunks and mapped values{relayed}"))
     opening = "Dry run: the job would stop." if plan.stop else f"Dry run: the job would write {_contents(manifest)}."
     return "\n".join([opening, *_table(rows)])
