@@ -25,7 +25,8 @@ def main(
     cache_dir: str | None,
 ) -> None:
     keys = split_names(names)
-    columns = columns_of(_opened(source, inputs, changes), keys, cache_dir, workers or os.cpu_count() or 1)
+    n_jobs = workers or os.cpu_count() or 1
+    columns = columns_of(_opened(source, inputs, changes), keys, cache_dir, n_jobs, may_fork=True)
     sys.stdout.writelines(_line(dict(zip(keys, row, strict=True))) for row in zip(*columns, strict=True))
     sys.stdout.flush()
 

@@ -55,8 +55,13 @@ def is_output(source: str) -> bool:
 
 
 def columns_of(
-    source: Config | Output | Indexed, names: str | Sequence[str], cache_dir: str | os.PathLike[str] | None, n_jobs: int
+    source: Config | Output | Indexed,
+    names: str | Sequence[str],
+    cache_dir: str | os.PathLike[str] | None,
+    n_jobs: int,
+    may_fork: bool = False,
 ) -> list[Column]:
+    """`may_fork`: the process is tarloom's own."""
     asked = split_names(names) if isinstance(names, str) else list(names)
     if not asked or not all(isinstance(name, str) and name.strip() for name in asked):
         raise ConfigError("names: give one or more names as text, such as id or metadata.frames.")
@@ -64,14 +69,14 @@ def columns_of(
         raise ConfigError(f"n_jobs must be 1 or more, not {n_jobs}.")
     cache = ColumnCache(os.fspath(cache_dir)) if cache_dir else None
     if isinstance(source, Config):
-        return _of_job(source, asked, cache, n_jobs)
+        return _of_job(source, asked, cache, n_jobs, may_fork)
     if isinstance(source, Output):
         source.check_names(expressions_of(asked))
         return _through(cache, source.key, asked, lambda lacking: source.read(expressions_of(lacking), n_jobs))
     return _of_object(source, asked, cache, n_jobs)
 
 
-def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:
+def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs: int, may_fork: bool) -> list[Column]:
     for expression in expressions_of(names):
         config.check_names(expression, "names")
     listing = Listing.of(config.model_copy(update={"map": None}))
@@ -79,7 +84,7 @@ def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs:
     def read(lacking: list[str]) -> list[Column]:
         from tarloom.pipeline.info.job import read_job  # Beam takes longer to import than a cache takes to answer.
 
-        return read_job(listing, expressions_of(lacking), cache.cache_dir if cache else None, n_jobs)
+        return read_job(listing, expressions_of(lacking), cache.cache_dir if cache else None, n_jobs, may_fork)
 
     return _through(cache, fingerprint([listing.job_id, config.limits.model_dump(), tarloom.__version__]), names, read)
 

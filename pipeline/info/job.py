@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import threading
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -44,13 +45,17 @@ _MOST_FIELDS_NAMED = 100
 _MOST_WARNINGS = 8
 
 
-def read_job(listing: Listing, expressions: Sequence[Expression], cache_dir: str | None, n_jobs: int) -> list[Column]:
+def read_job(
+    listing: Listing, expressions: Sequence[Expression], cache_dir: str | None, n_jobs: int, may_fork: bool
+) -> list[Column]:
     config = listing.config
     is_small = sum(blob.size + (64 << 10) for blob in listing.blobs) < _WORTH_WORKERS
     with ExitStack() as stack:
         folder = stack.enter_context(places.run_folder(config, is_local_runner=True))
         workspace = stack.enter_context(places.passing_workspace(config, folder))
         runner = stack.enter_context(Runner(workers=1 if is_small else min(n_jobs, os.cpu_count() or 1)))
+        if may_fork and threading.active_count() == 1:  # A remote store's client has a thread.
+            runner.fork_workers()
         workspace = places.for_run(workspace, folder, True, cache_dir)
         ledger = places.ledger_for(listing, workspace)
         ledger.wished_for = Needs(frozenset(expression.text for expression in expressions))
