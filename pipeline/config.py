@@ -55,9 +55,9 @@ class Config(SplitSpec):
     drop_ids: Url | None = None
     map: Annotated[str | Callable[..., Any], PlainSerializer(_function_name)] | None = None
     max_rejected: float = Field(0.05, ge=0, le=1)
-    staging: StagingSpec = Field(default_factory=StagingSpec)
+    staging: StagingSpec = Field(default_factory=lambda: StagingSpec.of({}))
     limits: Limits = Field(default_factory=Limits)
-    output: OutputSpec = Field(default_factory=OutputSpec)
+    output: OutputSpec = Field(default_factory=lambda: OutputSpec.of({}))
 
     _folder: str | None = PrivateAttr(None)
     _is_shipped: bool = PrivateAttr(False)

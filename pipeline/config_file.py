@@ -19,10 +19,14 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 _SIZINGS = ("shard_size", "shard_samples", "num_shards")
 _RULES = ("pattern", "regex")
+# By what the text shows. The first that fits is given.
 _HINTS = {
-    "\\t": "Indent with spaces, not tabs.",
-    "escape": "Put a regex or a Windows path in single quotes.",
-    "": "Check the indentation, and put a value in quotes if it starts with { or * or holds a colon.",
+    r"^```": "Remove the Markdown fence.",
+    r"^\s*(//|/\*)": "JSON has no comments; YAML's start with #.",
+    r"^ *\t": "Indent with spaces, not tabs.",
+    r"\xa0": "Replace the no-break spaces with plain ones.",
+    r'"[^"\n]*\\': "Put a regex or a Windows path in single quotes.",
+    r"": "Check the indentation, and put a value in quotes if it starts with { or * or holds a colon.",
 }
 
 
@@ -48,7 +52,7 @@ for _type, _rule in {
     "int": r"[-+]?(0|[1-9][0-9_]*)",
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_rule})$"), list("tTfF+-.0123456789"))  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_rule})$"), list("tTfF+-.0123456789"))
 
 
 def shipped_names() -> list[str]:
@@ -116,7 +120,8 @@ def _parsed(data: bytes, name: str) -> dict[str, Any]:
         # The line itself is left out, as it may hold a credential.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = error.problem or "it is not YAML"
-        hint = "Remove one." if "twice" in problem else next(hint for sign, hint in _HINTS.items() if sign in problem)
+        hints = (hint for sign, hint in _HINTS.items() if re.search(sign, text, re.MULTILINE))
+        hint = "Remove one." if "twice" in problem else next(hints)
         raise ConfigError(f"{printable(name)}{line}: {printable(problem)}. {hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{printable(name)} is not YAML or JSON. Give inputs with -i.") from None

@@ -68,15 +68,7 @@ def plan_summary(plan: DryRun) -> str:
     manifest = plan.manifest
     rows = list(_details(manifest))
     for name, field in list(manifest.fields.items())[:20]:
-        shape = field.shape is not None and f"({', '.join('*' if size is None else str(size) for size in field.shape)})"
-        rows.append(
-            (
-                "field",
-                " ".join(
-                    filter(None, (f"{name}:", field.type, field.dtype, shape, f"in {plural(field.samples, 'sample')}"))
-                ),
-            )
-        )
+        rows.append(("field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"))
     for shard in manifest.shards[:_MOST_LINES]:
         rows.append(("shard", f"{shard.path}: {plural(shard.samples, 'sample')}, {byte_size(shard.bytes)}"))
     if more := len(manifest.shards[_MOST_LINES:]):

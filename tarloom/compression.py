@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from isal import igzip_lib
 
@@ -24,6 +24,7 @@ _PIECE = 1 << 20
 _STEP = 256 << 10
 _LONGEST_HEADER = 128 << 10
 _MOST_MEMORY = 2 << 30
+_CORRUPTION: tuple[Any, ...] = (OSError, EOFError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError)
 
 
 class BrokenStream(DataError):
@@ -117,7 +118,7 @@ def decompress(
             was_starved = decompressor.needs_input and not pending
             try:
                 unpacked = decompressor.decompress(pending, _PIECE)
-            except (OSError, EOFError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:
+            except _CORRUPTION as error:
                 raise BrokenStream(f"the {kind.name} stream is corrupt ({error})") from None
             if was_starved and not unpacked and not decompressor.eof:
                 raise BrokenStream(f"the {kind.name} stream is cut short after {consumed:,} bytes")

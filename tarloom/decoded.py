@@ -68,7 +68,7 @@ def load(samples: list[Sample]) -> Iterator[Callable[[], Values]]:
 def _value(member: Member, payload: Buffer) -> Any:
     if member.facts and member.facts.type == "class":
         return member.facts.value
-    return decode_field(member.ext, member.facts and member.facts.type, payload)
+    return decode_field(member.ext, member.facts.type if member.facts else None, payload)
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -95,6 +95,38 @@ def _extension_for(field: str, value: Any) -> str:
     return "txt" if isinstance(value, str) else "cls" if type(value) is int or isinstance(value, np.integer) else "json"
 
 
+def _encoding(field: str, value: Any, old: Member | None) -> tuple[str, str | None, bytes]:
+    """The extension, type and payload for a value. Where it can, it keeps those of the member that it replaces."""
+    old_type = old and old.facts and old.facts.type
+    if old and old_type == "bytes" and isinstance(value, Buffer):
+        return old.ext, old_type, bytes(value)
+    if old and old_type and old_type not in ("bytes", "audio", type_by_extension(old.ext)):
+        # The config's type outranks the extension, as for an array in a .txt file.
+        ext, encoded_as = old.ext, "png" if old_type == "image" else usual_extension(old_type)
+        type: str | None = old_type
+        encoded_as += ".gz" * is_gzipped(ext)
+    elif old and (isinstance(value, Buffer) or (has_encoder(old.ext) and old_type != "bytes")):
+        ext, encoded_as, type = old.ext, old.ext, old_type or type_by_extension(old.ext)
+    else:
+        ext = encoded_as = _extension_for(field, value)
+        type = type_by_extension(ext)
+    # To the encoder, text is already encoded. Here it is a decoded JSON string.
+    is_json_string = old and type == "json" and isinstance(value, str)
+    return ext, type, encode(encoded_as, json.dumps(value) if is_json_string else value)
+
+
+def _id_of(values: Any) -> str:
+    given = values.get("__key__", values.get("id")) if isinstance(values, Mapping) else None
+    id = "" if given is None else _id_text(given)
+    if not id:
+        raise DataError(f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}.")
+    return id
+
+
+def _id_text(id: Any) -> str:
+    return (id.decode(errors="surrogateescape") if isinstance(id, bytes) else str(id)).lstrip("/")
+
+
 class _MemoryWindow(Window):
     def __init__(self, data: bytes) -> None:
         super().__init__(Blob("", len(data)))
@@ -114,12 +146,7 @@ class Stager:
 
     def add_values(self, values: Mapping[str, Any]) -> None:
         """A new sample. Its id is `__key__`, or else `id`."""
-        id_key = "__key__" if "__key__" in values else "id"
-        if not isinstance(values, Mapping) or values.get(id_key) in (None, ""):
-            raise DataError(
-                f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}."
-            )
-        sample = Sample(str(values[id_key]), [], split=values.get("__split__"))
+        sample = Sample(_id_of(values), [], split=values.get("__split__"))
         try:
             sample.members = self._encoded(sample, values, {})
         except DataError as error:
@@ -151,9 +178,9 @@ class Stager:
         for key, value in values.items():
             field = str(key).lower()
             if field == "id" and "id" not in old:
-                if str(value) != sample.id and before:
+                if _id_text(value) != sample.id and before:
                     raise DataError("the function must not change the id")
-                if str(value) == sample.id:
+                if _id_text(value) == sample.id:
                     continue
             if field.startswith("__") or value is None:
                 continue
@@ -170,14 +197,14 @@ class Stager:
         old_type = old and old.facts and old.facts.type
         if old_type == "class":
             return Member.holding(id, field, "cls", raw(str(value)), Facts("class", value=str(value)))
-        ext = old.ext if old and (has_encoder(old.ext) or isinstance(value, Buffer)) else _extension_for(field, value)
-        type = type_by_extension(ext)
-        # To the encoder, text is already encoded. Here it is a decoded JSON string.
-        data = encode(ext, json.dumps(value) if old and type == "json" and isinstance(value, str) else value)
+        ext, type, data = _encoding(field, value, old)
+        # A field that the scan left unchecked stays so, like the members that were not changed.
+        was_unchecked = old and not old_type and old.ext == ext
+        is_wanted = type in _CHECKED_ANYWAY or type == old_type or (type == "image" and self._decodes_images)
         facts = None
-        if type in _CHECKED_ANYWAY or (type == "image" and (self._decodes_images or old_type)) or type == old_type:
-            probe = type and Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
-            facts = probe.examine(_MemoryWindow(data), Entry("", 0, len(data), 0)) if probe else None
+        if type and is_wanted and not was_unchecked:
+            probe = Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
+            facts = probe.examine(_MemoryWindow(data), Entry("", 0, len(data), 0))
         if facts and facts.fault:
             raise DataError(f"{printable(field)}: {facts.fault.detail}")
         # Its name is its hash, which stands for it in the identity of a job without a config.

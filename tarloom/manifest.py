@@ -42,6 +42,11 @@ class FieldInfo(Struct, omit_defaults=True):
     shape: list[int | None] | None = None
     classes: list[str] | None = None
 
+    @property
+    def described(self) -> str:
+        sizes = ", ".join("*" if size is None else str(size) for size in self.shape or ())
+        return " ".join(filter(None, (self.type, self.dtype, None if self.shape is None else f"({sizes})")))
+
 
 class Input(Struct):
     url: str

@@ -139,7 +139,8 @@ def _named_shards(runs: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKe
     if len(cuts) > _MOST_SPLITS:
         raise DataError(f"There are {len(cuts):,} splits: {quote_some(sorted(cuts))}. Check what gives the split.")
 
-    numbers, shards = {}, []
+    numbers: dict[ShardKey, int] = {}
+    shards: list[Shard] = []
     for split in sorted(cuts, key=split_order):
         count = len(cuts[split])
         pattern = spec.pattern or format_for(spec).default_pattern(count)

@@ -28,11 +28,15 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | PathLike) else value
 
 
+def _not_bool(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value  # pydantic would take true for 1.
+
+
 Url = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(value, PathLike) else value)]
 Urls = Annotated[list[Url], BeforeValidator(_as_list)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Size = Annotated[ByteSize, Field(gt=0)]
-Count = Annotated[int, Field(gt=0, strict=True)]
+Count = Annotated[int, BeforeValidator(_not_bool), Field(gt=0)]
 Shape = list[Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=r"^[^\W\d]\w*$")] | None]
 FieldType = Literal["npy", "npz", "json", "text", "int", "image", "audio", "bytes", "class"]
 OnDuplicate = Literal["reject", "first", "last", "fail"]
@@ -145,7 +149,7 @@ _KEYS_BY_TYPE = {
 class FieldSpec(ArraySpec):
     """What one field of every sample must be."""
 
-    sources: Texts | None = Field(None, alias="from")
+    sources: Texts | None = Field(default=None, alias="from")
     type: FieldType | None = None
     required: bool = True
     finite: bool = False

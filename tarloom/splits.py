@@ -58,7 +58,7 @@ class SplitSpec(Spec):
 
     @property
     def split_expressions(self) -> frozenset[str]:
-        return frozenset(filter(None, (self.split_by, self.split_from and self.split_from.value)))
+        return frozenset(filter(None, (self.split_by, self.split_from.value if self.split_from else None)))
 
 
 class Splitter:

@@ -62,14 +62,14 @@ def field_infos(tally: Tally, declared: Fields) -> dict[str, FieldInfo]:
 def _field_info(summary: FieldSummary, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:
     is_checked = "" not in summary.types
     types = summary.types - {""}
-    if not is_checked and not types:
+    if not is_checked:  # A map's new values may be checked, beside unchanged members of the same type that are not.
         guessed = {None if is_gzipped(ext) else type_by_extension(ext) for ext in summary.exts}
-        types = {(guessed.pop() if len(guessed) == 1 else None) or "bytes"}
-    elif not is_checked:
-        types = types | {"bytes"}
+        types |= {(guessed.pop() if len(guessed) == 1 else None) or "bytes"}
     info = FieldInfo(
         min(types) if len(types) == 1 else "mixed", is_checked, sorted(summary.exts), summary.samples, summary.size
     )
+    if not is_checked:
+        return info
     info.dtype = ", ".join(sorted(summary.dtypes)) or None
     if len(summary.shapes) == 1:
         (shape,) = summary.shapes.values()
@@ -112,6 +112,6 @@ def warnings_of(tally: Tally) -> list[str]:
     for doubt, count in sorted(tally.topics["filter"].items()):
         lines.append(f"In the filter, {doubt} in {plural(count, 'sample')}, which made the comparison false")
     for key, count in sorted(tally.topics["unknown ids"].items()):
-        examples = quote_some(tally.examples["unknown ids", key][:3])
-        lines.append(f"{key} lists {plural(count, 'id')} that no sample has, such as {examples}")
+        some = quote_some(tally.examples["unknown ids", key][:3])
+        lines.append(f"{key} lists {plural(count, 'id')} that no sample has, such as {some}")
     return lines

@@ -43,7 +43,7 @@ class SendSamples(Sender[Sample]):
 
 
 def flattened(label: str, collections: Sequence[PCollection[T]]) -> PCollection[T]:
-    return collections[0] if len(collections) == 1 else collections | label >> beam.Flatten()  # type: ignore[no-any-return]
+    return collections[0] if len(collections) == 1 else collections | label >> beam.Flatten()
 
 
 def grouped(label: str, *packs: PCollection[Keyed]) -> PCollection[Group]:

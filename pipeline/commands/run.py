@@ -20,7 +20,9 @@ _RUN_FLAGS = ("input", "output", "set", "workers", "dry-run", "max-chunks", "ove
 
 def _sorted_out(arguments: Sequence[str], has_inputs: bool) -> tuple[str | None, list[str], list[str]]:
     """The config, the files of a glob that the shell expanded after -i, and Beam's flags."""
-    words, files, flags = [], [], []
+    words: list[str] = []
+    files: list[str] = []
+    flags: list[str] = []
     for previous, argument in zip(("", *arguments), arguments, strict=False):
         if argument.startswith("--") or (previous.startswith("--") and "=" not in previous):
             flags.append(argument)

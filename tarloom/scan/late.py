@@ -34,7 +34,7 @@ class LateProber:
         return replace(sample, members=members, fault=sample.fault or next(faults, None))
 
     def _completed(self, member: Member) -> Member:
-        type = member.facts and member.facts.type
+        type = member.facts.type if member.facts else None
         key = member.field, member.ext, type
         if key not in self._probes:
             fields = {member.field: FieldSpec.of({"type": type})} if type else {}

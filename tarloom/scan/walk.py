@@ -141,7 +141,7 @@ class ChunkWalk:
                         skip("unlisted_field", name)
                         continue
                     field, probe = rule
-                    facts = probe and probe.examine(window, entry)
+                    facts = probe.examine(window, entry) if probe else None
                     yield Member(
                         id, field, ext, entry.size, view, entry.offset, name, position, facts, groups, entry.extents
                     )

@@ -185,6 +185,7 @@ class TarReader:
             stored = 0
 
         body = self._at
+        sparse_map: tuple[Extents, int] | None
         if kind == b"S":
             sparse_map = sparse.old_gnu_map(block, self._map_reader(first))
         else:

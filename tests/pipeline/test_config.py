@@ -23,7 +23,13 @@ def loaded(tmp_path, data, *changes):
 
 @pytest.mark.parametrize(
     "data",
-    [YAML, YAML.replace("\n", "\r\n"), YAML.encode("utf-8-sig"), YAML.encode("utf-16"), json.dumps(SAME, indent="\t")],
+    [
+        YAML,
+        YAML.replace("\n", "\r\n"),
+        YAML.encode("utf-8-sig"),
+        YAML.encode("utf-16"),
+        json.dumps(SAME, indent="\t").replace("8", '"8"'),
+    ],
     ids=["plain", "crlf", "bom", "utf-16", "json with tabs"],
 )
 def test_a_config_as_people_save_it(tmp_path, data):
@@ -71,6 +77,10 @@ def test_set(tmp_path):
         (YAML.replace("'", ""), "line 4: .*put a value in quotes"),
         (YAML.replace("  path:", "\tpath:"), "line 6: .*not tabs"),
         (YAML.encode("cp1252"), "UTF-8"),
+        (f"```yaml\n{YAML}```\n", "line 1: .*Markdown fence"),
+        ('{\n// why\n"input": {}}', "JSON has no comments"),
+        (YAML.replace("path: ", "path:\xa0"), "no-break spaces"),
+        (YAML.replace("8", "true"), "num_shards: .*integer.*not 'true'"),
         ("- a\n", "must hold keys"),
         ("", r"input\.paths is needed"),
     ],
