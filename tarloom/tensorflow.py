@@ -9,12 +9,9 @@ from tarloom.errors import ConfigError, DataError, require
 from tarloom.formats.example import TENSOR_DTYPES
 from tarloom.formats.records import records_in
 from tarloom.formats.tfrecord import LAYOUTS, laid_out_fields, laid_out_name
-from tarloom.manifest import MANIFEST, FieldInfo, Manifest, Shard, read_manifest, require_manifest
-from tarloom.storage import urls
+from tarloom.manifest import MANIFEST, FieldInfo, Manifest, Shard, read_manifest
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import IsFolder, stat
-from tarloom.storage.retry import NotFound
 
 __all__ = ["load"]
 
@@ -51,10 +48,7 @@ def load(
 
 
 def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[Shard]]:
-    try:
-        stat(place.url, place.options)
-    except (IsFolder, NotFound):
-        whole = require_manifest(place)
+    if not os.path.isfile(place.url) and (whole := read_manifest(place)):
         return place, whole, shards_of(whole, split)
     parts = place.url.split("/")
     for depth in range(1, min(_MOST_FOLDERS_UP, len(parts) - 2 * (not place.is_local))):
@@ -65,7 +59,7 @@ def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[S
                 return folder, manifest, shards
             break
     raise DataError(
-        f"No {MANIFEST} above {urls.public(place.url)} lists it as a shard{f' of {split}' if split else ''}. "
+        f"{place} has no {MANIFEST}, and none above it lists it as a shard{f' of {split}' if split else ''}. "
         "Keep a shard with its manifest, which has the dtypes and shapes."
     )
 

@@ -43,8 +43,8 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Findings:
         found.strays = stray_shards(folder, manifest)
     if deep:
         found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
-    if fault := _count_fault(manifest) or (deep and _rejects_fault(folder, manifest)):
-        found.inconsistent[MANIFEST] = fault
+    if miscount := _count_fault(manifest) or (_rejects_fault(folder, manifest) if deep else None):
+        found.inconsistent[MANIFEST] = miscount
     return found
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import yaml
 
@@ -28,10 +28,21 @@ def _paths(own: list[Shard], shards: Sequence[Shard]) -> list[str]:
     return sorted(globs) if is_exact else [shard.path for shard in own]
 
 
+def _split_names(splits: Iterable[str]) -> dict[str, str]:
+    """`datasets` takes no "-" in a split's name, and keeps "all" for itself. Names that it takes stay as they are."""
+    names: dict[str, str] = {}
+    for split in sorted(splits, key=lambda split: (not re.fullmatch(r"\w+", split) or split == "all", split)):
+        name = re.sub(r"\W", "_", split)
+        while name == "all" or name in names.values():
+            name += "_"
+        names[split] = name
+    return names
+
+
 def dataset_card(shards: Sequence[Shard]) -> bytes:
     splits = by_split(shards)
-    # `datasets` takes no "-" in a split's name.
-    files = [{"split": re.sub(r"\W", "_", split), "path": _paths(own, shards)} for split, own in splits.items()]
+    names = _split_names(splits)
+    files = [{"split": names[split], "path": _paths(own, shards)} for split, own in splits.items()]
     header = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]}, sort_keys=False)
     rows = [f"| {split} | {sum(s.samples for s in own):,} | {len(own):,} |\n" for split, own in splits.items()]
     body = "Written by tarloom. `manifest.json` lists the shards and fields, and `report.html` shows them."

@@ -104,7 +104,10 @@ class WebDataset:
         if self._compress:
             warnings.append("wids and DALI cannot read compressed shards")
         if self._compress == "zst":
-            warnings.append('webdataset reads zst shards only through a pipe, as in "pipe:zstd -dc FILE"')
+            warnings.append(
+                "Hugging Face datasets cannot read zst shards, and webdataset reads them only through a pipe, "
+                'as in "pipe:zstd -dc FILE"'
+            )
         return warnings
 
     def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:

@@ -1,0 +1,3 @@
+from tests.formats.readers import load_dataset, wids
+
+__all__ = ["load_dataset", "wids"]
