@@ -5,14 +5,31 @@ from collections.abc import Sequence
 
 import click
 
+from tarloom.errors import ConfigError
 from tarloom.inspection import inspect
 from tarloom.pipeline.config_file import load_config
 from tarloom.storage.retry import storage_errors
+from tarloom.wording import quote
+
+_OWN_START = b"# Written by `tarloom inspect`"
+
+
+def _check_free(path: str) -> None:
+    """A glob after --write-config would otherwise cost the user a chunk."""
+    if os.path.isfile(path):
+        with storage_errors(path, {}), open(path, "rb") as file:
+            start = file.read(len(_OWN_START))
+        if start not in (b"", _OWN_START):
+            raise ConfigError(
+                f"--write-config: {quote(path)} is not from inspect, so it is left as it is. Give another name."
+            )
 
 
 def main(
     inputs: Sequence[str], read_all: bool, as_json: bool, write_config: str | None, changes: Sequence[str]
 ) -> None:
+    if write_config:
+        _check_free(write_config)
     options = load_config(None, inputs, None, changes).input.storage_options
     found = inspect(inputs, read_all=read_all, storage_options=options)
     click.echo(found.as_json() if as_json else found.as_text())

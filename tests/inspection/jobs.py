@@ -3,7 +3,16 @@
 from collections import defaultdict
 
 import tarloom.pipeline
+from tarloom.checks.validate import Validator
 from tarloom.inspection import inspect
+from tarloom.payloads import fetch_whole
+from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.listing import Listing
+from tarloom.regroup import regroup
+from tarloom.scan.cache import ChunkScan
+from tarloom.scan.settings import ScanSettings
+from tarloom.storage.folder import Folder
+from tarloom.tally import Tally
 from tests.support import read_manifest, written
 
 
@@ -20,6 +29,22 @@ def run_inspected(paths, folder):
         key, _, field = last.partition(".")
         samples[parent, key][field] = data
     return inspection, list(samples.values())
+
+
+def scan_inspected(paths, folder):
+    """Like `run_inspected` for a config without tables, through the job's own steps but without the cost of Beam."""
+    inspection = inspect([str(path) for path in paths])
+    (folder / "job.yaml").write_text(inspection.config_text(str(folder)))
+    config = load_config(folder / "job.yaml")
+    assert not config.tables
+    settings = ScanSettings(config.members, config.fields, nested=config.input.nested)
+    scans = [ChunkScan(chunk, settings, Folder(str(folder / "staging"))) for chunk in Listing.of(config).chunks]
+    members = [member for scan in scans for batch in scan.batches() for member in batch]
+    samples = []
+    for sample in regroup(members, config.members.on_duplicate, Tally()):
+        entries = Validator(config.fields).validate(sample, {}).entries
+        samples.append({m.field: bytes(data) for m, data in zip(entries, fetch_whole(entries), strict=True)})
+    return inspection, samples
 
 
 def joined_fields(inspection):

@@ -1,11 +1,11 @@
-"""From unknown tars to the right samples, through a real job."""
+"""From unknown tars to the right samples, through the config that is written."""
 
 import hashlib
 from collections import Counter
 
 import pytest
 
-from tests.inspection.jobs import from_archives, joined_fields, run_inspected
+from tests.inspection.jobs import from_archives, joined_fields, run_inspected, scan_inspected
 from tests.inspection.layouts import LAYOUTS
 from tests.support import expected
 
@@ -44,7 +44,8 @@ def test_corpus(corpus, tmp_path, name, answer):
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_made_up(tmp_path, name):
     layout = LAYOUTS[name]
-    inspection, samples = run_inspected([layout.write(tmp_path / "data")], tmp_path)
+    read = run_inspected if layout.joined else scan_inspected
+    inspection, samples = read([layout.write(tmp_path / "data")], tmp_path)
     found = [sorted(data.decode() for data in from_archives(inspection, sample)) for sample in samples]
     assert sorted(found) == sorted(map(sorted, layout.samples))
     assert_joined(inspection, samples, layout.joined)
