@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.integration.harness import (
+    BAD_IDS,
     MINIO_PASSWORD,
     MINIO_USER,
     REJECTS,
@@ -20,10 +21,11 @@ from tests.integration.harness import (
     call,
     free_port,
     job,
+    mapped_job,
     tool,
     write_dataset,
 )
-from tests.support import read_manifest, rejects
+from tests.support import read_manifest, rejects, written
 
 
 @contextmanager
@@ -120,3 +122,20 @@ def local_output(dataset):
     assert {id: reject["reason"] for id, reject in rejects(output).items()} == REJECTS
     assert read_manifest(output)["counts"]["samples_written"] == SAMPLES - len(REJECTS)
     return output
+
+
+@pytest.fixture(scope="session")
+def local_mapped_output(dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mapped")
+    (folder / "bad.txt").write_bytes(BAD_IDS)
+    Python().run_job(folder, mapped_job(folder, {"paths": [str(dataset)]}, {"path": "shards"}, "bad.txt"))
+    counts = read_manifest(folder / "shards")["counts"]
+    assert (counts["samples_rejected"], counts["samples_filtered"]) == (0, len(REJECTS) + 1)
+    assert written(folder / "shards")["0001.stamp.txt"] == b"stamped"
+    return folder / "shards"
+
+
+@pytest.fixture
+def mapped_job_on_gcs(gcs, dataset, tmp_path):
+    gcs.fs.pipe_file(f"{gcs.url}/bad.txt", BAD_IDS)
+    return mapped_job(tmp_path, gcs.upload(dataset, "chunks"), gcs.place("shards"), f"{gcs.url}/bad.txt")

@@ -4,10 +4,12 @@ import gzip
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import psutil
 import pytest
 
 from tests.support import npy, read_manifest, rejects, tar_bytes
@@ -23,6 +26,7 @@ ROOT = Path(__file__).parent.parent.parent
 MINIO_USER, MINIO_PASSWORD = "tarloom-test", "tarloom-test-password"
 SAMPLES = 600
 REJECTS = {"0007": "bad_shape", "0101": "missing_field", "0202": "missing_row", "0303": "bad_payload"}
+BAD_IDS = "\n".join(REJECTS).encode()
 
 
 def tool(name):
@@ -38,13 +42,33 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def call(*command, cwd=None, status=0, **variables):
-    """Run a program and check its exit status. After a time-out, its job server is ended with it."""
+def wait_for(is_true):
+    deadline = time.monotonic() + 120
+    while not is_true():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def living(session):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def call(*command, cwd=None, status=0, meanwhile=None, **variables):
+    """Run a program. Check its exit status, and that it leaves no process behind, such as a job server."""
+    variables["PYTHONDONTWRITEBYTECODE"] = ""  # uv compiles nothing, and Beam and PyTorch are large.
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = list(map(str, command))
     with subprocess.Popen(command, cwd=cwd, env=os.environ | variables, start_new_session=True, **pipes) as process:
         try:
+            if meanwhile:
+                meanwhile(process)
             stdout, stderr = process.communicate(timeout=400)
+            wait_for(lambda: not living(process.pid))
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -120,6 +144,12 @@ def job(source, target, **settings):
     } | settings
 
 
+def mapped_job(folder, source, target, id_list):
+    """A job with a module of the user's in `folder`. `id_list` is to hold BAD_IDS, so that nothing is rejected."""
+    (folder / "my_steps.py").write_text('def stamp(sample):\n    return sample | {"stamp.txt": "stamped"}\n')
+    return job(source, target, map="my_steps:stamp", drop_ids=id_list, filter="json.number != 9")
+
+
 def published(output):
     """Shards and indexes by name. The manifest and the report name the job's own URLs and times."""
     files = {path.relative_to(output).as_posix(): path for path in output.rglob("*") if path.is_file()}
@@ -132,6 +162,10 @@ def assert_same_dataset(output, expected):
     for key in ("counts", "shards"):
         assert read_manifest(output)[key] == read_manifest(expected)[key]
     assert rejects(output).keys() == rejects(expected).keys()
+
+
+def without_progress(stderr):
+    return [line for line in stderr.splitlines() if not re.match(r"(scan|write): .* of ", line)]
 
 
 def example_options(name):

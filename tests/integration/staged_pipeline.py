@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from apache_beam.internal import pickler
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.portability import common_urns, python_urns
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -23,4 +24,4 @@ assert Path(sys.modules["tarloom"].__file__).is_relative_to(sys.prefix)
 for environment in pipeline.components.environments.values():
     environment.urn, environment.payload = python_urns.EMBEDDED_PYTHON, b""
     del environment.dependencies[:]
-FnApiRunner().run_via_runner_api(pipeline, None).wait_until_finish()
+FnApiRunner().run_via_runner_api(pipeline, PipelineOptions([])).wait_until_finish()

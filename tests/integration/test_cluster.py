@@ -1,14 +1,18 @@
-"""Which options get which packages. These need no tool, so they are part of `make test`."""
+"""What travels to a cluster's workers. These need no tool, so they are part of `make test`."""
 
 import zipfile
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 
+import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
 from tarloom.pipeline.cluster import shipped_to_workers
-from tests.integration.harness import ROOT, example_options
+from tarloom.transforms import Reshard
+from tests.integration.harness import ROOT, example_options, job
+from tests.support import write_tar
 
 TARLOOM = f"tarloom-{version('tarloom')}-py3-none-any.whl"
 MODULES = "tarloom_job_modules-0-py3-none-any.whl"
@@ -98,3 +102,17 @@ def test_local_modules_are_shipped_also_beside_an_own_image(tmp_path, monkeypatc
 
     assert list(packages) == [MODULES]
     assert {name for name in packages[MODULES] if ".dist-info" not in name} == sources
+
+
+def test_the_graph_holds_the_chunk_list_only_to_read_it_protect_it_and_record_it(tmp_path):
+    def sizes(count):
+        for number in range(count):
+            write_tar(tmp_path / f"in/{sha256(bytes(number)).hexdigest()}.tar", {})
+        pipeline = beam.Pipeline("FnApiRunner")
+        _ = pipeline | Reshard(job({"paths": [tmp_path / "in"]}, {"path": tmp_path / "out"}))
+        return {step.unique_name: step.ByteSize() for step in pipeline.to_runner_api().components.transforms.values()}
+
+    few, many = sizes(1), sizes(100)
+
+    grown = sorted(name.split("/")[2] for name in many if many[name] - few[name] > 1000)
+    assert grown == ["Commit", "ListChunks", "Plan"]

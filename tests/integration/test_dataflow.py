@@ -5,14 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.harness import Python, assert_same_dataset, call, example_options, job, tool
+from tests.integration.harness import assert_same_dataset, call, example_options, job, tool, without_progress
 
 pytestmark = pytest.mark.integration
-
-USER_MODULE = """
-def stamp(sample):
-    return sample | {"stamp.txt": "stamped"}
-"""
 
 
 @pytest.fixture
@@ -36,12 +31,12 @@ def new_worker(folder, staged, like):
     return folder / "bin/python"
 
 
-def test_the_staged_files_alone_run_the_job(write_template, dataflow_python, gcs, dataset, tmp_path):
-    (tmp_path / "my_steps.py").write_text(USER_MODULE)
-    config = job(gcs.upload(dataset, "chunks"), gcs.place("shards"), map="my_steps:stamp")
+def test_the_staged_files_alone_run_the_job(
+    write_template, dataflow_python, mapped_job_on_gcs, gcs, local_mapped_output, tmp_path
+):
+    result = write_template(dataflow_python, mapped_job_on_gcs)
 
-    write_template(dataflow_python, config)
-
+    assert (result.stdout, without_progress(result.stderr)) == ("Wrote the template. No job was started.\n", [])
     assert not gcs.fs.exists(f"{gcs.url}/shards/manifest.json")
     environment = json.loads((tmp_path / "template.json").read_text())["environment"]
     folder = environment["sdkPipelineOptions"]["options"]["pipelineUrl"].removeprefix(f"{gcs.url}/")
@@ -53,9 +48,15 @@ def test_the_staged_files_alone_run_the_job(write_template, dataflow_python, gcs
     call(worker, "-c", "import PIL, s3fs, soundfile")
     call(worker, "-I", Path(__file__).with_name("staged_pipeline.py"), staged, cwd=staged)
 
-    Python().run_job(tmp_path, config | job({"paths": [str(dataset)]}, {"path": "local"}))
-    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), tmp_path / "local")
-    assert b"stamped" in (tmp_path / "shards/train-000000.tar").read_bytes()
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_mapped_output)
+
+
+def test_warns_of_a_local_path(write_template, dataflow_python, gcs, dataset):
+    result = write_template(dataflow_python, job({"paths": [str(dataset / "chunk-0.tar")]}, gcs.place("shards")))
+
+    (line,) = without_progress(result.stderr)
+    assert line.startswith("warning: The runner's workers may not see these local paths: ")
+    assert "chunk-0.tar" in line
 
 
 def test_names_the_missing_extra(write_template, flink_python, gcs, dataset):

@@ -12,8 +12,8 @@ pytestmark = pytest.mark.integration
 PROGRAM = Path(__file__).with_name("torch_user.py")
 
 
-@pytest.mark.parametrize("start_method", ["fork", "spawn"])
-@pytest.mark.parametrize("place", ["disk", "s3"])
+# A forked worker inherits open files and clients. A spawned one gets a pickle, which holds neither.
+@pytest.mark.parametrize(("place", "start_method"), [("disk", "fork"), ("s3", "fork"), ("s3", "spawn")])
 def test_a_data_loader_gets_every_sample_once(torch_python, local_output, minio, place, start_method):
     output = local_output
     if place == "s3":

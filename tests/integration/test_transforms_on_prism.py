@@ -1,0 +1,60 @@
+"""A user's plain `TestPipeline`, which Beam runs on Prism where it can get the program."""
+
+import apache_beam as beam
+import numpy as np
+import pytest
+from apache_beam.runners.portability.portable_runner import PipelineResult
+from apache_beam.testing.test_pipeline import TestPipeline
+
+from tarloom.transforms import Reshard, WriteShards
+from tests.integration.harness import assert_same_dataset, job, tool
+from tests.support import npy, rejects, written
+from tests.transforms.test_transforms import (  # noqa: F401 - they run again here, with this module's `pipeline`
+    chunks,
+    counters,
+    test_explode_members,
+    test_filter_samples_by_lists,
+    test_filter_samples_reads_what_the_scan_did_not,
+    test_join_tables_beside,
+    test_load_samples,
+    test_map_samples,
+    test_one_ledger_accounts_for_every_member,
+    test_read_chunks,
+    test_regroup_by_id_is_a_group_by_key,
+    test_split_samples,
+    test_two_jobs_in_one_pipeline,
+    test_validate_shapes,
+    test_write_shards_alone,
+)
+
+pytestmark = pytest.mark.integration
+
+
+class OnPrism(TestPipeline):
+    def run(self, *arguments):
+        result = super().run(*arguments)
+        assert isinstance(result, PipelineResult), "Beam fell back to another runner"
+        return result
+
+
+@pytest.fixture
+def pipeline():
+    return OnPrism(additional_pipeline_args=[f"--prism_location={tool('bin/prism')}"])
+
+
+def test_write_shards_takes_dicts_and_may_reject_none(pipeline, tmp_path):
+    dicts = [{"__key__": f"{number:02d}", "npy": np.arange(number), "txt": str(number)} for number in range(30)]
+    _ = pipeline | beam.Create(dicts[::-1]) | WriteShards(tmp_path, num_shards=3)
+
+    pipeline.run()
+
+    members = [[(f"{d['__key__']}.npy", npy(d["npy"])), (f"{d['__key__']}.txt", d["txt"].encode())] for d in dicts]
+    assert list(written(tmp_path).items()) == [member for pair in members for member in pair]
+    assert not rejects(tmp_path)
+
+
+def test_reshard_moves_small_remote_members_through_the_shuffle(pipeline, gcs, dataset, local_output, tmp_path):
+    _ = pipeline | Reshard(job(gcs.upload(dataset, "chunks"), gcs.place("shards")))
+
+    assert counters(pipeline)["bytes_relayed"] > 0
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_output)
