@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from tarloom.errors import ConfigError
 from tarloom.expression import Expression
+from tarloom.formats.cells import Description
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name
 from tarloom.references import MISSING, Reference
@@ -82,7 +83,8 @@ def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Co
         if getinfo:
             info = _as_mapping(getinfo(index) or {}, f"getinfo({index})")
             cheap = [name.value_among(info) for name in names]
-            if all(is_whole for _, is_whole in cheap):
+            # In tarloom's own datasets, a description stands for a value that only [i] gives.
+            if all(is_whole and not isinstance(value, Description) for value, is_whole in cheap):
                 return [value for value, _ in cheap]
         values = {**info, **_as_mapping(dataset[index], f"[{index}]")}
         if index == 0:

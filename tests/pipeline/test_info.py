@@ -86,6 +86,8 @@ def test_a_config_gives_what_its_output_gives(tmp_path, format):
     tarloom.pipeline.run(config)
     assert ids == [sample["id"] for sample in tarloom.open_dataset(tmp_path / "out")]
     assert get_info(tmp_path / "out", names, tmp_path / "cache") == columns
+    videos = get_info(tarloom.open_dataset(tmp_path / "out"), "video")
+    assert [video.tolist() for video in videos] == [[[0, 0]] * (n + 1) for n in numbers]
 
     for shard in read_manifest(tmp_path / "out")["shards"]:
         (tmp_path / "out" / shard["path"]).unlink()

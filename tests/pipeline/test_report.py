@@ -9,16 +9,19 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 import tarloom.pipeline
 from tarloom import DataError
+from tarloom.checks.probe import Probe
 from tarloom.manifest import COUNTS, FieldInfo, Kind, Manifest, Shard, TableReport
 from tarloom.model import Chunk, Facts, Member, Place, Reject, Sample
 from tarloom.pipeline import report_previews
 from tarloom.pipeline.report import render_report
 from tarloom.pipeline.report_charts import histogram
 from tarloom.plan import Outcome
+from tarloom.scan.late import examined
 from tarloom.storage.read import stat
 from tarloom.tally import ChunkNote, Tally, histogram_bin
 from tests.support import npy, write_tar
@@ -208,6 +211,16 @@ def test_previews_read_little_and_never_fail(tmp_path, monkeypatch):
     assert [member.field for member in calls[1]] == ["txt"]
     (tmp_path / "txt").unlink()
     assert report_previews.previews_of([sample])[0].fields[-1].about == "2.0 MB"
+
+
+def test_sounds_and_archives_of_arrays_are_described_from_the_scan(tmp_path):
+    sound, arrays = io.BytesIO(), io.BytesIO()
+    soundfile.write(sound, np.zeros(4000), 8000, format="WAV")
+    np.savez(arrays, x=np.zeros(3))
+    npz, wav = stored(tmp_path, npz=arrays.getvalue(), wav=sound.getvalue()).members
+    sample = Sample("a", [examined(npz, Probe("npz")), examined(wav, Probe("audio"))])
+    abouts = [field.about for field in report_previews.previews_of([sample])[0].fields]
+    assert abouts == [f"x float64 [3], {npz.size} B", "0.50 s, 8,000 Hz, 8.0 kB"]
 
 
 @pytest.mark.parametrize(
