@@ -19,6 +19,7 @@ from tests.integration.harness import (
     Python,
     Store,
     call,
+    example_options,
     free_port,
     job,
     mapped_job,
@@ -89,6 +90,7 @@ def wheel(tmp_path_factory):
 
 
 def with_wheel(environment, wheel):
+    """Each environment serves one test file, so that the files can run side by side with `--dist loadfile`."""
     python = tool(f"{environment}/bin/python")
     call(tool("uv/bin/uv"), "pip", "install", "--python", python, "--reinstall", "--no-deps", wheel)
     return Python(python)
@@ -139,3 +141,15 @@ def local_mapped_output(dataset, tmp_path_factory):
 def mapped_job_on_gcs(gcs, dataset, tmp_path):
     gcs.fs.pipe_file(f"{gcs.url}/bad.txt", BAD_IDS)
     return mapped_job(tmp_path, gcs.upload(dataset, "chunks"), gcs.place("shards"), f"{gcs.url}/bad.txt")
+
+
+@pytest.fixture
+def write_template(gcs, gcs_server, tmp_path, monkeypatch):
+    """Runs a job as far as Dataflow's template, with every client pointed at the emulator."""
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_server)
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "no-gcloud"))
+    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
+    options = [*example_options("dataflow"), f"--temp_location={gcs.url}/dataflow", "--no_auth"]
+    options += [f"--template_location={tmp_path}/template.json"]
+    options += [f"--dataflow_endpoint={gcs_server.replace('127.0.0.1', 'localhost')}"]
+    return lambda python, config, **expected: python.run_job(tmp_path, config, *options, **expected)

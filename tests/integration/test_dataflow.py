@@ -5,20 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.harness import assert_same_dataset, call, example_options, job, tool, without_progress
+from tests.integration.harness import assert_same_dataset, call, job, tool, without_progress
 
 pytestmark = pytest.mark.integration
-
-
-@pytest.fixture
-def write_template(gcs, gcs_server, tmp_path, monkeypatch):
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_server)
-    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "no-gcloud"))
-    monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
-    options = [*example_options("dataflow"), f"--temp_location={gcs.url}/dataflow", "--no_auth"]
-    options += [f"--template_location={tmp_path}/template.json"]
-    options += [f"--dataflow_endpoint={gcs_server.replace('127.0.0.1', 'localhost')}"]
-    return lambda python, config, **expected: python.run_job(tmp_path, config, *options, **expected)
 
 
 def new_worker(folder, staged, like):
@@ -57,9 +46,3 @@ def test_warns_of_a_local_path(write_template, dataflow_python, gcs, dataset):
     (line,) = without_progress(result.stderr)
     assert line.startswith("warning: The runner's workers may not see these local paths: ")
     assert "chunk-0.tar" in line
-
-
-def test_names_the_missing_extra(write_template, flink_python, gcs, dataset):
-    result = write_template(flink_python, job(gcs.upload(dataset, "chunks"), gcs.place("shards")), status=2)
-
-    assert "pip install 'apache-beam[gcp]'" in result.stderr

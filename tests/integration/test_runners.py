@@ -115,3 +115,9 @@ def test_ctrl_c_ends_the_job_and_its_server(prism, gcs, dataset, tmp_path):
 
     assert "".join(without_progress(result.stderr)).startswith("Stopped.")
     assert "Traceback" not in result.stderr
+
+
+def test_an_environment_for_flink_is_told_what_dataflow_needs(write_template, flink_python, gcs, dataset):
+    result = write_template(flink_python, job(gcs.upload(dataset, "chunks"), gcs.place("shards")), status=2)
+
+    assert "pip install 'apache-beam[gcp]'" in result.stderr

@@ -4,7 +4,7 @@ import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.runners.portability.portable_runner import PipelineResult
-from apache_beam.testing.test_pipeline import TestPipeline
+from apache_beam.testing import test_pipeline
 
 from tarloom.transforms import Reshard, WriteShards
 from tests.integration.harness import assert_same_dataset, job, tool
@@ -30,7 +30,7 @@ from tests.transforms.test_transforms import (  # noqa: F401 - they run again he
 pytestmark = pytest.mark.integration
 
 
-class OnPrism(TestPipeline):
+class OnPrism(test_pipeline.TestPipeline):
     def run(self, *arguments):
         result = super().run(*arguments)
         assert isinstance(result, PipelineResult), "Beam fell back to another runner"
