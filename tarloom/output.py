@@ -68,7 +68,7 @@ class OutputFolder:
 
     def owners(self) -> Owners:
         manifest = self.manifest()
-        return Owners(manifest and manifest.job, frozenset(self._claims()))
+        return Owners(manifest.job if manifest else None, frozenset(self._claims()))
 
     def has_rival(self, job: str) -> bool:
         """Whether another job has begun to take the folder over."""

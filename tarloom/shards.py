@@ -64,7 +64,7 @@ class ShardStore:
         """The shard, if an earlier try finished it."""
         started = time.time()
         receipt = self.output.finished(plan.manifest.job, number, plan.manifest.shards[number])
-        return receipt and Written(number, receipt, started, time.time())
+        return Written(number, receipt, started, time.time()) if receipt else None
 
     def write_shard(
         self, plan: Plan, number: int, runs: Callable[[], Iterable[list[Sample]]], reached: Callable[[int], None]
@@ -95,7 +95,7 @@ class ShardStore:
         stored = self.output.folder.stat(shard.path)
         # Asked again: had the folder changed hands, the version just seen might be the other job's.
         self.output.check_claim(manifest.job)
-        receipt = Receipt(shard, stored and stored.version)
+        receipt = Receipt(shard, stored.version if stored else None)
         self.output.write_receipt(manifest.job, number, receipt)
         return Written(number, receipt, started, time.time())
 

@@ -1,7 +1,7 @@
 """The second half of `WriteShards`: one task a shard, with a relay for those that would need too many requests."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
@@ -63,7 +63,7 @@ class _Write(Sender[relay.Order]):
     def _gauge(self, plan: Plan, number: int) -> Gauge:
         return Gauge(Meter.of(self._progress), WRITE, plan.manifest.shards[number].bytes)
 
-    def _written(self, plan: Plan, number: int, runs: Any) -> TaggedOutput:
+    def _written(self, plan: Plan, number: int, runs: Callable[[], Iterable[list[Sample]]]) -> Any:
         gauge = self._gauge(plan, number)
         written = self._store.write_shard(plan, number, runs, gauge.reach)
         gauge.finish()

@@ -63,7 +63,7 @@ class Folder:
         if not (self.fsync and self.is_local):
             return
         root = Path(self.url)
-        for path in {root / step for name in names for step in (name, *Path(name).parents)}:
+        for path in {root / step for name in names for step in (Path(name), *Path(name).parents)}:
             with storage_errors(str(path), {}):
                 make_durable(str(path))
         for above in root.parents:
