@@ -15,7 +15,7 @@ import pytest
 
 from tarloom.pipeline import run
 from tests.servers.jobs import RELAYED, Command, assert_finished, files_in, job, local_job, reference, shards_of
-from tests.servers.proxy import CORRUPT, CUT, DROP, IGNORE_RANGE, LOSE_ANSWER
+from tests.servers.proxy import BAD_DIGEST, CORRUPT, CUT, DROP, IGNORE_RANGE, LOSE_ANSWER
 
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "2"))
 FAULTS = [408, 429, 500, 502, 503, CUT, DROP, LOSE_ANSWER]
@@ -30,6 +30,8 @@ class Chaos:
     def __init__(self, rng, command, kill_after):
         self.requests = self.faults = 0
         self._kill_after = kill_after
+        # The emulators keep a damaged upload until tarloom deletes it, which a kill could prevent.
+        self._damage = BAD_DIGEST if kill_after else CORRUPT
         number = rng.choice([signal.SIGKILL] * 4 + [signal.SIGINT])
         self.killer = threading.Timer(rng.choice([0, 0.005, 0.03]) * rng.random(), command.kill, [number])
         self._rng = random.Random(rng.random())
@@ -44,7 +46,7 @@ class Chaos:
                 return None
             self.faults += 1
             # A flipped bit in a short body would hit the request's own fields, which TLS protects.
-            special = [IGNORE_RANGE] * bool(request.range) + [CORRUPT] * (request.uploaded > 2000)
+            special = [IGNORE_RANGE] * bool(request.range) + [self._damage] * (request.uploaded > 2000)
             return self._rng.choice(FAULTS + 2 * special)
 
 
@@ -73,6 +75,8 @@ def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, 
         status = command.run()
         chaos.killer.cancel()
         assert status in ((0, 130, -signal.SIGKILL, -signal.SIGINT) if attempt < KILLS else (0,)), command.output
+        command.wait_for_workers()
+        (target or source).proxy.settle()
         files = written()
         assert shards_of(files).items() <= reference(**settings).items(), "a shard with a final name is not whole"
         if "manifest.json" in files:

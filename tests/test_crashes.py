@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 
 import psutil
 import pytest
@@ -269,31 +268,16 @@ def stalled_with_workers(web, tmp_path):
     assert reading.wait(120), command.output
     workers = psutil.Process(command.pid).children(recursive=True)
     assert len(workers) >= 2
+    assert {os.getpgid(worker.pid) for worker in workers} == {command.pid}
     return config, command, workers
-
-
-def assert_all_end(workers):
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    for _ in range(300):
-        if not any(map(alive, workers)):
-            return
-        time.sleep(0.1)
-    for worker in filter(alive, workers):
-        worker.kill()
-    raise AssertionError("a worker outlived its job")
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
 def test_no_worker_outlives_its_job(web, tmp_path, number):
-    _, command, workers = stalled_with_workers(web, tmp_path)
+    _, command, _ = stalled_with_workers(web, tmp_path)
     (os.killpg if number == signal.SIGINT else os.kill)(command.pid, number)  # A terminal signals the whole group.
     assert command.wait(30) != 0
-    assert_all_end(workers)
+    command.wait_for_workers()
     assert "Traceback" not in command.output
 
 
@@ -303,7 +287,7 @@ def test_a_killed_worker_ends_the_job_with_an_error(web, tmp_path):
     assert command.wait(30) == 1
     assert "worker" in command.output
     assert "Traceback" not in command.output
-    assert_all_end(workers)
+    command.wait_for_workers()
     web.proxy.reset()
     run(config)
     assert_finished(files_in(tmp_path / "out"))

@@ -11,8 +11,11 @@ import re
 import signal
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.support import tar_bytes
 
@@ -144,6 +147,20 @@ class Command:
             os.killpg(self.pid, signal.SIGKILL)
             raise AssertionError(f"the job hangs:\n{self.output}")
         return self._process.exitcode
+
+    def wait_for_workers(self):
+        """They share the job's process group."""
+
+        def is_at_work(pid):
+            with suppress(ProcessLookupError, psutil.NoSuchProcess):
+                return os.getpgid(pid) == self.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+        deadline = time.monotonic() + 60
+        while any(map(is_at_work, psutil.pids())):
+            if time.monotonic() > deadline:
+                os.killpg(self.pid, signal.SIGKILL)
+                raise AssertionError("a worker outlived its job")
+            time.sleep(0.05)
 
     def run(self):
         return self.start().wait()

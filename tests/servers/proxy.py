@@ -18,9 +18,10 @@ STALL = "stall"  # No answer comes.
 STALL_BODY = "stall body"  # The answer stops halfway, and the connection stays open.
 IGNORE_RANGE = "ignore range"
 CORRUPT = "corrupt"  # One bit of the request's body is flipped.
+BAD_DIGEST = "bad digest"  # An upload is refused as damaged, as real stores do. The emulators would keep it.
 # A number is a status to answer with. A function is called with the request, and returns a fault or None.
 
-_S3_CODES = {401: "Unauthorized", 403: "AccessDenied", 404: "NoSuchKey", 503: "SlowDown"}
+_S3_CODES = {400: "BadDigest", 401: "Unauthorized", 403: "AccessDenied", 404: "NoSuchKey", 503: "SlowDown"}
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Proxy(LoopbackServer):
         self.latency = latency
         self.log = []
         self.slots = threading.Semaphore(most_upstream)
+        self.unanswered = set()
         self._rules = []
         self._lock = threading.Lock()
 
@@ -60,6 +62,13 @@ class Proxy(LoopbackServer):
 
     def reset(self):
         self._rules, self.log = [], []
+
+    def settle(self):
+        """Wait for the requests that a killed client left on their way."""
+        quiet = 0
+        while quiet < 3:
+            quiet = 0 if self.unanswered else quiet + 1
+            time.sleep(0.02)
 
     def seen(self, pattern=""):
         return [request for request in self.log if request.matches(pattern)]
@@ -77,6 +86,15 @@ class Proxy(LoopbackServer):
 
 class _Handler(QuietHandler):
     def relay(self):
+        self.server.unanswered.add(self)
+        try:
+            fault = self._answer()
+        finally:
+            self.server.unanswered.discard(self)
+        if fault in (STALL, STALL_BODY):
+            self.server.closing.wait()
+
+    def _answer(self):
         size = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(size)
         if len(body) < size:
@@ -88,6 +106,8 @@ class _Handler(QuietHandler):
         self.close_connection = fault in (CUT, DROP, LOSE_ANSWER, STALL, STALL_BODY)
         if isinstance(fault, int):
             self._refuse(fault)
+        elif fault == BAD_DIGEST:
+            self._refuse(400, "The checksum does not match calculated")
         elif fault not in (DROP, STALL):
             if fault == IGNORE_RANGE:
                 del self.headers["Range"]
@@ -95,8 +115,7 @@ class _Handler(QuietHandler):
                 body = bytearray(body)
                 body[size // 2] ^= 1
             self._forward(request, body)
-        if fault in (STALL, STALL_BODY):
-            self.server.closing.wait()
+        return fault
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -119,12 +138,12 @@ class _Handler(QuietHandler):
         self.start_answer(answer.status, headers)
         self.wfile.write(content)
 
-    def _refuse(self, status):
+    def _refuse(self, status, message="injected"):
         if "/storage/v1/" in self.path:
-            message = "Invalid Credentials" if status == 401 else "injected"
+            message = "Invalid Credentials" if status == 401 else message
             body = json.dumps({"error": {"code": status, "message": message}})
         else:
-            body = f"<Error><Code>{_S3_CODES.get(status, 'InternalError')}</Code><Message>injected</Message></Error>"
+            body = f"<Error><Code>{_S3_CODES.get(status, 'InternalError')}</Code><Message>{message}</Message></Error>"
         self.start_answer(status, {"Content-Length": len(body)})
         if self.command != "HEAD":
             self.wfile.write(body.encode())

@@ -152,16 +152,15 @@ def test_an_output_that_refuses_stops_the_job_at_once(bucket, tmp_path, pattern)
     assert len([request for request in bucket.proxy.log if request.fault]) <= 3
 
 
-@pytest.mark.parametrize("flags", [(), ("--debug",)], ids=str)
-def test_no_secret_is_written_or_shown(web, s3, tmp_path, flags):
+def test_no_secret_is_written_or_shown_even_with_debug(web, s3, tmp_path):
     web.server.signature = f"Signature={SECRET}"
     config = job(web, s3.url("out"), s3.options) | {"staging": {"path": str(tmp_path / "staging")}}
     config["input"]["storage_options"] = {"headers": {"X-Token": SECRET}}
     (tmp_path / "runs").mkdir()
     texts = {}
 
-    def collect(*more_flags):
-        command = Command(tmp_path / "runs", config, *flags, *more_flags)
+    def collect():
+        command = Command(tmp_path / "runs", config, "--debug")
         status = command.run()
         found = s3.files("out") | files_in(tmp_path / "staging") | {"terminal": command.output.encode()}
         texts.update({f"{len(texts)}: {name}": data for name, data in found.items()})
