@@ -44,6 +44,13 @@ class Outbox(Generic[T]):
     def add(self, key: int | str, record: T, weight: int = 1) -> list[Keyed] | None:
         """Gives packs once enough is held. A weight of 1 is about the memory of one member."""
         self._held[key].append(record)
+        return self.weighed(weight)
+
+    def held_for(self, key: int | str) -> list[T]:
+        """For a hot loop, which appends records itself and then calls `weighed`."""
+        return self._held[key]
+
+    def weighed(self, weight: int) -> list[Keyed] | None:
         self._weight += weight
         return self.drain() if self._weight >= _MOST_HELD else None
 

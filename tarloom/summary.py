@@ -1,8 +1,10 @@
 """Fills a tally with what is written, and turns the finished tally into the manifest's terms."""
 
+import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 
 from tarloom import join
 from tarloom.checks.probe import is_gzipped, type_by_extension
@@ -18,22 +20,25 @@ from tarloom.wording import plural, quote_some
 SAMPLE_SIZE = "sample size"
 
 
-def count_written(items: Sequence[Sized], tally: Tally) -> None:
+def count_written(items: Sequence[Sized], tally: Tally, counts_remote_bytes: bool) -> None:
     samples = [item.sample for item in items]
-    members = [member for sample in samples for member in sample.members]
     tally.counts["samples_written"] += len(samples)
-    tally.counts["members_written"] += len(
-        [m for sample in samples for m in sample.origin or sample.members if m.position >= 0]
-    )
-    if any(map(is_remote, {id(member.chunk): member for member in members}.values())):
-        tally.counts["small_remote_bytes"] += sum(m.size for m in members if m.size < SMALL and is_remote(m))
     for size, count in Counter([item.size for item in items]).items():
         tally.histograms[SAMPLE_SIZE][histogram_bin(size)] += count
-    tally.add_previews(sorted(samples, key=lambda sample: sample.position)[:MOST_PREVIEWS])
+    tally.add_previews(heapq.nsmallest(MOST_PREVIEWS, samples, key=attrgetter("position")))
     by_field = defaultdict(list)
-    for member in members:
-        by_field[member.field].append(member)
+    entries = 0
+    for sample in samples:
+        for member in sample.members:
+            by_field[member.field].append(member)
+            entries += member.position >= 0
+        if sample.origin is not None:
+            entries += len(sample.origin) - sum(member.position >= 0 for member in sample.members)
+    tally.counts["members_written"] += entries
     tally.add_fields({field: _summarise(own) for field, own in by_field.items()})
+    if counts_remote_bytes:
+        small = (member for own in by_field.values() for member in own if member.size < SMALL)
+        tally.counts["small_remote_bytes"] += sum(member.size for member in small if is_remote(member))
 
 
 def _summarise(members: list[Member]) -> FieldSummary:

@@ -105,12 +105,12 @@ class _Cut(Sender[Sample]):
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(SAMPLES, ledger)
-        self._makes_digest = not ledger.job.id
+        self._makes_digest, self._is_dry_run = not ledger.job.id, bool(ledger.job.dry_run)
 
     def process(self, block: Group, cutter: Cutter) -> Iterator[Any]:
         items = list(records_in(block[1], _SIZED))
         runs = list(cutter.cut(int(block[0]), items))
-        count_written(items, self.tally)
+        count_written(items, self.tally, self._is_dry_run)
         if self._makes_digest:
             self.tally.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
         yield from self.outbox.packed((run.key, run.rank, run.samples) for run in runs)

@@ -1,6 +1,5 @@
 """`ExplodeMembers`: a `Member` for each file in a chunk."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -74,10 +73,11 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         )
 
         scan = _Scan(self._settings, ledger.workspace, ledger.reads_payloads)
-        members, tables, damage = ledger.apply(chunks, "Scan", scan, Member, tables=Member, damage=tuple[int, Any])
+        batches, tables, damage = ledger.apply(chunks, "Scan", scan, Any, tables=Member, damage=tuple[int, Any])
         ledger.table_files.append(tables)
         if self._on_damage == "fail":
             _ = damage | "GatherDamage" >> beam.GroupByKey() | "Refuse" >> beam.MapTuple(_refuse)
+        members: PCollection[Member] = batches | "Members" >> beam.ParDo(_Members())
         return members
 
 
@@ -88,21 +88,29 @@ class _Scan(Step):
         self._settings, self._workspace, self._reads_payloads = settings, workspace, reads_payloads
 
     def process(self, chunk: Chunk) -> Iterator[Any]:
-        return itertools.chain.from_iterable(self._batches(chunk))
-
-    def _batches(self, chunk: Chunk) -> Iterator[Iterable[Any]]:
         assert self._workspace.staging is not None
         gauge = Gauge(Meter.of(self._workspace.progress), SCAN, chunk.blob.size)
         scan = ChunkScan(chunk, self._settings, self._workspace.staging, self._workspace.scans, gauge.reach)
         yield from scan.batches(needs_payloads=self._reads_payloads)
         gauge.finish()
         self.tally.merge(scan.tally).counts["chunks"] += 1
-        yield [TaggedOutput("tables", table) for table in scan.tables]
-        yield [TaggedOutput("damage", (0, note)) for note in scan.tally.notes if note.kind == "damage"]
+        yield from (TaggedOutput("tables", table) for table in scan.tables)
+        yield from (TaggedOutput("damage", (0, note)) for note in scan.tally.notes if note.kind == "damage")
 
     def flush(self) -> Iterable[Any]:
         Meter.of(self._workspace.progress).flush()
         return ()
+
+
+class _Members(beam.DoFn):
+    """Beam hands a batch whole to a step that takes batches, and one by one to any other."""
+
+    @beam.DoFn.yields_batches
+    def process(self, batch: Any) -> Iterator[list[Member]]:
+        yield batch
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return Member
 
 
 def _refuse(_: int, notes: Iterable[ChunkNote]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
+import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tarloom.codec import Codec
@@ -31,7 +32,8 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         self._on_duplicate, self._ledger = on_duplicate, ledger or Ledger()
 
     def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
-        (packs,) = self._ledger.apply(members, "Pack", _Pack(self._ledger), Keyed)
+        pack = _PackBatches if members.element_type is Member else _Pack
+        (packs,) = self._ledger.apply(members, "Pack", pack(self._ledger), Keyed)
         return self._ledger.apply(grouped("Id", packs), "Regroup", _Regroup(self._on_duplicate), Sample)[0]
 
 
@@ -39,12 +41,21 @@ class _Pack(Sender[Member]):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(_MEMBERS, ledger)
         self._buckets = ledger.buckets
-        self._id, self._bucket = "", bucket_of("", ledger.buckets)
 
     def process(self, member: Member) -> list[Keyed] | None:
-        if member.id != self._id:  # A sample's members are often adjacent.
-            self._id, self._bucket = member.id, bucket_of(member.id, self._buckets)
-        return self.outbox.add(self._bucket, member)
+        return self.outbox.add(bucket_of(member.id, self._buckets), member)
+
+
+class _PackBatches(_Pack):
+    @beam.DoFn.yields_elements
+    def process_batch(self, members: list[Member]) -> Iterator[Keyed]:
+        id, held = None, []
+        for member in members:
+            if member.id != id:  # A sample's members are often adjacent.
+                id = member.id
+                held = self.outbox.held_for(bucket_of(id, self._buckets))
+            held.append(member)
+        yield from self.outbox.weighed(len(members)) or ()
 
 
 class _Regroup(Step):

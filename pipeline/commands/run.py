@@ -11,6 +11,7 @@ from tarloom.inputs import ENDS_LIKE_TAR
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config_file import load_config
 from tarloom.pipeline.function import allow_imports
+from tarloom.pipeline.lean_import import import_beam_for_local_job
 from tarloom.pipeline.summary import plan_summary, run_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, quote, quote_some, suggestion
@@ -47,6 +48,8 @@ def main(
 
 def run_and_tell(config: Config, beam_flags: Sequence[str] = (), workers: int | None = None, **flags: Any) -> None:
     started = time.monotonic()
+    if not config.map and not any("runner" in flag for flag in beam_flags):
+        import_beam_for_local_job()
     from tarloom.pipeline.job import Flags, run_job
     from tarloom.pipeline.runner import Runner
 

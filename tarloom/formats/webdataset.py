@@ -5,8 +5,9 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
+from operator import attrgetter
 
 from tarloom.compression import CompressedWriter
 from tarloom.errors import DataError
@@ -24,12 +25,14 @@ from tarloom.storage.read import read
 from tarloom.storage.upload import Upload
 from tarloom.storage.window import Window
 from tarloom.tally import Tally
+from tarloom.tar import blocks
 from tarloom.tar.header import BLOCK, Damage, padded
 from tarloom.tar.listing import PlainCopy
 from tarloom.tar.reader import Entry, TarReader
 from tarloom.tar.writer import END_MARKER, PADDINGS, HeaderBuilder, member_size, needs_pax
 from tarloom.wording import quote, quote_some
 
+_HEADERS = HeaderBuilder()
 _NEEDS_PAX = (
     "Some names (over 100 bytes or not ASCII) or sizes (8 GiB or more) need PAX headers, which wids and DALI "
     "cannot take; webdataset and datasets can"
@@ -54,11 +57,12 @@ class _Naming:
         self.longest_plain_key = 100 - max(map(len, suffixes)) if is_ordinary else -1
 
 
+_field_and_extension = attrgetter("field", "ext")
 _naming_of = lru_cache(maxsize=1024)(_Naming)
 
 
 def _naming(members: list[Member]) -> _Naming:
-    return _naming_of(tuple([(member.field, member.ext) for member in members]))
+    return _naming_of(tuple(map(_field_and_extension, members)))
 
 
 class WebDataset:
@@ -111,25 +115,13 @@ class WebDataset:
         return warnings
 
     def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
-        out, header = CompressedWriter(upload.write, self._compress), HeaderBuilder().header
-        index = _Index()
+        out, index = CompressedWriter(upload.write, self._compress), _Index()
         for run in runs:
             names, members = _named_members(run)
             if self._makes_index:
                 index.add((name, member.size) for name, member in zip(names, members, strict=True))
-            remaining_names = iter(names)
-            for batch, payloads in fetch(members):
-                parts: list[Buffer] = []
-                for member, payload, name in zip(batch, payloads, remaining_names, strict=False):
-                    size = member.size
-                    if payload is None:
-                        out.write(b"".join([*parts, header(name, size)]))
-                        for piece in stream_member(member):
-                            out.write(piece)
-                        parts = [PADDINGS[size & 511]]
-                    else:
-                        parts += header(name, size), payload, PADDINGS[size & 511]
-                out.write(b"".join(parts))
+            for piece in (blocks.tar_pieces if blocks.suits(names, members) else _tar_pieces)(names, members):
+                out.write(piece)
         out.write(END_MARKER)
         out.finish()
         return index.lines() if self._makes_index else []
@@ -157,6 +149,22 @@ def _named_members(samples: list[Sample]) -> tuple[list[str], list[Member]]:
             names.append(key + suffix)
             members.append(own[number])
     return names, members
+
+
+def _tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[Buffer]:
+    """For any members: remote, large or sparse, and with any names."""
+    header, remaining_names = _HEADERS.header, iter(names)
+    for batch, payloads in fetch(members):
+        parts: list[Buffer] = []
+        for member, payload, name in zip(batch, payloads, remaining_names, strict=False):
+            size = member.size
+            if payload is None:
+                yield b"".join([*parts, header(name, size)])
+                yield from stream_member(member)
+                parts = [PADDINGS[size & 511]]
+            else:
+                parts += header(name, size), payload, PADDINGS[size & 511]
+        yield b"".join(parts)
 
 
 def _wids_index(shards: Sequence[Shard]) -> dict[str, object]:

@@ -12,6 +12,13 @@ from tarloom.storage.retry import changed, storage_errors
 _MOST_OPEN = 16
 
 
+def _check(blob: Blob, descriptor: int, is_whole: bool) -> None:
+    status = os.fstat(descriptor)  # After the reads, so that no write can slip in unseen.
+    is_same = not blob.version or (status.st_size, local_version(status.st_mtime_ns)) == (blob.size, blob.version)
+    if not (is_whole and is_same):
+        raise changed(blob.url)
+
+
 class LocalFiles:
     """Keeps the few most recently used files open. For one thread."""
 
@@ -23,13 +30,15 @@ class LocalFiles:
         with storage_errors(blob.url, {}):
             descriptor = self._descriptor(blob.url)
             found = [os.pread(descriptor, size, offset) for offset, size in ranges]
-            status = os.fstat(descriptor)  # After the reads, so that no write can slip in unseen.
-        is_short = sum(map(len, found)) != sum(size for _, size in ranges)
-        if is_short or (
-            blob.version and (status.st_size, local_version(status.st_mtime_ns)) != (blob.size, blob.version)
-        ):
-            raise changed(blob.url)
+            _check(blob, descriptor, sum(map(len, found)) == sum([size for _, size in ranges]))
         return found
+
+    def read_into(self, blob: Blob, targets: list[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its offset."""
+        with storage_errors(blob.url, {}):
+            descriptor = self._descriptor(blob.url)
+            missing = [len(buffer) - os.preadv(descriptor, (buffer,), offset) for offset, buffer in targets]
+            _check(blob, descriptor, not any(missing))
 
     def _descriptor(self, path: str) -> int:
         if path in self._open:

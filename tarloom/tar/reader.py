@@ -3,7 +3,6 @@
 import re
 import struct
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 
 from isal.isal_zlib import adler32
 from msgspec import Struct
@@ -53,13 +52,20 @@ class MissingEndMarker(Damage):
     """The archive stops cleanly after a member, so it may or may not be whole."""
 
 
-@lru_cache(maxsize=1 << 16)
-def _adler_low(checksum_field: bytes) -> int:
-    """The low half of Adler-32 (one plus the byte sum) for an ASCII header with this checksum."""
-    try:
-        return 1 + parse_number(checksum_field) - 8 * ord(" ") + sum(checksum_field)
-    except ValueError:
-        return -1
+class _AdlerLow(dict[bytes, int]):
+    """The low half of Adler-32 (one plus the byte sum) for an ASCII header, by its checksum field."""
+
+    def __missing__(self, field: bytes) -> int:
+        try:
+            value = 1 + parse_number(field) - 8 * ord(" ") + sum(field)
+        except ValueError:
+            return -1
+        if len(self) < 1 << 16:
+            self[field] = value
+        return value
+
+
+_ADLER_LOW = _AdlerLow()
 
 
 class TarReader:
@@ -89,12 +95,15 @@ class TarReader:
 
         The bytes of an ASCII header sum to less than 65521, so Adler-32 gives their exact sum.
         """
-        window, end, unpack = self._window, self._end, _NAME_SIZE_CHECKSUM.unpack_from
+        window, end, unpack, sums = self._window, self._end, _NAME_SIZE_CHECKSUM.unpack_from, _ADLER_LOW
         at = self._at
         while at + BLOCK <= end:
-            block = window.read(at, BLOCK)
+            start = at - window.start
+            block = window.buffer[start : start + BLOCK] if start >= 0 else b""
+            if len(block) < BLOCK:
+                block = window.read(at, BLOCK)
             name, digits, checksum = unpack(block)
-            if not block.isascii() or adler32(block) & 0xFFFF != _adler_low(checksum) or block[345]:
+            if not block.isascii() or adler32(block) & 0xFFFF != sums[checksum] or block[345]:
                 return
             digits = digits.rstrip(b" \0")
             if not digits.isdigit():

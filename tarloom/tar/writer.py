@@ -11,12 +11,12 @@ END_MARKER = bytes(2 * BLOCK)
 PADDINGS = [bytes(-size % BLOCK) for size in range(BLOCK)]
 """What follows a payload, by its size modulo 512."""
 
-_LONGEST_NAME = 100
+LONGEST_NAME = 100
 _LARGEST_SIZE = 8**11 - 1
 
 
 def needs_pax(name: str, size: int) -> bool:
-    return len(name) > _LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii()
+    return len(name) > LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii()
 
 
 def _pax_record(key: bytes, value: bytes) -> bytes:
@@ -64,7 +64,7 @@ class HeaderBuilder:
 
     def header(self, name: str, size: int) -> bytes:
         """All that goes before a file's payload."""
-        if len(name) > _LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii():
+        if len(name) > LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii():
             return self._pax_header(name, size)
         # The hot path. The low half of a short name's Adler-32 is one more than the sum of its bytes.
         encoded = name.encode()
@@ -75,5 +75,5 @@ class HeaderBuilder:
         body, label = _pax_body(name, size), b"PaxHeader"
         middle, partial_sum = self._middle(len(body))
         extended = label.ljust(100, b"\0") + middle + self._build_end(partial_sum + 1 + sum(label), b"x")
-        fallback = name.encode("ascii", "replace").decode()[-_LONGEST_NAME:].lstrip("/")
+        fallback = name.encode("ascii", "replace").decode()[-LONGEST_NAME:].lstrip("/")
         return extended + body + PADDINGS[len(body) % BLOCK] + self.header(fallback, size * (size <= _LARGEST_SIZE))
