@@ -88,7 +88,9 @@ class Workers:
     @classmethod
     def spawned(cls, count: int) -> Self:
         _prepare_grpc()
-        program = f"import signal; signal.signal(2, signal.SIG_IGN); from {__name__} import work; work(0)"
+        # Ctrl-C is the driver's to handle, and Beam logs while it is imported.
+        quiet = "import logging, signal; signal.signal(2, signal.SIG_IGN); logging.disable()"
+        program = f"{quiet}; from {__name__} import work; work(0)"
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path)}
         processes = []
         for _ in range(count):
@@ -147,8 +149,8 @@ def work(pipe: int) -> NoReturn:
         gc.set_threshold(200_000, 20, 100)  # Members make no cycles, and there are millions of them.
         if sys.stdout:
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        logging.disable(logging.NOTSET if os.environ.get(DEBUG_VARIABLE) else logging.CRITICAL)
         if not os.environ.get(DEBUG_VARIABLE):
-            logging.disable()
             sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - Beam prints each error, which the driver also gets
         with open(pipe) as calls:
             for call in calls:

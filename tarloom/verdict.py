@@ -1,6 +1,7 @@
 """Whether a job may go on to write, from its tally."""
 
 from tarloom.errors import ConfigError, DataError, TarloomError
+from tarloom.field_watch import never_seen
 from tarloom.manifest import COUNTS
 from tarloom.specs import OnDamage
 from tarloom.summary import table_reports
@@ -36,13 +37,11 @@ def check_scan(tally: Tally, on_damage: OnDamage) -> None:
             raise DataError(
                 f"No table was found at {place}. Members are named like {_names(tally)}. Use **/ for any folder."
             )
-    found = set(tally.topics["filtered fields"])
-    for reference, count in sorted(tally.topics["filter references"].items()):
-        if found and not count:
-            raise ConfigError(
-                f"filter: no sample has the field in {quote(reference)}.{suggestion(reference.split('.')[0], found)} "
-                f"The fields are {quote_some(sorted(found), 20)}."
-            )
+    for reference, fields in never_seen("filter", tally):
+        raise ConfigError(
+            f"filter: no sample has the field in {quote(reference)}.{suggestion(reference.split('.')[0], fields)} "
+            f"The fields are {quote_some(fields, 20)}."
+        )
 
 
 def check_balance(tally: Tally) -> None:

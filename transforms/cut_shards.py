@@ -10,15 +10,15 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 from tarloom.codec import Codec
 from tarloom.cuts import Cutter, Ordering, Sized, Sizing, Total
 from tarloom.formats import format_for
+from tarloom.formats.base import size_in_shard
 from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
 from tarloom.outbox import Group, Keyed, records_in
 from tarloom.plan import sample_digest
-from tarloom.specs import SPLIT_NAME, OutputSpec
+from tarloom.specs import OutputSpec
 from tarloom.summary import count_written
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SAMPLES, Sender, grouped, start
 from tarloom.transforms.step import REJECTS, Step, Transform
-from tarloom.wording import quote
 
 _SIZED: Codec[Sized] = Codec(Sized)
 
@@ -64,18 +64,12 @@ class _Measure(Sender[Sized]):
 
     def start(self) -> None:
         super().start()
-        self._measure = format_for(self._spec).measure
+        self._format = format_for(self._spec)
         self._totals: defaultdict[tuple[str | None, int], list[int]] = defaultdict(lambda: [0, 0])
 
     def process(self, sample: Sample) -> Iterable[Any] | None:
         try:
-            if sample.fault:
-                raise Rejection(sample.fault.reason, sample.fault.detail)
-            if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
-                raise Rejection(
-                    "conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}"
-                )
-            size = self._measure(sample, self.tally)
+            size = size_in_shard(sample, self._format, self.tally)
         except Rejection as rejection:
             reject = Reject.of(sample, rejection.fault)
             self.tally.reject(reject)

@@ -11,6 +11,7 @@ from tarloom.codec import Codec
 from tarloom.cuts import bucket_count_for_rows
 from tarloom.errors import ConfigError
 from tarloom.expression import Expression, is_true
+from tarloom.field_watch import FieldWatch
 from tarloom.model import Member, Sample
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.scan.settings import Needs
@@ -108,11 +109,10 @@ class _Filter(Step):
         self._expression = expression
 
     def start(self) -> None:
-        self._unseen = [reference for reference in self._expression.references if not reference.is_built_in]
+        self._watch = FieldWatch("filter", self._expression.references, self.tally)
 
     def process(self, sample: Sample) -> Iterable[Sample]:
-        if self._unseen:
-            self._look_for_fields(sample)
+        self._watch.look_at(sample)
         doubts: set[str] = set()
         # A sample with a fault goes on, to be rejected.
         is_kept = sample.fault is not None or is_true(self._expression.value_in(sample, doubts))
@@ -122,13 +122,3 @@ class _Filter(Step):
             return (sample,)
         self.tally.filter_out(sample, "filter")
         return ()
-
-    def _look_for_fields(self, sample: Sample) -> None:
-        """A field that no sample has is a mistake in the filter."""
-        for reference in list(self._unseen):
-            is_there = reference.member_in(sample.members)[0] is not None
-            self.tally.note("filter references", str(reference), count=int(is_there))
-            if is_there:
-                self._unseen.remove(reference)
-        if len(self.tally.topics["filtered fields"]) < 100:
-            self.tally.topics["filtered fields"].update(member.field for member in sample.members)

@@ -35,6 +35,9 @@ class Step(beam.DoFn):
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()
 
+    def infer_output_type(self, input_type: Any) -> Any:
+        return Any  # `Ledger.apply` sets it. Beam's guess from bytecode would take a sixth of a small job's time.
+
     def start_bundle(self) -> None:
         self.tally = Tally()
         self._started = time.time()

@@ -16,7 +16,9 @@ from tarloom import verdict
 from tarloom.cuts import Ordering
 from tarloom.errors import DataError, TarloomError
 from tarloom.expression import Expression
+from tarloom.field_watch import FieldWatch, never_seen
 from tarloom.formats import format_for
+from tarloom.formats.base import size_in_shard
 from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
 from tarloom.pipeline import places
 from tarloom.pipeline.graph import chosen_samples
@@ -26,14 +28,14 @@ from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runner import Runner
 from tarloom.pipeline.terminal import shown_progress
 from tarloom.plan import split_order
-from tarloom.references import MISSING, Reference
+from tarloom.references import MISSING
 from tarloom.scan.settings import Needs
-from tarloom.specs import SPLIT_NAME, OutputSpec
+from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.summary import warnings_of
 from tarloom.tally import Tally
 from tarloom.transforms.step import Step
-from tarloom.wording import plural, printable, quote
+from tarloom.wording import plural, printable
 
 _Row = tuple[tuple[bool, str], int, str, list[Any]]
 """The split's rank, the sample's sort key and id, and its values."""
@@ -41,7 +43,6 @@ _Row = tuple[tuple[bool, str], int, str, list[Any]]
 _TALLY = "tally"
 _ROWS_PER_FILE = 50_000
 _WORTH_WORKERS = 64 << 20
-_MOST_FIELDS_NAMED = 100
 _MOST_WARNINGS = 8
 
 
@@ -90,9 +91,9 @@ def _judge(tally: Tally, listing: Listing, rows: int) -> None:
         raise TarloomError(f"The workers gave {rows:,} of {plural(counts['samples_written'], 'sample')}.")
     if not rows:
         raise DataError(stop)
-    for reference, count in sorted(tally.topics["named"].items()):
-        if not count and not config.fields:  # A listed field may be optional, and the config has vouched for it.
-            raise unknown_name(reference, tally.topics["fields"])
+    # A listed field may be optional, and the config has vouched for it.
+    for reference, fields in () if config.fields else never_seen("names", tally):
+        raise unknown_name(reference, fields)
     notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(tally.notes)]
     for message in (*notes[:_MOST_WARNINGS], *warnings_of(tally)[:_MOST_WARNINGS]):
         warn(message)
@@ -110,38 +111,20 @@ class _Evaluate(Step):
     def start(self) -> None:
         self._rows: list[_Row] = []
         self._format, self._ordering = format_for(self._output), Ordering(self._output.shuffle, 1)
-        self._unseen: list[Reference] = [r for e in self._expressions for r in e.references if not r.is_built_in]
+        self._watch = FieldWatch("names", [r for e in self._expressions for r in e.references], self.tally)
         self._about_shards = Tally()  # Warnings about shards are no concern here.
 
     def process(self, sample: Sample) -> Iterable[Any]:
         try:
-            self._check_writable(sample)
+            size_in_shard(sample, self._format, self._about_shards)
         except Rejection as rejection:
             self.tally.reject(Reject.of(sample, rejection.fault))
             return ()
-        if self._unseen:
-            self._look_for_fields(sample)
+        self._watch.look_at(sample)
         values = [None if (value := e.value_in(sample)) is MISSING else value for e in self._expressions]
         order, _ = self._ordering.place(sample)
         self._rows.append((split_order(sample.split or DEFAULT_SPLIT), order, sample.id, values))
         return self.flush() if len(self._rows) >= _ROWS_PER_FILE else ()
-
-    def _check_writable(self, sample: Sample) -> None:
-        """The last grounds for a reject, which a job meets in `WriteShards`."""
-        if sample.fault:
-            raise Rejection(sample.fault.reason, sample.fault.detail)
-        if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
-            raise Rejection("conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}")
-        self._format.measure(sample, self._about_shards)
-
-    def _look_for_fields(self, sample: Sample) -> None:
-        for reference in list(self._unseen):
-            is_there = reference.member_in(sample.members)[0] is not None
-            self.tally.note("named", str(reference), count=int(is_there))
-            if is_there:
-                self._unseen.remove(reference)
-        if len(self.tally.topics["fields"]) < _MOST_FIELDS_NAMED:
-            self.tally.topics["fields"].update(member.field for member in sample.members)
 
     def flush(self) -> Iterable[Any]:
         if self._rows:

@@ -10,6 +10,7 @@ from tarloom.errors import DataError
 from tarloom.hashing import raw
 from tarloom.manifest import FieldInfo, Shard
 from tarloom.model import Member, Rejection, Sample
+from tarloom.specs import SPLIT_NAME
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
 from tarloom.tally import MOST_FIELDS, Tally
@@ -77,6 +78,15 @@ class Format(Protocol):
 
 def index_bytes(lines: Iterable[str]) -> bytes:
     return raw("".join(f"{line}\n" for line in lines))
+
+
+def size_in_shard(sample: Sample, format: Format, tally: Tally) -> int:
+    """Raises `Rejection` on the last grounds for one."""
+    if sample.fault:
+        raise Rejection(sample.fault.reason, sample.fault.detail)
+    if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
+        raise Rejection("conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}")
+    return format.measure(sample, tally)
 
 
 def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:

@@ -5,6 +5,7 @@ straight to their places in the output. Members that follow each other in their 
 chunk's own headers and padding, which come along, are overwritten.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
@@ -67,7 +68,7 @@ def tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[memo
     view, words = buffer.reshape(-1).data, buffer.view(np.uint64)
     bounds = [*np.flatnonzero(opens_piece).tolist(), len(members)]
     with closing(LocalFiles()) as files:
-        for start, stop in zip(bounds, bounds[1:], strict=False):
+        for start, stop in itertools.pairwise(bounds):
             firsts = start + np.flatnonzero(opens_read[start:stop])
             lasts, base = np.append(firsts[1:], stop) - 1, rows[start]
             spans = places[firsts] - base * BLOCK, places[lasts] + sizes[lasts] - base * BLOCK
