@@ -23,7 +23,7 @@ test-wheel: .venv/development
 # Also needs Go, a JDK, Maven and micromamba.
 test-integration: .venv/development
 	scripts/install-integration-tools
-	$(BIN)/pytest -m integration tests/integration
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m integration tests/integration
 
 fuzz: .venv/development
 	FUZZ_ROUNDS=20000 $(BIN)/pytest --numprocesses auto tests/test_fuzz.py

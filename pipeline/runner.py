@@ -16,6 +16,7 @@ from tarloom.pipeline.cluster import runner_name, workers_are_here
 from tarloom.pipeline.failures import explained
 from tarloom.pipeline.function import function_of
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.loopback import servers_on_loopback
 from tarloom.pipeline.submit import check_runner, check_syntax, quieten_workers, submit, writes_template
 from tarloom.pipeline.workers import Workers
 from tarloom.storage import urls
@@ -85,7 +86,8 @@ class Runner:
         quieten_workers()
         with explained():
             if self.is_local:
-                self._run_here(graph, listing, workspace)
+                with servers_on_loopback():
+                    self._run_here(graph, listing, workspace)
             else:
                 self._run_on_cluster(graph, listing, workspace)
 

@@ -272,6 +272,16 @@ def stalled_with_workers(web, tmp_path):
     return config, command, workers
 
 
+def test_the_runners_ports_are_on_loopback(web, tmp_path):
+    _, command, _ = stalled_with_workers(web, tmp_path)
+    connections = psutil.Process(command.pid).net_connections()
+    command.kill()
+    command.wait()
+    addresses = {connection.laddr.ip for connection in connections if connection.status == psutil.CONN_LISTEN}
+    assert addresses
+    assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
 def test_no_worker_outlives_its_job(web, tmp_path, number):
     _, command, _ = stalled_with_workers(web, tmp_path)
