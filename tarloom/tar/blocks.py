@@ -38,7 +38,8 @@ def suits(names: Sequence[str], members: Sequence[Member]) -> bool:
 
 
 def _octal_digits(numbers: NDArray[np.int64], place: slice) -> NDArray[np.int64]:
-    return numbers[:, None] >> 3 * np.arange(place.stop - place.start)[::-1] & 7
+    shifts = 3 * np.arange(place.stop - place.start)[::-1]
+    return np.asarray(numbers[:, None] >> shifts & 7, np.int64)
 
 
 def _header_starts(names: Sequence[str], sizes: NDArray[np.int64]) -> NDArray[np.uint8]:
@@ -71,8 +72,8 @@ def tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[memo
         for start, stop in itertools.pairwise(bounds):
             firsts = start + np.flatnonzero(opens_read[start:stop])
             lasts, base = np.append(firsts[1:], stop) - 1, rows[start]
-            spans = places[firsts] - base * BLOCK, places[lasts] + sizes[lasts] - base * BLOCK
-            _fill(view, [members[first] for first in firsts.tolist()], *(each.tolist() for each in spans), files=files)
+            starts, stops = places[firsts] - base * BLOCK, places[lasts] + sizes[lasts] - base * BLOCK
+            _fill(view, [members[first] for first in firsts.tolist()], starts.tolist(), stops.tolist(), files)
             own_rows, rests = rows[start:stop] - base, sizes[start:stop] % BLOCK
             words[(ends[start:stop] - 1 - base)[rests > 0]] &= _KEPT_BYTES[rests[rests > 0]]
             buffer[own_rows, :_VARYING], buffer[own_rows, _VARYING:] = headers[start:stop], _BLANK[_VARYING:]
