@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-# Only what Beam does not require, so it must work without them. tarloom reaches storage through fsspec.
-_OPTIONAL = ("pandas", "boto3", "azure", "google.cloud.storage", "google.cloud.bigquery", "google.cloud.pubsub")
+# Only what Beam's own imports can do without. tarloom reaches storage through fsspec.
+_OPTIONAL = ("pandas", "boto3", "azure", "bson", "pymongo", "google.cloud.storage", "apache_beam.io.gcp.bigquery")
 
 
 def import_beam_for_local_job() -> None:

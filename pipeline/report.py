@@ -53,7 +53,7 @@ def render_report(outcome: Outcome) -> bytes:
     for shard in manifest.shards:
         splits[shard.split] += shard.samples
     moments = [moment for span in tally.times.values() for moment in span] or [0.0]
-    page = _template().render(
+    page = load_template().render(
         manifest=manifest,
         counts=manifest.counts,
         location=outcome.location,
@@ -74,7 +74,7 @@ def render_report(outcome: Outcome) -> bytes:
 
 
 @functools.cache
-def _template() -> "Template":
+def load_template() -> "Template":
     import jinja2  # Only the worker that commits needs it.
 
     environment = jinja2.Environment(

@@ -17,6 +17,7 @@ from tarloom.pipeline.failures import explained
 from tarloom.pipeline.function import function_of
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.loopback import servers_on_loopback
+from tarloom.pipeline.report import load_template
 from tarloom.pipeline.submit import check_runner, check_syntax, quieten_workers, submit, writes_template
 from tarloom.pipeline.workers import Workers
 from tarloom.storage import urls
@@ -36,6 +37,16 @@ _THREADS_FOR_REMOTE_DATA = 4
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _KeptViews(PipelineOptions):
+    """Beam asks for views hundreds of times while it builds a graph, and would make an argument parser for each."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
 
 
 def _as_options(options: OptionsLike) -> PipelineOptions:
@@ -80,7 +91,7 @@ class Runner:
     def fork_workers(self) -> None:
         """Saves each worker its imports. Only for a process that has started no thread and no client."""
         if self.is_local and self._count > 1 and not self._uses_threads:
-            self._workers = Workers.forked(self._count)
+            self._workers = Workers.forked(self._count, warm_up=load_template)
 
     def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
         quieten_workers()
@@ -108,7 +119,7 @@ class Runner:
     def _local_pipeline(self, graph: Graph, environment: Any, mode: str, harnesses: int) -> beam.Pipeline:
         settings = self._options.get_all_options(drop_default=True)
         settings |= {"runner": None, "direct_running_mode": mode, "direct_num_workers": harnesses}
-        pipeline = beam.Pipeline(FnApiRunner(environment), PipelineOptions([], **settings))
+        pipeline = beam.Pipeline(FnApiRunner(environment), _KeptViews([], **settings))
         graph(PBegin(pipeline))
         return pipeline
 

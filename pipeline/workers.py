@@ -70,7 +70,8 @@ class Workers:
         self.command = f"echo $WORKER_ID $CONTROL_API_SERVICE_DESCRIPTOR > {shlex.quote(path)}"
 
     @classmethod
-    def forked(cls, count: int) -> Self:
+    def forked(cls, count: int, warm_up: Callable[[], object]) -> Self:
+        """The workers call `warm_up` while the driver builds its graph."""
         _prepare_grpc()
         gc.freeze()  # So that the collector leaves the shared pages alone.
         processes: list[_Process] = []
@@ -80,7 +81,7 @@ class Workers:
             if pid == 0:
                 for pipe in (writing, *(process.pipe for process in processes)):
                     os.close(pipe)
-                work(reading)
+                work(reading, warm_up)
             os.close(reading)
             processes.append(_Process(pid, writing))
         return cls(processes)
@@ -141,7 +142,7 @@ class Workers:
         self._folder.clear()
 
 
-def work(pipe: int) -> NoReturn:
+def work(pipe: int, warm_up: Callable[[], object] = lambda: None) -> NoReturn:
     """A worker process: a Beam harness in a thread for each line on the pipe."""
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -152,6 +153,7 @@ def work(pipe: int) -> NoReturn:
         logging.disable(logging.NOTSET if os.environ.get(DEBUG_VARIABLE) else logging.CRITICAL)
         if not os.environ.get(DEBUG_VARIABLE):
             sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - Beam prints each error, which the driver also gets
+        warm_up()
         with open(pipe) as calls:
             for call in calls:
                 threading.Thread(target=_run_harness, args=call.split(), daemon=True).start()

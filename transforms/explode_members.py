@@ -17,9 +17,12 @@ from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.tally import ChunkNote
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.shuffle import MEMBERS
 from tarloom.transforms.step import Step, Transform
 from tarloom.verdict import damage_error
 from tarloom.workspace import Workspace, temporary_folder
+
+_MEMBER_BYTES = 16
 
 
 class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
@@ -73,12 +76,30 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         )
 
         scan = _Scan(self._settings, ledger.workspace, ledger.reads_payloads)
-        batches, tables, damage = ledger.apply(chunks, "Scan", scan, Any, tables=Member, damage=tuple[int, Any])
+        batches, tables, damage = ledger.apply(chunks, "Scan", scan, _Batch, tables=Member, damage=tuple[int, Any])
         ledger.table_files.append(tables)
         if self._on_damage == "fail":
             _ = damage | "GatherDamage" >> beam.GroupByKey() | "Refuse" >> beam.MapTuple(_refuse)
         members: PCollection[Member] = batches | "Members" >> beam.ParDo(_Members())
         return members
+
+
+class _Batch(list[Member]):
+    pass
+
+
+class _BatchCoder(beam.coders.Coder):
+    def encode(self, batch: _Batch) -> bytes:
+        return MEMBERS.pack(batch)
+
+    def decode(self, encoded: bytes) -> _Batch:
+        return _Batch(MEMBERS.unpack(encoded))
+
+    def estimate_size(self, batch: _Batch) -> int:
+        return _MEMBER_BYTES * len(batch)  # Beam samples sizes, and would encode a batch just to weigh it.
+
+
+beam.coders.registry.register_coder(_Batch, _BatchCoder)
 
 
 class _Scan(Step):
@@ -91,7 +112,7 @@ class _Scan(Step):
         assert self._workspace.staging is not None
         gauge = Gauge(Meter.of(self._workspace.progress), SCAN, chunk.blob.size)
         scan = ChunkScan(chunk, self._settings, self._workspace.staging, self._workspace.scans, gauge.reach)
-        yield from scan.batches(needs_payloads=self._reads_payloads)
+        yield from map(_Batch, scan.batches(needs_payloads=self._reads_payloads))
         gauge.finish()
         self.tally.merge(scan.tally).counts["chunks"] += 1
         yield from (TaggedOutput("tables", table) for table in scan.tables)
@@ -105,7 +126,7 @@ class _Scan(Step):
 class _Members(beam.DoFn):
     """Beam hands a batch whole to a step that takes batches, and one by one to any other."""
 
-    @beam.DoFn.yields_batches
+    @beam.DoFn.yields_batches  # type: ignore[untyped-decorator]
     def process(self, batch: Any) -> Iterator[list[Member]]:
         yield batch
 

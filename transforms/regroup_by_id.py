@@ -6,17 +6,14 @@ from typing import get_args
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from tarloom.codec import Codec
 from tarloom.errors import ConfigError
 from tarloom.model import Member, Sample
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.regroup import regroup
 from tarloom.specs import OnDuplicate
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import Sender, grouped
+from tarloom.transforms.shuffle import MEMBERS, Sender, grouped
 from tarloom.transforms.step import Step, Transform
-
-_MEMBERS: Codec[Member] = Codec(Member)
 
 
 class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
@@ -39,7 +36,7 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
 
 class _Pack(Sender[Member]):
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__(_MEMBERS, ledger)
+        super().__init__(MEMBERS, ledger)
         self._buckets = ledger.buckets
 
     def process(self, member: Member) -> list[Keyed] | None:
@@ -47,7 +44,7 @@ class _Pack(Sender[Member]):
 
 
 class _PackBatches(_Pack):
-    @beam.DoFn.yields_elements
+    @beam.DoFn.yields_elements  # type: ignore[untyped-decorator]
     def process_batch(self, members: list[Member]) -> Iterator[Keyed]:
         id, held = None, []
         for member in members:
@@ -65,6 +62,6 @@ class _Regroup(Step):
         self._on_duplicate = on_duplicate
 
     def process(self, bucket: Group) -> Iterator[Sample]:
-        samples = list(regroup(records_in(bucket[1], _MEMBERS), self._on_duplicate, self.tally))
+        samples = list(regroup(records_in(bucket[1], MEMBERS), self._on_duplicate, self.tally))
         self.tally.counts["samples_regrouped"] += len(samples)
         return iter(samples)

@@ -8,13 +8,14 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.codec import Codec
-from tarloom.model import Sample
+from tarloom.model import Member, Sample
 from tarloom.outbox import Group, Keyed, Outbox, bucket_of
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step
 
 T = TypeVar("T")
 
+MEMBERS: Codec[Member] = Codec(Member)
 SAMPLES: Codec[Sample] = Codec(Sample)
 
 
