@@ -70,8 +70,15 @@ class Run(NamedTuple):
 
     key: ShardKey
     rank: int
+    samples: int
     size: int
-    samples: list[Sample]
+
+
+def in_output_order(items: Iterable[Sized]) -> list[Sized]:
+    ordered = sorted(items, key=attrgetter("order"))
+    if len({item.order for item in ordered}) < len(ordered):
+        ordered.sort(key=attrgetter("order", "sample.id"))
+    return ordered
 
 
 def parse_key(key: ShardKey) -> tuple[str, int]:
@@ -92,22 +99,35 @@ class Cutter:
             self._blocks[split] = table[:, 0].copy()
             self._before[split] = np.vstack(([0, 0], table[:, 1:].cumsum(axis=0)))
 
-    def cut(self, block: int, items: list[Sized]) -> Iterator[Run]:
+    def uncut(self, block: int) -> Run | None:
+        """The block as one run, if all of it lies in one shard."""
+        splits = [(split, at) for split in self._blocks if (at := self._place(split, block)) is not None]
+        if len(splits) != 1:
+            return None
+        ((split, at),) = splits
+        (rank, offset), (end_rank, end) = self._before[split][at : at + 2].tolist()
+        (first,), (last,) = self._cuts(split, rank, offset, [1]), self._cuts(split, end_rank - 1, end - 1, [1])
+        return Run(f"{split}/{first}", rank, end_rank - rank, end - offset) if first == last else None
+
+    def cut(self, block: int, items: Iterable[Sized]) -> Iterator[tuple[Run, list[Sized]]]:
         """`items` is all of a block, in any order."""
-        items.sort(key=attrgetter("order", "sample.id"))
         by_split = defaultdict(list)
-        for item in items:
+        for item in in_output_order(items):
             by_split[item.sample.split or DEFAULT_SPLIT].append(item)
         for split, own in by_split.items():
-            rank, offset = self._before[split][np.searchsorted(self._blocks[split], block)].tolist()
-            cuts = self._cuts(rank, offset, [item.size for item in own], *self._before[split][-1].tolist())
+            rank, offset = self._before[split][self._place(split, block)].tolist()
             start = 0
-            for cut, same in itertools.groupby(cuts):
+            for cut, same in itertools.groupby(self._cuts(split, rank, offset, [item.size for item in own])):
                 run = own[start : start + len(list(same))]
-                yield Run(f"{split}/{cut}", rank + start, sum(item.size for item in run), [item.sample for item in run])
+                yield Run(f"{split}/{cut}", rank + start, len(run), sum(item.size for item in run)), run
                 start += len(run)
 
-    def _cuts(self, rank: int, offset: int, sizes: list[int], total_count: int, total_size: int) -> list[int]:
+    def _place(self, split: str, block: int) -> int | None:
+        at = int(np.searchsorted(self._blocks[split], block))
+        return at if block in self._blocks[split][at : at + 1] else None
+
+    def _cuts(self, split: str, rank: int, offset: int, sizes: list[int]) -> list[int]:
+        total_count, total_size = self._before[split][-1].tolist()
         shard_size, shard_samples, num_shards = self._sizing
         ranks = range(rank, rank + len(sizes))
         if shard_samples:

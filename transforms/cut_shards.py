@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
-from tarloom.codec import Codec
 from tarloom.cuts import Cutter, Ordering, Sized, Sizing, Total
 from tarloom.formats import format_for
 from tarloom.formats.base import size_in_shard
@@ -17,15 +16,17 @@ from tarloom.plan import sample_digest
 from tarloom.specs import OutputSpec
 from tarloom.summary import count_written
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SAMPLES, Sender, grouped, start
+from tarloom.transforms.shuffle import SIZED, Sender, grouped, start
 from tarloom.transforms.step import REJECTS, Step, Transform
 
-_SIZED: Codec[Sized] = Codec(Sized)
+_COUNTED_AT_ONCE = 4096
+_WORTH_PASSING_ON = 16
+"""With fewer samples in a pack, merging the packs saves more than it costs."""
 
 
 class Cuts(NamedTuple):
     runs: PCollection[Keyed]
-    """A pack's tag is the rank of its first sample."""
+    """The packs of a run have its rank as their tag, and its samples in any order."""
     totals: PCollection[Total]
     """One for each run."""
 
@@ -46,7 +47,7 @@ class CutShards(Transform[PCollection[Sample], Cuts]):
         (cutter,) = ledger.apply(
             start(samples.pipeline, "Sums"), "PrefixSums", _PrefixSums(sizing), Any, AsIter(totals)
         )
-        cut = _Cut(ledger)
+        cut = _Cut(SIZED, ledger)
         return Cuts(*ledger.apply(grouped("Block", packs), "Cut", cut, Keyed, AsSingleton(cutter), totals=Total))
 
 
@@ -59,12 +60,14 @@ def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
 
 class _Measure(Sender[Sized]):
     def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
-        super().__init__(_SIZED, ledger)
+        super().__init__(SIZED, ledger)
+        self._makes_digest, self._is_dry_run = not ledger.job.id, bool(ledger.job.dry_run)
         self._spec, self._ordering = spec, Ordering(spec.shuffle, ledger.buckets)
 
     def start(self) -> None:
         super().start()
         self._format = format_for(self._spec)
+        self._uncounted: list[Sized] = []
         self._totals: defaultdict[tuple[str | None, int], list[int]] = defaultdict(lambda: [0, 0])
 
     def process(self, sample: Sample) -> Iterable[Any] | None:
@@ -78,9 +81,22 @@ class _Measure(Sender[Sized]):
         total = self._totals[sample.split, block]
         total[0] += 1
         total[1] += size
-        return self.outbox.add(block, Sized(order, size, sample), 1 + len(sample.members))
+        item = Sized(order, size, sample)
+        self._uncounted.append(item)
+        packs = self.outbox.add(block, item, 1 + len(sample.members))
+        if packs or len(self._uncounted) >= _COUNTED_AT_ONCE:
+            self._count()
+        return packs
+
+    def _count(self) -> None:
+        items, self._uncounted = self._uncounted, []
+        count_written(items, self.tally, self._is_dry_run)
+        if self._makes_digest:
+            self.tally.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
 
     def flush(self) -> Iterator[Any]:
+        if self._uncounted:
+            self._count()
         yield from super().flush()
         for (split, block), (count, size) in self._totals.items():
             yield TaggedOutput("totals", (f"{split or DEFAULT_SPLIT}/{block}", (count, size)))
@@ -94,18 +110,17 @@ class _PrefixSums(Step):
         yield Cutter(totals, self._sizing)
 
 
-class _Cut(Sender[Sample]):
+class _Cut(Sender[Sized]):
     stage = "plan"
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(SAMPLES, ledger)
-        self._makes_digest, self._is_dry_run = not ledger.job.id, bool(ledger.job.dry_run)
-
     def process(self, block: Group, cutter: Cutter) -> Iterator[Any]:
-        items = list(records_in(block[1], _SIZED))
-        runs = list(cutter.cut(int(block[0]), items))
-        count_written(items, self.tally, self._is_dry_run)
-        if self._makes_digest:
-            self.tally.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
-        yield from self.outbox.packed((run.key, run.rank, run.samples) for run in runs)
-        yield from (TaggedOutput("totals", (run.key, (len(run.samples), run.size))) for run in runs)
+        number, packs = int(block[0]), list(block[1])
+        if (run := cutter.uncut(number)) and run.samples >= _WORTH_PASSING_ON * len(packs):
+            runs = [run]
+            yield from ((run.key, (run.rank, data)) for _, data in packs)
+        else:
+            cuts = list(cutter.cut(number, records_in(packs, SIZED)))
+            runs = [run for run, _ in cuts]
+            yield from self.outbox.packed((run.key, run.rank, items) for run, items in cuts)
+        self.tally.counts["blocks_cut"] += 1
+        yield from (TaggedOutput("totals", (run.key, (run.samples, run.size))) for run in runs)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.coders.typecoders import registry
 from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.errors import ConfigError
@@ -99,7 +100,7 @@ class _BatchCoder(beam.coders.Coder):
         return _MEMBER_BYTES * len(batch)  # Beam samples sizes, and would encode a batch just to weigh it.
 
 
-beam.coders.registry.register_coder(_Batch, _BatchCoder)
+registry.register_coder(_Batch, _BatchCoder)
 
 
 class _Scan(Step):

@@ -8,6 +8,7 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.codec import Codec
+from tarloom.cuts import Sized
 from tarloom.model import Member, Sample
 from tarloom.outbox import Group, Keyed, Outbox, bucket_of
 from tarloom.transforms.ledger import Ledger
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 MEMBERS: Codec[Member] = Codec(Member)
 SAMPLES: Codec[Sample] = Codec(Sample)
+SIZED: Codec[Sized] = Codec(Sized)
 
 
 class Sender(Step, Generic[T]):

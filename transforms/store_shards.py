@@ -1,13 +1,16 @@
 """The second half of `WriteShards`: one task a shard, with a relay for those that would need too many requests."""
 
+import itertools
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 from tarloom import relay
 from tarloom.codec import Codec
+from tarloom.cuts import in_output_order
 from tarloom.model import Sample
 from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
 from tarloom.plan import Plan
@@ -15,7 +18,7 @@ from tarloom.progress import WRITE, Gauge, Meter
 from tarloom.shards import ShardStore, Written
 from tarloom.specs import OutputSpec
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SAMPLES, Sender, flattened, grouped
+from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
 
 _ORDERS: Codec[relay.Order] = Codec(relay.Order)
 _PARCELS: Codec[relay.Parcel] = Codec(relay.Parcel, squeezes=False)
@@ -36,7 +39,8 @@ def stored(runs: PCollection[Keyed], plan: PCollection[Plan], spec: OutputSpec, 
 
 
 def _runs(packs: list[Pack]) -> Iterator[list[Sample]]:
-    return (unpacked(SAMPLES, data) for _, data in sorted(packs))
+    for rank, own in itertools.groupby(sorted(packs), itemgetter(0)):
+        yield [item.sample for item in in_output_order(records_in(own, SIZED, rank))]
 
 
 class _Write(Sender[relay.Order]):

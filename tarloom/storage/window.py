@@ -22,7 +22,7 @@ class Window:
         self.buffer = b""
         self.start = 0
         self._least, self._most, self._short_step = (
-            (4 << 10, 512 << 10, 16 << 10) if blob.is_local else (8 << 10, REMOTE_PIECE, 256 << 10)
+            (4 << 10, 1 << 20, 16 << 10) if blob.is_local else (8 << 10, REMOTE_PIECE, 256 << 10)
         )
         self._size = self._least
         self._files = LocalFiles()

@@ -1,5 +1,6 @@
 """Walks the headers of a plain archive."""
 
+import itertools
 import re
 import struct
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from tarloom.model import Extents
 from tarloom.naming import clean_name
 from tarloom.specs import Limits
 from tarloom.storage.window import Window
-from tarloom.tar import sparse
+from tarloom.tar import dense, sparse
 from tarloom.tar.header import (
     BLOCK,
     Damage,
@@ -31,6 +32,7 @@ _BODYLESS = (b"1", b"2", b"3", b"4", b"5", b"6")
 # Folders, GNU's folder listings, volume labels and old rename lists; Solaris's ACLs and attributes; star's inodes.
 _NOT_MEMBERS = (b"5", b"D", b"V", b"N", b"A", b"E", b"I")
 _RECORD = 20 * BLOCK
+_DENSE_BUFFER = 256 << 10
 _EXTENDED = (b"x", b"X", b"g", b"L", b"K")
 _NAME_SIZE_CHECKSUM = struct.Struct("100s24x12s12x8s")
 _ONLY_A_TIME = re.compile(rb"(\d\d) mtime=[\d.]+\n")
@@ -102,6 +104,10 @@ class TarReader:
             block = window.buffer[start : start + BLOCK] if start >= 0 else b""
             if len(block) < BLOCK:
                 block = window.read(at, BLOCK)
+                if files := self._dense_files(at):
+                    yield from files
+                    at = self._at
+                    continue
             name, digits, checksum = unpack(block)
             if not block.isascii() or adler32(block) & 0xFFFF != sums[checksum] or block[345]:
                 return
@@ -126,6 +132,17 @@ class TarReader:
             self._at = at
             self._count += 1
             yield Entry(text, offset, size, self._count)
+
+    def _dense_files(self, at: int) -> list[Entry]:
+        """The files at the start of a new buffer. The window's buffer is long only if members are small."""
+        window = self._window
+        if len(window.buffer) < _DENSE_BUFFER:
+            return []
+        names, offsets, sizes = dense.leading_files(memoryview(window.buffer)[at - window.start :], at, self._end)
+        first = self._count + 1
+        if names:
+            self._at, self._count = offsets[-1] + padded(sizes[-1]), self._count + len(names)
+        return list(map(Entry, names, offsets, sizes, itertools.count(first)))
 
     def _block(self) -> bytes:
         return self._window.read(self._at, min(BLOCK, self._end - self._at)) if self._at < self._end else b""

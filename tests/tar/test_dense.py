@@ -1,0 +1,74 @@
+import io
+import random
+import tarfile
+
+import pytest
+
+from tarloom.specs import Limits
+from tarloom.storage.read import stat
+from tarloom.storage.window import Window
+from tarloom.tar import dense, reader
+from tarloom.tar.header import Damage
+
+ODD_NAMES = ["./a.txt", "/b", "c//d", ".hidden", "é.txt", "\udcff", "old-folder/", "x" * 100, "deep/" * 25 + "x"]
+
+
+def archive(rng, format, odd_share):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=format) as tar:
+        for number in range(900):
+            info, payload = tarfile.TarInfo(f"{number}.bin"), rng.randbytes(rng.choice([0, 1, 512, 3000, 7000]))
+            info.mtime = 1.5 if format == tarfile.PAX_FORMAT else 1
+            oddity = rng.randrange(4) if rng.random() < odd_share else None
+            if oddity == 0:
+                info.name = rng.choice(ODD_NAMES)
+            elif oddity == 1:
+                info.type, info.linkname, payload = rng.choice([tarfile.DIRTYPE, tarfile.LNKTYPE]), "0.bin", b""
+            elif oddity == 2:
+                payload = tarfile.TarInfo("inner").tobuf()
+            elif oddity == 3:
+                info.pax_headers = {"path": "renamed"}
+            info.size = len(payload)
+            tar.addfile(info, io.BytesIO(payload))
+    return bytearray(file.getvalue())
+
+
+def entries_of(path):
+    found = []
+    with Window(stat(str(path), {})) as window:
+        try:
+            for entry in reader.TarReader(window, 0, window.blob.size, Limits()):
+                found.append(entry)
+        except Damage as damage:
+            found.append(str(damage))
+    return found
+
+
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_ordinary_files_are_all_taken(format):
+    data = archive(random.Random(0), format, 0)
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        wanted = [(info.name, info.offset_data, info.size) for info in tar]
+    assert list(zip(*dense.leading_files(memoryview(data), 0, len(data)), strict=True)) == wanted
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_same_entries_and_damage_as_one_header_at_a_time(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    data = archive(rng, seed % 3, rng.choice([0.003, 0.03, 0.3]))
+    if seed % 4 == 1:
+        del data[rng.randrange(len(data) // 2, len(data)) :]
+    elif seed % 4 == 2:
+        data[data.index(b"ustar", len(data) // 2) - 257 + rng.randrange(512)] ^= 1
+    (tmp_path / "a.tar").write_bytes(data)
+    at_once = entries_of(tmp_path / "a.tar")
+    monkeypatch.setattr(reader, "_DENSE_BUFFER", 1 << 40)
+    assert at_once == entries_of(tmp_path / "a.tar")
+
+
+@pytest.mark.parametrize("name", [*ODD_NAMES[:-1], "short\0litter"])
+def test_names_as_the_reader_gives_them(tmp_path, name):
+    headers = (tarfile.TarInfo(each).tobuf(tarfile.USTAR_FORMAT) for each in ("first", name))
+    (tmp_path / "a.tar").write_bytes(data := b"".join(headers) + bytes(1024))
+    names = [entry.name for entry in entries_of(tmp_path / "a.tar")]
+    assert dense.leading_files(memoryview(data), 0, len(data)).names == names
