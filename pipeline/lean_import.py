@@ -8,15 +8,20 @@ import sys
 _OPTIONAL = ("pandas", "boto3", "azure", "bson", "pymongo", "google.cloud.storage", "apache_beam.io.gcp.bigquery")
 
 
+class _Hider:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in _OPTIONAL:
+            raise ModuleNotFoundError(name, name=name)
+
+
 def import_beam_for_local_job() -> None:
     """Only for tarloom's own command: the process is left without Beam's cloud I/O."""
-    hidden = [name for name in _OPTIONAL if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, hider := _Hider())
     gc.disable()  # Imports make no garbage, and what they make stays to the end.
     try:
         importlib.import_module("apache_beam")
+        importlib.import_module("pyarrow").array([])  # It looks for pandas once, at its first array.
     finally:
         gc.freeze()
         gc.enable()
-        for name in hidden:
-            del sys.modules[name]
+        sys.meta_path.remove(hider)

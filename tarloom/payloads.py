@@ -137,7 +137,13 @@ def fetch_whole(members: Iterable[Member]) -> Iterator[Buffer]:
     """Each member's payload in one piece."""
     for batch, payloads in fetch(members):
         for member, payload in zip(batch, payloads, strict=True):
-            yield b"".join(stream_member(member)) if payload is None else payload
+            yield _whole(member) if payload is None else payload
+
+
+def _whole(member: Member) -> bytes:
+    if member.chunk and member.chunk.blob.is_local and member.extents is None:
+        return read(member.chunk.blob, member.offset, member.size)
+    return b"".join(stream_member(member))
 
 
 def content_of(member: Member, payload: Buffer) -> Buffer:

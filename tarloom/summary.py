@@ -14,7 +14,7 @@ from tarloom.model import Member
 from tarloom.payloads import is_remote
 from tarloom.relay import SMALL
 from tarloom.specs import Fields
-from tarloom.tally import MOST_PREVIEWS, FieldSummary, Tally, histogram_bin
+from tarloom.tally import MOST_FIELDS, MOST_PREVIEWS, FieldSummary, Tally, histogram_bin
 from tarloom.wording import plural, quote_some
 
 SAMPLE_SIZE = "sample size"
@@ -25,7 +25,8 @@ def count_written(items: Sequence[Sized], tally: Tally, counts_remote_bytes: boo
     tally.counts["samples_written"] += len(samples)
     for size, count in Counter([item.size for item in items]).items():
         tally.histograms[SAMPLE_SIZE][histogram_bin(size)] += count
-    tally.add_previews(heapq.nsmallest(MOST_PREVIEWS, samples, key=attrgetter("position")))
+    bounded = [sample for sample in samples if len(sample.members) <= MOST_FIELDS]
+    tally.add_previews(heapq.nsmallest(MOST_PREVIEWS, bounded, key=attrgetter("position")))
     by_field = defaultdict(list)
     entries = 0
     for sample in samples:

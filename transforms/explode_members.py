@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.coders.typecoders import registry
 from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.errors import ConfigError
@@ -17,13 +16,11 @@ from tarloom.specs import FieldsLike, Limits, NamingSpec, OnDamage, TableSpec, f
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.tally import ChunkNote
+from tarloom.transforms.coders import Batch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import MEMBERS
 from tarloom.transforms.step import Step, Transform
 from tarloom.verdict import damage_error
 from tarloom.workspace import Workspace, temporary_folder
-
-_MEMBER_BYTES = 16
 
 
 class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
@@ -77,30 +74,12 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         )
 
         scan = _Scan(self._settings, ledger.workspace, ledger.reads_payloads)
-        batches, tables, damage = ledger.apply(chunks, "Scan", scan, _Batch, tables=Member, damage=tuple[int, Any])
+        batches, tables, damage = ledger.apply(chunks, "Scan", scan, Batch, tables=Member, damage=tuple[int, Any])
         ledger.table_files.append(tables)
         if self._on_damage == "fail":
             _ = damage | "GatherDamage" >> beam.GroupByKey() | "Refuse" >> beam.MapTuple(_refuse)
         members: PCollection[Member] = batches | "Members" >> beam.ParDo(_Members())
         return members
-
-
-class _Batch(list[Member]):
-    pass
-
-
-class _BatchCoder(beam.coders.Coder):
-    def encode(self, batch: _Batch) -> bytes:
-        return MEMBERS.pack(batch)
-
-    def decode(self, encoded: bytes) -> _Batch:
-        return _Batch(MEMBERS.unpack(encoded))
-
-    def estimate_size(self, batch: _Batch) -> int:
-        return _MEMBER_BYTES * len(batch)  # Beam samples sizes, and would encode a batch just to weigh it.
-
-
-registry.register_coder(_Batch, _BatchCoder)
 
 
 class _Scan(Step):
@@ -113,7 +92,7 @@ class _Scan(Step):
         assert self._workspace.staging is not None
         gauge = Gauge(Meter.of(self._workspace.progress), SCAN, chunk.blob.size)
         scan = ChunkScan(chunk, self._settings, self._workspace.staging, self._workspace.scans, gauge.reach)
-        yield from map(_Batch, scan.batches(needs_payloads=self._reads_payloads))
+        yield from map(Batch, scan.batches(needs_payloads=self._reads_payloads))
         gauge.finish()
         self.tally.merge(scan.tally).counts["chunks"] += 1
         yield from (TaggedOutput("tables", table) for table in scan.tables)

@@ -17,6 +17,8 @@ from tarloom.model import Member
 ARRAY_DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)
 }
+_WORTH_OWN_CHUNK = 512 << 10
+"""A row of this size is wrapped where it lies. Smaller ones are copied together."""
 _MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 Content = tuple[Member, Buffer] | None
@@ -72,7 +74,10 @@ def as_utf8(data: Buffer) -> str:
 
 def build(column: Column, rows: Sequence[Content]) -> Any:
     if column.kind == "npy":
-        return _nested_lists([row and as_array(row[1]) for row in rows], column.field.type)
+        arrays = [row and as_array(row[1]) for row in rows]
+        if sum(len(row[1]) for row in rows if row) < _WORTH_OWN_CHUNK * len(rows):
+            return _nested_lists(arrays, column.field.type)
+        return pa.chunked_array([_nested_lists([array], column.field.type) for array in arrays])
     return pa.array([row and _scalar(column.kind, *row) for row in rows], column.field.type)
 
 
@@ -94,7 +99,8 @@ def _nested_lists(rows: Sequence[np.ndarray[Any, Any] | None], arrow_type: Any) 
     arrays = [array for array in rows if array is not None]
     if len(types) == 1 or not arrays:
         return pa.array([None if array is None else array[()] for array in rows], arrow_type)
-    values = pa.array(np.concatenate([array.reshape(-1) for array in arrays]))
+    flat = [array.reshape(-1) for array in arrays]
+    values = pa.array(np.concatenate(flat) if len(flat) > 1 else flat[0])
     for depth in reversed(range(len(types) - 1)):
         if depth:
             lengths = np.repeat([a.shape[depth] for a in arrays], [math.prod(a.shape[:depth]) for a in arrays])

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tarloom import DataError, open_dataset
-from tarloom.formats import card, parquet
+from tarloom.formats import card, columns, parquet
 from tarloom.pipeline import run
 from tarloom.pipeline.config_file import load_config
 from tests.formats import support
@@ -142,6 +142,16 @@ def test_row_groups_are_sized_by_bytes(tmp_path, monkeypatch, load_dataset):
     assert [row["bin"] for row in load_dataset(output, split="train", streaming=True)] == list(members.values())
     dataset = open_dataset(output)
     assert [dataset[number]["bin"][0] for number in (14, 0, 2, 13, 3, 1)] == [14, 0, 2, 13, 3, 1]
+
+
+def test_rows_that_are_wrapped_one_by_one_give_the_same_table(tmp_path_factory, tmp_path, monkeypatch):
+    arrays = {"a.npy": npy(np.ones((2, 3, 2), ">f4")), "b.txt": b"none", "c.npy": npy(np.zeros((0, 3, 2), "f4"))}
+    together = reshard(tmp_path_factory.mktemp("together"), arrays, format="parquet")
+    monkeypatch.setattr(columns, "_WORTH_OWN_CHUNK", 0)
+    apart = reshard(tmp_path, arrays, format="parquet")
+    tables = [pq.read_table(output / "train-000000.parquet") for output in (together, apart)]
+    assert tables[0].equals(tables[1])
+    assert tables[1]["npy"].to_pylist() == [np.ones((2, 3, 2)).tolist(), None, []]
 
 
 def test_gzip_is_the_codec_of_the_columns(tmp_path_factory):
