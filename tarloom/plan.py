@@ -1,9 +1,11 @@
 """What a job will write: every shard by name, decided before any payload moves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 import tarloom
 from tarloom import summary, verdict
@@ -11,7 +13,7 @@ from tarloom.cuts import ShardKey, Total, parse_key
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
 from tarloom.hashing import fingerprint, seeded_hash
-from tarloom.manifest import COUNTS, FORMAT_VERSION, Input, Manifest, Shard
+from tarloom.manifest import COUNTS, FORMAT_VERSION, FieldInfo, Input, Manifest, Shard
 from tarloom.model import Sample
 from tarloom.specs import Fields, OnDamage, OutputSpec
 from tarloom.storage import urls
@@ -53,6 +55,22 @@ class Job:
     """If set, the plan is stored there and nothing else is written."""
 
 
+class Assignment(Struct):
+    """One shard of the plan, for the task that writes it."""
+
+    number: int
+    shard: Shard
+
+
+class Brief(NamedTuple):
+    """The part of the plan that every task gets. It does not grow with the shards."""
+
+    job: str
+    fields: dict[str, FieldInfo]
+    reject_files: list[str]
+    destination: Folder
+
+
 @dataclass
 class Plan:
     manifest: Manifest
@@ -64,6 +82,13 @@ class Plan:
     """Why no shard is written, if none is."""
     destination: Folder | None = None
     """Where rejects and the report go. None in a dry run."""
+
+    def brief(self) -> Brief:
+        assert self.destination is not None
+        return Brief(self.manifest.job, self.manifest.fields, self.reject_files, self.destination)
+
+    def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
+        return ((key, Assignment(number, self.manifest.shards[number])) for key, number in self.numbers.items())
 
 
 def shard_settings(spec: OutputSpec) -> dict[str, Any]:

@@ -17,13 +17,13 @@ from tarloom.hashing import crc32c
 from tarloom.manifest import Manifest, Shard, shard_files
 from tarloom.model import Facts, Member, Reject, Sample
 from tarloom.output import OutputFolder, Owners, Receipt
-from tarloom.plan import REPORT, Job, Outcome, Plan, listed_inputs
+from tarloom.plan import REPORT, Assignment, Brief, Job, Outcome, Plan, listed_inputs
 from tarloom.specs import OutputSpec
 from tarloom.storage.read import check_unchanged, in_order
 from tarloom.storage.upload import Upload
 from tarloom.tally import Tally
 
-_CHECKS_IN_FLIGHT = 8
+_CHECKS_IN_FLIGHT = 32
 
 
 class Written(NamedTuple):
@@ -60,31 +60,35 @@ class ShardStore:
         self.output.claim(manifest.job, manifest.all_files, ousted, job.inputs)
         plan.destination = self.output.folder
 
-    def kept(self, plan: Plan, number: int) -> Written | None:
+    def kept(self, brief: Brief, assignment: Assignment) -> Written | None:
         """The shard, if an earlier try finished it."""
         started = time.time()
-        receipt = self.output.finished(plan.manifest.job, number, plan.manifest.shards[number])
-        return Written(number, receipt, started, time.time()) if receipt else None
+        receipt = self.output.finished(brief.job, assignment.number, assignment.shard)
+        return Written(assignment.number, receipt, started, time.time()) if receipt else None
 
     def write_shard(
-        self, plan: Plan, number: int, runs: Callable[[], Iterable[list[Sample]]], reached: Callable[[int], None]
+        self,
+        brief: Brief,
+        assignment: Assignment,
+        runs: Callable[[], Iterable[list[Sample]]],
+        reached: Callable[[int], None],
     ) -> Written:
         """`reached` hears how many bytes are written."""
-        manifest, planned, started = plan.manifest, plan.manifest.shards[number], time.time()
+        number, planned, started = assignment.number, assignment.shard, time.time()
 
         def produce(upload: Upload) -> tuple[Shard, list[str]]:
             counts: list[int] = []
 
             def counted() -> Iterator[list[Sample]]:
-                for run in _with_class_numbers(runs(), manifest.fields):
+                for run in _with_class_numbers(runs(), brief.fields):
                     counts.append(len(run))
                     yield run
 
             upload.on_progress = reached
-            index = format_for(self.spec).write(counted(), manifest.fields, upload)
+            index = format_for(self.spec).write(counted(), brief.fields, upload)
             if sum(counts) != planned.samples:
                 raise TarloomError(f"{planned.path} got {sum(counts):,} of its {planned.samples:,} samples.")
-            self.output.check_claim(manifest.job)
+            self.output.check_claim(brief.job)
             return replace(planned, bytes=upload.size, crc32c=upload.crc32c), index
 
         shard, index = self.output.folder.publish(planned.path, produce, planned.bytes)
@@ -94,15 +98,14 @@ class ShardStore:
             shard.index_crc32c = f"{crc32c(data):08x}"
         stored = self.output.folder.stat(shard.path)
         # Asked again: had the folder changed hands, the version just seen might be the other job's.
-        self.output.check_claim(manifest.job)
+        self.output.check_claim(brief.job)
         receipt = Receipt(shard, stored.version if stored else None)
-        self.output.write_receipt(manifest.job, number, receipt)
+        self.output.write_receipt(brief.job, number, receipt)
         return Written(number, receipt, started, time.time())
 
-    def write_rejects(self, plan: Plan, number: int, rejects: Iterable[Reject]) -> int:
+    def write_rejects(self, brief: Brief, number: int, rejects: Iterable[Reject]) -> int:
         lines = sorted(json.dumps(msgspec.to_builtins(reject)) + "\n" for reject in rejects)
-        assert plan.destination is not None
-        plan.destination.write(plan.reject_files[number], "".join(lines).encode())
+        brief.destination.write(brief.reject_files[number], "".join(lines).encode())
         return len(lines)
 
     def finish(self, plan: Plan, job: Job, tally: Tally, written: Sequence[Written], rejects: int) -> Manifest:

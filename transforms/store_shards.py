@@ -13,7 +13,7 @@ from tarloom.codec import Codec
 from tarloom.cuts import in_output_order
 from tarloom.model import Sample
 from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
-from tarloom.plan import Plan
+from tarloom.plan import Assignment, Brief, Plan
 from tarloom.progress import WRITE, Gauge, Meter
 from tarloom.shards import ShardStore, Written
 from tarloom.specs import OutputSpec
@@ -22,25 +22,32 @@ from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
 
 _ORDERS: Codec[relay.Order] = Codec(relay.Order)
 _PARCELS: Codec[relay.Parcel] = Codec(relay.Parcel, squeezes=False)
-_PARCEL_TAG = -1  # A run's tag is its rank.
+_ASSIGNMENTS: Codec[Assignment] = Codec(Assignment)
+_PARCEL_TAG, _ASSIGNMENT_TAG = -1, -2  # A run's tag is its rank.
 
 
-def stored(runs: PCollection[Keyed], plan: PCollection[Plan], spec: OutputSpec, ledger: Ledger) -> PCollection[Written]:
-    side_input = AsSingleton(plan)
+def assignments(plan: Plan) -> Iterator[Keyed]:
+    return ((key, (_ASSIGNMENT_TAG, _ASSIGNMENTS.pack([each]))) for key, each in plan.assignments())
+
+
+def stored(
+    runs: PCollection[Keyed], assigned: PCollection[Keyed], brief: AsSingleton, spec: OutputSpec, ledger: Ledger
+) -> PCollection[Written]:
     orders, written, waiting = ledger.apply(
-        grouped("Shard", runs), "Write", _Write(spec, ledger), Keyed, side_input, written=Any, waiting=Keyed
+        grouped("Shard", runs, assigned), "Write", _Write(spec, ledger), Keyed, brief, written=Any, waiting=Keyed
     )
     if not ledger.may_be_remote:
         return written
     (parcels,) = ledger.apply(grouped("Region", orders), "Relay", _Relay(_PARCELS, ledger), Keyed)
     shards = grouped("RelayedShard", waiting, parcels)
-    _, relayed = ledger.apply(shards, "WriteRelayed", _WriteRelayed(spec, ledger), Keyed, side_input, written=Any)
+    _, relayed = ledger.apply(shards, "WriteRelayed", _WriteRelayed(spec, ledger), Keyed, brief, written=Any)
     return flattened("Written", [written, relayed])
 
 
 def _runs(packs: list[Pack]) -> Iterator[list[Sample]]:
     for rank, own in itertools.groupby(sorted(packs), itemgetter(0)):
-        yield [item.sample for item in in_output_order(records_in(own, SIZED, rank))]
+        if rank >= 0:
+            yield [item.sample for item in in_output_order(records_in(own, SIZED, rank))]
 
 
 class _Write(Sender[relay.Order]):
@@ -48,28 +55,28 @@ class _Write(Sender[relay.Order]):
         super().__init__(_ORDERS, ledger)
         self._store, self._progress, self._may_relay = ShardStore(spec), ledger.workspace.progress, ledger.may_be_remote
 
-    def process(self, shard: Group, plan: Plan) -> Iterator[Any]:
-        if plan.stop:
-            return
+    def process(self, shard: Group, brief: Brief) -> Iterator[Any]:
         key, packs = shard[0], list(shard[1])
-        number = plan.numbers[key]
-        if kept := self._store.kept(plan, number):
+        assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG), None)
+        if assignment is None:  # The job was stopped.
+            return
+        if kept := self._store.kept(brief, assignment):
             self.tally.counts["shards_kept"] += 1
-            self._gauge(plan, number).finish()
+            self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
         elif self._may_relay and relay.is_worthwhile(_runs(packs)):
             for region, order in relay.orders(key, _runs(packs)):
                 yield from self.outbox.add(region, order) or ()
             yield from (TaggedOutput("waiting", (key, pack)) for pack in packs)
         else:
-            yield self._written(plan, number, lambda: _runs(packs))
+            yield self._written(brief, assignment, lambda: _runs(packs))
 
-    def _gauge(self, plan: Plan, number: int) -> Gauge:
-        return Gauge(Meter.of(self._progress), WRITE, plan.manifest.shards[number].bytes)
+    def _gauge(self, assignment: Assignment) -> Gauge:
+        return Gauge(Meter.of(self._progress), WRITE, assignment.shard.bytes)
 
-    def _written(self, plan: Plan, number: int, runs: Callable[[], Iterable[list[Sample]]]) -> Any:
-        gauge = self._gauge(plan, number)
-        written = self._store.write_shard(plan, number, runs, gauge.reach)
+    def _written(self, brief: Brief, assignment: Assignment, runs: Callable[[], Iterable[list[Sample]]]) -> Any:
+        gauge = self._gauge(assignment)
+        written = self._store.write_shard(brief, assignment, runs, gauge.reach)
         gauge.finish()
         self.tally.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)
@@ -87,7 +94,7 @@ class _Relay(Sender[relay.Parcel]):
 
 
 class _WriteRelayed(_Write):
-    def process(self, shard: Group, plan: Plan) -> Iterator[Any]:
+    def process(self, shard: Group, brief: Brief) -> Iterator[Any]:
         packs: list[Pack] = []
 
         def parcels() -> Iterator[relay.Parcel]:
@@ -99,4 +106,5 @@ class _WriteRelayed(_Write):
 
         with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
             depot = relay.Depot(parcels(), file)
-            yield self._written(plan, plan.numbers[shard[0]], lambda: depot.redirected(_runs(packs)))
+            assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG))
+            yield self._written(brief, assignment, lambda: depot.redirected(_runs(packs)))

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from apache_beam.pvalue import AsIter, AsSingleton, PCollection
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from tarloom.codec import Codec
 from tarloom.cuts import Total
@@ -15,7 +15,7 @@ from tarloom.formats import format_for
 from tarloom.model import Reject, Sample
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.output import Owners
-from tarloom.plan import Job, Plan, make_plan
+from tarloom.plan import Brief, Job, Plan, make_plan
 from tarloom.progress import WRITE_TOTAL, Meter
 from tarloom.scan.settings import Needs
 from tarloom.shards import ShardStore, Written
@@ -27,7 +27,7 @@ from tarloom.transforms.probe import probed
 from tarloom.transforms.shuffle import Sender, flattened, grouped, start
 from tarloom.transforms.stage_values import StageValues
 from tarloom.transforms.step import Step, Transform
-from tarloom.transforms.store_shards import stored
+from tarloom.transforms.store_shards import assignments, stored
 
 _REJECTS: Codec[Reject] = Codec(Reject)
 
@@ -65,16 +65,17 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         tally = AsIter(ledger.total())
         ousted = self._store.output.owners() if self._overwrite else None
         planner = _Plan(self._store, self._max_rejected, ousted, ledger)
-        (plan,) = ledger.apply(start(pipeline, "Plan"), "Plan", planner, Any, tally, AsIter(totals))
+        plan, briefs, assigned = ledger.apply(
+            start(pipeline, "Plan"), "Plan", planner, Any, tally, AsIter(totals), brief=Any, assigned=Keyed
+        )
         if ledger.job.dry_run:
             return plan
 
-        written = stored(runs, plan, spec, ledger)
+        brief = AsSingleton(briefs)
+        written = stored(runs, assigned, brief, spec, ledger)
         rejects = flattened("Rejects", ledger.rejects)
-        (packs,) = ledger.apply(rejects, "PackRejects", _PackRejects(_REJECTS, ledger), Keyed, AsSingleton(plan))
-        (counts,) = ledger.apply(
-            grouped("File", packs), "WriteRejects", _WriteRejects(self._store), int, AsSingleton(plan)
-        )
+        (packs,) = ledger.apply(rejects, "PackRejects", _PackRejects(_REJECTS, ledger), Keyed, brief)
+        (counts,) = ledger.apply(grouped("File", packs), "WriteRejects", _WriteRejects(self._store), int, brief)
         commit = _Commit(self._store, ledger.job)
         return ledger.apply(plan, "Commit", commit, Any, tally, AsIter(written), AsIter(counts))[0]
 
@@ -85,7 +86,7 @@ class _Plan(Step):
         self._job, self._fields, self._buckets = ledger.job, ledger.fields, ledger.buckets
         self._progress = ledger.workspace.progress
 
-    def process(self, _: bytes, tallies: Iterable[Tally], totals: Iterable[Total]) -> Iterator[Plan]:
+    def process(self, _: bytes, tallies: Iterable[Tally], totals: Iterable[Total]) -> Iterator[Any]:
         job, spec, tally = self._job, self._store.spec, Tally.sum(tallies)
         plan = make_plan(tally, totals, job, spec, self._fields, self._max_rejected, self._buckets)
         if job.dry_run:
@@ -96,19 +97,21 @@ class _Plan(Step):
         meter.add(WRITE_TOTAL, sum(shard.bytes for shard in plan.manifest.shards))
         meter.flush()
         yield plan
+        yield TaggedOutput("brief", plan.brief())
+        yield from (TaggedOutput("assigned", pack) for pack in assignments(plan))
 
 
 class _PackRejects(Sender[Reject]):
-    def process(self, reject: Reject, plan: Plan) -> list[Keyed] | None:
-        return self.outbox.add(bucket_of(reject.id, len(plan.reject_files)), reject, 1 + len(reject.members))
+    def process(self, reject: Reject, brief: Brief) -> list[Keyed] | None:
+        return self.outbox.add(bucket_of(reject.id, len(brief.reject_files)), reject, 1 + len(reject.members))
 
 
 class _WriteRejects(Step):
     def __init__(self, store: ShardStore) -> None:
         self._store = store
 
-    def process(self, file: Group, plan: Plan) -> Iterator[int]:
-        yield self._store.write_rejects(plan, int(file[0]), records_in(file[1], _REJECTS))
+    def process(self, file: Group, brief: Brief) -> Iterator[int]:
+        yield self._store.write_rejects(brief, int(file[0]), records_in(file[1], _REJECTS))
 
 
 class _Commit(Step):

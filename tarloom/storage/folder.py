@@ -110,7 +110,7 @@ class Folder:
             with contextlib.suppress(NotFound):
                 request(lambda: fs.rm_file(path), url, self.options)
 
-        for _ in map(remove, names) if self.is_local else in_order(remove, names, ahead=8):
+        for _ in map(remove, names) if self.is_local else in_order(remove, names, ahead=32):
             pass
 
     def clear(self) -> None:

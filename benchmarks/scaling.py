@@ -1,0 +1,104 @@
+"""Measures the unit costs behind docs/scaling.md: python -m benchmarks.scaling. It reads and writes no dataset."""
+
+import pickle
+import random
+import tracemalloc
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import apache_beam as beam
+from apache_beam.pvalue import PBegin
+
+from tarloom.cuts import Cutter, Sized, Sizing, Total
+from tarloom.manifest import Shard
+from tarloom.model import CHUNK_SHIFT, Chunk, Member, Sample
+from tarloom.output import Receipt
+from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.graph import resharded
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.places import ledger_for
+from tarloom.plan import Job, make_plan
+from tarloom.regroup import regroup
+from tarloom.shards import Written
+from tarloom.storage.blob import Blob
+from tarloom.tally import Tally
+from tarloom.transforms.shuffle import MEMBERS, SIZED
+from tarloom.workspace import Workspace
+
+T = TypeVar("T")
+_COUNT = 30_000
+_CONFIG = {"input": {"paths": ["unread"]}, "output": {"path": "unwritten"}}
+
+
+def _with_peak(make: Callable[[], T]) -> tuple[T, int]:
+    """The result, and the most memory that Python held for it at once."""
+    tracemalloc.start()
+    try:
+        return make(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _chunk(number: int) -> Chunk:
+    version = str(1_700_000_000_000_000 + random.getrandbits(40))
+    return Chunk.of(Blob(f"gs://some-bucket/some-dataset/chunks/{number:07d}.tar", 10**9 + number, version), number)
+
+
+def _sample(number: int, chunk: Chunk) -> Sample:
+    id, position = f"{random.getrandbits(64):016x}", (500_000 << CHUNK_SHIFT) + 3 * number
+    members = [
+        Member(
+            id, ext, ext, random.randrange(200_000), chunk, 512 * random.getrandbits(21), f"{id}.{ext}", position + n
+        )
+        for n, ext in enumerate(("jpg", "json", "txt"))
+    ]
+    return Sample(id, members, position)
+
+
+def _totals() -> Iterator[Total]:
+    return ((f"train/{number}", (1700, 500_000_000 + number)) for number in range(_COUNT))
+
+
+def _member_costs() -> Iterator[tuple[str, float]]:
+    chunk = _chunk(0)
+    samples = [_sample(number, chunk) for number in range(_COUNT // 3)]
+    whole = MEMBERS.pack([member for sample in samples for member in sample.members])
+    yield "Shuffled for a member, in a full pack", len(whole)
+    yield "Shuffled for a member, in a pack of one sample", sum(len(SIZED.pack([Sized(0, 0, s)])) for s in samples)
+    yield "Memory for a member", _with_peak(lambda: list(regroup(MEMBERS.unpack(whole), "reject", Tally())))[1]
+
+
+def _plan_costs() -> Iterator[tuple[str, float]]:
+    cutter, peak = _with_peak(lambda: Cutter(_totals(), Sizing(500_000_000)))
+    yield "Memory for a block, in the prefix sums", peak
+    yield "Side input for a block", len(pickle.dumps(cutter))
+    tally, spec = Tally(), load_config(_CONFIG).output
+    tally.counts["samples_written"] = _COUNT
+    plan, peak = _with_peak(lambda: make_plan(tally, _totals(), Job("job"), spec, {}, 0, 1))
+    yield "Memory for a shard, in the plan", peak
+    yield "Plan element for a shard", len(pickle.dumps(plan))
+    shards = (Shard(s.path, s.split, s.samples, s.bytes, f"{s.bytes:08x}") for s in plan.manifest.shards)
+    results = [pickle.dumps(Written(n, Receipt(shard, str(10**15 + n)), 0.0, 0.0)) for n, shard in enumerate(shards)]
+    yield "Memory for a shard's receipt, in the commit", _with_peak(lambda: list(map(pickle.loads, results)))[1]
+    yield "Manifest for a shard", len(plan.manifest.as_bytes())
+
+
+def _graph_size() -> int:
+    listing = Listing(load_config(_CONFIG), [_chunk(number) for number in range(_COUNT)], {})
+    ledger, pipeline = ledger_for(listing, Workspace()), beam.Pipeline("FnApiRunner")
+    resharded(PBegin(pipeline), listing, ledger, overwrite=False)
+    return int(pipeline.to_runner_api().ByteSize())
+
+
+def _driver_costs() -> Iterator[tuple[str, float]]:
+    size, peak = _with_peak(_graph_size)
+    yield "Memory for a chunk, in the driver", peak
+    yield "Graph for a chunk", size
+
+
+if __name__ == "__main__":
+    random.seed(0)
+    print("| Cost | Bytes |\n|---|--:|")
+    for costs in (_member_costs, _plan_costs, _driver_costs):
+        for title, total in costs():
+            print(f"| {title} | {total / _COUNT:,.0f} |")
