@@ -25,6 +25,9 @@ from tarloom.tally import Tally
 
 _CHECKS_IN_FLIGHT = 32
 
+Runs = Callable[[], Iterable[list[Sample]]]
+"""Gives a shard's samples in order, anew for each try."""
+
 
 class Written(NamedTuple):
     number: int
@@ -66,13 +69,7 @@ class ShardStore:
         receipt = self.output.finished(brief.job, assignment.number, assignment.shard)
         return Written(assignment.number, receipt, started, time.time()) if receipt else None
 
-    def write_shard(
-        self,
-        brief: Brief,
-        assignment: Assignment,
-        runs: Callable[[], Iterable[list[Sample]]],
-        reached: Callable[[int], None],
-    ) -> Written:
+    def write_shard(self, brief: Brief, assignment: Assignment, runs: Runs, reached: Callable[[int], None]) -> Written:
         """`reached` hears how many bytes are written."""
         number, planned, started = assignment.number, assignment.shard, time.time()
 

@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -15,7 +15,7 @@ from tarloom.model import Sample
 from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
 from tarloom.plan import Assignment, Brief, Plan
 from tarloom.progress import WRITE, Gauge, Meter
-from tarloom.shards import ShardStore, Written
+from tarloom.shards import Runs, ShardStore, Written
 from tarloom.specs import OutputSpec
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
@@ -74,7 +74,7 @@ class _Write(Sender[relay.Order]):
     def _gauge(self, assignment: Assignment) -> Gauge:
         return Gauge(Meter.of(self._progress), WRITE, assignment.shard.bytes)
 
-    def _written(self, brief: Brief, assignment: Assignment, runs: Callable[[], Iterable[list[Sample]]]) -> Any:
+    def _written(self, brief: Brief, assignment: Assignment, runs: Runs) -> Any:
         gauge = self._gauge(assignment)
         written = self._store.write_shard(brief, assignment, runs, gauge.reach)
         gauge.finish()
