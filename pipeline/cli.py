@@ -3,7 +3,9 @@
 import gc
 import logging
 import os
+import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Sequence
@@ -15,6 +17,8 @@ from tarloom import __version__
 from tarloom.errors import TarloomError, TarloomWarning
 
 _INTERRUPTED = 130
+_SECONDS_TO_EXIT = 3
+_interrupts: list[int] = []
 
 
 def _set_debug(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:
@@ -134,6 +138,20 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
         click.echo(f"warning: {message}", err=True)
 
 
+def _interrupt(number: int, _: object) -> NoReturn:
+    _interrupts.append(number)
+    raise KeyboardInterrupt
+
+
+def _stopped() -> int:
+    """Ctrl-C can strike while a library holds a lock, and then comes out as another error or hangs the exit."""
+    click.echo("Stopped. The same command goes on from here.", err=True)
+    deadline = threading.Timer(_SECONDS_TO_EXIT, os._exit, [_INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
+    return _INTERRUPTED
+
+
 def _status() -> int:
     try:
         tarloom.main(prog_name="tarloom", standalone_mode=False)
@@ -141,9 +159,10 @@ def _status() -> int:
         error.show()
         return error.exit_code
     except click.Abort:
-        click.echo("Stopped. The same command goes on from here.", err=True)
-        return _INTERRUPTED
+        return _stopped()
     except Exception as error:  # noqa: BLE001 - the last stop
+        if _interrupts:
+            return _stopped()
         from tarloom.pipeline.failures import as_own_error
         from tarloom.storage.urls import redact
 
@@ -160,4 +179,6 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # There is a process for each core already.
     logging.disable()
     warnings.showwarning = _show_warning
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
     sys.exit(_status())

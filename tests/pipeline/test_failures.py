@@ -1,5 +1,7 @@
 """What a user is told when a runner, its options or a worker fails. tests/integration has the real runners."""
 
+import subprocess
+import sys
 import traceback
 
 import grpc
@@ -165,3 +167,23 @@ def test_a_worker_thread_prints_no_traceback(tmp_path):
     assert result.returncode == 1
     assert "error: 1 chunk is damaged" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("aftermath", ["raise RuntimeError('unlocked lock')", "atexit.register(time.sleep, 999)"])
+def test_ctrl_c_ends_the_command_whatever_it_breaks(aftermath):
+    program = f"""
+import atexit, signal, time
+from tarloom.pipeline import cli
+
+@cli.tarloom.command()
+def struck():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        {aftermath}
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli.main()
+"""
+    result = subprocess.run([sys.executable, "-c", program, "struck"], capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr.strip()) == (130, "Stopped. The same command goes on from here.")
