@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Pillow would otherwise try every format that it knows, and some of those run other programs.
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "PPM")
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _DTYPES = {"I": "int32", "F": "float32", "I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16"}
 _UNKNOWN_LENGTH = 0x7FFFF000  # Recorders that stream write this or more.
 
@@ -50,6 +51,8 @@ def examine_image(content: Content, probe: "Probe") -> Facts:
         content.raise_storage_fault()
         is_unknown = isinstance(error, pillow.UnidentifiedImageError)
         found = f"bytes that start with {content.head(8)!r}" if is_unknown else f"a broken one: {printable(str(error))}"
+        if is_unknown and content.head(4) in _TIFF_STARTS:
+            found = "a TIFF that is broken or that Pillow cannot read, as with many bands"
         raise Rejection("bad_payload", f"expected an image, found {found}") from None
 
 

@@ -47,8 +47,8 @@ def read_header(head: Callable[[int], bytes]) -> Header:
     start = head(256)
     if not start.startswith(_MAGIC) or len(start) < 12:
         raise _bad(f"expected an .npy array, found bytes that start with {start[:8]!r}")
-    if start[6] not in (1, 2, 3):
-        raise _bad(f"expected .npy version 1, 2 or 3, found {start[6]}")
+    if start[6] not in (1, 2, 3) or start[7]:
+        raise _bad(f"expected .npy version 1.0, 2.0 or 3.0, found {start[6]}.{start[7]}")
     text_start = 10 if start[6] == 1 else 12
     end = text_start + int.from_bytes(start[8:text_start], "little")
     if end > _LONGEST_HEADER:
@@ -68,6 +68,8 @@ def _parse(data: bytes, text_start: int) -> Header:
                 shape = tuple(int(size) for size in usual[3].split(",") if size.strip())
             else:
                 fields = ast.literal_eval(_PYTHON_2_LONG.sub("", text).lstrip(" \t").rstrip(" \t\n"))
+                if len(fields) != 3:
+                    raise ValueError
                 dtype = np.lib.format.descr_to_dtype(fields["descr"])
                 is_fortran, shape = fields["fortran_order"], fields["shape"]
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError, OverflowError):
@@ -77,7 +79,9 @@ def _parse(data: bytes, text_start: int) -> Header:
         raise _bad(f"expected a shape and an order in the .npy header, found {data[text_start : text_start + 80]!r}")
     if math.prod(filter(None, shape)) * max(1, dtype.itemsize) >= 2**63:
         raise _bad(f"expected an array that can exist, found the shape {shape}")
-    return Header(dtype.base, shape + dtype.shape, is_fortran, len(data), dtype_name(dtype.base))
+    if dtype.shape:  # numpy never writes one, and cannot load it.
+        raise _bad(f"expected a dtype without a shape of its own, found one of shape {dtype.shape}")
+    return Header(dtype, shape, is_fortran, len(data), dtype_name(dtype))
 
 
 _parse_cached = lru_cache(maxsize=4096)(_parse)

@@ -26,6 +26,19 @@ def test_corpus_arrays(corpus, name):
         )
 
 
+@pytest.mark.parametrize(("old", "new"), [(b"Y\1\0", b"Y\1\1"), (b"}      ", b"'x': 2}"), (b"<f8", b"2f4")])
+def test_headers_that_numpy_refuses(tmp_path, old, new):
+    (tmp_path / "x").write_bytes(npy(np.zeros(())).replace(old, new))
+    with pytest.raises(ValueError):
+        np.load(tmp_path / "x")
+    assert checked(tmp_path / "x", "npy", type="npy").reason == "bad_payload"
+
+
+def test_a_tiff_that_pillow_cannot_read_is_still_called_a_tiff(tmp_path):
+    (tmp_path / "x").write_bytes(b"II*\0" + bytes(100))
+    assert "found a TIFF" in checked(tmp_path / "x", "tif", type="image").detail
+
+
 def npz(**arrays):
     file = io.BytesIO()
     np.savez_compressed(file, **arrays)
