@@ -1,7 +1,9 @@
 """`tarloom inspect`."""
 
+import itertools
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -25,6 +27,15 @@ def _check_free(path: str) -> None:
             )
 
 
+def _set_aside(path: Path, text: bytes) -> None:
+    """The earlier config may have been edited."""
+    if path.is_file() and (earlier := path.read_bytes()) not in (b"", text):
+        copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+        copy = next(copy for copy in copies if not copy.exists())
+        copy.write_bytes(earlier)
+        click.echo(f"Kept the earlier {path} as {copy}.", err=True)
+
+
 def main(
     inputs: Sequence[str], read_all: bool, as_json: bool, write_config: str | None, changes: Sequence[str]
 ) -> None:
@@ -37,6 +48,7 @@ def main(
         folder = os.path.dirname(os.path.abspath(write_config))
         with storage_errors(write_config, {}):
             os.makedirs(folder, exist_ok=True)
-            with open(write_config, "w", encoding="utf-8") as file:
-                file.write(found.config_text(folder))
+            text = found.config_text(folder).encode()
+            _set_aside(Path(write_config), text)
+            Path(write_config).write_bytes(text)
         click.echo(f"\nWrote {write_config}. Next: tarloom run {write_config} -o OUTPUT", err=True)

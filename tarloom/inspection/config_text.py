@@ -114,7 +114,7 @@ def _field(field: FieldFindings) -> str:
         spec["required"] = False
         remarks.append(f"in {coverage(field)} of the samples")
     if field.faults.count:
-        remarks.append(f"unchecked: {fault_summary(field)}")
+        remarks.append(f"{'rejects some samples' if field.type else 'unchecked'}: {fault_summary(field)}")
     remark = f"  # {printable('; '.join(dict.fromkeys(remarks)))}" if remarks else ""
     return f"  {_flow(field.name)}: {_flow(spec)}{remark}"
 

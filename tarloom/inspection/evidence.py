@@ -97,6 +97,8 @@ def judge(grouping: Grouping, place: Place | None, *, numbers: Collection[int], 
         return Verdict(True, "the ids recur, and are too irregular to do so by chance")
     if is_dense and len({_usual(members, by_type=False) for members in kinds.values()}) >= enough:
         return Verdict(True, "every id has files of several formats")
+    if is_dense and _differ_in_form(kinds.values()):
+        return Verdict(True, "every id has arrays of different dtypes or ranks")
     if is_dense and _differ_in_size(kinds.values()):
         return Verdict(True, "every id has files of clearly different sizes")
     if is_dense and not is_one_series and (place == "suffix" or (place == "file name" and len(shared) > len(kinds))):
@@ -170,6 +172,13 @@ def _are_distinctive(ids: list[str], numbers: Collection[int]) -> bool:
 
 def numbers_in(text: str) -> list[int]:
     return [int(digits) for digits in re.findall("[0-9]{1,30}", text)]
+
+
+def _differ_in_form(kinds: Iterable[list[Named]]) -> bool:
+    """Whether each kind keeps to one dtype and rank, and not all to the same."""
+    facts = ([named.seen.facts for named in members] for members in kinds)
+    forms = [frozenset((f.dtype, len(f.shape)) for f in own if f and f.shape is not None) for own in facts]
+    return all(len(form) == 1 for form in forms) and len(set(forms)) > 1
 
 
 def _differ_in_size(kinds: Iterable[list[Named]]) -> bool:

@@ -8,6 +8,8 @@ from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
 from tarloom.inspection.grouping import Grouping, Named
 
 _AXIS_NAMES = "TUVWXYZ"
+_FEW_FAULTS = 0.02
+"""Up to this share, faults are bad samples, which max_rejected allows. More, and the type is in doubt."""
 
 
 def describe_fields(grouping: Grouping) -> list[FieldFindings]:
@@ -43,7 +45,7 @@ def _describe(name: str, members: list[Named], sample_count: int) -> FieldFindin
         coverage=len(members) / sample_count,
         sizes=Sizes(sizes[0], sizes[len(sizes) // 2], sizes[-1]),
         examined=len(examined),
-        type=types.pop() if sound and not faults and len(types) == 1 else None,
+        type=types.pop() if sound and len(faults) <= _FEW_FAULTS * len(examined) and len(types) == 1 else None,
         faults=Tally.of(faults),
         dtypes=sorted({facts.dtype for facts in sound if facts.dtype}),
         shape=[Axis(min(axis), max(axis)) for axis in zip(*shapes, strict=True)] if has_one_rank else None,

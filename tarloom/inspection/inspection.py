@@ -18,7 +18,7 @@ from tarloom.inspection.findings import Example, Extent, Findings, Layout, Table
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
-from tarloom.inspection.rules import spelt
+from tarloom.inspection.rules import spelt, with_split_of_chunks
 from tarloom.inspection.sampling import ChunkSample, Survey, survey
 from tarloom.inspection.tables import MOST_ROWS, KeyIndex, examine_tables
 from tarloom.model import Chunk
@@ -58,7 +58,7 @@ def inspect(
 
     named = [seen for seen in members if not strays.is_paperwork(seen.name)] or members
     best, *others = best_readings(named, is_whole=is_whole)
-    everything = Grouping(spelt(best, named, is_whole=is_whole), members)
+    everything = Grouping(with_split_of_chunks(spelt(best, named, is_whole=is_whole), chunks, named), members)
     tables, joined = _tables(everything, found, paths, options, read_all)
     unused = strays.stray_fields(everything, joined)
     left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)

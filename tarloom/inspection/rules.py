@@ -7,7 +7,12 @@ from tarloom.inspection.grouping import Grouping, Named, Seen
 from tarloom.inspection.readings import WEBDATASET, Reading
 from tarloom.inspection.strays import without_strays
 from tarloom.inspection.templates import ALL_KEPT, ALL_SKIPPED, KEPT, SKIPPED, Level, Template, named_level
+from tarloom.model import Chunk
+from tarloom.naming import compile_pattern
 from tarloom.specs import NamingSpec
+from tarloom.storage import urls
+
+_SPLIT_CHUNKS = ("{split}.*", "{split}-*", "{split}_*", "*-{split}.*", "*_{split}.*", "*-{split}-*", "*_{split}_*")
 
 
 def spelt(reading: Reading, members: Sequence[Seen], *, is_whole: bool) -> NamingSpec:
@@ -66,6 +71,8 @@ def _explicit_levels(
         return
     depths = {len(parts) for parts in folders}
     if len(depths) != 1:
+        if template.levels == (ALL_KEPT,):
+            yield from _split_at_any_depth(folders, has_classes)
         if has_classes and 0 not in depths and _are_classes({parts[-1] for parts in folders}, len(folders)):
             yield (ALL_KEPT, named_level("label", is_kept=True))
         return
@@ -97,6 +104,30 @@ def _explicit_levels(
                 new if new != SKIPPED or len(values) == 1 else old
                 for old, new, values in zip(levels, explicit, columns, strict=True)
             )
+
+
+def _split_at_any_depth(folders: list[list[str]], has_classes: bool) -> Iterator[tuple[Level, ...]]:
+    """For files at several depths below their split. The class is the next folder, where there is one."""
+    split = _split_level([set(column) for column in zip(*folders, strict=False)])
+    if split is not None:
+        below = [parts[split + 1 :] for parts in folders if parts[split + 1 :]]
+        is_usual = 2 * sum(len(parts) == 1 for parts in below) > len(below)
+        has_labels = has_classes and is_usual and _are_classes({parts[0] for parts in below}, len(below))
+        label = "(?:/(?P<label>[^/]+))?" * has_labels
+        yield (Level(f"«{'[^/]+/' * split}(?P<split>[^/]+){label}(?:/.+)?»/", None),)
+
+
+def with_split_of_chunks(rule: NamingSpec, chunks: Sequence[Chunk], members: Sequence[Seen]) -> NamingSpec:
+    """For `train.tar` beside `test.tar`, and `train-000.tar` beside `val-000.tar`."""
+    if rule.chunk_pattern or any("split" in text for text in rule.pattern or rule.regex or ()):
+        return rule
+    for pattern in _SPLIT_CHUNKS:
+        matches = list(map(compile_pattern(pattern, "").fullmatch, (urls.basename(chunk.url) for chunk in chunks)))
+        splits = {match["split"] if match else "" for match in matches}
+        if len(splits) > 1 and all(split.isalpha() and names_a_split(split) for split in splits):
+            by_chunk = rule.model_copy(update={"chunk_pattern": [pattern]})
+            return by_chunk if all(map(_agree, Grouping(by_chunk, members).samples.values())) else rule
+    return rule
 
 
 def _above_sample_folders(template: Template, folders: list[list[str]], is_whole: bool) -> Iterator[tuple[Level, ...]]:

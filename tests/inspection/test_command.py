@@ -52,3 +52,13 @@ def test_a_file_of_the_user_is_not_replaced_by_a_config(tmp_path):
     assert chunk.read_bytes() == before
     for _ in range(2):
         tarloom("inspect", tmp_path, "--write-config", tmp_path / "job.yaml")
+
+
+def test_an_edited_config_is_kept_aside(tmp_path):
+    write_tar(tmp_path / "a.tar", {"1.txt": "x"})
+    config = tmp_path / "job.yaml"
+    for _ in range(2):
+        tarloom("inspect", tmp_path, "--write-config", config)
+    config.write_text(edited := config.read_text() + "filter: id == '1'\n")
+    tarloom("inspect", tmp_path, "--write-config", config)
+    assert [path.read_text() for path in tmp_path.glob("*.bak")] == [edited]

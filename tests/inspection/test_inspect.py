@@ -200,3 +200,39 @@ def test_odd_names_give_printable_text_and_a_valid_config(tmp_path, seed):
 def test_beam_is_not_imported():
     code = "import sys, tarloom.inspection; sys.exit('apache_beam' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
+
+
+@pytest.mark.parametrize("others", [["ds/train/cat/.checkpoints/z.jpg"], [f"ds/test/{n}.jpg" for n in range(30)]])
+def test_files_at_other_depths_keep_the_splits_and_classes(tmp_path, others):
+    names = [f"ds/{split}/{label}/{n}.jpg" for split in ("train", "val") for label in ("cat", "dog") for n in range(6)]
+    write_tar(tmp_path / "a.tar", dict.fromkeys(names + others, "x"))
+    findings = findings_of(tmp_path)
+    assert findings["layout"]["samples"] == len(names + others)
+    assert findings["groups"]["label"]["examples"] == ["cat", "dog"]
+    assert findings["groups"]["split"]["examples"] == sorted({name.split("/")[1] for name in names + others})
+
+
+@pytest.mark.parametrize(
+    ("chunks", "starts", "pattern"),
+    [
+        (("train.tar", "test.tar"), (0, 10), "{split}.*"),
+        (("ds-train-0.tar", "ds-val-0.tar"), (0, 0), "*-{split}-*"),
+        (("train.tar", "extra.tar"), (0, 10), None),
+    ],
+)
+def test_chunks_that_are_named_after_splits(tmp_path, chunks, starts, pattern):
+    for chunk, start in zip(chunks, starts, strict=True):
+        write_tar(tmp_path / chunk, pairs(5, start))
+    findings = findings_of(tmp_path)
+    assert (findings["layout"]["rule"].get("chunk_pattern"), findings["layout"]["samples"]) == (pattern, 10)
+
+
+def test_a_few_bad_members_leave_their_field_checked(tmp_path):
+    write_tar(tmp_path / "a.tar", {f"{n}.json": "{}" if n else "<html>" for n in range(100)})
+    assert config_of(tmp_path)["fields"] == {"json": {"type": "json"}}
+
+
+def test_arrays_of_different_forms_share_a_sample(tmp_path):
+    forms = {"vid": np.zeros((2, 2, 3), "u1"), "dep": np.zeros((2, 2), "f4")}
+    write_tar(tmp_path / "a.tar", {f"{field}_{n}.npy": npy(array) for n in range(9) for field, array in forms.items()})
+    assert config_of(tmp_path)["members"] == {"pattern": "{field}_{id}.{ext}"}
