@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tarloom.dry_run import DryRun
 from tarloom.manifest import COUNTS, Kind, Manifest
+from tarloom.model import DEFAULT_SPLIT
 from tarloom.plan import REPORT
 from tarloom.wording import byte_size, plural, printable, quote_some
 
@@ -27,7 +28,7 @@ def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
     splits = Counter[str]()
     for shard in manifest.shards:
         splits[shard.split] += shard.samples
-    if len(splits) > 1:
+    if splits.keys() - {DEFAULT_SPLIT}:
         yield "splits", ", ".join(f"{split} {count:,}" for split, count in splits.items())
     if manifest.rejected:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in manifest.rejected.items())
@@ -68,7 +69,8 @@ def plan_summary(plan: DryRun) -> str:
     manifest = plan.manifest
     rows = list(_details(manifest))
     for name, field in list(manifest.fields.items())[:20]:
-        rows.append(("field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"))
+        described = field.described + ("" if field.checked else " (unchecked)")
+        rows.append(("field", f"{name}: {described}, in {plural(field.samples, 'sample')}"))
     for shard in manifest.shards[:_MOST_LINES]:
         rows.append(("shard", f"{shard.path}: {plural(shard.samples, 'sample')}, {byte_size(shard.bytes)}"))
     if more := len(manifest.shards[_MOST_LINES:]):

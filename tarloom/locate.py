@@ -3,9 +3,10 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 
-from tarloom.errors import ConfigError
+from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.naming import is_junk
 from tarloom.specs import Limits
 from tarloom.storage import urls
@@ -105,4 +106,14 @@ def _search(url: str, options: Options, output: str | None, wanted: Callable[[st
         except IsFolder:
             if is_glob and "**" not in url:
                 blobs += _search(child, options, output, wanted, is_glob=False)
+    _warn_of_earlier_outputs({url_of(name, root) for name in found if "/.tarloom/claims/" in name}, blobs)
     return blobs
+
+
+def _warn_of_earlier_outputs(claims: Collection[str], blobs: list[Blob]) -> None:
+    """Shards that were made from the chunks beside them would double the dataset."""
+    for folder in sorted({claim.partition("/.tarloom/")[0] for claim in claims}):
+        if 0 < (count := sum(blob.url.startswith(f"{folder}/") for blob in blobs)) < len(blobs):
+            message = f"{printable(urls.public(folder))} is an output of tarloom, and the input takes in its"
+            advice = "If that repeats samples, move it away, or give the chunks with a glob."
+            warnings.warn(f"{message} {plural(count, 'file')} too. {advice}", TarloomWarning, stacklevel=1)

@@ -1,6 +1,7 @@
 """`manifest.json`: what an output folder holds. Later releases must read every version that was ever written."""
 
 import json
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -130,5 +131,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
 def require_manifest(folder: Folder) -> Manifest:
     manifest = read_manifest(folder)
     if manifest is None:
+        if folder.is_local and not os.path.exists(folder.url):
+            raise DataError(f"{folder} does not exist, so it has no {MANIFEST}.")
         raise DataError(f"{folder} has no {MANIFEST}, so it is no dataset. If a job stopped there, run it again.")
     return manifest

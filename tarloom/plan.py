@@ -122,7 +122,7 @@ def make_plan(
         tally.counts["members_read"] = sum(tally.counts[name] for name in COUNTS[1:5])
     stop = verdict.reason_to_stop(tally, max_rejected)
     fields = summary.field_infos(tally, declared)
-    warnings = summary.warnings_of(tally)
+    warnings = summary.warnings_of(tally, declared)
     numbers: dict[ShardKey, int] = {}
     shards: list[Shard] = []
     if not stop:

@@ -13,7 +13,8 @@ from tarloom.model import Rejection, Sample
 from tarloom.references import MISSING
 from tarloom.specs import SPLIT_NAME, Spec
 from tarloom.tables.rows import key_text
-from tarloom.wording import quote
+from tarloom.tally import Tally
+from tarloom.wording import quote, quote_some
 
 
 def _are_shares(shares: dict[str, float]) -> dict[str, float]:
@@ -71,14 +72,26 @@ class Splitter:
         self._from = spec.split_from and Expression(spec.split_from.value, "split_from")
         self._mapping = spec.split_from.mapping if spec.split_from else {}
 
-    def split_of(self, sample: Sample) -> str:
+    def split_of(self, sample: Sample, tally: Tally) -> str:
         if self._from and (name := _text(self._from, sample)):
             return self._mapping.get(name, name)
         needed = self._by if self._names or not self._from else self._from
         text = _text(needed, sample)
         if not text:
-            raise Rejection("missing_field", f"expected {needed.text} to choose the split, found no value")
+            detail = f"expected {needed.text} to choose the split, found no value{_keys_beside(needed, sample)}"
+            raise Rejection("missing_field", detail)
+        if self._from and not sample.fault:
+            tally.note("split by hash", self._from.text, sample.id)
         return self._names[bisect.bisect_right(self._bounds, unit_hash(text))]
+
+
+def _keys_beside(expression: Expression, sample: Sample) -> str:
+    """The columns of a table's row, for a name with a typo. Of a payload's keys, only those asked for are known."""
+    for reference in expression.references:
+        member, _ = reference.member_in(sample.members)
+        if member and member.chunk is None and member.facts and isinstance(member.facts.value, dict):
+            return f"; {quote(member.field)} has {quote_some(member.facts.value, 10)}"
+    return ""
 
 
 def _text(expression: Expression, sample: Sample) -> str | None:

@@ -110,7 +110,7 @@ def table_reports(tally: Tally) -> list[TableReport]:
     ]
 
 
-def warnings_of(tally: Tally) -> list[str]:
+def warnings_of(tally: Tally, declared: Fields) -> list[str]:
     lines = []
     for message in sorted(tally.topics["warnings"]):
         examples = tally.examples.get(("warnings", message))
@@ -120,4 +120,13 @@ def warnings_of(tally: Tally) -> list[str]:
     for key, count in sorted(tally.topics["unknown ids"].items()):
         some = quote_some(tally.examples["unknown ids", key][:3])
         lines.append(f"{key} lists {plural(count, 'id')} that no sample has, such as {some}")
+    for value, count in sorted(tally.topics["split by hash"].items()):
+        some = quote_some(tally.examples["split by hash", value][:3])
+        lines.append(f"split_from: {value} is missing in {plural(count, 'sample')}, so splits chose for {some}")
+    for table in table_reports(tally):
+        if table.samples_without_row.count and not table.samples_matched:
+            lines.append(f"No sample has a row in the table {table.into}. Check its key")
+    if tally.counts["samples_written"] and len(tally.fields) <= MOST_FIELDS:
+        absent = (name for name in declared if name not in tally.fields)
+        lines += [f"No sample that is written has the field {name}. Check its name and its from" for name in absent]
     return lines

@@ -99,6 +99,8 @@ def _why_nothing(tally: Tally) -> str:
         return (
             f"All {filtered:,} were filtered out{doubts}. Members are named like {_names(tally)}. "
             f"Check {' and '.join(sorted(+tally.topics['filtered']))}."
+            + " A table's cells are text unless its types say otherwise, and so are labels."
+            * ("type" in doubts)
         )
     if skipped["unlisted_field"]:
         return (

@@ -186,6 +186,6 @@ def test_any_storage(tmp_path_factory, store):
 
 
 def test_wrong_arguments(tmp_path):
-    assert "has no manifest.json" in faults(tmp_path / "absent")[0]
+    assert "does not exist, so it has no manifest.json" in faults(tmp_path / "absent")[0]
     with pytest.raises(ConfigError, match=r"only output.storage_options"):
         main(str(tmp_path), False, ["output.format=parquet"])

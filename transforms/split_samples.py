@@ -43,6 +43,6 @@ class _Split(Step):
 
     def process(self, sample: Sample) -> Iterable[Sample]:
         try:
-            return (replace(sample, split=self._splitter.split_of(sample)),)
+            return (replace(sample, split=self._splitter.split_of(sample, self.tally)),)
         except Rejection as rejection:
             return (replace(sample, fault=sample.fault or rejection.fault),)

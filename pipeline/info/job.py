@@ -95,7 +95,7 @@ def _judge(tally: Tally, listing: Listing, rows: int) -> None:
     for reference, fields in () if config.fields else never_seen("names", tally):
         raise unknown_name(reference, fields)
     notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(tally.notes)]
-    for message in (*notes[:_MOST_WARNINGS], *warnings_of(tally)[:_MOST_WARNINGS]):
+    for message in (*notes[:_MOST_WARNINGS], *warnings_of(tally, {})[:_MOST_WARNINGS]):
         warn(message)
     if stop:
         warn(f"Rejects are left out, and a run would stop. {stop}")

@@ -144,3 +144,28 @@ def test_members_that_disagree_on_a_group(tmp_path):
 
 def test_the_hashes_behind_shuffles_and_splits_never_change():
     assert (seeded_hash(7, "sample"), unit_hash("sample")) == (6335488969618340462, 0.5725416030097388)
+
+
+def test_typos_that_stop_nothing_give_warnings(tmp_path):
+    (tmp_path / "rows.csv").write_text("id,part\nnobody,test\n")
+    warnings = run_on(
+        tmp_path, texts(4),
+        tables=[{"path": tmp_path / "rows.csv", "key": "id", "required": False}],
+        fields={"txt": {}, "caption": {"from": "text", "required": False}},
+        split_from="meta.prat", splits={"train": 1},
+    )["warnings"]  # fmt: skip
+    assert warnings == [
+        "split_from: meta.prat is missing in 4 samples, so splits chose for '000', '001', '002'",
+        "No sample has a row in the table meta. Check its key",
+        "No sample that is written has the field caption. Check its name and its from",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "advice"),
+    [({"split_from": "meta.prat"}, "'meta' has 'id', 'part'"), ({"filter": "meta.part > 0"}, "unless its types")],
+)
+def test_a_job_that_stops_over_a_column_says_what_it_is(tmp_path, config, advice):
+    (tmp_path / "rows.csv").write_text("id,part\n000,1\n")
+    with pytest.raises(DataError, match=advice):
+        run_on(tmp_path, texts(1), tables=[{"path": tmp_path / "rows.csv", "key": "id"}], **config)

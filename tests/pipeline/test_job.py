@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tarloom import ConfigError, DataError
+from tarloom import ConfigError, DataError, TarloomWarning
 from tarloom.pipeline import run
 from tests.pipeline.support import run_on, texts
 from tests.support import rejects, shard_bytes, write_tar, written
@@ -145,3 +145,11 @@ def test_a_seed_fixes_the_order(tmp_path):
         run_on(tmp_path / str(number), *chunks, output={"shuffle": seed})
         orders.append(list(written(tmp_path / f"{number}/out")))
     assert orders[0] == orders[1] != orders[2] != sorted(orders[2]) == list(texts(50))
+
+
+def test_an_earlier_output_among_the_inputs_gives_a_warning(tmp_path, recwarn):
+    run_on(tmp_path, texts(2), output={"path": tmp_path / "in/v1"})
+    run_on(tmp_path, source={"paths": tmp_path / "in/v1"}, flags={"dry_run": True})
+    assert not [each for each in recwarn if each.category is TarloomWarning]
+    with pytest.warns(TarloomWarning, match="v1 is an output of tarloom"):
+        run_on(tmp_path, members={"id_scope": "chunk"})

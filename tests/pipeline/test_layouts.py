@@ -191,6 +191,17 @@ def test_imagefolder(tmp_path):
     assert splits_in(tmp_path / "out") == {"train": 2, "val": 1}
 
 
+def test_imagefolder_makes_no_split_or_class_of_files_at_other_depths(tmp_path):
+    names = ("ds/train/cat/0.jpg", "ds/train/cat/more/1.jpg", "ds/val/train/2.jpg", "ds/test/3.jpg")
+    (tmp_path / "ds.tar").write_bytes(tar_bytes(dict.fromkeys(names, "")))
+
+    samples = run_shipped("imagefolder", tmp_path / "ds.tar", tmp_path / "out")
+
+    labels = {id: sample["label.txt"] for id, sample in samples.items()}
+    assert labels == {"train/cat/0": b"cat", "train/cat/more/1": b"cat", "val/train/2": b"train"}
+    assert splits_in(tmp_path / "out") == {"train": 2, "val": 1}
+
+
 @pytest.mark.parametrize("place", ["inside", "beside", "beside the file"])
 def test_fleurs(tmp_path, place):
     table = '7\t11.wav\t"Hi," she said.\thi she said\th i | s\t16000\tFEMALE\n'
