@@ -12,12 +12,25 @@ from dataclasses import replace
 from tarloom.errors import StorageError
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
+from tarloom.storage.retry import storage_errors
 
 SCAN, WRITE, WRITE_TOTAL = "scan", "write", "write total"
+_RECORD_SIZE = 256
 
 
 def _impatient(folder: Folder) -> Folder:
     return replace(folder, options={**folder.options, "retry_seconds": 0}, fsync=False, scratch=None)
+
+
+def _store(folder: Folder, name: str, data: bytes) -> None:
+    if not folder.is_local:
+        folder.write(name, data)
+        return
+    # In place. ext4 sends a file to the disk when it replaces another, and the worker would queue behind the shards.
+    with storage_errors(folder.url, {}):
+        os.makedirs(folder.url, exist_ok=True)
+        with open(os.open(folder.url_of(name), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+            file.write(data.ljust(_RECORD_SIZE))
 
 
 class Meter:
@@ -50,7 +63,7 @@ class Meter:
                 self._due = time.monotonic() + (0.2 if self._folder.is_local else 5)
                 data, self._is_behind = json.dumps(self._done).encode(), False
             with contextlib.suppress(StorageError):  # The work itself will report a broken store.
-                self._folder.write(self._name, data)
+                _store(self._folder, self._name, data)
 
 
 class Gauge:
@@ -75,5 +88,6 @@ def read_progress(folder: Folder) -> Counter[str]:
     with contextlib.suppress(StorageError):
         names = [name for name in folder.sizes() if not name.startswith(".")]
         for data in map(folder.read, names) if folder.is_local else in_order(folder.read, names, 16):
-            total.update(json.loads(data or b"{}"))
+            with contextlib.suppress(ValueError):  # It was read while it was written.
+                total.update(json.loads(data or b"{}"))
     return total
