@@ -75,7 +75,7 @@ def render_report(outcome: Outcome) -> bytes:
 
 @functools.cache
 def load_template() -> "Template":
-    import jinja2  # Only the worker that commits needs it.
+    import jinja2  # Only workers need it, so the driver does not wait for it.
 
     environment = jinja2.Environment(
         autoescape=True,

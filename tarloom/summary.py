@@ -28,14 +28,10 @@ def count_written(items: Sequence[Sized], tally: Tally, counts_remote_bytes: boo
     bounded = [sample for sample in samples if len(sample.members) <= MOST_FIELDS]
     tally.add_previews(heapq.nsmallest(MOST_PREVIEWS, bounded, key=attrgetter("position")))
     by_field = defaultdict(list)
-    entries = 0
     for sample in samples:
         for member in sample.members:
             by_field[member.field].append(member)
-            entries += member.position >= 0
-        if sample.origin is not None:
-            entries += len(sample.origin) - sum(member.position >= 0 for member in sample.members)
-    tally.counts["members_written"] += entries
+    tally.counts["members_written"] += sum(len(sample.entries) for sample in samples)
     tally.add_fields({field: _summarise(own) for field, own in by_field.items()})
     if counts_remote_bytes:
         small = (member for own in by_field.values() for member in own if member.size < SMALL)

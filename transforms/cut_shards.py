@@ -122,5 +122,5 @@ class _Cut(Sender[Sized]):
             cuts = list(cutter.cut(number, records_in(packs, SIZED)))
             runs = [run for run, _ in cuts]
             yield from self.outbox.packed((run.key, run.rank, items) for run, items in cuts)
-        self.tally.counts["blocks_cut"] += 1
+        self.tally.counts["blocks_cut"] += 1  # The report times only steps that count something.
         yield from (TaggedOutput("totals", (run.key, (run.samples, run.size))) for run in runs)
