@@ -10,6 +10,7 @@ import fsspec
 
 from tarloom.errors import ConfigError, StorageError
 from tarloom.storage import urls
+from tarloom.storage.backends import find_backend
 from tarloom.wording import printable, quote
 
 Options = Mapping[str, Any]
@@ -33,26 +34,8 @@ def upload_deadline(options: Options) -> float:
 
 
 def _client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
-    scheme = urls.scheme(url)
-    if scheme in ("gs", "http"):
-        from aiohttp import ClientTimeout
-
-        silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
-    if scheme == "gs":
-        from tarloom.storage.gcs_client import GcsClient
-
-        return GcsClient(**({"requests_timeout": silence} | settings)), url.partition("://")[2].rstrip("/")
-    if scheme == "http":
-        # A query is signed as it is spelt, so it must not be encoded again.
-        defaults = {"encoded": "?" in url and " " not in url, "timeout": silence}
-        return fsspec.filesystem("http", **(defaults | settings)), url
-    if scheme == "s3":
-        # Without botocore's and s3fs's retries, which would multiply tarloom's and overrun `retry_seconds`.
-        config = {"connect_timeout": timeout, "read_timeout": timeout, "retries": {"total_max_attempts": 1}}
-        config |= {"max_pool_connections": 64} | settings.get("config_kwargs", {})
-        fs = fsspec.filesystem("s3", **(settings | {"config_kwargs": config}))
-        fs.retries = 1
-        return fs, url.partition("://")[2].rstrip("/")
+    if backend := find_backend(url):
+        return backend.make_client(url, settings, timeout)
     fs, path = fsspec.core.url_to_fs(url, **settings)
     return fs, path
 

@@ -11,7 +11,8 @@ from typing import TypeVar
 
 from tarloom.errors import StorageError
 from tarloom.hashing import crc32c
-from tarloom.storage import download, gcs, http, s3, urls
+from tarloom.storage import download, urls
+from tarloom.storage.backends import find_backend
 from tarloom.storage.blob import Blob, from_listing, local_version
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.local import LocalFiles
@@ -23,7 +24,6 @@ R = TypeVar("R")
 
 LOCAL_PIECE = 1 << 20
 REMOTE_PIECE = download.BLOCK
-_GETS = {"http": http.get, "gs": gcs.get, "s3": s3.get}
 _TAR_END = bytes(1024)
 
 
@@ -42,8 +42,8 @@ def stat(url: str, options: Options) -> Blob:
             if not file_modes.S_ISREG(status.st_mode):
                 raise StorageError(f"{url} is a pipe or a device, which cannot be read twice. Save it to a file first.")
             return Blob(url, status.st_size, local_version(status.st_mtime_ns))
-        if urls.scheme(url) == "http":
-            return None if urls.split_query(url)[0].endswith("/") else http.stat(url, options)
+        if (backend := find_backend(url)) and backend.stat:
+            return backend.stat(url, options)
         fs, path = connect(url, options)
         info = fs.info(path)
         return None if info["type"] == "directory" else from_listing(url, info, options)
@@ -93,14 +93,14 @@ def _other_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
 
 def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
     """One try at a remote range, or with no end at the whole. It may stop short."""
-    get = _GETS.get(urls.scheme(blob.url))
+    backend = find_backend(blob.url)
     try:
         with storage_errors(blob.url, blob.options):
-            if get is None:
+            if backend is None:
                 yield from _other_body(blob, start, end)
             else:
                 byte_range = None if end is None else f"bytes={start}-{end - 1}"
-                yield from download.body(blob, get(blob, byte_range), start, end)
+                yield from download.body(blob, backend.get(blob, byte_range), start, end)
     except NotFound:
         if not blob.version:
             raise

@@ -8,7 +8,8 @@ from typing import Protocol, Self
 
 from tarloom.errors import ConfigError, StorageError
 from tarloom.hashing import Buffer, crc32c
-from tarloom.storage import gcs, s3, urls
+from tarloom.storage import urls
+from tarloom.storage.backends import gcs, s3
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.leftovers import temporary_name
 from tarloom.storage.retry import storage_errors

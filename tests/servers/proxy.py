@@ -19,8 +19,11 @@ STALL_BODY = "stall body"  # The answer stops halfway, and the connection stays 
 IGNORE_RANGE = "ignore range"
 CORRUPT = "corrupt"  # One bit of the request's body is flipped.
 BAD_DIGEST = "bad digest"  # An upload is refused as damaged, as real stores do. The emulators would keep it.
+ERROR_PAGE = "error page"  # `200 OK` and an HTML page, in place of the server's answer.
+ERROR_PAGE_WITHOUT_LENGTH = "error page without length"
 # A number is a status to answer with. A function is called with the request, and returns a fault or None.
 
+_PAGE = b"<!DOCTYPE html>\n<html><body>" + b"<p>We will be back soon.</p>\n" * 4000 + b"</body></html>"
 _S3_CODES = {400: "BadDigest", 401: "Unauthorized", 403: "AccessDenied", 404: "NoSuchKey", 503: "SlowDown"}
 
 
@@ -108,6 +111,8 @@ class _Handler(QuietHandler):
             self._refuse(fault)
         elif fault == BAD_DIGEST:
             self._refuse(400, "The checksum does not match calculated")
+        elif fault in (ERROR_PAGE, ERROR_PAGE_WITHOUT_LENGTH):
+            self._send_page(has_length=fault == ERROR_PAGE)
         elif fault not in (DROP, STALL):
             if fault == IGNORE_RANGE:
                 del self.headers["Range"]
@@ -137,6 +142,12 @@ class _Handler(QuietHandler):
         request.downloaded = len(content)
         self.start_answer(answer.status, headers)
         self.wfile.write(content)
+
+    def _send_page(self, has_length):
+        framing = {"Content-Length": len(_PAGE)} if has_length else {"Transfer-Encoding": "chunked"}
+        self.start_answer(200, {"Content-Type": "text/html; charset=utf-8"} | framing)
+        if self.command != "HEAD":
+            self.wfile.write(_PAGE if has_length else b"%x\r\n%b\r\n0\r\n\r\n" % (len(_PAGE), _PAGE))
 
     def _refuse(self, status, message="injected"):
         if "/storage/v1/" in self.path:

@@ -8,11 +8,23 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
+import fsspec
+
 from tarloom.storage import urls
+from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import Options, connect, upload_deadline
 from tarloom.storage.download import BLOCK, Answer, Request
 from tarloom.storage.retry import NotFound, PassingFault, request
+
+
+def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
+    # Without botocore's and s3fs's retries, which would multiply tarloom's and overrun `retry_seconds`.
+    config = {"connect_timeout": timeout, "read_timeout": timeout, "retries": {"total_max_attempts": 1}}
+    config |= {"max_pool_connections": 64} | settings.get("config_kwargs", {})
+    fs = fsspec.filesystem("s3", **(settings | {"config_kwargs": config}))
+    fs.retries = 1
+    return fs, url.partition("://")[2].rstrip("/")
 
 
 def get(blob: Blob, byte_range: str | None) -> Request:
@@ -89,3 +101,6 @@ class Transfer:
 
     def _spoilt(self) -> PassingFault:
         return PassingFault(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
+
+
+BACKEND = Backend(make_client, get)

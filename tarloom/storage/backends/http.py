@@ -4,11 +4,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import fsspec
 from fsspec.asyn import sync
 
+from tarloom.storage import urls
+from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.download import Answer, Request
+
+
+def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
+    from aiohttp import ClientTimeout
+
+    silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
+    # A query is signed as it is spelt, so it must not be encoded again.
+    defaults = {"encoded": "?" in url and " " not in url, "timeout": silence}
+    return fsspec.filesystem("http", **(defaults | settings)), url
 
 
 async def _send(fs: Any, url: str, byte_range: str | None) -> Any:
@@ -25,8 +37,10 @@ def _answer(response: Any) -> Answer:
     return Answer(headers, headers.get("ETag") or headers.get("Last-Modified"), response.content.readany)
 
 
-def stat(url: str, options: Options) -> Blob:
+def stat(url: str, options: Options) -> Blob | None:
     """Ask for one byte: that shows whether ranges work, and a signed URL refuses HEAD."""
+    if urls.split_query(url)[0].endswith("/"):
+        return None
     fs, _ = connect(url, options)
 
     async def look() -> Blob:
@@ -52,3 +66,6 @@ def get(blob: Blob, byte_range: str | None) -> Request:
             yield _answer(response)
 
     return request()
+
+
+BACKEND = Backend(make_client, get, stat)

@@ -10,12 +10,22 @@ from typing import Any
 
 from tarloom.errors import StorageError
 from tarloom.storage import urls
+from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import Options, connect, upload_deadline
 from tarloom.storage.download import Answer, Request
 from tarloom.storage.retry import NotFound, PassingFault, changed, request
 
 _BINARY = "application/octet-stream"
+
+
+def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
+    from aiohttp import ClientTimeout
+
+    from tarloom.storage.backends.gcs_client import GcsClient
+
+    silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
+    return GcsClient(**({"requests_timeout": silence} | settings)), url.partition("://")[2].rstrip("/")
 
 
 def get(blob: Blob, byte_range: str | None) -> Request:
@@ -108,3 +118,6 @@ class Transfer:
 
     def _spoilt(self) -> PassingFault:
         return PassingFault(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
+
+
+BACKEND = Backend(make_client, get)
