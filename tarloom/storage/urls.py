@@ -4,6 +4,8 @@ import os
 import re
 
 _URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?]*@)?([^\s?]*)(\?[^\s]*)?")
+# In Azure's long URLs, `abfs://container@account.dfs.core.windows.net/path`, the container stands where a user would.
+_AZURE = re.compile(r"(?P<protocol>(?:abfss?|wasbs?|az)://)(?P<container>[\w$%.-]+)(?::[^/\s?]*)?@(?P<host>[^/\s?]*)")
 _CLOSERS = "'\"),.:;>"
 _ALIASES = {"gcs": "gs", "s3a": "s3", "https": "http"}
 
@@ -61,11 +63,22 @@ def is_below(url: str, folder: str) -> bool:
     return canonical(url).startswith(canonical(folder).rstrip("/") + "/")
 
 
+def in_azure_account(path: str, sibling: str) -> str | None:
+    """Return the URL of `container/name` in the account of `sibling`, or None if that is not a long Azure URL."""
+    azure = _AZURE.match(sibling)
+    if azure is None:
+        return None
+    container, _, name = path.lstrip("/").partition("/")
+    return f"{azure['protocol']}{container}{sibling[azure.end('container') : azure.end()]}/{name}"
+
+
 def redact(text: str) -> str:
-    """Remove the user, password and query from every URL in the text."""
+    """Remove the user, password and query from every URL in the text. An Azure container stays."""
 
     def clean(match: re.Match[str]) -> str:
         start, path, query = match[1], match[2], match[3] or ""
+        if azure := _AZURE.match(match[0]):
+            start += azure["container"] + "@"
         if "=" not in query and not start.startswith("http"):
             return start + path + query  # A glob's question mark.
         return start + path + query[len(query.rstrip(_CLOSERS)) :]

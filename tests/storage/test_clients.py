@@ -7,11 +7,12 @@ import pytest
 
 from tarloom.errors import ConfigError, TarloomError
 from tarloom.storage import urls
-from tarloom.storage.blob import from_listing
+from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect, url_of
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read, stat
 from tarloom.storage.retry import InputChanged
+from tarloom.workspace import staging_name
 from tests.servers.proxy import DROP, STALL
 from tests.servers.stores import SECRET
 
@@ -94,9 +95,28 @@ def test_no_secret_of_malformed_options_reaches_an_error(web, gcs, s3):
         ("https://me:p@ss@host/a.tar?sig=a b", "https://host/a.tar"),
         ("https://host/a b.tar?token", "https://host/a b.tar"),
         ("az://box/a.tar?sv=1&sig=x", "az://box/a.tar"),
+        ("abfs://box@me.dfs.core.windows.net/a.tar", "abfs://box@me.dfs.core.windows.net/a.tar"),
+        ("abfss://box:p@ss@me.dfs.core.windows.net/a?sig=x", "abfss://box@me.dfs.core.windows.net/a"),
+        ("az://$web@me.blob.core.windows.net", "az://$web@me.blob.core.windows.net"),
+        ("abfs://:pass@box/a.tar", "abfs://box/a.tar"),
+        ("sftp://token@host/a.tar", "sftp://host/a.tar"),
         ("gs://bucket/part-?.tar", "gs://bucket/part-?.tar"),
         ("/data/me@home/a.tar", "/data/me@home/a.tar"),
     ],
 )
 def test_public_urls(url, public):
     assert urls.public(url) == public
+
+
+def test_azure_containers_are_told_apart():
+    one, two = (f"abfs://{container}@me.dfs.core.windows.net/a" for container in ("one", "two"))
+    assert staging_name(one) != staging_name(two)
+    assert Blob(one, 1, "v").identity != Blob(two, 1, "v").identity
+    assert urls.redact(f"'{one}?sig={SECRET}' and {two}.") == f"'{one}' and {two}."
+
+
+@pytest.mark.parametrize("folder", ["", "/", "/in", "/box/in/"])
+def test_a_listed_azure_path_becomes_a_long_url(folder):
+    account = "abfss://box@me.dfs.core.windows.net"
+    assert urls.in_azure_account("box/in/a@b.tar", account + folder) == f"{account}/in/a@b.tar"
+    assert urls.in_azure_account("box/in/a@b.tar", "az://box" + folder) is None
