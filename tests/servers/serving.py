@@ -1,5 +1,6 @@
-"""A threaded HTTP/1.1 server on a free loopback port."""
+"""A threaded HTTP/1.1 server on a free loopback port, with or without TLS."""
 
+import ssl
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -26,6 +27,22 @@ class LoopbackServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
+        self._tls = None
+
+    def use_tls(self, authority):
+        """Serve HTTPS, with a certificate from this `trustme.CA`."""
+        self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(self._tls)
+        self.url = f"https://127.0.0.1:{self.server_port}"
+        return self
+
+    def finish_request(self, request, client_address):
+        if self._tls is None:
+            super().finish_request(request, client_address)
+            return
+        # In the connection's own thread, so that a slow handshake holds up no other.
+        with self._tls.wrap_socket(request, server_side=True) as connection:
+            super().finish_request(connection, client_address)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -37,5 +54,5 @@ class LoopbackServer(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError):  # Clients are killed on purpose.
+        if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):  # Clients are killed on purpose.
             super().handle_error(request, client_address)

@@ -18,12 +18,17 @@ IMPATIENT = {"retry_seconds": 0.3}
 
 
 @contextmanager
-def gcs_emulator():
+def gcs_emulator(scheme="http"):
+    """`scheme` is that of the proxy in front, which the URLs of upload sessions must lead back to."""
     from gcp_storage_emulator.server import RequestHandler
     from gcp_storage_emulator.storage import Storage
 
+    class Handler(RequestHandler):
+        def send_header(self, name, value):
+            super().send_header(name, value.replace("http", scheme, 1) if name == "Location" else value)
+
     logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)
-    with LoopbackServer(partial(RequestHandler, Storage(use_memory_fs=True))) as server:
+    with LoopbackServer(partial(Handler, Storage(use_memory_fs=True))) as server:
         yield server.url
 
 
