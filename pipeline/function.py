@@ -1,7 +1,9 @@
 """The function that `map` names."""
 
+import functools
 import hashlib
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Callable
@@ -45,11 +47,31 @@ def version_of(config: Config) -> str | None:
     if config.map is None:
         return None
     function = function_of(config)
-    module = config.map.partition(":")[0] if isinstance(config.map, str) else getattr(function, "__module__", "")
-    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    file = _file_of(_named_module(config))
     digest = hashlib.sha256(file.read_bytes() if file.is_file() else b"")
     if not isinstance(config.map, str) or not file.is_file():
         from apache_beam.internal import cloudpickle_pickler
 
         digest.update(cloudpickle_pickler.dumps(function))
     return digest.hexdigest()
+
+
+def definition_version(config: Config) -> str | None:
+    """Hash the module that defines the function, if `map` reaches it through another: by an import or a partial."""
+    function = function_of(config)
+    if function is None:
+        return None
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    file = _file_of(getattr(function, "__module__", ""))
+    if not file.is_file() or file == _file_of(_named_module(config)):
+        return None
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _named_module(config: Config) -> str:
+    return config.map.partition(":")[0] if isinstance(config.map, str) else getattr(config.map, "__module__", "")
+
+
+def _file_of(module: str) -> Path:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or "")

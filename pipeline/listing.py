@@ -1,21 +1,23 @@
 """A job's inputs, listed once and frozen, and the id that follows from them."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 from tarloom.hashing import fingerprint
 from tarloom.inputs import list_chunks
+from tarloom.manifest import Manifest
 from tarloom.model import Chunk, Member
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.function import version_of
+from tarloom.pipeline.function import definition_version, version_of
 from tarloom.plan import shard_settings
 from tarloom.side_files import side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 
-# The listing stands for the paths, and the rest changes no shard.
+# The listing stands for the paths. The limits and output settings that change shards are added by themselves.
 _NOT_IN_ID: dict[str, Any] = {
     "input": {"paths", "chunk_list", "chunk_path"},
     "tables": {"__all__": {"path"}},
@@ -55,20 +57,56 @@ class Listing:
 
     @cached_property
     def job_id(self) -> str:
-        """Defaults are left out, so that a key from a later release changes no job's id."""
+        """A hash of all that decides the shards. Defaults are left out, so that a new key changes no job's id."""
+        parts = self._id_parts(lambda blob: blob.identity)
+        # Appended only where they apply, so that all other jobs keep the ids of release 0.1.0.
+        if definition := definition_version(self.config):
+            parts.append(definition)
+        return fingerprint(parts)
+
+    def is_job(self, manifest: Manifest) -> bool:
+        """Whether this job wrote the manifest, under today's id or under the one that release 0.1.0 gave it."""
+        # That release left the limits out of its ids, but its manifests have them.
+        if _deciding_limits(manifest.config) != _deciding_limits(self.config.public()):
+            return False
+        if manifest.job == self.job_id:
+            return True
+        return manifest.tarloom_version == "0.1.0" and manifest.job == fingerprint(self._id_parts(_first_identity))
+
+    def _id_parts(self, identity: Callable[[Blob], str]) -> list[Any]:
         config = self.config
         paths = [*(table.path for table in config.tables), config.keep_ids, config.drop_ids]
         beside = [self.side_files[path] if path else [] for path in paths]
-        return fingerprint(
-            [
-                [(chunk.blob.identity, chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
-                [[(file.chunk and file.chunk.blob.identity, file.groups) for file in files] for files in beside],
-                config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
-                [*config.fields, *(config.splits or ())],  # Their order counts.
-                shard_settings(config.output),
-                version_of(config),
-            ]
-        )
+        return [
+            [(identity(chunk.blob), chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
+            [[(file.chunk and identity(file.chunk.blob), file.groups) for file in files] for files in beside],
+            config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
+            [*config.fields, *(config.splits or ())],  # Their order counts.
+            shard_settings(config.output),
+            version_of(config),
+        ]
+
+
+def _deciding_limits(config: Mapping[str, Any]) -> dict[str, int]:
+    """The limits that were set and that can leave samples out. The others only stop a job."""
+    names = {"parsed_member"}
+    if config.get("input", {}).get("on_damage") == "salvage":
+        names |= {"extended_header", "unpacked_chunk"}  # A member past these counts as damage.
+    return {name: value for name, value in config.get("limits", {}).items() if name in names}
+
+
+def _first_identity(blob: Blob) -> str:
+    """`Blob.identity` in release 0.1.0: with a version no user and no query counted, and without one all did."""
+
+    def place(url: str) -> str:
+        if urls.is_local(url):
+            return url
+        path, mark, query = re.sub(r"://[^/\s?]*@", "://", url, count=1).partition("?")
+        return path if "=" in query or urls.scheme(url) == "http" else path + mark + query
+
+    return fingerprint(
+        [(place(part.url) if part.version else part.url, part.size, part.version) for part in blob.objects]
+    )
 
 
 def _input_folders(config: Config, chunks: list[Chunk]) -> list[str]:

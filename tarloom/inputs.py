@@ -12,8 +12,8 @@ from tarloom.errors import ConfigError, DataError
 from tarloom.locate import expand_braces, locate
 from tarloom.model import Chunk
 from tarloom.specs import Limits, OnDamage, Secrets, Spec, Urls
-from tarloom.storage import urls
-from tarloom.storage.blob import Blob
+from tarloom.storage import signatures, urls
+from tarloom.storage.blob import Blob, with_stamps
 from tarloom.storage.read import stream
 from tarloom.wording import quote_some
 
@@ -60,16 +60,18 @@ def list_chunks(
             names = _unique_names(blobs)
     else:
         found = locate(paths, spec.storage_options, wanted=_is_chunk_or_piece, output=output)
-        blobs = _with_pieces_joined(sorted(found, key=lambda blob: blob.url), spec.join_parts)
+        blobs = _with_pieces_joined(sorted(found, key=_source_order), spec.join_parts)
         names = _unique_names(blobs)
     if not blobs:
         raise DataError(
             f"Found no archive in {quote_some(map(urls.public, paths))}. A folder is searched for names that end "
             "like a tar (.tar, .tar.gz, .tgz ...); give other names as files or with a glob."
         )
-    return [Chunk.of(blob, index, name) for index, (blob, name) in enumerate(zip(blobs, names, strict=True))][
-        :max_chunks
-    ]
+    return [Chunk.of(blob, index, names[index]) for index, blob in enumerate(with_stamps(blobs[:max_chunks]))]
+
+
+def _source_order(blob: Blob) -> tuple[str, str]:
+    return signatures.sort_key(blob.url)
 
 
 def expected_bytes(blobs: Iterable[Blob]) -> int:
@@ -83,7 +85,7 @@ def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
 
     assert spec.chunk_list and spec.chunk_path
     listed = {}
-    for root in sorted(set(roots)):
+    for root in sorted(set(roots), key=signatures.sort_key):
         (blob,) = locate([urls.absolute(spec.chunk_list, root)], spec.storage_options, literal=True, what="chunk list")
         for name in read_chunk_list(b"".join(stream(blob)), urls.public(blob.url)):
             if ".." in name.split("/") or name.startswith(("/", "~")) or "://" in name:
@@ -127,7 +129,7 @@ def _with_pieces_joined(blobs: list[Blob], may_join: bool) -> list[Blob]:
         else:
             size, ranged = sum(part.size for part in parts), all(part.ranged for part in parts)
             wholes.append(Blob(url, size, options=parts[0].options, ranged=ranged, parts=parts))
-    return sorted(wholes, key=lambda blob: blob.url)
+    return sorted(wholes, key=_source_order)
 
 
 def looks_like_piece(chunk: Chunk) -> bool:

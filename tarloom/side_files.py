@@ -7,7 +7,8 @@ from tarloom.locate import expand_braces, locate
 from tarloom.model import Chunk, Member
 from tarloom.naming import clean_name, compile_pattern, extension
 from tarloom.specs import Limits
-from tarloom.storage import urls
+from tarloom.storage import signatures, urls
+from tarloom.storage.blob import with_stamps
 from tarloom.storage.clients import Options
 from tarloom.storage.retry import NotFound
 
@@ -27,13 +28,13 @@ def side_files(
         except NotFound as miss:
             misses.append(miss)
             continue
-        for blob in blobs:
+        for blob in with_stamps(blobs):
             name = urls.basename(blob.url)
             groups = _groups(pattern, blob.url) if "{split}" in pattern else None
             found[blob.url] = Member("", "", extension(name), blob.size, Chunk.of(blob, -1), 0, name, groups=groups)
     if not found and not may_lack:
         raise misses[0] if misses else NotFound(f"{urls.public(path)} holds no {what}.")
-    files = [file for _, file in sorted(found.items())]
+    files = [found[url] for url in sorted(found, key=signatures.sort_key)]
     for position, file in enumerate(files, _BEFORE_ALL_CHUNKS):
         file.position = position
     return files

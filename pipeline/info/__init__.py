@@ -86,7 +86,9 @@ def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs:
 
         return read_job(listing, expressions_of(lacking), cache.cache_dir if cache else None, n_jobs, may_fork)
 
-    return _through(cache, fingerprint([listing.job_id, config.limits.model_dump(), tarloom.__version__]), names, read)
+    contents = [blob.cache_key for blob in listing.blobs]
+    key = fingerprint([listing.job_id, contents, config.limits.model_dump(), tarloom.__version__])
+    return _through(cache if all(blob.has_version for blob in listing.blobs) else None, key, names, read)
 
 
 def _of_object(dataset: Indexed, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:

@@ -90,4 +90,4 @@ def _file_version(path: str | bytes) -> bytes | None:
     if not os.path.isfile(path):
         return None
     found = os.stat(path)
-    return b"%d %d %s" % (found.st_size, found.st_mtime_ns, os.fsencode(path))
+    return b"%d %d %d %d %s" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, os.fsencode(path))

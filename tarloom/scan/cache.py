@@ -13,12 +13,12 @@ from tarloom.model import CHUNK_SHIFT, Chunk, Member
 from tarloom.scan.late import examined
 from tarloom.scan.settings import DECODED_IMAGE, FieldRules, Needs, ScanSettings
 from tarloom.scan.walk import ChunkWalk, staged_name, unpack_chunk
-from tarloom.storage import urls
+from tarloom.storage import signatures, urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.tally import ChunkNote, Tally
 
-_VERSION = 2
+_VERSION = 3
 _MEMBERS: Codec[Member] = Codec(Member)
 
 
@@ -61,17 +61,14 @@ class ChunkScan:
     ) -> None:
         self.tally = Tally()
         self.tables: list[Member] = []
-        self._chunk, self._settings, self._staging, self._cache, self._reached = (
-            chunk,
-            settings,
-            staging,
-            cache,
-            reached,
-        )
+        self._chunk, self._settings, self._staging, self._reached = chunk, settings, staging, reached
+        self._cache = cache if chunk.blob.has_version else None
         scope = chunk.name if settings.naming.id_scope == "chunk" else ""
-        self._key = fingerprint([_VERSION, chunk.blob.identity, scope, settings.key])
-        has_version = all(blob.version for blob in chunk.blob.objects)
-        self._file = f"{fingerprint([chunk.url if has_version else chunk.blob.url, settings.key])}.scan"
+        self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, settings.key])
+        # Named by place and not by version, so that a new scan replaces an outdated one.
+        places = [signatures.unsigned(blob.url) for blob in chunk.blob.objects]
+        stamp = "" if chunk.blob.is_local else chunk.blob.stamp
+        self._file = f"{fingerprint([places, stamp, settings.key])}.scan"
 
     def batches(self, *, needs_payloads: bool = True) -> Iterator[list[Member]]:
         needs = self._settings.needs.union(self._settings.wishes)

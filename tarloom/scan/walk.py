@@ -31,7 +31,7 @@ _MANY_DOTTED_FIELDS = 20
 
 
 def staged_name(chunk: Chunk, inner: str = "") -> str:
-    return f"chunks/{fingerprint([chunk.blob.identity, inner])}.bin"
+    return f"chunks/{fingerprint([chunk.blob.cache_key, inner])}.bin"
 
 
 def unpack_chunk(chunk: Chunk, settings: ScanSettings, staging: Folder, reached: Callable[[int], None]) -> Unpacked:

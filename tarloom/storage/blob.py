@@ -1,13 +1,16 @@
 """A stored object, frozen at the version that was listed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from tarloom.hashing import fingerprint
-from tarloom.storage import urls
+from tarloom.storage import signatures, urls
 from tarloom.storage.clients import Options
+from tarloom.storage.retry import storage_errors
 
 _VERSION_KEYS = (
     "generation", "ETag", "etag", "sha256", "blob_id", "mtime", "modify", "last_modified", "LastModified", "created",
@@ -26,6 +29,8 @@ class Blob:
     """False if it can only be read from start to end. `size` is then a guess, or 0."""
     parts: tuple["Blob", ...] = ()
     """The objects that it is joined from, if any."""
+    stamp: str = field(default="", compare=False)
+    """Further evidence of the content, which guards caches but is too unsteady for a job's id. See `with_stamps`."""
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"
@@ -40,8 +45,40 @@ class Blob:
 
     @property
     def identity(self) -> str:
-        """Changes with the content. A URL that is signed anew keeps its identity, if the store gives versions."""
-        return fingerprint([(urls.public(b.url) if b.version else b.url, b.size, b.version) for b in self.objects])
+        """A hash of the place, size and version, for job ids. A URL that is signed anew keeps its identity."""
+        return fingerprint([(_place(blob), blob.size, blob.version) for blob in self.objects])
+
+    @property
+    def cache_key(self) -> str:
+        """A hash that names what was derived from the content, such as a scan or an unpacked copy."""
+        return fingerprint([self.identity, self.stamp])
+
+    @property
+    def has_version(self) -> bool:
+        """Without one, a replaced file cannot be told from the old one, so nothing about it may be cached."""
+        return all(blob.version for blob in self.objects)
+
+
+def _place(blob: Blob) -> str:
+    if not blob.version and signatures.token_may_name_file(blob.url):
+        return blob.url  # Nothing else tells it from the next file.
+    return signatures.unsigned(blob.url)
+
+
+def with_stamps(blobs: Sequence[Blob]) -> list[Blob]:
+    """Return the inputs of one job with their stamps."""
+    places = Counter(signatures.unsigned(part.url) for blob in blobs for part in blob.objects)
+
+    def evidence(blob: Blob) -> object:
+        if blob.is_local:
+            # `cp -p`, rsync and tar restore the modification time, but cannot restore these.
+            with storage_errors(blob.url, {}):
+                status = os.stat(blob.url)
+            return status.st_ino, status.st_ctime_ns
+        is_ambiguous = places[signatures.unsigned(blob.url)] > 1 or signatures.token_may_name_file(blob.url)
+        return blob.url if is_ambiguous else None
+
+    return [replace(blob, stamp=fingerprint([evidence(part) for part in blob.objects])) for blob in blobs]
 
 
 def local_version(modified_ns: int) -> str:
