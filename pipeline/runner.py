@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Self
 
 import apache_beam as beam
@@ -12,14 +13,15 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from tarloom.errors import ConfigError, TarloomWarning
+from tarloom.pipeline import beam_patches
 from tarloom.pipeline.cluster import runner_name, workers_are_here
 from tarloom.pipeline.failures import explained
 from tarloom.pipeline.function import function_of
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.loopback import servers_on_loopback
+from tarloom.pipeline.process_state import preserve_process_state
 from tarloom.pipeline.report import load_template
-from tarloom.pipeline.submit import check_runner, check_syntax, quieten_workers, submit, writes_template
-from tarloom.pipeline.workers import Workers
+from tarloom.pipeline.submit import check_runner, check_syntax, submit, writes_template
+from tarloom.pipeline.workers import Workers, can_fork, prepare_grpc
 from tarloom.storage import urls
 from tarloom.wording import quote_some
 from tarloom.workspace import Workspace
@@ -39,16 +41,6 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _KeptViews(PipelineOptions):
-    """Beam asks for views hundreds of times while it builds a graph, and would make an argument parser for each."""
-
-    def view_as(self, cls: Any) -> Any:
-        views = self.__dict__.setdefault("_views", {})
-        if cls not in views:
-            views[cls] = super().view_as(cls)
-        return views[cls]
-
-
 def _as_options(options: OptionsLike) -> PipelineOptions:
     if isinstance(options, PipelineOptions):
         return options
@@ -56,8 +48,9 @@ def _as_options(options: OptionsLike) -> PipelineOptions:
 
 
 class Runner:
-    """As a context manager, it ends its worker processes."""
+    """As a context manager, it ends its worker processes and restores the process's settings."""
 
+    @preserve_process_state()  # Making Beam's options adds a log handler.
     def __init__(self, options: OptionsLike = None, workers: int | None = None) -> None:
         if workers is not None and workers < 1:
             raise ConfigError(f"The number of workers must be 1 or more, not {workers}.")
@@ -72,13 +65,16 @@ class Runner:
         self._count = workers or given or _cores()
         self._uses_threads = self._options.view_as(DirectOptions).direct_running_mode == "multi_threading"
         self._workers: Workers | None = None
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(preserve_process_state())
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._workers:
-            self._workers.close()
+        with self._cleanup:
+            if self._workers:
+                self._workers.close()
 
     @property
     def unknown_flags(self) -> list[str]:
@@ -89,16 +85,18 @@ class Runner:
         return sorted(everything.keys() - self._options.get_all_options().keys())
 
     def fork_workers(self) -> None:
-        """Saves each worker its imports. Only for a process that has started no thread and no client."""
-        if self.is_local and self._count > 1 and not self._uses_threads:
+        """Fork the workers now, which saves each its imports.
+
+        Only for tarloom's own command, before it has started a thread or a client.
+        """
+        if self.is_local and self._count > 1 and not self._uses_threads and can_fork():
             self._workers = Workers.forked(self._count, warm_up=load_template)
 
     def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
-        quieten_workers()
-        with explained():
+        beam_patches.limit_step_inspection()
+        with explained(), beam_patches.quiet_workers():
             if self.is_local:
-                with servers_on_loopback():
-                    self._run_here(graph, listing, workspace)
+                self._run_here(graph, listing, workspace)
             else:
                 self._run_on_cluster(graph, listing, workspace)
 
@@ -107,19 +105,23 @@ class Runner:
         work = sum(blob.size + (64 << 10) for blob in listing.blobs) * (_SLOW_WORK if listing.config.map else 1)
         is_small = work < _WORTH_WORKERS and all(blob.ranged or blob.size for blob in listing.blobs)
         is_alone = self._count == 1 or "memory" in schemes or (is_small and not self._is_count_given)
-        if is_alone or self._uses_threads:
-            mode = "multi_threading" if self._uses_threads else "in_memory"
-            self._local_pipeline(graph, None, mode, self._count if self._uses_threads else 1).run()
+        if self._uses_threads and self._count > 1:
+            prepare_grpc()
+            _run_on_loopback(self._local_pipeline(graph, None, "multi_threading", self._count))
+            return
+        if is_alone:
+            self._local_pipeline(graph, None, "in_memory", 1).run()
             return
         self._workers = workers = self._workers or Workers.spawned(self._count)
         threads = 1 if schemes == {"file"} or listing.config.map else _THREADS_FOR_REMOTE_DATA
         environment = SubprocessSDKEnvironment.from_command_string(workers.command)
-        workers.serve(self._local_pipeline(graph, environment, "in_memory", self._count * threads).run)
+        pipeline = self._local_pipeline(graph, environment, "in_memory", self._count * threads)
+        workers.serve(lambda: _run_on_loopback(pipeline))
 
     def _local_pipeline(self, graph: Graph, environment: Any, mode: str, harnesses: int) -> beam.Pipeline:
         settings = self._options.get_all_options(drop_default=True)
         settings |= {"runner": None, "direct_running_mode": mode, "direct_num_workers": harnesses}
-        pipeline = beam.Pipeline(FnApiRunner(environment), _KeptViews([], **settings))
+        pipeline = beam.Pipeline(FnApiRunner(environment), beam_patches.options_class()([], **settings))
         graph(PBegin(pipeline))
         return pipeline
 
@@ -130,6 +132,12 @@ class Runner:
             warnings.warn(f"{message}, or a file system that every worker mounts.", TarloomWarning, stacklevel=1)
         function = function_of(listing.config)
         submit(graph, self._options, [function.__module__] if function else ())
+
+
+def _run_on_loopback(pipeline: beam.Pipeline) -> None:
+    # In the pipeline's own thread, so that the patch stays for as long as Beam can open a port.
+    with beam_patches.servers_on_loopback():
+        pipeline.run()
 
 
 def _places(listing: Listing, workspace: Workspace) -> list[str]:

@@ -2,8 +2,6 @@
 
 import contextlib
 import io
-import logging
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -12,9 +10,9 @@ import grpc
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, StandardOptions
 from apache_beam.pvalue import PBegin
 from apache_beam.runners.runner import PipelineResult, PipelineState, create_runner
-from apache_beam.runners.worker import sdk_worker
 
 from tarloom.errors import ConfigError, TarloomError, TarloomWarning, require
+from tarloom.pipeline.beam_patches import require_dataflow_client
 from tarloom.pipeline.cluster import runner_name, shipped_to_workers, workers_are_here
 from tarloom.wording import quote
 
@@ -39,7 +37,7 @@ def check_runner(options: PipelineOptions) -> None:
         if not options.view_as(GoogleCloudOptions).project:
             raise ConfigError("Dataflow needs --project. Also give --region and --temp_location=gs://BUCKET/FOLDER.")
         require("google.cloud.storage", "'apache-beam[gcp]'", "Dataflow")
-        require("apache_beam.runners.dataflow.internal.apiclient", "'apache-beam[gcp]'", "Dataflow")
+        require_dataflow_client()
     if isinstance(given, str):
         try:
             create_runner(given)
@@ -90,16 +88,3 @@ def _cancel(result: PipelineResult, options: PipelineOptions) -> None:
         if not workers_are_here(options):
             message = "The job could not be cancelled from here and may still run. Cancel it on the cluster."
             warnings.warn(message, TarloomWarning, stacklevel=1)
-
-
-def quieten_workers() -> None:
-    """While Beam's log is off, also drop what its workers in this process print past the log.
-
-    That is each error's traceback, which the driver gets too, and the broken connections of a job that has ended.
-    It is never undone, because those threads outlive the job.
-    """
-    if logging.getLogger(sdk_worker.__name__).isEnabledFor(logging.CRITICAL) or "print" in vars(sdk_worker):
-        return
-    vars(sdk_worker)["print"] = lambda *_, **__: None
-    show = threading.excepthook
-    threading.excepthook = lambda thread: None if isinstance(thread.exc_value, grpc.RpcError) else show(thread)

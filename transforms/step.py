@@ -38,10 +38,6 @@ class Step(beam.DoFn):
     def infer_output_type(self, input_type: Any) -> Any:
         return Any  # `Ledger.apply` sets it. Beam's guess from bytecode would take a sixth of a small job's time.
 
-    def __dir__(self) -> list[str]:
-        # Beam reads the signature of every listed method, several times over, to look for state and timers.
-        return ["process", "start_bundle", "finish_bundle"]
-
     def start_bundle(self) -> None:
         self.tally = Tally()
         self._started = time.time()

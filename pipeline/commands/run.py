@@ -8,10 +8,10 @@ import click
 
 from tarloom.errors import ConfigError, DataError
 from tarloom.inputs import ENDS_LIKE_TAR
+from tarloom.pipeline.beam_patches import import_beam_for_local_job
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config_file import load_config
 from tarloom.pipeline.function import allow_imports
-from tarloom.pipeline.lean_import import import_beam_for_local_job
 from tarloom.pipeline.summary import plan_summary, run_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, quote, quote_some, suggestion
