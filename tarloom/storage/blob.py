@@ -31,6 +31,8 @@ class Blob:
     """The objects that it is joined from, if any."""
     stamp: str = field(default="", compare=False)
     """Further evidence of the content, which guards caches but is too unsteady for a job's id. See `with_stamps`."""
+    commit: str | None = field(default=None, compare=False)
+    """The commit of a repository that it is read from. No part of its identity: other files change it too."""
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"
@@ -91,4 +93,4 @@ def from_listing(url: str, info: Mapping[str, Any], options: Options) -> Blob:
     # A back end may give a time as a number in a listing and as a datetime in `info`.
     version = None if mark is None else str(mark.timestamp() if isinstance(mark, datetime) else mark)
     ranged = info.get("size") is not None and info.get("contentEncoding") != "gzip"
-    return Blob(url, int(info.get("size") or 0), version, options, ranged)
+    return Blob(url, int(info.get("size") or 0), version, options, ranged, commit=info.get("commit"))
