@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: demo test lint test-wheel test-integration fuzz chaos bench constraints
+.PHONY: demo test lint test-wheel test-lowest test-integration fuzz chaos bench constraints
 
 demo: .venv/product
 	$(BIN)/tarloom demo
@@ -19,6 +19,10 @@ lint: .venv/development
 # Installs the built wheel in a fresh environment, and runs the demo outside the checkout.
 test-wheel: .venv/development
 	scripts/test-wheel
+
+# Runs the demo's job in every format on the lowest versions that pyproject.toml allows.
+test-lowest: | $(BIN)/uv
+	scripts/test-lowest
 
 # Also needs Go, a JDK, Maven and micromamba.
 test-integration: .venv/development

@@ -52,6 +52,7 @@ calls = {
     "failed threads": lambda: run(job("cut.tar", "c"), threads, workers=2),
     "failed processes": lambda: run(job("cut.tar", "d"), workers=2),
 }
+logging.getLogger().handlers.clear()  # Beam's import adds one, which would keep a job from adding its own.
 before = state()
 for name, call in calls.items():
     try:
