@@ -11,7 +11,7 @@ from typing import Any
 from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
-from tarloom.storage.blob import Blob
+from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import Options, connect, upload_deadline
 from tarloom.storage.download import Answer, Request
 from tarloom.storage.retry import NotFound, PassingFault, changed, request
@@ -26,6 +26,12 @@ def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any
 
     silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
     return GcsClient(**({"requests_timeout": silence} | settings)), url.partition("://")[2].rstrip("/")
+
+
+def stat(url: str, options: Options) -> Blob | None:
+    fs, path = connect(url, options)
+    info = fs.describe(path)
+    return None if info["type"] == "directory" else from_listing(url, info, options)
 
 
 def get(blob: Blob, byte_range: str | None) -> Request:
@@ -120,4 +126,4 @@ class Transfer:
         return PassingFault(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
 
 
-BACKEND = Backend(make_client, get)
+BACKEND = Backend(make_client, get, stat)
