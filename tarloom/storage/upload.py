@@ -14,8 +14,7 @@ from tarloom.storage.clients import Options, connect
 from tarloom.storage.leftovers import temporary_name
 from tarloom.storage.retry import storage_errors
 
-_PART = 16 << 20
-_MOST_PARTS = 9000  # S3 takes 10,000.
+_PART = 16 << 20  # GCS takes multiples of 256 KiB, and S3 at least 5 MiB.
 
 
 class Upload(ABC):
@@ -119,7 +118,8 @@ class _RenamedFile(Upload):
 class Transfer(Protocol):
     """The requests that make one object in a bucket. Each checks that the store got the bytes that were sent."""
 
-    def send(self, part: bytes) -> None: ...
+    def send(self, part: bytes) -> None:
+        """Take the next bytes. All calls give equally many, and more are to come."""
 
     def finish(self, rest: bytes, crc: int) -> None:
         """Make the object appear. `crc` is the CRC-32C of all of it."""
@@ -130,15 +130,14 @@ class Transfer(Protocol):
 class _BucketObject(Upload):
     """On GCS and S3 an upload is invisible until its last request, so it needs no temporary name."""
 
-    def __init__(self, url: str, options: Options, transfer: Transfer, expected_size: int) -> None:
+    def __init__(self, url: str, options: Options, transfer: Transfer) -> None:
         super().__init__(url, options)
         self._transfer = transfer
-        self._part_size = _PART * (1 + expected_size // (_PART * _MOST_PARTS))
         self._pending = bytearray()
 
     def _write(self, data: Buffer) -> None:
         rest = memoryview(data)
-        while len(rest) > (room := self._part_size - len(self._pending)):
+        while len(rest) > (room := _PART - len(self._pending)):
             part, rest = b"".join((self._pending, rest[:room])), rest[room:]
             self._pending.clear()
             self._transfer.send(part)
@@ -159,7 +158,7 @@ def begin_upload(
     if urls.scheme(url) == "http":
         raise ConfigError(f"{urls.public(url)}: HTTP can be read but not written. Use a folder or a bucket.")
     if urls.scheme(url) == "gs":
-        return _BucketObject(url, options, gcs.Transfer(url, options), expected_size)
+        return _BucketObject(url, options, gcs.Transfer(url, options))
     if urls.scheme(url) == "s3":
-        return _BucketObject(url, options, s3.Transfer(url, options), expected_size)
+        return _BucketObject(url, options, s3.Transfer(url, options, expected_size))
     return _RenamedFile(url, options, scratch or urls.parent(url), fsync)
