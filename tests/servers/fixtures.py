@@ -94,10 +94,10 @@ def ftp(tmp_path_factory):
 
 
 @pytest.fixture(params=["gcs", "s3", "web"])
-def store(request):
+def store(request, over_tls):  # Named here, so that pytest sees the parameters of an override.
     return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(params=["gcs", "s3"])
-def bucket(request):
+def bucket(request, over_tls):
     return request.getfixturevalue(request.param)

@@ -23,6 +23,11 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", PART)
 
 
+@pytest.fixture(params=[False, True], ids=["plain", "tls"])
+def over_tls(request):
+    return request.param
+
+
 def out(bucket, **options):
     return Folder(bucket.url("out"), bucket.options | options)
 
