@@ -1,4 +1,5 @@
 # The TempoFunk video dataset: tarloom run tempofunk -i ROOT -o OUT
+# ROOT is a folder, or a repository on the Hub: hf://datasets/OWNER/NAME
 input:
   chunk_list: lists/chunk_list.json
   chunk_path: data/{chunk}.tar

@@ -9,8 +9,9 @@ from datetime import timedelta
 from typing import Any, Protocol
 
 from tarloom.pipeline.listing import Listing
-from tarloom.progress import SCAN, WRITE, WRITE_TOTAL, read_progress
+from tarloom.progress import SCAN, WAIT_UNTIL, WRITE, WRITE_TOTAL, read_progress
 from tarloom.storage.folder import Folder
+from tarloom.storage.waits import show_wait
 from tarloom.wording import byte_size
 
 _SECONDS_BETWEEN_LINES = 10
@@ -77,6 +78,7 @@ def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
 
     def look() -> None:
         done = read_progress(folder)
+        show_wait(done[WAIT_UNTIL] / 1000, "a worker has met a rate limit")
         # A bundle that is retried counts twice.
         display.show(SCAN, min(done[SCAN], scan_total), scan_total)
         if done[WRITE_TOTAL]:

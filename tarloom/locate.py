@@ -11,9 +11,10 @@ from tarloom.naming import is_junk
 from tarloom.specs import Limits
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
-from tarloom.storage.clients import Options, connect, url_of
+from tarloom.storage.clients import Options, connect_for_listing, url_of
 from tarloom.storage.read import IsFolder, in_order, stat
 from tarloom.storage.retry import NotFound, request
+from tarloom.storage.snapshot import snapshot
 from tarloom.wording import bullets, plural, printable, quote
 
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{}]*,[^{}]*)\}")
@@ -47,6 +48,7 @@ def expand_braces(path: str, limits: Limits) -> list[str]:
     ]
 
 
+@snapshot()
 def locate(
     paths: Sequence[str],
     options: Options,
@@ -84,7 +86,7 @@ def locate(
 
 
 def _search(url: str, options: Options, output: str | None, wanted: Callable[[str], bool], is_glob: bool) -> list[Blob]:
-    fs, path = connect(url, options)
+    fs, path = connect_for_listing(url, options)
     root = urls.parent(_GLOB.split(url)[0] + "x") if is_glob else url
     if output and not is_glob and urls.canonical(root) == urls.canonical(output):
         raise ConfigError(f"{urls.public(url)} is both an input folder and the output. Choose another output.path.")

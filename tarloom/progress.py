@@ -13,13 +13,17 @@ from tarloom.errors import StorageError
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
 from tarloom.storage.retry import storage_errors
+from tarloom.storage.waits import listen_for_waits
 
 SCAN, WRITE, WRITE_TOTAL = "scan", "write", "write total"
+WAIT_UNTIL = "wait until"
+"""When the last pause that a server asked for ends, in milliseconds since 1970."""
 _RECORD_SIZE = 256
 
 
 def _impatient(folder: Folder) -> Folder:
-    return replace(folder, options={**folder.options, "retry_seconds": 0}, fsync=False, scratch=None)
+    options = {**folder.options, "retry_seconds": 0, "max_wait_seconds": 0}
+    return replace(folder, options=options, fsync=False, scratch=None)
 
 
 def _store(folder: Folder, name: str, data: bytes) -> None:
@@ -48,7 +52,19 @@ class Meter:
 
     @classmethod
     def of(cls, folder: Folder | None) -> "Meter":
-        return cls._meters.setdefault((os.getpid(), folder.url), cls(folder)) if folder else cls(None)
+        """Return this process's meter for a job. From now on it also records the process's waits."""
+        meter = cls._meters.setdefault((os.getpid(), folder.url), cls(folder)) if folder else cls(None)
+        listen_for_waits(meter.record_wait)
+        return meter
+
+    def record_wait(self, until: float) -> None:
+        """Pass a pause on to the driver, since nobody sees a worker's standard error."""
+        if self._folder and self._folder.is_local and not os.path.isdir(os.path.dirname(self._folder.url)):
+            return  # The job is over, and its work folder must not come back.
+        with self._lock:
+            self._done[WAIT_UNTIL] = max(self._done[WAIT_UNTIL], round(until * 1000))
+            self._is_behind = True
+        self.flush()
 
     def add(self, stage: str, size: int) -> None:
         with self._lock:
@@ -89,5 +105,8 @@ def read_progress(folder: Folder) -> Counter[str]:
         names = [name for name in folder.sizes() if not name.startswith(".")]
         for data in map(folder.read, names) if folder.is_local else in_order(folder.read, names, 16):
             with contextlib.suppress(ValueError):  # It was read while it was written.
-                total.update(json.loads(data or b"{}"))
+                record = json.loads(data or b"{}")
+                if WAIT_UNTIL in record:
+                    total[WAIT_UNTIL] = max(total[WAIT_UNTIL], record.pop(WAIT_UNTIL))
+                total.update(record)
     return total

@@ -16,14 +16,14 @@ from tarloom.wording import printable, quote
 Options = Mapping[str, Any]
 
 # Keys of `storage_options` that tarloom takes for itself, with their defaults.
-_OWN_OPTIONS = {"timeout_seconds": 60.0, "retry_seconds": 60.0}
+OWN_OPTIONS = {"timeout_seconds": 60.0, "retry_seconds": 60.0, "max_wait_seconds": 1800.0}
 _PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub", "sftp": "paramiko"}
 
 
 def seconds(options: Options, key: str) -> float:
-    value = options.get(key, _OWN_OPTIONS[key])
-    least = "0 or more" if key == "retry_seconds" else "above 0"
-    if type(value) not in (int, float) or not (0 < value < math.inf or (value == 0 and key == "retry_seconds")):
+    value = options.get(key, OWN_OPTIONS[key])
+    least = "0 or more" if key != "timeout_seconds" else "above 0"
+    if type(value) not in (int, float) or not (0 < value < math.inf or (value == 0 and key != "timeout_seconds")):
         raise ConfigError(f"storage_options.{key} must be a number of seconds, {least}, not {quote(str(value))}.")
     return float(value)
 
@@ -35,7 +35,11 @@ def upload_deadline(options: Options) -> float:
 
 def _client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
     if backend := find_backend(url):
-        return backend.make_client(url, settings, timeout)
+        from tarloom.storage.responses import install_checks  # It builds on this module.
+
+        fs, path = backend.make_client(url, settings, timeout)
+        install_checks(fs, urls.scheme(url))
+        return fs, path
     fs, path = fsspec.core.url_to_fs(url, **settings)
     return fs, path
 
@@ -46,7 +50,7 @@ def connect(url: str, options: Options) -> tuple[Any, str]:
     if scheme == "file":
         return fsspec.filesystem("file"), url
     # A copy, since botocore rewrites nested options, and with them the key of fsspec's cache.
-    given = {key: _copied(value) for key, value in options.items() if key not in _OWN_OPTIONS}
+    given = {key: _copied(value) for key, value in options.items() if key not in OWN_OPTIONS}
     timeout = seconds(options, "timeout_seconds")
     try:
         return _client(url, {"use_listings_cache": False} | given, timeout)
@@ -58,6 +62,14 @@ def connect(url: str, options: Options) -> tuple[Any, str]:
         cause = printable(scrub(str(error), url, options)).rstrip(".") or type(error).__name__
         kind = ConfigError if isinstance(error, TypeError | ValueError | LookupError) else StorageError
         raise kind(f"{urls.public(url)}: {cause}. Check the URL, the credentials and storage_options.") from None
+
+
+def connect_for_listing(url: str, options: Options) -> tuple[Any, str]:
+    """Return the file system whose `find` and `glob` list the inputs at a URL, and the path within it."""
+    backend = find_backend(url)
+    if backend and backend.make_lister:
+        return backend.make_lister(url, options)
+    return connect(url, options)
 
 
 def _copied(value: Any) -> Any:
@@ -91,4 +103,8 @@ def scrub(text: str, url: str, options: Options) -> str:
         elif isinstance(value, str) and len(value) >= 6:
             # A client that refuses a value, such as a token that ends in a line break, quotes its repr.
             text = text.replace(value.strip() or value, "***").replace(repr(value)[1:-1], "***")
+            # A server may quote the token of `Bearer TOKEN` alone, or one value of a cookie.
+            for part in re.split(r"[\s;=]+", value)[1:]:
+                if len(part) >= 6:
+                    text = text.replace(part, "***")
     return text

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from fsspec.asyn import get_loop, sync
 
-from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
-from tarloom.storage.retry import PassingFault, changed
+from tarloom.storage.responses import HEAD_SIZE, ErrorPage, is_error_page
+from tarloom.storage.retry import PassingFault
 
 BLOCK = 8 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
@@ -23,6 +23,18 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 
 class DoubtfulEnd(PassingFault):
     """A body had no length and ended by closing the connection, which is also what a cut looks like."""
+
+
+class UnprovenAnswer(PassingFault):
+    """An answer does not show the listed version and size. It is an error page, or the object has changed."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{urls.public(url)}: the server's answer does not have the version and size that were listed")
+
+
+def is_same_version(first: str | None, second: str | None) -> bool:
+    """Compare two versions. A weak ETag equals its strong form: one node of a CDN may weaken what another does not."""
+    return (first or "").removeprefix("W/") == (second or "").removeprefix("W/")
 
 
 @dataclass(frozen=True)
@@ -51,24 +63,42 @@ Request = AbstractAsyncContextManager[Answer]
 
 
 def _check(blob: Blob, answer: Answer, start: int) -> None:
-    is_other_version = blob.version and answer.version not in (None, blob.version)
-    if is_other_version or (blob.ranged and answer.total not in (None, blob.size)):
-        raise changed(blob.url)
+    """Raise unless the headers show the listed object, and a range that holds `start`."""
+    has_version = bool(blob.version and answer.version)
+    if has_version and not is_same_version(answer.version, blob.version):
+        raise UnprovenAnswer(blob.url)
+    if has_version:
+        # An answer that was compressed on its way keeps its version, but not its offsets.
+        has_size = not blob.ranged or answer.total == blob.size or (answer.total is None and not answer.is_encoded)
+    else:
+        has_size = answer.total == blob.size or not (blob.ranged or blob.size)
+    if not has_size:
+        raise UnprovenAnswer(blob.url)
     if answer.span and int(answer.span[1]) > start:
-        raise StorageError(
-            f"{urls.public(blob.url)}: the server answered with another range than was asked for. "
-            "Check any proxy in front of it."
-        )
+        raise PassingFault(f"{urls.public(blob.url)}: the server answered with another range than was asked for")
+
+
+async def _checked_head(blob: Blob, answer: Answer) -> bytes:
+    """Where the headers prove nothing, read the body's first bytes to see that it is no error page."""
+    head = b""
+    if not (blob.ranged or (blob.version and answer.version)):
+        while len(head) < HEAD_SIZE and (piece := await answer.read()):
+            head += piece
+        if is_error_page(blob.url, answer.headers, head):
+            raise ErrorPage(blob.url)
+    return head
 
 
 async def _blocks(blob: Blob, request: Request, start: int, end: int | None) -> AsyncGenerator[bytes, None]:
     async with request as answer:
         _check(blob, answer, start)
+        head = await _checked_head(blob, answer)
         position = int(answer.span[1]) if answer.span else 0
         pieces: list[bytes] = []
         handed_over = start
         try:
-            while (end is None or position < end) and (piece := await answer.read()):
+            while (end is None or position < end) and (piece := head or await answer.read()):
+                head = b""
                 pieces.append(piece[max(0, start - position) : None if end is None else end - position])
                 position += len(piece)
                 if position <= start:

@@ -16,7 +16,16 @@ from tarloom.storage.backends import find_backend
 from tarloom.storage.blob import Blob, from_listing, local_version
 from tarloom.storage.clients import Options, connect
 from tarloom.storage.local import LocalFiles
-from tarloom.storage.retry import InputChanged, NotFound, PassingFault, Patience, changed, request, storage_errors
+from tarloom.storage.retry import (
+    AccessDenied,
+    InputChanged,
+    NotFound,
+    PassingFault,
+    Patience,
+    changed,
+    request,
+    storage_errors,
+)
 from tarloom.storage.threads import in_background
 
 T = TypeVar("T")
@@ -48,19 +57,35 @@ def stat(url: str, options: Options) -> Blob:
         info = fs.info(path)
         return None if info["type"] == "directory" else from_listing(url, info, options)
 
-    blob = request(look, url, options)
+    try:
+        blob = request(look, url, options)
+    except AccessDenied as denial:
+        if denial.reason or urls.scheme(url) != "s3":
+            raise
+        raise _denial_of_get(url, options) or denial from None
     if blob is None:
         raise IsFolder(f"{urls.public(url)} is a folder, not a file.")
     return blob
 
 
+def _denial_of_get(url: str, options: Options) -> AccessDenied | None:
+    """Ask for a byte, to learn why a HEAD was refused: that answer has no body to give a reason in."""
+    try:
+        next(_body(Blob(url, 1, options=options), 0, 1), None)
+    except StorageError as error:
+        return error if isinstance(error, AccessDenied) else None
+    return None
+
+
 def check_unchanged(blob: Blob) -> None:
     for listed in blob.objects:
+        if listed.commit:
+            continue
         try:
             now = stat(listed.url, listed.options)
         except NotFound:
             raise changed(listed.url) from None
-        if now.size != listed.size or (listed.version and now.version != listed.version):
+        if now.size != listed.size or (listed.version and not download.is_same_version(now.version, listed.version)):
             raise changed(listed.url)
 
 
@@ -110,6 +135,12 @@ def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
         ) from None
 
 
+def _back_off(blob: Blob, patience: Patience, fault: PassingFault) -> None:
+    if isinstance(fault, download.UnprovenAnswer):
+        check_unchanged(blob)  # Only a new look tells a changed object from a passing error page.
+    patience.wait(fault)
+
+
 def _range(blob: Blob, start: int, end: int) -> bytes:
     patience = Patience(blob.options)
     pieces = []
@@ -123,7 +154,7 @@ def _range(blob: Blob, start: int, end: int) -> bytes:
                 check_unchanged(blob)
                 raise PassingFault(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
         except PassingFault as fault:
-            patience.wait(fault)
+            _back_off(blob, patience, fault)
     return b"".join(pieces)
 
 
@@ -156,7 +187,7 @@ def _whole(blob: Blob) -> Iterator[bytes]:
             if position < reached:
                 patience.wait(doubt)
         except PassingFault as fault:
-            patience.wait(fault)
+            _back_off(blob, patience, fault)
 
 
 def read(blob: Blob, offset: int, size: int) -> bytes:

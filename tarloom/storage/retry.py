@@ -1,16 +1,18 @@
 """Sorts the clients' exceptions into passing and lasting faults, and retries the passing ones."""
 
 import errno
+import json
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
 from tarloom.errors import StorageError, TarloomError
 from tarloom.storage import urls
 from tarloom.storage.clients import Options, scrub, seconds
+from tarloom.storage.waits import duration, requested_wait, sit_out
 from tarloom.wording import printable
 
 T = TypeVar("T")
@@ -19,14 +21,32 @@ _LONGEST_PAUSE = 8.0
 # By name, so that no client has to be imported in order to know its errors.
 _PASSING_ERRORS = {
     "ChecksumError", "ClientConnectionError", "ClientPayloadError", "ClientResponseError", "ConnectionError",
-    "HTTPClientError", "IncompleteReadError", "ProxyError", "ResponseParserError", "TimeoutError", "TransportError",
+    "HTTPClientError", "IncompleteReadError", "ProxyError", "ResponseParserError", "SSLError", "TimeoutError",
+    "TransportError",
 }  # fmt: skip
+# OpenSSL's names for a certificate that either side refuses, and for a port that does not speak TLS.
+_LASTING_TLS_FAULT = re.compile(r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|WRONG_VERSION_NUMBER)")
+_REVOKED = re.compile(r"invalid_grant|invalid_client|invalid_scope|unauthorized_client|[Rr]eauthentication")
+# A key, token or signature that a server quotes, and that tarloom was never given: the client found or made it.
+_OPAQUE_WORD = re.compile(r"(?=[\w+%=]*\d)[\w+%=]{20,}", re.ASCII)
 # GCS and S3 answer 400 to an upload that was damaged or held up on its way.
 _SPOILT_UPLOAD = re.compile(r"match calculated|BadDigest|SHA256Mismatch|ChecksumMismatch|IncompleteBody|RequestTimeout")
 
 
 class PassingFault(StorageError):
     """A fault that another try may not meet."""
+
+
+class RateLimited(PassingFault):
+    """The server has said how long to wait before the next try."""
+
+    seconds = 0.0
+
+
+class AccessDenied(StorageError):
+    """The server refuses the credentials, or wants some."""
+
+    reason = ""
 
 
 class NotFound(StorageError):
@@ -53,16 +73,68 @@ def _http_status(error: BaseException) -> int | None:
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         boto_status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-        for status in (getattr(cause, "status", None), boto_status, vars(cause).get("code")):
+        httpx_status = getattr(response, "status_code", None)
+        for status in (getattr(cause, "status", None), boto_status, httpx_status, vars(cause).get("code")):
             if isinstance(status, int) and status >= 400 and "Parser" not in type(cause).__name__:
                 return status
     return 403 if str(error).startswith("Forbidden") else None  # gcsfs drops this one's number.
 
 
+def _headers(error: BaseException) -> Mapping[str, str]:
+    """Find the headers of the response behind an error of aiohttp, botocore or httpx."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", cause)
+        if isinstance(response, dict):
+            return dict(response.get("ResponseMetadata", {}).get("HTTPHeaders", {}))
+        if headers := getattr(response, "headers", None):
+            return dict(headers)
+    return {}
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+
+
 def _is_passing(error: BaseException) -> bool:
-    names = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
-    lasting = names & {"ClientSSLError", "InvalidURL", "SSLError", "TooManyRedirects"}
-    return not lasting and bool(names & _PASSING_ERRORS)
+    names = _class_names(error)
+    if names & {"CertificateError", "InvalidURL", "ServerFingerprintMismatch", "TooManyRedirects"}:
+        return False
+    if any(_LASTING_TLS_FAULT.search(str(cause)) for cause in _causes(error)):
+        return False
+    return bool(names & _PASSING_ERRORS)
+
+
+def _is_failed_refresh(error: BaseException) -> bool:
+    """Whether a token service failed, as opposed to refusing the credentials for good."""
+    names = _class_names(error)
+    if any(getattr(cause, "retryable", False) for cause in _causes(error)):
+        return True
+    if "NonRetryableError" in names or any(_REVOKED.search(str(cause)) for cause in _causes(error)):
+        return False
+    return bool(names & {"RefreshError", "CredentialRetrievalError"})
+
+
+def _server_reason(error: BaseException) -> str:
+    *_, cause = _causes(error)
+    response = getattr(cause, "response", None)
+    if isinstance(response, dict):
+        facts = response.get("Error", {})
+        # botocore makes up a numeric code where the answer has no body.
+        return "" if facts.get("Code", "0").isdigit() else f"{facts['Code']}: {facts.get('Message') or ''}"
+    if str(cause).startswith("Forbidden"):
+        return str(cause).partition("\n")[2]  # gcsfs puts the path on the first line.
+    return str(getattr(cause, "message", cause))
+
+
+def _access_denied(error: BaseException, status: int, url: str, options: Options) -> AccessDenied:
+    reason = _OPAQUE_WORD.sub("***", scrub(_server_reason(error), url, options))
+    reason = printable(" ".join(reason.split())[:400]).rstrip(".: ")
+    denial = AccessDenied(
+        f"{urls.public(url)}: access denied (HTTP {status}{': ' if reason else ''}{reason}). "
+        "Check the credentials or storage_options."
+    )
+    denial.reason = reason
+    return denial
 
 
 def _translate(error: Exception, url: str, options: Options) -> StorageError:
@@ -71,14 +143,20 @@ def _translate(error: Exception, url: str, options: Options) -> StorageError:
     detail = detail or type(error).__name__
     if status in (412, 416):
         return changed(url)
-    if any(getattr(cause, "retryable", False) for cause in _causes(error)):  # Google's token service is down.
+    if _is_failed_refresh(error):
         return PassingFault(f"{place}: the credentials could not be refreshed")
     if status == 400 and _SPOILT_UPLOAD.search(f"{error} {error.__cause__}"):
         return PassingFault(f"{place}: the store did not receive the bytes that were sent")
     if type(error).__name__ == "NoCredentialsError":
         return StorageError(f"{place}: no credentials found. For a public bucket, set anon: true in storage_options.")
+    if (status in (403, 408, 429) or (status or 0) >= 500) and (wait := requested_wait(_headers(error))):
+        limited = RateLimited(f"{place}: HTTP {status}")
+        limited.seconds = wait
+        return limited
     if status in (401, 403):
-        return StorageError(f"{place}: access denied (HTTP {status}). Check the credentials or storage_options.")
+        return _access_denied(error, status, url, options)
+    if isinstance(error, json.JSONDecodeError):
+        return PassingFault(f"{place}: the server answered with a web page or a message, not with JSON")
     if status in (408, 429) or (status or 0) >= 500:
         return PassingFault(f"{place}: HTTP {status}")
     if status is None and _is_passing(error):
@@ -104,18 +182,37 @@ def storage_errors(url: str, options: Options) -> Iterator[None]:
 
 
 class Patience:
-    """The back-off of one operation: it gives up `retry_seconds` after the first of a run of faults."""
+    """The back-off of one operation: it gives up `retry_seconds` after the first of a run of faults.
+
+    Pauses that the server asks for do not count towards that. Their sum is limited by `max_wait_seconds`.
+    """
 
     def __init__(self, options: Options) -> None:
         self._budget = seconds(options, "retry_seconds")
+        self._max_wait = seconds(options, "max_wait_seconds")
         self.reset()
 
     def reset(self) -> None:
         self._tries = 0
         self._since = 0.0
+        self._waited = 0.0
+
+    def _wait_as_asked(self, fault: RateLimited) -> None:
+        self._waited += fault.seconds
+        if self._waited > self._max_wait:
+            raise StorageError(
+                f"{fault}; the server asks to wait {duration(self._waited)} in all, and "
+                f"storage_options.max_wait_seconds is {self._max_wait:g}. Raise it, or run the same command later."
+            ) from None
+        sit_out(fault.seconds, str(fault))
+        if self._since:
+            self._since += fault.seconds
 
     def wait(self, fault: PassingFault) -> None:
         """Sleep before the next try, or give up."""
+        if isinstance(fault, RateLimited):
+            self._wait_as_asked(fault)
+            return
         self._tries += 1
         self._since = self._since or time.monotonic()
         left = self._since + self._budget - time.monotonic()

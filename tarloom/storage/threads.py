@@ -4,6 +4,7 @@
 stalled request to use up its time-outs and retries, so these threads are daemons.
 """
 
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -21,5 +22,5 @@ def in_background(action: Callable[[], R]) -> Future[R]:
         except BaseException as error:  # noqa: BLE001 - raised again where the result is asked for
             outcome.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return outcome

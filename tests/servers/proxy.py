@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from tests.servers.serving import LoopbackServer, QuietHandler
@@ -38,6 +38,15 @@ class Request:
 
     def matches(self, pattern):
         return re.search(pattern, f"{self.method} {self.target}") is not None
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A fault: this answer, in place of the server's."""
+
+    status: int
+    headers: dict = field(default_factory=dict)
+    body: bytes = b""
 
 
 @dataclass
@@ -109,6 +118,10 @@ class _Handler(QuietHandler):
         self.close_connection = fault in (CUT, DROP, LOSE_ANSWER, STALL, STALL_BODY)
         if isinstance(fault, int):
             self._refuse(fault)
+        elif isinstance(fault, Reply):
+            self.start_answer(fault.status, {"Content-Length": len(fault.body)} | fault.headers)
+            if self.command != "HEAD":
+                self.wfile.write(fault.body)
         elif fault == BAD_DIGEST:
             self._refuse(400, "The checksum does not match calculated")
         elif fault in (ERROR_PAGE, ERROR_PAGE_WITHOUT_LENGTH):

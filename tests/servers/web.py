@@ -1,6 +1,7 @@
 """Serves a folder, as well or as badly as web servers do."""
 
 import gzip
+import itertools
 import re
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -14,6 +15,8 @@ class WebServer(LoopbackServer):
         self.root = Path(root)
         self.ranges = True
         self.etags = True
+        self.etag_prefixes = itertools.repeat("")  # "W/" makes an answer's ETag weak.
+        self.content_type = None
         self.gzip = False
         self.framing = "length"  # or "chunked", or "close"
         self.signature = None  # A query that every request must have, spelt exactly so.
@@ -35,7 +38,10 @@ class _Handler(QuietHandler):
 
     def _send_file(self, path):
         status = path.stat()
-        headers = {"ETag": f'"{status.st_mtime_ns}-{status.st_size}"'} if self.server.etags else {}
+        etag = f'{next(self.server.etag_prefixes)}"{status.st_mtime_ns}-{status.st_size}"'
+        headers = {"ETag": etag} if self.server.etags else {}
+        if self.server.content_type:
+            headers["Content-Type"] = self.server.content_type
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if self.server.gzip:
             self._answer(200, headers | {"Content-Encoding": "gzip"}, gzip.compress(path.read_bytes(), 1, mtime=0))

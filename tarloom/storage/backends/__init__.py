@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tarloom.storage.download import Request
 
 # By `urls.scheme`. Imported on first use, since the modules build on `clients`, which looks them up here.
-_MODULES = {"gs": "gcs", "http": "http", "s3": "s3"}
+_MODULES = {"gs": "gcs", "hf": "hub", "http": "http", "s3": "s3"}
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ class Backend:
     """Prepare one GET of a blob, given the value of its `Range` header."""
     stat: Callable[[str, Options], Blob | None] | None = None
     """Look up an object, in place of fsspec's `info`. Return None for a folder."""
+    make_lister: Callable[[str, Options], tuple[Any, str]] | None = None
+    """Return a file system and a path for `find` and `glob`, in place of the client's."""
 
 
 def find_backend(url: str) -> Backend | None:
     name = _MODULES.get(urls.scheme(url))
-    if name is None:
+    if name is None or url.startswith("hf://buckets/"):  # The Hub's buckets have no commits.
         return None
     backend: Backend = importlib.import_module(f"{__name__}.{name}").BACKEND
     return backend

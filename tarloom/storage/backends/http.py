@@ -1,71 +1,90 @@
-"""Reads from web servers, on fsspec's session."""
+"""Reads from web servers."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
-import fsspec
-from fsspec.asyn import sync
+from fsspec.asyn import get_loop, sync
 
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob
-from tarloom.storage.clients import Options, connect
-from tarloom.storage.download import Answer, Request
+from tarloom.storage.clients import Options
+from tarloom.storage.download import Answer, Request, UnprovenAnswer, is_same_version
+from tarloom.storage.redirects import open_url
+from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status, read_head
+from tarloom.storage.retry import PassingFault
+
+
+def _proxy_for(url: str) -> str | None:
+    """Read the proxy variables. aiohttp's `trust_env` also reads .netrc, and then refuses an Authorization header."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
     from aiohttp import ClientTimeout
 
+    from tarloom.storage.backends.http_client import WebClient
+
     silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
     # A query is signed as it is spelt, so it must not be encoded again.
     defaults = {"encoded": "?" in url and " " not in url, "timeout": silence}
-    return fsspec.filesystem("http", **(defaults | settings)), url
+    if not {"trust_env", "proxy"} & set(settings.get("client_kwargs") or {}):
+        defaults["proxy"] = _proxy_for(url)
+    return WebClient(options=settings | {"timeout_seconds": timeout}, **(defaults | settings)), url
 
 
-async def _send(fs: Any, url: str, byte_range: str | None) -> Any:
-    headers = {**fs.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
-    if byte_range:
-        headers["Range"] = byte_range
-    session = await fs.set_session()
-    # An encoded body arrives as it is stored. Its compression is then found from content, like any other.
-    return await session.get(fs.encode_url(url), **(fs.kwargs | {"headers": headers, "auto_decompress": False}))
-
-
-def _answer(response: Any) -> Answer:
+def answer_of(response: Any) -> Answer:
+    """An encoded body arrives as it is stored. Its compression is then found from content, like any other."""
     headers = response.headers
     return Answer(headers, headers.get("ETag") or headers.get("Last-Modified"), response.content.readany)
 
 
-def stat(url: str, options: Options) -> Blob | None:
+async def _look(url: str, options: Options) -> Blob:
     """Ask for one byte: that shows whether ranges work, and a signed URL refuses HEAD."""
+    async with open_url(url, options, "bytes=0-0") as response:
+        answer = answer_of(response)
+        if response.status == 416:
+            return Blob(url, 0, answer.version, options)
+        await raise_for_status(response)
+        if response.status not in (200, 203, 206) or is_error_page(url, answer.headers, await read_head(response)):
+            raise ErrorPage(url)
+        is_ranged = bool(answer.span and answer.total) and not answer.is_encoded
+        return Blob(url, answer.total or 0, answer.version, options, is_ranged)
+
+
+def stat(url: str, options: Options) -> Blob | None:
     if urls.split_query(url)[0].endswith("/"):
         return None
-    fs, _ = connect(url, options)
+    first: Blob = sync(get_loop(), _look, url, options)
+    if first.ranged:
+        return first
+    # An error message with status 200 looks like a file on a server without ranges, so it takes two answers.
+    second: Blob = sync(get_loop(), _look, url, options)
+    if not second.ranged and (first.size != second.size or not is_same_version(first.version, second.version)):
+        raise PassingFault(f"{urls.public(url)}: the server gave two answers of different sizes or versions")
+    return second
 
-    async def look() -> Blob:
-        async with await _send(fs, url, "bytes=0-0") as response:
-            answer = _answer(response)
-            if response.status == 416:
-                return Blob(url, 0, answer.version, options)
-            response.raise_for_status()
-            is_ranged = bool(answer.span and answer.total) and not answer.is_encoded
-            return Blob(url, answer.total or 0, answer.version, options, is_ranged)
 
-    blob: Blob = sync(fs.loop, look)
-    return blob
+@asynccontextmanager
+async def _download(blob: Blob, byte_range: str | None) -> AsyncIterator[Answer]:
+    async with open_url(blob.url, blob.options, byte_range, reuse=True) as response:
+        await raise_for_status(response)
+        answer = answer_of(response)
+        if response.status not in (200, 203, 206) or (blob.version and not answer.version):
+            raise UnprovenAnswer(blob.url)
+        yield answer
 
 
 def get(blob: Blob, byte_range: str | None) -> Request:
-    fs, _ = connect(blob.url, blob.options)
-
-    @asynccontextmanager
-    async def request() -> AsyncIterator[Answer]:
-        async with await _send(fs, blob.url, byte_range if blob.ranged else None) as response:
-            response.raise_for_status()
-            yield _answer(response)
-
-    return request()
+    return _download(blob, byte_range if blob.ranged else None)
 
 
 BACKEND = Backend(make_client, get, stat)
