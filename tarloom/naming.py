@@ -4,18 +4,17 @@ import re
 from typing import TYPE_CHECKING
 
 from tarloom.errors import ConfigError
+from tarloom.patterns import Pattern, compile_regex
 from tarloom.wording import quote
 
 if TYPE_CHECKING:
     from tarloom.specs import NamingSpec
 
 WEBDATASET_RULE = r"(?P<id>(?:.*/)?[^./]+)\.(?P<field>[^/]+)"
-_EXT = r"[^./]+\.(?i:gz)|[^./]+"
 _STRUCTURE = frozenset(("id", "id2", "id3", "field", "ext"))
-_TOKEN = re.compile(r"\{(\w+)\}|\*\*/|\*\*|.", re.DOTALL)
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*?"}
 _JUNK = re.compile(r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$)")
 
+Rule = Pattern | re.Pattern[str]
 Parsed = tuple[str, str, str, dict[str, str] | None]
 """Id, field, extension, and the split and labels if the rule has any."""
 
@@ -40,32 +39,12 @@ def extension(name: str) -> str:
     return ".".join(parts[-2:] if parts[-1:] == ["gz"] else parts[-1:])
 
 
-def compile_pattern(pattern: str, key: str) -> re.Pattern[str]:
-    """The regex that a pattern stands for. A group that stands twice must match the same text."""
-    seen: set[str] = set()
-
-    def translate(token: re.Match[str]) -> str:
-        group = token[1]
-        if token[0] in "{}":
-            raise ConfigError(f"{key}: {quote(pattern)} has a brace that is not part of a group such as {{id}}")
-        if group is None:
-            return _WILDCARDS.get(token[0]) or re.escape(token[0])
-        if group in seen:
-            return f"(?P={group})"
-        seen.add(group)
-        return f"(?P<{group}>{ {'id': '.+?', 'ext': _EXT}.get(group, '[^/]+?') })"
-
-    return _compile(_TOKEN.sub(translate, clean_name(pattern)), key)
+def compile_pattern(pattern: str, key: str) -> Pattern:
+    """Compile the pattern of a config's `key`. A group that stands twice must match the same text."""
+    return Pattern(clean_name(pattern), key)
 
 
-def _compile(regex: str, key: str) -> re.Pattern[str]:
-    try:
-        return re.compile(regex, re.DOTALL)
-    except re.error as error:
-        raise ConfigError(f"{key}: {quote(regex)} is no valid regex: {error}") from None
-
-
-def _first_match(rules: list[re.Pattern[str]], name: str) -> dict[str, str] | None:
+def _first_match(rules: list[Rule], name: str) -> dict[str, str] | None:
     for rule in rules:
         if match := rule.fullmatch(name):
             return {group: text for group, text in match.groupdict().items() if text}
@@ -78,11 +57,13 @@ class Naming:
     def __init__(self, spec: "NamingSpec") -> None:
         if spec.pattern and spec.regex:
             raise ConfigError("give either pattern or regex, not both")
-        rules = [compile_pattern(pattern, "pattern") for pattern in spec.pattern or ()]
-        rules += [_compile(regex, "regex") for regex in spec.regex or ()]
+        rules: list[Rule] = [compile_pattern(pattern, "pattern") for pattern in spec.pattern or ()]
+        rules += [compile_regex(regex, "regex") for regex in spec.regex or ()]
         self.is_default = not rules
-        self._rules = rules or [_compile(WEBDATASET_RULE, "")]
-        self._chunk_rules = [compile_pattern(pattern, "chunk_pattern") for pattern in spec.chunk_pattern or ()]
+        self._rules = rules or [compile_regex(WEBDATASET_RULE, "")]
+        self._chunk_rules: list[Rule] = [
+            compile_pattern(pattern, "chunk_pattern") for pattern in spec.chunk_pattern or ()
+        ]
         self._is_scoped = spec.id_scope == "chunk"
         chunks_give_id = self._chunk_rules and all("id" in rule.groupindex for rule in self._chunk_rules)
         for text, rule in zip(spec.pattern or spec.regex or (), rules, strict=True):
@@ -105,7 +86,7 @@ class Naming:
 class ChunkNaming:
     """The rules as they apply within one chunk. No member matches in a chunk that `chunk_pattern` does not fit."""
 
-    def __init__(self, rules: list[re.Pattern[str]], chunk_groups: dict[str, str], id_prefix: str) -> None:
+    def __init__(self, rules: list[Rule], chunk_groups: dict[str, str], id_prefix: str) -> None:
         self._rules, self._id_prefix = rules, id_prefix
         self._chunk_field = chunk_groups.pop("field", "").lower()
         chunk_groups.pop("ext", None)
