@@ -14,6 +14,7 @@ from tarloom import compression
 from tarloom.checks.probe import Probe, is_gzipped, type_by_extension, usual_extension
 from tarloom.errors import DataError
 from tarloom.hashing import Buffer, raw
+from tarloom.json_depth import TOO_DEEP, is_too_deep, is_value_too_deep
 from tarloom.model import Chunk, Facts, Fault, Member, Sample
 from tarloom.naming import extension
 from tarloom.payloads import fetch_whole
@@ -32,8 +33,13 @@ _STAGED_BLOCK = 32 << 20
 _CHECKED_ANYWAY = frozenset(("npy", "int", "json", "text"))
 
 
-def decode_field(ext: str, checked_type: str | None, payload: Buffer, *, allow_pickle: bool = False) -> Any:
-    """The value of a payload. One that was never checked, and is not what its extension says, stays bytes."""
+def decode_field(
+    ext: str, checked_type: str | None, payload: Buffer, *, allow_pickle: bool = False, limit_depth: bool = False
+) -> Any:
+    """The value of a payload. One that was never checked, and is not what its extension says, stays bytes.
+
+    With `limit_depth`, so does unchecked JSON that is nested too deeply.
+    """
     if checked_type == "bytes":
         return bytes(payload)
     plain = ext.removesuffix(".gz")
@@ -41,6 +47,8 @@ def decode_field(ext: str, checked_type: str | None, payload: Buffer, *, allow_p
         plain = usual_extension("text" if checked_type == "class" else checked_type)
     try:
         content = b"".join(compression.unpacked([bytes(payload)])) if is_gzipped(ext) else payload
+        if limit_depth and not checked_type and type_by_extension(plain) == "json" and is_too_deep(bytes(content)):
+            return bytes(payload)
         return decode(plain, content, allow_pickle=allow_pickle)
     except DataError:
         if checked_type:
@@ -68,7 +76,7 @@ def load(samples: list[Sample]) -> Iterator[Callable[[], Values]]:
 def _value(member: Member, payload: Buffer) -> Any:
     if member.facts and member.facts.type == "class":
         return member.facts.value
-    return decode_field(member.ext, member.facts.type if member.facts else None, payload)
+    return decode_field(member.ext, member.facts.type if member.facts else None, payload, limit_depth=True)
 
 
 def _is_same(a: Any, b: Any) -> bool:
@@ -110,6 +118,8 @@ def _encoding(field: str, value: Any, old: Member | None) -> tuple[str, str | No
     else:
         ext = encoded_as = _extension_for(field, value)
         type = type_by_extension(ext)
+    if type == "json" and is_value_too_deep(value):
+        raise DataError(f"{printable(field)}: {TOO_DEEP}")
     # To the encoder, text is already encoded. Here it is a decoded JSON string.
     is_json_string = old and type == "json" and isinstance(value, str)
     return ext, type, encode(encoded_as, json.dumps(value) if is_json_string else value)

@@ -13,6 +13,7 @@ from tarloom.checks.content import Content
 from tarloom.checks.texts import parse_json
 from tarloom.expression import Expression
 from tarloom.hashing import raw
+from tarloom.json_depth import TOO_DEEP, is_too_deep
 from tarloom.model import Facts, Fault, Member, Sample
 from tarloom.naming import clean_name, extension
 from tarloom.references import MISSING
@@ -136,6 +137,8 @@ def attach(sample: Sample, matches: list[Match], spec: TableSpec, topic: str, ta
     if fault:
         return replace(sample, fault=fault)
     data = b"[%s]" % b", ".join(row.data for row in rows) if spec.many else rows[0].data
+    if is_too_deep(data):
+        return replace(sample, fault=Fault("bad_payload", f"{spec.into}: {TOO_DEEP}"))
     value = parse_json(data) if data.isascii() else json.loads(data.decode(errors="surrogateescape"))
     member = Member.holding(sample.id, spec.into, "json", data, Facts("json", value=value))
     return replace(sample, members=[*sample.members, member], split=splits[0] if splits else None)

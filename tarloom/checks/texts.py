@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from tarloom.checks.content import Content
+from tarloom.json_depth import TOO_DEEP, is_too_deep
 from tarloom.model import Facts, Rejection
 from tarloom.wording import quote
 
@@ -24,15 +25,17 @@ def _not_utf8(error: UnicodeDecodeError, offset: int = 0) -> Rejection:
 
 
 def parse_json(data: bytes) -> Any:
+    if is_too_deep(data):
+        raise Rejection("bad_payload", TOO_DEEP)
     try:
         return _decode_json(data)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except (ValueError, msgspec.DecodeError):
         pass  # Python's parser, which trainers use, also takes NaN and a byte order mark.
     try:
         return json.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise _not_utf8(error) from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         found = quote(data[:40].decode(errors="replace"))
         raise Rejection("bad_payload", f"expected JSON, found {found}: {str(error)[:200]}") from None
 

@@ -1,5 +1,6 @@
 """Single values: as a key, and as one of the `types`."""
 
+import functools
 import json
 import math
 import re
@@ -7,6 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from tarloom.json_depth import cut_too_deep, is_value_too_deep
+from tarloom.tables.format import Warnings
+
+Finite = Callable[[str | float], float | None]
 
 # pandas writes 7 as 7.0 and R writes 100000 as 1e+05, but 7.000 may be seven thousand.
 _INT = re.compile(r"[+-]?[0-9]+(?:\.00?|(?:\.[0-9]+)?e\+?[0-9]{1,2})?", re.IGNORECASE)
@@ -31,15 +37,28 @@ def key_text(value: Any) -> str | None:
     return None
 
 
-def finite(number: str | float) -> float | None:
-    """JSON has no NaN and no infinity, so they are null."""
-    value = float(number)
-    return value if math.isfinite(value) else None
+def finite_or_null(warnings: Warnings, where: str = "a value") -> Finite:
+    """Return a parser of numbers. JSON has no NaN and no infinity, so they are null, the latter with a warning."""
+
+    def finite(number: str | float) -> float | None:
+        value = float(number)
+        if math.isfinite(value):
+            return value
+        if math.isinf(value):
+            warnings.once(f"infinity in {where}", f"{where} is infinite, which JSON cannot hold, so it becomes null.")
+        return None
+
+    return finite
 
 
 def _as_text(value: Any) -> str:
     text = key_text(value)
     return json.dumps(value, ensure_ascii=False) if text is None else text
+
+
+def _as_text_cell(value: Any) -> Any:
+    """A value that is nested too deeply stays as it is, and so rejects its sample."""
+    return value if isinstance(value, list | dict) and is_value_too_deep(value) else _as_text(value)
 
 
 def _numeral(value: Any) -> str:
@@ -55,7 +74,7 @@ def _as_int(value: Any) -> int:
     raise ValueError
 
 
-def _as_float(value: Any) -> float | None:
+def _as_float(finite: Finite, value: Any) -> float | None:
     if _FLOAT.fullmatch(text := _numeral(value)):
         return finite(text)
     raise ValueError
@@ -67,14 +86,8 @@ def _as_bool(value: Any) -> bool:
     return truth
 
 
-_JSON = json.JSONDecoder(parse_float=finite, parse_constant=finite)
-
-
-def _as_json(value: Any) -> Any:
-    try:
-        return _JSON.decode(value) if isinstance(value, str) else value
-    except RecursionError:
-        raise ValueError from None
+def _as_json(decoder: json.JSONDecoder, value: Any) -> Any:
+    return decoder.decode(cut_too_deep(value)) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -89,12 +102,16 @@ class CellType:
         return None if is_empty else self.parse(value)
 
 
-_TEXT = CellType(_as_text, "text")
-CELL_TYPES = {
-    "int": CellType(_as_int, "a whole number such as 1234, with no separators"),
-    "float": CellType(_as_float, "a number such as 1234.5, with a decimal point and no comma"),
-    "bool": CellType(_as_bool, "true or false, yes or no, 1 or 0"),
-    "json": CellType(_as_json, "valid JSON, with double quotes around text"),
-    "text": _TEXT,
-    "str": _TEXT,
-}
+def cell_type(name: str, finite: Finite) -> CellType:
+    """Return the type that `types` calls `name`."""
+    if name == "int":
+        return CellType(_as_int, "a whole number such as 1234, with no separators")
+    if name == "float":
+        wanted = "a number such as 1234.5, with a decimal point and no comma"
+        return CellType(functools.partial(_as_float, finite), wanted)
+    if name == "bool":
+        return CellType(_as_bool, "true or false, yes or no, 1 or 0")
+    if name == "json":
+        decoder = json.JSONDecoder(parse_float=finite, parse_constant=finite)
+        return CellType(functools.partial(_as_json, decoder), "valid JSON, with double quotes around text")
+    return CellType(_as_text_cell, "text")

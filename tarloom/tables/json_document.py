@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from tarloom.errors import DataError
+from tarloom.json_depth import cut_too_deep
 from tarloom.specs import TableSpec
 from tarloom.tables.columns import key_column, loose
 from tarloom.tables.format import Record, Warnings
@@ -17,6 +18,7 @@ from tarloom.wording import quote, quote_some, suggestion
 
 _LONGEST_FIRST_LINE = 4 << 20
 _MOST_SECTIONS = 10
+_LEVELS_AROUND_CELL = 3  # An object keyed by id, the list of an id's rows, and the row.
 
 
 def read_json(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
@@ -26,7 +28,7 @@ def read_json(source: TableSource, spec: TableSpec, warnings: Warnings) -> Itera
     text = "".join(decode_pieces(source.pieces(), source.place, spec.encoding, is_table=True))
     if not text or text.isspace():
         return
-    parser = JsonParser(source.place, warnings)
+    parser = JsonParser(source.place, warnings, _LEVELS_AROUND_CELL + len((spec.rows or "").split(".")))
     table = parser.parse(text)
     del text
     if spec.rows is not None:
@@ -52,8 +54,8 @@ def _is_json_lines(source: TableSource, spec: TableSpec) -> bool:
             first, _, rest = head.partition("\n")
             if rest.strip():
                 try:
-                    return isinstance(json.loads(first), dict) and rest.lstrip().startswith("{")
-                except (ValueError, RecursionError):
+                    return isinstance(json.loads(cut_too_deep(first)), dict) and rest.lstrip().startswith("{")
+                except ValueError:
                     return False
             if len(head) > _LONGEST_FIRST_LINE:
                 break

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from tarloom.errors import DataError
+from tarloom.json_depth import cut_too_deep
 from tarloom.specs import TableSpec
-from tarloom.tables.cells import finite
+from tarloom.tables.cells import finite_or_null
 from tarloom.tables.columns import key_column, lacking, named_columns, respell
 from tarloom.tables.format import Record, Warnings
 from tarloom.wording import quote
@@ -25,8 +26,10 @@ class RepeatingObject(dict[str, Any]):
 class JsonParser:
     """The standard library's parser, because Python writes NaN into JSON and the faster parsers refuse that."""
 
-    def __init__(self, place: str, warnings: Warnings) -> None:
-        self._place, self._warnings = place, warnings
+    def __init__(self, place: str, warnings: Warnings, outer_levels: int = 1) -> None:
+        """`outer_levels` is the most lists and objects that lie around a cell, its row included."""
+        self._place, self._warnings, self._outer_levels = place, warnings, outer_levels
+        finite = finite_or_null(warnings)
         self._decoder = json.JSONDecoder(parse_float=finite, parse_constant=finite, object_pairs_hook=self._object)
         self.repeating: list[RepeatingObject] = []
 
@@ -40,11 +43,11 @@ class JsonParser:
     def parse(self, text: str, first_line: int = 1, advice: str = "") -> Any:
         self.repeating.clear()
         try:
-            return self._decoder.decode(text)
+            return self._decoder.decode(cut_too_deep(text, self._outer_levels))
         except json.JSONDecodeError as error:
             raise DataError(explain_json_error(error, self._place, first_line) + advice) from None
-        except (RecursionError, ValueError):
-            problem = "the JSON is nested too deeply or holds a number of thousands of digits"
+        except ValueError:
+            problem = "the JSON holds a number of thousands of digits"
             raise DataError(f"{self._place}, from line {first_line:,}: {problem}. Store that value as text.") from None
 
     def warn_of_repeats(self, spared: object = None) -> None:

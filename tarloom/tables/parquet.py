@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from tarloom import compression
 from tarloom.errors import DataError, TarloomError
 from tarloom.specs import TableSpec
-from tarloom.tables.cells import finite
+from tarloom.tables.cells import Finite, finite_or_null
 from tarloom.tables.columns import key_column, settle
 from tarloom.tables.format import Record, Warnings
 from tarloom.tables.source import TableSource
-from tarloom.wording import printable
+from tarloom.wording import printable, quote
 
 _BATCH_BYTES = 8 << 20
 _MOST_BATCH_ROWS = 4096
@@ -32,7 +32,10 @@ def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> It
             # Without these two settings, pyarrow holds a whole row group or more in memory.
             table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             names, key = settle(table.schema_arrow.names, spec, source.place, warnings), key_column(spec)
-            readings = [_reading(field.type) for field in table.schema_arrow]
+            readings = [
+                _reading(field.type, finite_or_null(warnings, f"a cell of {quote(field.name)}"))
+                for field in table.schema_arrow
+            ]
             is_decimal_key = pa.types.is_decimal(table.schema_arrow.field(names.index(key)).type)
             number = 0
             for batch in _batches(table):
@@ -87,14 +90,14 @@ class _Reading:
         return list(map(self.value, items)) if self.convert else items
 
 
-def _reading(kind: Any) -> _Reading:
+def _reading(kind: Any, finite: Finite) -> _Reading:
     types = pa.types
     if types.is_dictionary(kind):
-        return _reading(kind.value_type)
+        return _reading(kind.value_type, finite)
     if isinstance(kind, pa.BaseExtensionType):
-        return _Reading(kind, str) if kind.extension_name == "arrow.uuid" else _reading(kind.storage_type)
+        return _Reading(kind, str) if kind.extension_name == "arrow.uuid" else _reading(kind.storage_type, finite)
     if types.is_nested(kind):
-        return _nested_reading(kind)
+        return _nested_reading(kind, finite)
     # Times are taken as numbers or text, because Python's own types hold no nanoseconds and no year past 9999.
     if types.is_timestamp(kind):
         zone = "Z" if kind.tz else ""
@@ -109,16 +112,16 @@ def _reading(kind: Any) -> _Reading:
     return _Reading(kind, None if is_plain else _other_value)
 
 
-def _nested_reading(kind: Any) -> _Reading:
+def _nested_reading(kind: Any, finite: Finite) -> _Reading:
     if pa.types.is_struct(kind):
-        parts = {field.name: _reading(field.type) for field in kind}
+        parts = {field.name: _reading(field.type, finite) for field in kind}
         cast = pa.struct([field.with_type(parts[field.name].cast) for field in kind])
         return _Reading(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
     if pa.types.is_map(kind):
-        key, item = _reading(kind.key_type), _reading(kind.item_type)
+        key, item = _reading(kind.key_type, finite), _reading(kind.item_type, finite)
         cast = pa.map_(key.cast, item.cast)
         return _Reading(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
-    inner = _reading(kind.value_type)
+    inner = _reading(kind.value_type, finite)
     cast = kind if inner.cast == kind.value_type else pa.large_list(inner.cast)
     return _Reading(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
 

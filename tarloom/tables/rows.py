@@ -5,7 +5,7 @@ from typing import Any
 
 from tarloom.errors import DataError
 from tarloom.specs import TableSpec
-from tarloom.tables.cells import CELL_TYPES, key_text
+from tarloom.tables.cells import cell_type, finite_or_null, key_text
 from tarloom.tables.delimited import read_delimited
 from tarloom.tables.format import Record, TableFormat, Warnings
 from tarloom.tables.json_document import read_json
@@ -43,7 +43,10 @@ def read_rows(
     read = _FORMATS.get(source.ending) or _format_by_content(source, spec)
     if spec.rows is not None and read is not read_json:
         warnings.once("rows", "rows applies only to a JSON document, so it is ignored.")
-    types = [(name, CELL_TYPES[kind]) for name, kind in spec.types.items()]
+    types = [
+        (name, cell_type(kind, finite_or_null(warnings, f"a cell of {quote(name)}")))
+        for name, kind in spec.types.items()
+    ]
     is_empty = True
     for unit, number, key, row in read(source, spec, warnings):
         is_empty = False

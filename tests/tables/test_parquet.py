@@ -31,7 +31,7 @@ def parquet(columns, **options):
         (pa.decimal128(5, 2), Decimal("1.10"), "1.10"),
         (pa.binary(), b"text", "text"),
         (pa.binary(), b"\xff", {"base64": "/w=="}),
-        (pa.float32(), float("inf"), None),
+        (pa.float32(), float("nan"), None),
         (pa.dictionary(pa.int32(), pa.string()), "cat", "cat"),
         (pa.list_(pa.float64()), [1.5, float("nan"), None], [1.5, None, None]),
         (pa.list_(pa.struct({"at": pa.timestamp("ns")})), [{"at": 0}], [{"at": "1970-01-01T00:00:00"}]),
