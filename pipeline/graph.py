@@ -45,7 +45,13 @@ def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
     if config.splits or config.split_from:
-        samples |= SplitSamples(config.splits, split_by=config.split_by, split_from=config.split_from, ledger=ledger)
+        samples |= SplitSamples(
+            config.splits,
+            split_by=config.split_by,
+            split_from=config.split_from,
+            split_seed=config.split_seed,
+            ledger=ledger,
+        )
     return samples
 
 

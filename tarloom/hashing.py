@@ -22,9 +22,9 @@ def seeded_hash(seed: int | str, text: str) -> int:
     return int.from_bytes(hashlib.blake2b(raw(f"{seed}:{text}"), digest_size=8).digest())
 
 
-def unit_hash(text: str) -> float:
-    """A number in [0, 1) that is independent of every shuffle."""
-    return (seeded_hash("split", text) >> 11) / 2**53
+def unit_hash(text: str, seed: int | None = None) -> float:
+    """A number in [0, 1) that is independent of every shuffle, and of the number for any other seed."""
+    return (seeded_hash("split" if seed is None else f"split {seed}", text) >> 11) / 2**53
 
 
 def fingerprint(value: Any) -> str:

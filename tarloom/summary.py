@@ -10,10 +10,11 @@ from tarloom import join
 from tarloom.checks.probe import is_gzipped, type_by_extension
 from tarloom.cuts import Sized
 from tarloom.manifest import FieldInfo, Kind, TableReport
-from tarloom.model import Member
+from tarloom.model import DEFAULT_SPLIT, Member
 from tarloom.payloads import is_remote
 from tarloom.relay import SMALL
 from tarloom.specs import Fields
+from tarloom.splits import WRITTEN_BY_SPLIT, split_warnings
 from tarloom.tally import MOST_FIELDS, MOST_PREVIEWS, FieldSummary, Tally, histogram_bin
 from tarloom.wording import plural, quote_some
 
@@ -23,6 +24,7 @@ SAMPLE_SIZE = "sample size"
 def count_written(items: Sequence[Sized], tally: Tally, counts_remote_bytes: bool) -> None:
     samples = [item.sample for item in items]
     tally.counts["samples_written"] += len(samples)
+    tally.topics[WRITTEN_BY_SPLIT].update([sample.split or DEFAULT_SPLIT for sample in samples])
     for size, count in Counter([item.size for item in items]).items():
         tally.histograms[SAMPLE_SIZE][histogram_bin(size)] += count
     bounded = [sample for sample in samples if len(sample.members) <= MOST_FIELDS]
@@ -119,6 +121,7 @@ def warnings_of(tally: Tally, declared: Fields) -> list[str]:
     for value, count in sorted(tally.topics["split by hash"].items()):
         some = quote_some(tally.examples["split by hash", value][:3])
         lines.append(f"split_from: {value} is missing in {plural(count, 'sample')}, so splits chose for {some}")
+    lines += split_warnings(tally)
     for table in table_reports(tally):
         if table.samples_without_row.count and not table.samples_matched:
             lines.append(f"No sample has a row in the table {table.into}. Check its key")

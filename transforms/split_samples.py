@@ -24,10 +24,13 @@ class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         *,
         split_by: str | None = None,
         split_from: str | Mapping[str, Any] | SplitFrom | None = None,
+        split_seed: int | None = None,
         ledger: Ledger | None = None,
     ) -> None:
         super().__init__()
-        self._spec = SplitSpec.of({"splits": splits, "split_by": split_by, "split_from": split_from})
+        self._spec = SplitSpec.of(
+            {"splits": splits, "split_by": split_by, "split_from": split_from, "split_seed": split_seed}
+        )
         if not (splits or split_from):
             raise ConfigError("SplitSamples needs splits or split_from.")
         self._ledger = ledger or Ledger()
@@ -40,6 +43,9 @@ class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
 class _Split(Step):
     def __init__(self, splitter: Splitter) -> None:
         self._splitter = splitter
+
+    def start(self) -> None:
+        self._splitter.announce(self.tally)
 
     def process(self, sample: Sample) -> Iterable[Sample]:
         try:

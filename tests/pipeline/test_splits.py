@@ -1,0 +1,42 @@
+import pytest
+
+from tarloom import ConfigError, open_dataset
+from tarloom.hashing import unit_hash
+from tests.pipeline.support import run_on, texts
+
+SHARES = {"train": 0.8, "test": 0.2}
+
+
+def earlier_split(share):
+    """The members that an earlier job put into a first split of this share."""
+    return {name: text for name, text in texts(1000).items() if unit_hash(name.removesuffix(".txt")) < share}
+
+
+def test_splitting_a_split_again_warns_and_a_seed_mends_it(tmp_path):
+    far, empty = sorted(run_on(tmp_path / "same", earlier_split(0.8), splits=SHARES)["warnings"], reverse=True)
+    assert empty.startswith("The split test is empty, though its share is 0.2.") and "split_seed" in empty
+    assert far.startswith("The split train got") and "(100.0%), far from its share of 0.8" in far
+
+    assert run_on(tmp_path / "seeded", earlier_split(0.8), splits=SHARES, split_seed=0)["warnings"] == []
+    assert 120 < len(open_dataset(tmp_path / "seeded/out", split="test")) < 200
+
+
+def test_seeded_hashes_never_change():
+    assert [round(unit_hash("a", seed), 6) for seed in (None, 0, 1)] == [0.896599, 0.260427, 0.017461]
+
+
+def test_splits_without_effect_warns(tmp_path):
+    manifest = run_on(tmp_path, {"a.txt": "dev", "b.txt": "train"}, splits=SHARES, split_from="txt")
+    assert manifest["warnings"] == ["splits has no effect, since split_from names the split of every sample"]
+
+
+def test_splits_that_replace_a_name_group_warn(tmp_path):
+    manifest = run_on(
+        tmp_path, {"dev/a.txt": ""}, splits={"train": 1, "no": 0}, members={"pattern": "{split}/{id}.txt"}
+    )
+    assert manifest["warnings"] == ["splits replaces the splits that the samples had from their names or tables: 'dev'"]
+
+
+def test_a_seed_needs_splits(tmp_path):
+    with pytest.raises(ConfigError, match="split_seed needs splits"):
+        run_on(tmp_path, split_seed=0)
