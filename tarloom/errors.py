@@ -3,11 +3,17 @@
 import importlib
 from types import ModuleType
 
+from tarloom.wording import printable_lines
+
 
 class TarloomError(Exception):
     """Base of all of tarloom's errors."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        # Messages hold names from the data, and end up on terminals.
+        return printable_lines(super().__str__())
 
 
 class ConfigError(TarloomError, ValueError):
@@ -26,6 +32,9 @@ class StorageError(TarloomError, OSError):
 
 class TarloomWarning(UserWarning):
     """Something that was survived but should be known."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 def require(module: str, package: str, purpose: str) -> ModuleType:

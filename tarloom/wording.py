@@ -11,6 +11,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def printable_lines(text: str) -> str:
+    """`printable` for a whole message, which keeps its line breaks."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def quote(text: str, most: int = 200) -> str:
     return f"'{printable(text[:most])}{'...' if len(text) > most else ''}'"
 
@@ -22,7 +27,7 @@ def quote_some(texts: Iterable[str], most: int = 5) -> str:
 
 
 def bullets(lines: Sequence[str]) -> str:
-    return "".join(f"\n  {line}" for line in lines)
+    return "".join(f"\n  {printable(line)}" for line in lines)
 
 
 def plural(count: int, noun: str) -> str:

@@ -4,6 +4,7 @@ import bisect
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -31,6 +32,14 @@ ROW_GROUP_SIZE = 32 << 20
 _ROW_OVERHEAD = 256  # Tiny rows cost memory as objects before they are columns.
 _LARGEST_SAMPLE = 2**31 - (64 << 20)  # Arrow's offsets and Parquet's pages have 31 bits.
 _CODECS = {"gz": "gzip", "zst": "zstd"}
+_LOOKS_ESCAPED = re.compile(r"\\(?=x(?:[89a-f][0-9a-f]|5c))")
+
+
+def _stored_id(id: str) -> str:
+    """Spell bytes that are not UTF-8 as \\xNN, and also a backslash that would read as one, so no two ids meet."""
+    if id.isascii() and "\\" not in id:
+        return id
+    return columns.as_utf8(raw(_LOOKS_ESCAPED.sub(r"\\x5c", id)))
 
 
 def _size(sample: Sample) -> int:
@@ -85,8 +94,11 @@ class Parquet:
                 checked_int64(member)
             elif member.facts and member.facts.type == "npy" and member.facts.dtype not in columns.ARRAY_DTYPES:
                 raise unsupported_dtype(member, "Parquet")
-        if not sample.id.isascii() and columns.as_utf8(raw(sample.id)) != sample.id:
-            tally.warn("Parquet's ids must be UTF-8, so other bytes are spelt as \\xNN", sample.id)
+        if _stored_id(sample.id) != sample.id:
+            if _LOOKS_ESCAPED.search(sample.id):
+                tally.warn("In Parquet's ids \\xNN stands for a byte, so its backslash is spelt as \\x5c", sample.id)
+            else:
+                tally.warn("Parquet's ids must be UTF-8, so other bytes are spelt as \\xNN", sample.id)
         size = _size(sample)
         if size > _LARGEST_SAMPLE:
             raise Rejection("too_large", f"expected a row of at most {_LARGEST_SAMPLE:,} bytes, found {size:,}")
@@ -141,7 +153,7 @@ def _table(samples: list[Sample], layout: dict[str, columns.Column], schema: Any
     for number, sample in enumerate(samples):
         for member, payload in zip(sample.members, payloads, strict=False):
             rows[member.field][number] = member, content_of(member, payload)
-    ids = pa.array([columns.as_utf8(raw(sample.id)) for sample in samples], pa.string())
+    ids = pa.array([_stored_id(sample.id) for sample in samples], pa.string())
     built = [columns.build(column, rows.pop(name)) for name, column in layout.items()]
     return pa.Table.from_arrays([ids, *built], schema=schema)
 

@@ -23,7 +23,7 @@ from tarloom.inspection.sampling import ChunkSample, Survey, survey
 from tarloom.inspection.tables import MOST_ROWS, KeyIndex, examine_tables
 from tarloom.model import Chunk
 from tarloom.storage import urls
-from tarloom.wording import bullets, printable
+from tarloom.wording import bullets, printable, printable_lines
 
 _UNSEEN_FIELDS = "The part that was not read may hold other fields or tables, and so change the layout. Try --all."
 
@@ -33,7 +33,7 @@ class Inspection:
     findings: Findings
 
     def as_text(self) -> str:
-        return report_text(self.findings)
+        return printable_lines(report_text(self.findings))
 
     def as_json(self) -> str:
         return json.dumps(msgspec.to_builtins(self.findings), indent=2)
