@@ -99,6 +99,8 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     extents: Extents | None = None
     data: bytes | None = None
     """The payload of a small value that lies in no chunk."""
+    checksum: int = 0
+    """The checksum field of the tar header just before the payload, as `checksum_field` reads it, or 0."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":

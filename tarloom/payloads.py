@@ -10,7 +10,10 @@ from tarloom.model import Extents, Member
 from tarloom.storage.blob import Blob
 from tarloom.storage.local import LocalFiles
 from tarloom.storage.read import LOCAL_PIECE, REMOTE_PIECE, in_order, read, stream
+from tarloom.storage.retry import InputChanged
 from tarloom.tar import sparse
+from tarloom.tar.header import BLOCK, checksum_field
+from tarloom.wording import quote
 
 Payload = Buffer | None
 """None stands for a member that is too large to hold. Use `stream_member` on it."""
@@ -36,6 +39,16 @@ def stream_member(member: Member) -> Iterator[bytes]:
 
 def is_remote(member: Member) -> bool:
     return member.chunk is not None and not member.chunk.blob.is_local
+
+
+def wrong_header(member: Member) -> InputChanged:
+    """The error for a payload that came behind another header than the scan saw."""
+    assert member.chunk is not None
+    return InputChanged(
+        f"{member.chunk.url} changed since it was scanned: the header of {quote(member.name)} at offset "
+        f"{member.offset - BLOCK} is another. Run the job again once the input is at rest. If the store's version of "
+        "it is still the same, first delete the folder scans in the job's staging or cache folder."
+    )
 
 
 class _Run:
@@ -126,10 +139,12 @@ def _read_run(run: _Run) -> bytes:
 
 def _deal(runs: list[_Run], bodies: Iterable[bytes], batch: list[Member], payloads: list[Payload]) -> None:
     for run, body in zip(runs, bodies, strict=True):
-        view, start = memoryview(body), run.start
+        view, start, is_input = memoryview(body), run.start, run.blob.is_input
         for index in run.indexes:
             member = batch[index]
             at = member.offset - start
+            if at >= BLOCK and is_input and member.checksum and checksum_field(body, at - BLOCK) != member.checksum:
+                raise wrong_header(member)
             payloads[index] = view[at : at + member.size]
 
 

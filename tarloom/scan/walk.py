@@ -143,8 +143,9 @@ class ChunkWalk:
                     field, probe = rule
                     facts = probe.examine(window, entry) if probe else None
                     yield Member(
-                        id, field, ext, entry.size, view, entry.offset, name, position, facts, groups, entry.extents
-                    )
+                        id, field, ext, entry.size, view, entry.offset, name, position, facts, groups, entry.extents,
+                        None, entry.checksum,
+                    )  # fmt: skip
         finally:
             self.tally.counts["members_read"] += count
 

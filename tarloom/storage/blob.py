@@ -56,6 +56,11 @@ class Blob:
         return fingerprint([self.identity, self.stamp])
 
     @property
+    def is_input(self) -> bool:
+        """False for a file that tarloom made, such as an unpacked copy."""
+        return bool(self.stamp)
+
+    @property
     def has_version(self) -> bool:
         """Without one, a replaced file cannot be told from the old one, so nothing about it may be cached."""
         return all(blob.version for blob in self.objects)

@@ -2,7 +2,7 @@
 
 One at a time, a header and three buffers cost several times as much as the member's bytes. Here payloads are read
 straight to their places in the output. Members that follow each other in their chunk take one read together, and the
-chunk's own headers and padding, which come along, are overwritten.
+chunk's own headers and padding, which come along, are checked and overwritten.
 """
 
 import itertools
@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.model import Member
+from tarloom.payloads import wrong_header
 from tarloom.storage.local import LocalFiles
-from tarloom.tar.header import BLOCK
+from tarloom.tar.header import BLOCK, checksum_fields
 from tarloom.tar.writer import LONGEST_NAME, HeaderBuilder
 
 _PIECE = 2 << 20  # Within the processor's cache.
@@ -64,6 +65,8 @@ def tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[memo
     opens_piece = np.diff(piece_of, prepend=-1) != 0
     opens_read = opens_piece | (chunks == 0)
     opens_read[1:] |= (np.diff(chunks) != 0) | (np.diff(offsets - places) != 0)
+    checksums = np.array([m.checksum for m in members], np.uint64)
+    has_header = ~opens_read & (checksums != 0)
 
     buffer = np.empty(((_PIECE + _LARGEST) // BLOCK + 2, BLOCK), np.uint8)
     view, words = buffer.reshape(-1).data, buffer.view(np.uint64)
@@ -75,6 +78,10 @@ def tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[memo
             starts, stops = places[firsts] - base * BLOCK, places[lasts] + sizes[lasts] - base * BLOCK
             _fill(view, [members[first] for first in firsts.tolist()], starts.tolist(), stops.tolist(), files)
             own_rows, rests = rows[start:stop] - base, sizes[start:stop] % BLOCK
+            differs = has_header[start:stop] & (checksum_fields(buffer[own_rows]) != checksums[start:stop])
+            for member in (members[at] for at in (start + np.flatnonzero(differs)).tolist()):
+                if member.chunk and member.chunk.blob.is_input:
+                    raise wrong_header(member)
             words[(ends[start:stop] - 1 - base)[rests > 0]] &= _KEPT_BYTES[rests[rests > 0]]
             buffer[own_rows, :_VARYING], buffer[own_rows, _VARYING:] = headers[start:stop], _BLANK[_VARYING:]
             yield view[: (ends[stop - 1] - base) * BLOCK]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.naming import clean_name
-from tarloom.tar.header import BLOCK
+from tarloom.tar.header import BLOCK, checksum_fields
 
 _Blocks = NDArray[np.uint8]
 _MAGIC = int.from_bytes(b"ust", "little")
@@ -17,6 +17,7 @@ class Files(NamedTuple):
     names: list[str]
     offsets: list[int]
     sizes: list[int]
+    checksums: list[int]
 
 
 def leading_files(buffer: memoryview, offset: int, end: int) -> Files:
@@ -29,6 +30,7 @@ def leading_files(buffer: memoryview, offset: int, end: int) -> Files:
     headers = blocks[rows]
     sizes, checksums = _octal(headers[:, 124:136]), _octal(headers[:, 148:155])
     offsets, kinds = offset + (rows + 1) * BLOCK, headers[:, 156]
+    fields = checksum_fields(headers)
     headers[:, 148:156] = ord(" ")
     is_file = is_known = ((kinds == ord("0")) | (kinds == 0)) & (headers[:, 0] != 0) & (headers[:, 345] == 0)
     if (is_pax := kinds == ord("x")).any():  # Python's tarfile writes one before each member.
@@ -38,7 +40,7 @@ def leading_files(buffer: memoryview, offset: int, end: int) -> Files:
     taken = np.flatnonzero(np.logical_and.accumulate(is_known & follows & is_sound) & is_file)
     names = _names(headers[taken, :100])
     taken = taken[: len(names)]
-    return Files(names, offsets[taken].tolist(), sizes[taken].tolist())
+    return Files(names, offsets[taken].tolist(), sizes[taken].tolist(), fields[taken].tolist())
 
 
 def _octal(fields: _Blocks) -> NDArray[np.int64]:

@@ -2,6 +2,9 @@
 
 import re
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tarloom.errors import DataError
 
 BLOCK = 512
@@ -62,6 +65,16 @@ def is_header(block: bytes) -> bool:
         return False
     counted = block[:148] + b" " * 8 + block[156:BLOCK]
     return stored == sum(counted) or (stored != 0 and stored == sum(memoryview(counted).cast("b")))
+
+
+def checksum_field(data: bytes | memoryview, header: int = 0) -> int:
+    """The eight bytes of the checksum in the header at this offset, unparsed, as one number."""
+    return int.from_bytes(data[header + 148 : header + 156], "little")
+
+
+def checksum_fields(headers: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """`checksum_field` of each row."""
+    return headers[:, 148:156].copy().view("<u8").ravel()
 
 
 def header_name(block: bytes) -> bytes:

@@ -16,6 +16,7 @@ from tarloom.tar import dense, sparse
 from tarloom.tar.header import (
     BLOCK,
     Damage,
+    checksum_field,
     describe_non_tar,
     header_name,
     is_header,
@@ -48,6 +49,8 @@ class Entry(Struct, gc=False):
     kind: str = FILE
     target: str = ""
     extents: Extents | None = None
+    checksum: int = 0
+    """See `Member.checksum`."""
 
 
 class MissingEndMarker(Damage):
@@ -131,18 +134,21 @@ class TarReader:
                 text = clean_name(text)
             self._at = at
             self._count += 1
-            yield Entry(text, offset, size, self._count)
+            yield Entry(text, offset, size, self._count, checksum=checksum_field(block))
 
     def _dense_files(self, at: int) -> list[Entry]:
         """The files at the start of a new buffer. The window's buffer is long only if members are small."""
         window = self._window
         if len(window.buffer) < _DENSE_BUFFER:
             return []
-        names, offsets, sizes = dense.leading_files(memoryview(window.buffer)[at - window.start :], at, self._end)
+        names, offsets, sizes, checksums = dense.leading_files(
+            memoryview(window.buffer)[at - window.start :], at, self._end
+        )
         first = self._count + 1
         if names:
             self._at, self._count = offsets[-1] + padded(sizes[-1]), self._count + len(names)
-        return list(map(Entry, names, offsets, sizes, itertools.count(first)))
+        defaults = map(itertools.repeat, (FILE, "", None))
+        return list(map(Entry, names, offsets, sizes, itertools.count(first), *defaults, checksums))
 
     def _block(self) -> bytes:
         return self._window.read(self._at, min(BLOCK, self._end - self._at)) if self._at < self._end else b""
@@ -234,6 +240,8 @@ class TarReader:
             entry.extents = sparse.checked(extents, entry.size, stored)
             if entry.size > self._limits.unpacked_chunk:
                 raise Damage(f"the sparse file {quote(text)} is over limits.unpacked_chunk", first)
+        else:
+            entry.checksum = checksum_field(block)
         return entry
 
     def _link_has_body(self, block: bytes, size: int) -> bool:

@@ -8,7 +8,7 @@ from tarloom.specs import Limits
 from tarloom.storage.read import stat
 from tarloom.storage.window import Window
 from tarloom.tar import dense, reader
-from tarloom.tar.header import Damage
+from tarloom.tar.header import Damage, checksum_field
 
 ODD_NAMES = ["./a.txt", "/b", "c//d", ".hidden", "é.txt", "\udcff", "old-folder/", "x" * 100, "deep/" * 25 + "x"]
 
@@ -48,7 +48,7 @@ def entries_of(path):
 def test_ordinary_files_are_all_taken(format):
     data = archive(random.Random(0), format, 0)
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        wanted = [(info.name, info.offset_data, info.size) for info in tar]
+        wanted = [(i.name, i.offset_data, i.size, checksum_field(data, i.offset_data - 512)) for i in tar]
     assert list(zip(*dense.leading_files(memoryview(data), 0, len(data)), strict=True)) == wanted
 
 
