@@ -112,7 +112,7 @@ def split_warnings(tally: Tally) -> Iterator[str]:
     """Warn if `splits` decided nothing, and of each split that is empty or far from its share."""
     hashed = tally.topics[_HASHED]
     total = hashed.total()
-    if not hashed or not tally.counts["samples_written"]:
+    if not hashed or not tally.topics[WRITTEN_BY_SPLIT]:
         return
     if not total:
         if tally.topics[_NAMED]:

@@ -1,8 +1,9 @@
 import pytest
 
-from tarloom import ConfigError, open_dataset
+from tarloom import ConfigError, get_info, open_dataset
 from tarloom.hashing import unit_hash
 from tests.pipeline.support import run_on, texts
+from tests.support import write_tar
 
 SHARES = {"train": 0.8, "test": 0.2}
 
@@ -35,6 +36,12 @@ def test_splits_that_replace_a_name_group_warn(tmp_path):
         tmp_path, {"dev/a.txt": ""}, splits={"train": 1, "no": 0}, members={"pattern": "{split}/{id}.txt"}
     )
     assert manifest["warnings"] == ["splits replaces the splits that the samples had from their names or tables: 'dev'"]
+
+
+@pytest.mark.filterwarnings("error::tarloom.TarloomWarning")
+def test_info_takes_no_split_for_empty(tmp_path):
+    config = {"input": {"paths": write_tar(tmp_path / "a.tar", texts(30))}, "splits": SHARES}
+    assert set(get_info(config, "split", n_jobs=1)) == set(SHARES)
 
 
 def test_a_seed_needs_splits(tmp_path):
