@@ -1,14 +1,16 @@
 """Runs a job from start to end."""
 
 import os
-from contextlib import ExitStack
+import warnings
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tarloom.dry_run import DryRun
-from tarloom.errors import DataError
+from tarloom.errors import DataError, StorageError, TarloomWarning
 from tarloom.manifest import Manifest, require_manifest
 from tarloom.output import OutputFolder
+from tarloom.ownership import BACKUPS
 from tarloom.pipeline import places
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config_file import ConfigLike, load_config
@@ -17,6 +19,7 @@ from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runner import OptionsLike, Runner
 from tarloom.pipeline.terminal import shown_progress
 from tarloom.verify import bad_files, bad_shards
+from tarloom.wording import quote_some
 
 
 @dataclass(frozen=True)
@@ -70,31 +73,56 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     output = OutputFolder(config.output)
     listing = Listing.of(config, flags.max_chunks)
     workspace = places.workspace_for(config, runner.is_local)
-    output.check_free(listing.job_id, flags.overwrite)
+    finished = output.manifest()
+    # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
+    earlier = finished or output.previous_manifest()
+    is_same_job = earlier is not None and listing.is_job(earlier)
+    job_id = earlier.job if earlier and is_same_job else listing.job_id
+    output.check_free(job_id, flags.overwrite)
+    if finished and not is_same_job:  # The first release could give another job this very id.
+        if not flags.overwrite:
+            raise output.other_dataset()
+        finished = None
 
     bad: set[str] = set()
-    if (manifest := output.manifest()) and manifest.job == listing.job_id:
-        bad = set(bad_shards(output.folder, manifest, checksums=flags.repair))
-        lacks_index = config.output.dali_index != all(shard.index for shard in manifest.shards)
-        lacks_files = bad_files(output.folder, manifest, contents=flags.repair)
-        if not (bad or lacks_index or lacks_files) and not output.has_rival(manifest.job):
-            output.tidy(manifest)  # The last run may have been cut off just after its commit.
-            if workspace.staging:
-                workspace.staging.clear()
-            return Result(manifest, was_finished=True)
-        output.reopen(manifest, bad)
+    backups = output.backups()
+    if finished:
+        bad = set(bad_shards(output.folder, finished, checksums=flags.repair))
+        lacks_index = config.output.dali_index != all(shard.index for shard in finished.shards)
+        lacks_files = bad_files(output.folder, finished, contents=flags.repair)
+        if not (bad or lacks_index or lacks_files) and not output.has_rival(job_id):
+            # The last run may have been cut off just after its commit. The dataset is whole even if this fails, as it
+            # does on a read-only disk.
+            with suppress(StorageError):
+                output.tidy(finished)
+                if workspace.staging:
+                    workspace.staging.clear()
+            return Result(finished, was_finished=True)
+        output.reopen(finished, bad.union(lacks_files))
 
     with places.run_folder(config, runner.is_local) as folder:
         workspace = places.for_run(workspace, folder, runner.is_local, flags.cache_dir)
         ledger = places.ledger_for(listing, workspace if runner.waits else replace(workspace, progress=None))
+        ledger.job = replace(ledger.job, id=job_id, is_repeatable=ledger.job.is_repeatable and is_same_job)
         with shown_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
     if not runner.waits:
         return Result(None)
     manifest = require_manifest(output.folder)
-    if manifest.job != listing.job_id:
+    if manifest.job != job_id:
         raise DataError(f"Another job has replaced the dataset in {output.folder}. Run one job a folder.")
+    if new := sorted(output.backups() - backups):
+        _warn(f"Replaced files that may have been edited. Copies are in {output.state}/{BACKUPS}: {quote_some(new)}.")
+    if finished:
+        before = {(shard.path, shard.crc32c) for shard in finished.shards}
+        if changed := [shard.path for shard in manifest.shards if (shard.path, shard.crc32c) not in before]:
+            _warn(f"The job now gives other bytes than when it was finished, so {quote_some(changed)} changed.")
+            bad.update(changed)
     return Result(manifest, mended=frozenset(bad))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TarloomWarning, stacklevel=1)
 
 
 def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:

@@ -75,7 +75,10 @@ def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir:
 
 def ledger_for(listing: Listing, workspace: Workspace) -> Ledger:
     ledger = Ledger()
-    ledger.job = Job(listing.job_id, listing.config.public(), listing.side_blobs, report=render_report)
+    config = listing.config
+    ledger.job = Job(
+        listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=config.map is None
+    )
     ledger.workspace, ledger.side_files, ledger.scanned_for = workspace, listing.side_files, listing.config.needs
     ledger.may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
     if ledger.may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:

@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.naming import is_junk
+from tarloom.ownership import Ownership
 from tarloom.specs import Limits
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import Options, connect_for_listing, url_of
+from tarloom.storage.folder import Folder
 from tarloom.storage.read import IsFolder, in_order, stat
 from tarloom.storage.retry import NotFound, request
 from tarloom.storage.snapshot import snapshot
@@ -60,6 +62,10 @@ def locate(
 ) -> list[Blob]:
     """Each file once, in the order of `paths`. Folders are searched for `wanted` names. All misses are one error."""
 
+    def search(path: str, is_glob: bool) -> list[Blob]:
+        blobs = _search(path, options, output, wanted, is_glob)
+        return _without_own_output(blobs, Folder(output, options)) if output else blobs
+
     def look(path: str) -> list[Blob] | None:
         is_glob = not literal and bool(_GLOB.search(urls.split_query(path)[0]))
         if not is_glob or urls.scheme(path) != "http":
@@ -68,10 +74,10 @@ def locate(
             except IsFolder:
                 if literal:
                     raise
-                return _search(path, options, output, wanted, is_glob=False)
+                return search(path, is_glob=False)
             except NotFound:
                 pass
-        return (_search(path, options, output, wanted, is_glob=True) or None) if is_glob else None
+        return (search(path, is_glob=True) or None) if is_glob else None
 
     are_local = all(map(urls.is_local, paths))
     results = list(map(look, paths) if are_local else in_order(look, paths, _LOOKS_IN_FLIGHT))
@@ -110,6 +116,16 @@ def _search(url: str, options: Options, output: str | None, wanted: Callable[[st
                 blobs += _search(child, options, output, wanted, is_glob=False)
     _warn_of_earlier_outputs({url_of(name, root) for name in found if "/.tarloom/claims/" in name}, blobs)
     return blobs
+
+
+def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
+    """Leave out what tarloom wrote to the output folder, unless the search found nothing else and so meant that."""
+    root = urls.canonical(output.url).rstrip("/") + "/"
+    paths = [urls.canonical(blob.url) for blob in blobs]
+    if not any(path.startswith(root) for path in paths):
+        return blobs
+    own = {root + name for name in Ownership(output).written_names()}
+    return [blob for blob, path in zip(blobs, paths, strict=True) if path not in own] or blobs
 
 
 def _warn_of_earlier_outputs(claims: Collection[str], blobs: list[Blob]) -> None:

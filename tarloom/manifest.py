@@ -14,6 +14,7 @@ from tarloom.tally import ChunkNote
 from tarloom.wording import quote
 
 MANIFEST = "manifest.json"
+REPORT = "report.html"
 FORMAT_VERSION = 1
 COUNTS = (
     *(f"members_{fate}" for fate in ("read", "written", "rejected", "filtered", "skipped")),
@@ -108,8 +109,8 @@ def is_safe_name(name: str) -> bool:
     return "://" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
 
 
-def read_manifest(folder: Folder) -> Manifest | None:
-    data = folder.read(MANIFEST)
+def read_manifest(folder: Folder, file: str = MANIFEST) -> Manifest | None:
+    data = folder.read(file)
     if data is None:
         return None
     try:
@@ -119,12 +120,12 @@ def read_manifest(folder: Folder) -> Manifest | None:
             None if isinstance(version, int) and version > FORMAT_VERSION else msgspec.convert(document, Manifest)
         )
     except (ValueError, msgspec.ValidationError) as error:
-        raise DataError(f"{folder}/{MANIFEST} is not a tarloom manifest: {error}") from None
+        raise DataError(f"{folder}/{file} is not a tarloom manifest: {error}") from None
     if manifest is None:
-        raise DataError(f"{folder}/{MANIFEST} has format version {version}, which needs a newer tarloom.")
+        raise DataError(f"{folder}/{file} has format version {version}, which needs a newer tarloom.")
     for name in manifest.all_files:
         if not is_safe_name(name):
-            raise DataError(f"{folder}/{MANIFEST} lists {quote(name)}, which lies outside the folder.")
+            raise DataError(f"{folder}/{file} lists {quote(name)}, which lies outside the folder.")
     return manifest
 
 

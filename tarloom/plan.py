@@ -14,6 +14,7 @@ from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
 from tarloom.hashing import fingerprint, seeded_hash
 from tarloom.manifest import COUNTS, FORMAT_VERSION, FieldInfo, Input, Manifest, Shard
+from tarloom.manifest import REPORT as REPORT
 from tarloom.model import Sample
 from tarloom.specs import Fields, OnDamage, OutputSpec
 from tarloom.storage import urls
@@ -22,7 +23,6 @@ from tarloom.storage.folder import Folder
 from tarloom.tally import Tally
 from tarloom.wording import quote_some
 
-REPORT = "report.html"
 _REJECTS_PER_FILE = 50_000
 _MOST_SPLITS = 1000
 
@@ -53,6 +53,8 @@ class Job:
     report: Report | None = None
     dry_run: Folder | None = None
     """If set, the plan is stored there and nothing else is written."""
+    is_repeatable: bool = True
+    """False if two tries may get other samples under one id, as with a `map`."""
 
 
 class Assignment(Struct):
@@ -60,6 +62,10 @@ class Assignment(Struct):
 
     number: int
     shard: Shard
+    committed: Shard | None = None
+    """Its entry in the manifest, if the job was finished before."""
+    replaces: str | None = None
+    """The version of another job's unedited shard at its name."""
 
 
 class Brief(NamedTuple):
@@ -69,6 +75,10 @@ class Brief(NamedTuple):
     fields: dict[str, FieldInfo]
     reject_files: list[str]
     destination: Folder
+    attempt: str = ""
+    was_finished: bool = False
+    is_same_plan: bool = False
+    """The job was finished before, and is known to have the same samples now."""
 
 
 @dataclass
@@ -82,13 +92,26 @@ class Plan:
     """Why no shard is written, if none is."""
     destination: Folder | None = None
     """Where rejects and the report go. None in a dry run."""
+    attempt: str = ""
+    """Tells this try from others of the same job."""
+    was_claimed: bool = False
+    """By an earlier try or job, which may still be running."""
+    committed: dict[str, Shard] = field(default_factory=dict)
+    """The shards in the manifest, by path, if the job was finished before."""
+    is_same_plan: bool = False
+    replaces: dict[str, str | None] = field(default_factory=dict)
 
     def brief(self) -> Brief:
         assert self.destination is not None
-        return Brief(self.manifest.job, self.manifest.fields, self.reject_files, self.destination)
+        job, fields = self.manifest.job, self.manifest.fields
+        return Brief(
+            job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
+        )
 
     def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
-        return ((key, Assignment(number, self.manifest.shards[number])) for key, number in self.numbers.items())
+        for key, number in self.numbers.items():
+            shard = self.manifest.shards[number]
+            yield key, Assignment(number, shard, self.committed.get(shard.path), self.replaces.get(shard.path))
 
 
 def shard_settings(spec: OutputSpec) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tarloom.formats import format_of
 from tarloom.formats.card import CARD
 from tarloom.manifest import COUNTS, MANIFEST, Manifest, Shard
-from tarloom.output import checksum
+from tarloom.ownership import checksum
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order

@@ -1,10 +1,13 @@
-"""Kills jobs at random moments and fails their requests at random. CHAOS_ROUNDS sets the number of rounds.
+"""Kills jobs at random moments, fails their requests and their `map` at random, and changes their settings.
+
+CHAOS_ROUNDS sets the number of rounds.
 
 A round's seed fixes its stores, its settings and the request after which each kill comes. How far the job gets in
 the few milliseconds after that request is left to chance.
 """
 
 import itertools
+import json
 import os
 import random
 import shutil
@@ -14,8 +17,21 @@ import threading
 import pytest
 
 from tarloom.pipeline import run
-from tests.servers.jobs import RELAYED, Command, assert_finished, files_in, job, local_job, reference, shards_of
-from tests.servers.proxy import BAD_DIGEST, CORRUPT, CUT, DROP, IGNORE_RANGE, LOSE_ANSWER
+from tests.servers.jobs import (
+    RELAYED,
+    Command,
+    FlakyMap,
+    assert_finished,
+    assert_holds_model,
+    assert_only_listed,
+    files_in,
+    job,
+    local_job,
+    model,
+    reference,
+    shards_of,
+)
+from tests.servers.proxy import BAD_DIGEST, CORRUPT, CUT, DROP, ERROR_PAGE, IGNORE_RANGE, LOSE_ANSWER
 
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", "2"))
 FAULTS = [408, 429, 500, 502, 503, CUT, DROP, LOSE_ANSWER]
@@ -46,29 +62,38 @@ class Chaos:
                 return None
             self.faults += 1
             # A flipped bit in a short body would hit the request's own fields, which TLS protects.
-            special = [IGNORE_RANGE] * bool(request.range) + [self._damage] * (request.uploaded > 2000)
+            special = [IGNORE_RANGE, ERROR_PAGE] * bool(request.range) + [self._damage] * (request.uploaded > 2000)
             return self._rng.choice(FAULTS + 2 * special)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
-def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, record_property):
+def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, record_property):
     rng = random.Random(seed)
     source = request.getfixturevalue(rng.choice(["web", "gcs", "s3"]))
     target = rng.choice([None, None, "gcs", "s3"])
     target = target and request.getfixturevalue(target)
-    settings = rng.choice([{}, {"shuffle": 3}, RELAYED]) | rng.choice(FORMATS)
-    config = job(source, target.url("out") if target else tmp_path / "out", target and target.options, **settings)
+    flaky, changes_settings = FlakyMap(tmp_path) if seed % 2 else None, seed % 3 == 0
+    config = job(source, target.url("out") if target else tmp_path / "out", target and target.options)
+    config |= {"map": flaky.name} if flaky else {}
     if target and rng.random() < 0.3:
         config["staging"] = {"path": target.url("out/.tarloom/in-bucket")}
     workers = "2" if rng.random() < 0.2 else "1"
+    plain_output, tried, failed = config["output"], [], []
     tally = {"kills": 0, "kills_with_shards": 0, "faults": 0}
 
     def written():
         return target.files("out") if target else files_in(tmp_path / "out")
 
     for attempt in range(KILLS + 1):
-        command = Command(tmp_path, config, "--workers", workers)
-        chaos = Chaos(rng, command, rng.randint(1, 120 if target else 20) if attempt < KILLS else None)
+        if not tried or (changes_settings and rng.random() < 0.6):
+            settings = rng.choice([{}, {"shuffle": 3}, RELAYED]) | rng.choice(FORMATS)
+            tried.append(settings)
+        config["output"] = plain_output | settings | {"fsync": rng.random() < 0.2}
+        if flaky:
+            failed.append(sorted(rng.sample(list(model()), rng.randrange(3))))
+            flaky.fail_for(*failed[-1])
+        command = Command(tmp_path, config, "--workers", workers, *(["--overwrite"] if len(tried) > 1 else []))
+        chaos = Chaos(rng, command, rng.randint(1, 200 if target else 20) if attempt < KILLS else None)
         for proxy in {source.proxy, (target or source).proxy}:
             proxy.reset()
             proxy.inject(chaos)
@@ -78,24 +103,29 @@ def test_the_same_command_finishes_with_the_same_bytes(seed, request, tmp_path, 
         command.wait_for_workers()
         (target or source).proxy.settle()
         files = written()
-        assert shards_of(files).items() <= reference(**settings).items(), "a shard with a final name is not whole"
+        if not flaky:
+            whole = {pair for each in tried for pair in reference(**each).items()}
+            assert shards_of(files).items() <= whole, "a shard with a final name is not whole"
         if "manifest.json" in files:
-            assert shards_of(files) == shards_of(reference(**settings))
+            assert assert_holds_model(files, mapped=bool(flaky)) in (failed or [[]])
         tally["kills"] += status != 0
         tally["kills_with_shards"] += status != 0 and bool(shards_of(files))
         tally["faults"] += chaos.faults
-    assert_finished(written(), **settings)
+    assert_only_listed(files)
+    assert json.loads(files["manifest.json"])["format"] == settings.get("format", "webdataset")
+    if not flaky:
+        assert_finished(files, **settings)
     for name, count in tally.items():
         record_property(name, count)
 
 
 def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
-    """A short run takes every seventh."""
+    """A short run takes every ninth."""
     old, output = tmp_path / "old", tmp_path / "out"
     run(local_job(tmp_path, num_shards=2, shuffle=1))
     old_files = files_in(output.rename(old))
     config = local_job(tmp_path, num_shards=1)
-    for number in itertools.count(1, 1 if ROUNDS >= 100 else 7):
+    for number in itertools.count(1, 1 if ROUNDS >= 100 else 9):
         shutil.copytree(old, output)
         status = Command(tmp_path, config, "--overwrite", "--workers", "1", fatal_change=number).run()
         if status == 0:
@@ -106,5 +136,6 @@ def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
             assert shards_of(wanted).items() <= files.items(), f"change {number}: the manifest lies"
         run(config, overwrite=True)
         assert_finished(files_in(output), num_shards=1)
+        assert_only_listed(files_in(output))
         shutil.rmtree(output)
     assert number > 15

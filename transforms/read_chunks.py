@@ -1,5 +1,6 @@
 """`ReadChunks`: paths in, `Chunk`s out."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from tarloom.transforms.shuffle import listed, spread
 from tarloom.transforms.step import Step, Transform
 
 Path = str | os.PathLike[str]
+
+_APPLIED = itertools.count()
 
 
 class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
@@ -35,17 +38,18 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
     ) -> None:
         super().__init__()
         self._ledger = ledger or Ledger()
-        self._chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
-        if not self._chunks:
+        self.chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
+        if not self.chunks:
             settings = {"chunk_list": chunk_list, "chunk_path": chunk_path, "join_parts": join_parts}
             spec = InputSpec.of({"paths": paths, "storage_options": storage_options or {}, **settings}, "input")
-            self._chunks = list_chunks(spec)
+            self.chunks = list_chunks(spec)
 
     def expand(self, begin: PBegin) -> PCollection[Chunk]:
         ledger = self._ledger
-        ledger.job = replace(ledger.job, inputs=(*ledger.job.inputs, *(chunk.blob for chunk in self._chunks)))
+        self.number = next(_APPLIED)
+        ledger.job = replace(ledger.job, inputs=(*ledger.job.inputs, *(chunk.blob for chunk in self.chunks)))
         ledger.buckets = bucket_count(expected_bytes(ledger.job.inputs))
-        chunks = spread("Chunk", Chunk, listed(begin, "Chunks", self._chunks, lambda chunk: chunk.blob.size))
+        chunks = spread("Chunk", Chunk, listed(begin, "Chunks", self.chunks, lambda chunk: chunk.blob.size))
         return ledger.apply(chunks, "Count", _Count(), Chunk)[0]
 
 

@@ -12,6 +12,7 @@ from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.regroup import regroup
 from tarloom.specs import OnDuplicate
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.lineage import order_by_read
 from tarloom.transforms.shuffle import MEMBERS, Sender, grouped
 from tarloom.transforms.step import Step, Transform
 
@@ -29,6 +30,7 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         self._on_duplicate, self._ledger = on_duplicate, ledger or Ledger()
 
     def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
+        members = order_by_read(members, Member, self._ledger)
         pack = _PackBatches if members.element_type is Member else _Pack
         (packs,) = self._ledger.apply(members, "Pack", pack(self._ledger), Keyed)
         return self._ledger.apply(grouped("Id", packs), "Regroup", _Regroup(self._on_duplicate), Sample)[0]

@@ -1,4 +1,4 @@
-"""The start of `WriteShards` for dicts: encode them, stage them, and put them in the order of their ids."""
+"""The start of `WriteShards` for dicts, and for samples whose ids may repeat."""
 
 import bisect
 import heapq
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, PCollection, TaggedOutput
+from apache_beam.pvalue import AsList, PCollection
 from msgspec.structs import replace
 
 from tarloom.decoded import Stager
@@ -17,14 +17,15 @@ from tarloom.naming import unescape_id
 from tarloom.outbox import Group, Keyed, records_in
 from tarloom.storage.folder import Folder
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SAMPLES, Sender, flattened, grouped
+from tarloom.transforms.shuffle import SAMPLES, Sender, grouped
 from tarloom.transforms.step import Step, Transform
 
 _RANGES = 4096
+_NO_POSITION = -1
 
 
 class StageValues(Transform[PCollection[Any], PCollection[Sample]]):
-    """Elements that are samples already pass through."""
+    """Encodes and stages dicts, and orders them by id. Samples keep their order. All that share an id get a fault."""
 
     def __init__(self, staging: Folder, inferred_types: frozenset[str], ledger: Ledger) -> None:
         super().__init__()
@@ -32,11 +33,11 @@ class StageValues(Transform[PCollection[Any], PCollection[Sample]]):
 
     def expand(self, elements: PCollection[Any]) -> PCollection[Sample]:
         ledger, stage = self._ledger, _Stage(self._staging, self._inferred_types)
-        staged, given = ledger.apply(elements, "Stage", stage, Sample, given=Sample)
+        (staged,) = ledger.apply(elements, "Stage", stage, Sample)
         bounds = staged | "ChooseBounds" >> beam.CombineGlobally(_ChooseBounds()).without_defaults()
         (packs,) = ledger.apply(staged, "Pack", _SendToRange(SAMPLES, ledger), Keyed, AsList(bounds))
         (ordered,) = ledger.apply(grouped("Range", packs), "Order", _Order(), Sample)
-        return flattened("Samples", [ordered, given])
+        return ordered
 
 
 class _Stage(Step):
@@ -50,13 +51,13 @@ class _Stage(Step):
 
     def process(self, element: Any) -> Iterable[Any]:
         if isinstance(element, Sample):
-            return (TaggedOutput("given", element),)
+            return (element,)
         self.tally.counts["samples_encoded"] += 1
         self._stager.add_values(element)
-        return self._stager.drain() if self._stager.is_full else ()
+        return self.flush() if self._stager.is_full else ()
 
     def flush(self) -> Iterable[Sample]:
-        return self._stager.drain()
+        return [replace(sample, position=_NO_POSITION) for sample in self._stager.drain()]
 
 
 _Ranked = list[tuple[int, str]]
@@ -92,6 +93,7 @@ class _Order(Step):
         samples = sorted(records_in(group[1], SAMPLES), key=name)
         for position, (_, same) in enumerate(itertools.groupby(samples, name), int(group[0]) << CHUNK_SHIFT):
             rivals = list(same)
-            fault = Fault("duplicate_field", f"expected one dict with this id, found {len(rivals):,}")
+            fault = Fault("duplicate_field", f"expected one sample with this id, found {len(rivals):,}")
             for sample in rivals:
-                yield replace(sample, position=position, fault=fault if len(rivals) > 1 else sample.fault)
+                own = position if sample.position == _NO_POSITION else sample.position
+                yield replace(sample, position=own, fault=fault if len(rivals) > 1 else sample.fault)

@@ -15,7 +15,7 @@ from tarloom.model import Sample
 from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
 from tarloom.plan import Assignment, Brief, Plan
 from tarloom.progress import WRITE, Gauge, Meter
-from tarloom.shards import Runs, ShardStore, Written
+from tarloom.shards import Redirect, Runs, ShardStore, Written
 from tarloom.specs import OutputSpec
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
@@ -60,7 +60,7 @@ class _Write(Sender[relay.Order]):
         assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG), None)
         if assignment is None:  # The job was stopped.
             return
-        if kept := self._store.kept(brief, assignment):
+        if kept := self._store.kept(brief, assignment, lambda: _runs(packs)):
             self.tally.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
@@ -74,9 +74,9 @@ class _Write(Sender[relay.Order]):
     def _gauge(self, assignment: Assignment) -> Gauge:
         return Gauge(Meter.of(self._progress), WRITE, assignment.shard.bytes)
 
-    def _written(self, brief: Brief, assignment: Assignment, runs: Runs) -> Any:
+    def _written(self, brief: Brief, assignment: Assignment, runs: Runs, redirect: Redirect = iter) -> Any:
         gauge = self._gauge(assignment)
-        written = self._store.write_shard(brief, assignment, runs, gauge.reach)
+        written = self._store.write_shard(brief, assignment, runs, gauge.reach, redirect)
         gauge.finish()
         self.tally.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)
@@ -107,4 +107,4 @@ class _WriteRelayed(_Write):
         with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
             depot = relay.Depot(parcels(), file)
             assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG))
-            yield self._written(brief, assignment, lambda: depot.redirected(_runs(packs)))
+            yield self._written(brief, assignment, lambda: _runs(packs), depot.redirected)

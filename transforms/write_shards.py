@@ -1,6 +1,7 @@
 """`WriteShards`: plans, writes and commits a dataset."""
 
 import os
+import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from tarloom.cuts import Total
 from tarloom.dry_run import DryRun
 from tarloom.errors import ConfigError
 from tarloom.formats import format_for
-from tarloom.model import Reject, Sample
+from tarloom.model import Reject
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.output import Owners
 from tarloom.plan import Brief, Job, Plan, make_plan
@@ -23,7 +24,9 @@ from tarloom.specs import OutputSpec
 from tarloom.tally import Tally
 from tarloom.transforms.cut_shards import CutShards
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.lineage import comes_straight_from, order_by_read
 from tarloom.transforms.probe import probed
+from tarloom.transforms.regroup_by_id import RegroupById
 from tarloom.transforms.shuffle import Sender, flattened, grouped, start
 from tarloom.transforms.stage_values import StageValues
 from tarloom.transforms.step import Step, Transform
@@ -57,7 +60,8 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
     def expand(self, samples: PCollection[Any]) -> PCollection[dict[str, Any]]:
         spec, ledger, pipeline = self._store.spec, self._ledger, samples.pipeline
         inferred_types = format_for(spec).inferred_types
-        if samples.element_type is not Sample:
+        if not comes_straight_from(samples, RegroupById):
+            samples = order_by_read(samples, Any, ledger)
             samples = samples | StageValues(self._store.output.staging, inferred_types, ledger)
         samples = probed(samples, Needs(types=inferred_types), ledger)
         runs, totals = samples | CutShards(spec, ledger)
@@ -85,6 +89,7 @@ class _Plan(Step):
         self._store, self._max_rejected, self._ousted = store, max_rejected, ousted
         self._job, self._fields, self._buckets = ledger.job, ledger.fields, ledger.buckets
         self._progress = ledger.workspace.progress
+        self._attempt = uuid.uuid4().hex  # Made here, so that a bundle that is retried keeps it.
 
     def process(self, _: bytes, tallies: Iterable[Tally], totals: Iterable[Total]) -> Iterator[Any]:
         job, spec, tally = self._job, self._store.spec, Tally.sum(tallies)
@@ -92,7 +97,7 @@ class _Plan(Step):
         if job.dry_run:
             DryRun.of(plan, tally).store(job.dry_run)
             return
-        self._store.prepare(plan, job, self._ousted)
+        self._store.prepare(plan, job, self._ousted, self._attempt)
         meter = Meter.of(self._progress)
         meter.add(WRITE_TOTAL, sum(shard.bytes for shard in plan.manifest.shards))
         meter.flush()

@@ -12,7 +12,7 @@ from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import Options, connect
-from tarloom.storage.read import in_order, stat
+from tarloom.storage.read import in_order, stat, stream
 from tarloom.storage.retry import NotFound, request, retrying, storage_errors
 from tarloom.storage.upload import Upload, begin_upload, make_durable
 from tarloom.wording import byte_size
@@ -57,6 +57,13 @@ class Folder:
     def write(self, name: str, data: bytes) -> Blob:
         self.publish(name, lambda upload: upload.write(data))
         return Blob(self.url_of(name), len(data), options=self.options)
+
+    def copy(self, blob: Blob, name: str) -> None:
+        def produce(upload: Upload) -> None:
+            for piece in stream(blob):
+                upload.write(piece)
+
+        self.publish(name, produce, blob.size)
 
     def make_durable(self, names: Iterable[str]) -> None:
         """With `fsync`: these local files, whichever run wrote them, and the folders that lead to them."""

@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,18 +27,72 @@ RELAYED = {"shuffle": 5, "num_shards": 2}
 
 
 @functools.cache
-def chunks():
-    """Two packed chunks and a plain one. Every sample has a member in the plain one, so every shard reads it."""
+def model():
+    """The input's payloads, by id and field."""
     rng = random.Random(0)
     ids = [f"{number:03d}" for number in range(60)]
-    halves = [
-        tar_bytes({f"{id}.bin": rng.randbytes(rng.randrange(8000)) for id in half}) for half in (ids[:30], ids[30:])
-    ]
+    return {id: {"bin": rng.randbytes(rng.randrange(8000)), "txt": f"sample {id}"} for id in ids}
+
+
+@functools.cache
+def chunks():
+    """Two packed chunks and a plain one. Every sample has a member in the plain one, so every shard reads it."""
+    ids = list(model())
+    halves = [tar_bytes({f"{id}.bin": model()[id]["bin"] for id in half}) for half in (ids[:30], ids[30:])]
     return {
         "a.tar.gz": gzip.compress(halves[0], mtime=0),
         "b.tar.gz": gzip.compress(halves[1], mtime=0),
-        PLAIN: tar_bytes({f"{id}.txt": f"sample {id}" for id in ids}),
+        PLAIN: tar_bytes({f"{id}.txt": model()[id]["txt"] for id in ids}),
     }
+
+
+class FlakyMap:
+    """A `map` that writes `txt` in capitals, and raises for the ids that it is told to."""
+
+    def __init__(self, folder):
+        module = f"flaky_{uuid.uuid4().hex}"
+        self.name, self._ids = f"{module}:shout", folder / f"{module}.txt"
+        (folder / f"{module}.py").write_text(
+            "import pathlib\n"
+            "def shout(sample):\n"
+            "    if sample['id'] in pathlib.Path(__file__).with_suffix('.txt').read_text().split():\n"
+            "        raise TimeoutError\n"
+            "    return sample | {'txt': sample['txt'].upper()}\n"
+        )
+        self.fail_for()
+
+    def fail_for(self, *ids):
+        self._ids.write_text(" ".join(ids))
+
+
+def assert_holds_model(files, *, mapped=False):
+    """Every sample of the input is either rejected, or written once with its own payloads. Return the rejected ids."""
+    from tarloom import open_dataset
+
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        found = [(sample["id"], bytes(sample["bin"]), sample["txt"]) for sample in open_dataset(folder)]
+        manifest = json.loads(files["manifest.json"])
+    lines = [line for name in manifest["files"] if name.startswith("rejects/") for line in files[name].splitlines()]
+    rejected = sorted(json.loads(line)["id"] for line in lines)
+    wanted = [(id, own["bin"], own["txt"].upper() if mapped else own["txt"]) for id, own in model().items()]
+    assert sorted(found) == [sample for sample in wanted if sample[0] not in rejected]
+    assert (manifest["counts"]["samples_written"], manifest["counts"]["samples_rejected"]) == (len(found), len(lines))
+    return rejected
+
+
+def assert_only_listed(files):
+    """The folder holds what its manifest lists and nothing else, apart from its state."""
+    manifest = json.loads(files["manifest.json"])
+    shards = [name for shard in manifest["shards"] for name in (shard["path"], shard.get("index")) if name]
+    assert {name for name in files if not name.startswith(".tarloom/")} == {
+        "manifest.json",
+        *shards,
+        *manifest["files"],
+    }
+    assert not [name for name in files if name.endswith(".part") or "staging" in name or "backups" in name]
 
 
 def job(source, output, options=None, **settings):
