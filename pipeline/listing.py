@@ -60,6 +60,8 @@ class Listing:
         """A hash of all that decides the shards. Defaults are left out, so that a new key changes no job's id."""
         parts = self._id_parts(lambda blob: blob.identity)
         # Appended only where they apply, so that all other jobs keep the ids of release 0.1.0.
+        if limits := _deciding_limits(self.config.public()):
+            parts.append(limits)
         if definition := definition_version(self.config):
             parts.append(definition)
         return fingerprint(parts)

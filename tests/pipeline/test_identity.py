@@ -4,13 +4,14 @@ import functools
 import gzip
 import os
 import sys
+from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
 import apache_beam as beam
 import msgspec
 import pytest
 
-from tarloom import StorageError, get_info, transforms
+from tarloom import DataError, StorageError, get_info, open_dataset, transforms
 from tarloom.hashing import fingerprint
 from tarloom.manifest import Manifest
 from tarloom.model import Chunk
@@ -18,7 +19,7 @@ from tarloom.pipeline import Config, run
 from tarloom.pipeline.listing import Listing
 from tarloom.storage import signatures
 from tarloom.storage.blob import Blob
-from tests.pipeline.support import texts
+from tests.pipeline.support import run_on, texts
 from tests.servers.serving import LoopbackServer, QuietHandler
 from tests.support import tar_bytes, write_tar, written
 
@@ -155,6 +156,23 @@ def test_a_payload_behind_another_header_stops_the_job(tmp_path, count, format):
             | transforms.WriteShards(tmp_path / "out", format=format)
         )
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_a_limit_that_rejects_samples_makes_a_new_job(tmp_path):
+    config = {"fields": {"json": {"type": "json"}}, "max_rejected": 1}
+    run_on(tmp_path, {"a.json": "1", "b.json": "[1, 2, 3]"}, limits={"parsed_member": 5}, **config)
+    assert len(open_dataset(tmp_path / "out")) == 1
+    with pytest.raises(DataError, match="another job"):
+        run_on(tmp_path, **config)
+
+
+def test_only_limits_that_leave_samples_out_count():
+    def id_of(on_damage, **limits):
+        config = Config.of({"input": {"paths": "a.tar", "on_damage": on_damage}, "limits": limits})
+        return replace(listing_of("/a.tar"), config=config).job_id
+
+    assert id_of("fail") == id_of("fail", extended_header=1, unpacked_chunk=1, nesting_depth=1, brace_expansion=1)
+    assert len({id_of("salvage"), id_of("salvage", extended_header=1), id_of("salvage", unpacked_chunk=1)}) == 3
 
 
 def test_editing_the_module_behind_an_import_or_a_partial_makes_a_new_job(tmp_path, monkeypatch):
