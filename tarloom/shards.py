@@ -76,6 +76,7 @@ class ShardStore:
         plan.destination, plan.attempt, plan.was_claimed = output.folder, attempt, bool(output.files.claims())
         output.claim(manifest.job, attempt, manifest.all_files, ousted)
         if finished:
+            manifest.tarloom_version = finished.tarloom_version  # It says how the job's id was made.
             plan.committed = {shard.path: shard for shard in finished.shards}
             plan.is_same_plan = is_alike and job.is_repeatable
             if not is_alike:
