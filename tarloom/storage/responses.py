@@ -103,12 +103,17 @@ async def _check_gcs_response(response: Any) -> None:
         raise ErrorPage(str(response.url))
 
 
-def _check_s3_response(http_response: Any, **_: Any) -> None:
+async def _check_s3_response(http_response: Any, model: Any, **_: Any) -> None:
     """Handle botocore's `after-call` event. It takes a page for an object, an empty listing or a finished upload."""
     headers = http_response.headers
-    is_from_store = any(name.lower().startswith(("x-amz", "etag")) for name in headers)
-    is_xml = headers.get("content-type", "").startswith(("application/xml", "text/xml"))
-    if http_response.status_code == 200 and headers.get("content-length") != "0" and not (is_from_store or is_xml):
+    if http_response.status_code != 200 or any(name.lower().startswith(("x-amz", "etag")) for name in headers):
+        return
+    if model.name in ("GetObject", "HeadObject"):
+        is_page = True  # Every object has an ETag.
+    else:
+        # Not by content type: some stores call their XML HTML.
+        is_page = b"<html" in (await http_response.content)[:HEAD_SIZE].lower()
+    if is_page:
         http_response.raw.close()
         raise ErrorPage(str(http_response.url))
 

@@ -37,11 +37,16 @@ def test_a_page_is_retried_in_a_look_a_listing_and_a_read(store, page):
         assert store.proxy.log[0].fault == page
 
 
-@pytest.mark.parametrize("fault", [ERROR_PAGE, DROP])
+@pytest.mark.parametrize("fault", [ERROR_PAGE, DROP, 503])
 def test_no_fault_hides_a_part_of_a_listing(store, fault):
     wanted = [store.put(name, DATA) for name in ("in/a.tar", "in/deep/b.tar")]
     store.proxy.inject(fault, "in/deep/$|list-type|prefix=", times=1 if fault == ERROR_PAGE else 2)
     assert [blob.url for blob in locate([store.url("in/")], store.options)] == wanted
+
+
+def test_an_index_without_links_is_an_empty_folder(web):
+    web.proxy.inject(ERROR_PAGE)
+    assert locate([web.url("in/")], {}) == []
 
 
 def test_a_page_does_not_pass_for_a_finished_upload(bucket):

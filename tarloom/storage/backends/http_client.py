@@ -7,7 +7,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from tarloom.storage import urls
 from tarloom.storage.redirects import Redirects, open_url
 from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status
-from tarloom.storage.retry import NotFound, PassingFault, storage_errors
+from tarloom.storage.retry import PassingFault
 
 
 class WebClient(HTTPFileSystem):  # type: ignore[misc]
@@ -26,18 +26,26 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
                 raise ErrorPage(url)
         return data[start:end]
 
+    def _walk(self, path: str, maxdepth: int | None = None, **arguments: Any) -> Any:
+        """Raise a folder's fault. fsspec would leave the folder out."""
+        return super()._walk(path, maxdepth, **(arguments | {"on_error": _raise_unless_missing}))
+
+    async def _isfile(self, path: str, **arguments: Any) -> bool:
+        """fsspec would take an index without links for a file."""
+        return not urls.split_query(path)[0].endswith("/") and await super()._isfile(path, **arguments)
+
     async def _ls(self, url: str, detail: bool = True, **arguments: Any) -> Any:
         """List a folder twice, since an error page looks like the index of a folder that holds other files."""
-        try:
-            # Translated here, because fsspec's walk skips a folder whose listing raises any OSError.
-            with storage_errors(url, self.options):
-                first = await super()._ls(url, detail=True, **arguments)
-                second = await super()._ls(url, detail=True, **arguments)
-        except NotFound:
-            raise FileNotFoundError(urls.public(url)) from None
+        first = await super()._ls(url, detail=True, **arguments)
+        second = await super()._ls(url, detail=True, **arguments)
         if _names(first) != _names(second):
             raise PassingFault(f"{urls.public(url)}: the server gave two different listings")
         return first if detail else sorted(entry["name"] for entry in first)
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _names(entries: list[Any]) -> set[str]:
