@@ -60,7 +60,7 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
     def expand(self, samples: PCollection[Any]) -> PCollection[dict[str, Any]]:
         spec, ledger, pipeline = self._store.spec, self._ledger, samples.pipeline
         inferred_types = format_for(spec).inferred_types
-        if not comes_straight_from(samples, RegroupById):
+        if samples.element_type is not Sample or not comes_straight_from(samples, RegroupById):
             samples = order_by_read(samples, Any, ledger)
             samples = samples | StageValues(self._store.output.staging, inferred_types, ledger)
         samples = probed(samples, Needs(types=inferred_types), ledger)
