@@ -13,7 +13,7 @@ from tarloom.cuts import Total
 from tarloom.dry_run import DryRun
 from tarloom.errors import ConfigError
 from tarloom.formats import format_for
-from tarloom.model import Reject
+from tarloom.model import Reject, Sample
 from tarloom.outbox import Group, Keyed, bucket_of, records_in
 from tarloom.output import Owners
 from tarloom.plan import Brief, Job, Plan, make_plan
