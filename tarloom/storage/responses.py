@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tarloom.storage import urls
@@ -118,6 +119,12 @@ async def _check_s3_response(http_response: Any, model: Any, **_: Any) -> None:
         raise ErrorPage(str(http_response.url))
 
 
+def raise_unless_missing(error: OSError) -> None:
+    """The `on_error` of fsspec's walk, which by default leaves out a folder whose listing fails."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
 def install_checks(fs: Any, scheme: str) -> None:
     """Have a client of GCS or S3 pass each response through the check for its kind. Safe to repeat."""
     if scheme == "gs":
@@ -132,3 +139,4 @@ def install_checks(fs: Any, scheme: str) -> None:
             return client
 
         fs.get_s3 = get_checked_client
+        fs._walk = partial(fs._walk, on_error=raise_unless_missing)  # `glob` has no argument for it.

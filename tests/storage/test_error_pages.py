@@ -44,6 +44,17 @@ def test_no_fault_hides_a_part_of_a_listing(store, fault):
     assert [blob.url for blob in locate([store.url("in/")], store.options)] == wanted
 
 
+@pytest.mark.parametrize("fault", [ERROR_PAGE, 503])
+def test_a_glob_survives_a_fault_at_any_request(store, fault):
+    wanted = [store.put(name, DATA) for name in ("in/a.tar", "in/b.tar")]
+    pattern = store.url("in/") + "*.tar"
+    locate([pattern], store.options)
+    for number in range(len(store.proxy.log)):
+        store.proxy.reset()
+        store.proxy.inject(fault, after=number, times=1)
+        assert [blob.url for blob in locate([pattern], store.options)] == wanted
+
+
 def test_an_index_without_links_is_an_empty_folder(web):
     web.proxy.inject(ERROR_PAGE)
     assert locate([web.url("in/")], {}) == []

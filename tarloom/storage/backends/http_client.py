@@ -6,7 +6,7 @@ from fsspec.implementations.http import HTTPFileSystem
 
 from tarloom.storage import urls
 from tarloom.storage.redirects import Redirects, open_url
-from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status
+from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status, raise_unless_missing
 from tarloom.storage.retry import PassingFault
 
 
@@ -28,11 +28,17 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
 
     def _walk(self, path: str, maxdepth: int | None = None, **arguments: Any) -> Any:
         """Raise a folder's fault. fsspec would leave the folder out."""
-        return super()._walk(path, maxdepth, **(arguments | {"on_error": _raise_unless_missing}))
+        return super()._walk(path, maxdepth, **(arguments | {"on_error": raise_unless_missing}))
 
     async def _isfile(self, path: str, **arguments: Any) -> bool:
         """fsspec would take an index without links for a file."""
         return not urls.split_query(path)[0].endswith("/") and await super()._isfile(path, **arguments)
+
+    async def _info(self, url: str, **arguments: Any) -> Any:
+        """Ask nothing about a glob's root folder. fsspec would report any fault as a missing file."""
+        if urls.split_query(url)[0].endswith("/"):
+            return {"name": url, "size": None, "type": "directory"}
+        return await super()._info(url, **arguments)
 
     async def _ls(self, url: str, detail: bool = True, **arguments: Any) -> Any:
         """List a folder twice, since an error page looks like the index of a folder that holds other files."""
@@ -41,11 +47,6 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         if _names(first) != _names(second):
             raise PassingFault(f"{urls.public(url)}: the server gave two different listings")
         return first if detail else sorted(entry["name"] for entry in first)
-
-
-def _raise_unless_missing(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
 
 
 def _names(entries: list[Any]) -> set[str]:
