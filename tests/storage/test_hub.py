@@ -50,6 +50,15 @@ def test_a_url_without_a_repository(hub):
         stat("hf://datasets/owner", hub.options)
 
 
+def test_offline_mode_keeps_jobs_from_the_default_endpoint(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.proxy.url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.delenv("HF_ENDPOINT", raising=False)
+    with pytest.raises(ConfigError, match="HF_HUB_OFFLINE is set"):
+        stat(f"{ROOT}/a.tar", {"token": False})
+    assert not hub.proxy.log
+
+
 def test_revisions(hub):
     first = hub.commit({"a.tar": b"first"})
     for ref in ("main", "v/1", "refs/pr/3"):

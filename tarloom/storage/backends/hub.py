@@ -5,6 +5,7 @@ Hub's few `/resolve/` calls on every range. It is left with what is not an input
 """
 
 import json
+import os
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -67,6 +68,8 @@ def _locate(url: str, options: Options) -> _Location:
         raise ConfigError(
             f"{urls.public(url)} names no repository. The form is hf://datasets/OWNER/NAME[@REVISION][/PATH]."
         ) from None
+    if constants.HF_HUB_OFFLINE and not (options.get("endpoint") or os.environ.get("HF_ENDPOINT")):
+        raise ConfigError(f"{urls.public(url)}: the Hub cannot be read while HF_HUB_OFFLINE is set. Unset it.")
     token = options.get("token")
     if token is True or (token is None and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN):
         token = get_token()
