@@ -15,12 +15,14 @@ from tarloom.pipeline.info.indexed import Indexed, read_indexed
 from tarloom.pipeline.info.names import expressions_of, split_names, warn
 from tarloom.pipeline.info.output import Output
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.process_state import preserve_process_state
 from tarloom.storage import urls
 from tarloom.wording import quote
 
 __all__ = ["columns_of", "get_info", "is_output"]
 
 
+@preserve_process_state()
 def get_info(
     source: ConfigLike | Indexed,
     names: str | Sequence[str],

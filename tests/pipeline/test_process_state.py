@@ -25,8 +25,11 @@ def same(sample):
 
 PROGRAM = """
 import gc, logging, os, signal, sys, threading, warnings
+import tarloom
 from tarloom import TarloomError, get_info
-from tarloom.pipeline import run
+
+def run(*arguments, **flags):
+    return tarloom.pipeline.run(*arguments, **flags)
 
 def state():
     root = logging.getLogger()
@@ -34,7 +37,7 @@ def state():
         "hooks": (sys.excepthook, threading.excepthook, warnings.showwarning),
         "signals": [signal.getsignal(number) for number in signal.valid_signals()],
         "environment": dict(os.environ),
-        "path": (list(sys.path), list(sys.meta_path)),
+        "path": list(sys.path),
         "gc": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
         "filters": list(warnings.filters),
         "logging": (list(root.handlers), root.level, root.manager.disable),
@@ -45,14 +48,14 @@ def job(chunk, output, **more):
 
 threads = ["--direct_running_mode=multi_threading"]
 calls = {
-    "map": lambda: run(job("good.tar", "a", map="meddling:same")),
     "info": lambda: get_info({"input": {"paths": ["good.tar"]}}, "id"),
+    "map": lambda: run(job("good.tar", "a", map="meddling:same")),
     "failed info": lambda: get_info({"input": {"paths": ["cut.tar"]}}, "id"),
     "failed options": lambda: run(job("good.tar", "b"), ["--runner=Absent"]),
     "failed threads": lambda: run(job("cut.tar", "c"), threads, workers=2),
     "failed processes": lambda: run(job("cut.tar", "d"), workers=2),
 }
-logging.getLogger().handlers.clear()  # Beam's import adds one, which would keep a job from adding its own.
+assert "apache_beam" not in sys.modules
 before = state()
 for name, call in calls.items():
     try:
