@@ -16,6 +16,7 @@ from tarloom.plan import shard_settings
 from tarloom.side_files import side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.snapshot import snapshot
 
 # The listing stands for the paths. The limits and output settings that change shards are added by themselves.
 _NOT_IN_ID: dict[str, Any] = {
@@ -33,6 +34,7 @@ class Listing:
     """Tables and id lists, by their path in the config."""
 
     @classmethod
+    @snapshot()
     def of(cls, config: Config, max_chunks: int | None = None) -> Self:
         output = config.output.path and urls.absolute(config.output.path)
         chunks = list_chunks(config.input, config.limits, output, max_chunks)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tarloom.tar.listing import list_members
     from tarloom.writers import ShardWriter, TarWriter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConfigError",
     "DataError",

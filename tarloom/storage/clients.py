@@ -80,6 +80,8 @@ def url_of(path: str, sibling: str) -> str:
     """The URL of a path that a listing of `sibling` returned."""
     if urls.is_local(sibling) or "://" in path:
         return path
+    if long_url := urls.in_azure_account(path, sibling):
+        return long_url
     protocol, _, rest = sibling.partition("://")
     if urls.scheme(sibling) in ("gs", "s3"):
         return f"{protocol}://{path}"
