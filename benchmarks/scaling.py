@@ -9,21 +9,20 @@ from typing import TypeVar
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
-from tarloom.cuts import Cutter, Sized, Sizing, Total
-from tarloom.manifest import Shard
-from tarloom.model import CHUNK_SHIFT, Chunk, Member, Sample
-from tarloom.output import Receipt
-from tarloom.pipeline.config_file import load_config
+from tarloom.dataset.folder import Receipt
+from tarloom.model import CHUNK_SHIFT, Chunk, Member, Sample, Shard
+from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.places import ledger_for
-from tarloom.plan import Job, make_plan
-from tarloom.regroup import regroup
-from tarloom.shards import Written
+from tarloom.pipeline.work_folders import ledger_for
+from tarloom.runtime.stats import Stats
+from tarloom.runtime.workspace import Workspace
+from tarloom.samples.regroup import regroup
+from tarloom.sharding.boundaries import Cutter, Sized, Sizing, Total
+from tarloom.sharding.plan import Job, make_plan
+from tarloom.sharding.write import Written
 from tarloom.storage.blob import Blob
-from tarloom.tally import Tally
 from tarloom.transforms.shuffle import MEMBERS, SIZED
-from tarloom.workspace import Workspace
 
 T = TypeVar("T")
 _COUNT = 30_000
@@ -65,16 +64,16 @@ def _member_costs() -> Iterator[tuple[str, float]]:
     whole = MEMBERS.pack([member for sample in samples for member in sample.members])
     yield "Shuffled for a member, in a full pack", len(whole)
     yield "Shuffled for a member, in a pack of one sample", sum(len(SIZED.pack([Sized(0, 0, s)])) for s in samples)
-    yield "Memory for a member", _with_peak(lambda: list(regroup(MEMBERS.unpack(whole), "reject", Tally())))[1]
+    yield "Memory for a member", _with_peak(lambda: list(regroup(MEMBERS.unpack(whole), "reject", Stats())))[1]
 
 
 def _plan_costs() -> Iterator[tuple[str, float]]:
     cutter, peak = _with_peak(lambda: Cutter(_totals(), Sizing(500_000_000)))
     yield "Memory for a block, in the prefix sums", peak
     yield "Side input for a block", len(pickle.dumps(cutter))
-    tally, spec = Tally(), load_config(_CONFIG).output
-    tally.counts["samples_written"] = _COUNT
-    plan, peak = _with_peak(lambda: make_plan(tally, _totals(), Job("job"), spec, {}, 0, 1))
+    stats, spec = Stats(), load_config(_CONFIG).output
+    stats.counts["samples_written"] = _COUNT
+    plan, peak = _with_peak(lambda: make_plan(stats, _totals(), Job("job"), spec, {}, 0, 1))
     yield "Memory for a shard, in the plan", peak
     yield "Plan element for a shard", len(pickle.dumps(plan))
     shards = (Shard(s.path, s.split, s.samples, s.bytes, f"{s.bytes:08x}") for s in plan.manifest.shards)

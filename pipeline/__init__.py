@@ -15,7 +15,7 @@ _HOMES = {"Config": "config", "run": "job"}
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        from tarloom.pipeline.process_state import preserve_process_state
+        from tarloom.pipeline.runners.process_state import preserve_process_state
 
         with preserve_process_state():  # Beam's import adds a root log handler.
             return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

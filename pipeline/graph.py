@@ -5,10 +5,10 @@ from typing import Any
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.model import Sample
-from tarloom.pipeline.config_file import ConfigLike, load_config
-from tarloom.pipeline.function import function_of
+from tarloom.pipeline.config.file import ConfigLike, load_config
+from tarloom.pipeline.config.function import function_of
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.places import ledger_for, workspace_for
+from tarloom.pipeline.work_folders import ledger_for, workspace_for
 from tarloom.transforms import (
     ExplodeMembers,
     FilterSamples,

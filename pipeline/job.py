@@ -6,19 +6,19 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tarloom.dry_run import DryRun
+from tarloom.dataset.folder import OutputFolder
+from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.ownership import BACKUPS
+from tarloom.dataset.verify import bad_files, bad_shards
 from tarloom.errors import DataError, StorageError, TarloomWarning
-from tarloom.manifest import Manifest, require_manifest
-from tarloom.output import OutputFolder
-from tarloom.ownership import BACKUPS
-from tarloom.pipeline import places
+from tarloom.pipeline import work_folders
+from tarloom.pipeline.cli.terminal import shown_progress
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.config_file import ConfigLike, load_config
+from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.runner import OptionsLike, Runner
-from tarloom.pipeline.terminal import shown_progress
-from tarloom.verify import bad_files, bad_shards
+from tarloom.pipeline.runners.runner import OptionsLike, Runner
+from tarloom.sharding.dry_run import DryRun
 from tarloom.wording import quote_some
 
 
@@ -72,7 +72,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         return _dry_run(config, runner, flags)
     output = OutputFolder(config.output)
     listing = Listing.of(config, flags.max_chunks)
-    workspace = places.workspace_for(config, runner.is_local)
+    workspace = work_folders.workspace_for(config, runner.is_local)
     finished = output.manifest()
     # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
     earlier = finished or output.previous_manifest()
@@ -100,9 +100,9 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
             return Result(finished, was_finished=True)
         output.reopen(finished, bad.union(lacks_files))
 
-    with places.run_folder(config, runner.is_local) as folder:
-        workspace = places.for_run(workspace, folder, runner.is_local, flags.cache_dir)
-        ledger = places.ledger_for(listing, workspace if runner.waits else replace(workspace, progress=None))
+    with work_folders.run_folder(config, runner.is_local) as folder:
+        workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
+        ledger = work_folders.ledger_for(listing, workspace if runner.waits else replace(workspace, progress=None))
         ledger.job = replace(ledger.job, id=job_id, is_repeatable=ledger.job.is_repeatable and is_same_job)
         with shown_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
@@ -128,13 +128,13 @@ def _warn(message: str) -> None:
 def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
     listing = Listing.of(config, flags.max_chunks)
     with ExitStack() as stack:
-        folder = stack.enter_context(places.run_folder(config, runner.is_local))
-        workspace = stack.enter_context(places.passing_workspace(config, folder))
-        workspace = places.for_run(workspace, folder, runner.is_local, flags.cache_dir)
+        folder = stack.enter_context(work_folders.run_folder(config, runner.is_local))
+        workspace = stack.enter_context(work_folders.passing_workspace(config, folder))
+        workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
         if config.output.path is None:  # A plan needs no place.
             output = config.output.model_copy(update={"path": folder.url})
             listing = replace(listing, config=config.model_copy(update={"output": output}))
-        ledger = places.ledger_for(listing, workspace)
+        ledger = work_folders.ledger_for(listing, workspace)
         ledger.job = replace(ledger.job, dry_run=folder)
         with shown_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)

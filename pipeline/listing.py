@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from tarloom.dataset.manifest import Manifest
 from tarloom.hashing import fingerprint
-from tarloom.inputs import list_chunks
-from tarloom.manifest import Manifest
 from tarloom.model import Chunk, Member
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.function import definition_version, version_of
-from tarloom.plan import shard_settings
-from tarloom.side_files import side_files
+from tarloom.pipeline.config.function import definition_version, version_of
+from tarloom.sharding.plan import shard_settings
+from tarloom.sources.chunks import list_chunks
+from tarloom.sources.side_files import side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.snapshot import snapshot

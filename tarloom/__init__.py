@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from tarloom.errors import ConfigError, DataError, StorageError, TarloomError, TarloomWarning
 
 if TYPE_CHECKING:
-    from tarloom.dataset import open_dataset
+    from tarloom.dataset.reader import open_dataset
     from tarloom.pipeline.info import get_info
-    from tarloom.tar.listing import list_members
+    from tarloom.sources.list_members import list_members
     from tarloom.writers import ShardWriter, TarWriter
 
 __version__ = "0.2.0"
@@ -34,8 +34,8 @@ _HOMES = {
     "ShardWriter": "tarloom.writers",
     "TarWriter": "tarloom.writers",
     "get_info": "tarloom.pipeline.info",
-    "list_members": "tarloom.tar.listing",
-    "open_dataset": "tarloom.dataset",
+    "list_members": "tarloom.sources.list_members",
+    "open_dataset": "tarloom.dataset.reader",
 }
 
 

@@ -1,13 +1,13 @@
-"""The elements of the pipeline. They refer to payloads and never hold them."""
+"""The elements of the pipeline, which refer to payloads and never hold them, and the records of what is written."""
 
 import pickle
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from tarloom.storage import urls
-from tarloom.storage.blob import Blob
+if TYPE_CHECKING:
+    from tarloom.storage.blob import Blob
 
 DEFAULT_SPLIT = "train"
 CHUNK_SHIFT = 32
@@ -23,7 +23,7 @@ class Chunk:
     Not a dataclass, so that msgspec hands it to the codec, which stores it once for all of its members.
     """
 
-    def __init__(self, index: int, name: str, url: str, blob: Blob) -> None:
+    def __init__(self, index: int, name: str, url: str, blob: "Blob") -> None:
         self.index = index
         """Its place in source order."""
         self.name = name
@@ -33,10 +33,10 @@ class Chunk:
         """What its members' offsets refer to: the input itself, or its unpacked copy."""
 
     @classmethod
-    def of(cls, blob: Blob, index: int = 0, name: str = "") -> "Chunk":
-        return cls(index, name or urls.basename(blob.url), urls.public(blob.url), blob)
+    def of(cls, blob: "Blob", index: int = 0, name: str = "") -> "Chunk":
+        return cls(index, name or blob.name, blob.public_url, blob)
 
-    def stored_in(self, blob: Blob) -> "Chunk":
+    def stored_in(self, blob: "Blob") -> "Chunk":
         return Chunk(self.index, self.name, self.url, blob)
 
     @cached_property
@@ -158,3 +158,31 @@ class Rejection(Exception):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
         self.fault = Fault(reason, detail)
+
+
+class Shard(Struct, omit_defaults=True):
+    path: str
+    split: str
+    samples: int
+    bytes: int
+    """In a plan, the planned and uncompressed size."""
+    crc32c: str = ""
+    index: str | None = None
+    index_crc32c: str = ""
+
+
+class FieldInfo(Struct, omit_defaults=True):
+    type: str
+    checked: bool
+    """False if `type` is only what the extension says."""
+    extensions: list[str]
+    samples: int
+    bytes: int
+    dtype: str | None = None
+    shape: list[int | None] | None = None
+    classes: list[str] | None = None
+
+    @property
+    def described(self) -> str:
+        sizes = ", ".join("*" if size is None else str(size) for size in self.shape or ())
+        return " ".join(filter(None, (self.type, self.dtype, None if self.shape is None else f"({sizes})")))

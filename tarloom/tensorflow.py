@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tarloom.dataset import folder_at, shards_of, stored_shard
+from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
+from tarloom.dataset.reader import folder_at, shards_of, stored_shard
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.formats.example import TENSOR_DTYPES
 from tarloom.formats.records import records_in
 from tarloom.formats.tfrecord import LAYOUTS, laid_out_fields, laid_out_name
-from tarloom.manifest import MANIFEST, FieldInfo, Manifest, Shard, read_manifest
+from tarloom.model import FieldInfo, Shard
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 
 __all__ = ["load"]
 
-_MOST_FOLDERS_UP = 8
+_MAX_FOLDERS_UP = 8
 
 
 class _Feature(NamedTuple):
@@ -51,7 +52,7 @@ def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[S
     if not os.path.isfile(place.url) and (whole := read_manifest(place)):
         return place, whole, shards_of(whole, split)
     parts = place.url.split("/")
-    for depth in range(1, min(_MOST_FOLDERS_UP, len(parts) - 2 * (not place.is_local))):
+    for depth in range(1, min(_MAX_FOLDERS_UP, len(parts) - 2 * (not place.is_local))):
         folder = Folder("/".join(parts[:-depth]) or "/", place.options)
         if manifest := read_manifest(folder):
             name = "/".join(parts[-depth:])

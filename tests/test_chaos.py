@@ -79,7 +79,7 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
         config["staging"] = {"path": target.url("out/.tarloom/in-bucket")}
     workers = "2" if rng.random() < 0.2 else "1"
     plain_output, tried, failed = config["output"], [], []
-    tally = {"kills": 0, "kills_with_shards": 0, "faults": 0}
+    stats = {"kills": 0, "kills_with_shards": 0, "faults": 0}
 
     def written():
         return target.files("out") if target else files_in(tmp_path / "out")
@@ -108,14 +108,14 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
             assert shards_of(files).items() <= whole, "a shard with a final name is not whole"
         if "manifest.json" in files:
             assert assert_holds_model(files, mapped=bool(flaky)) in (failed or [[]])
-        tally["kills"] += status != 0
-        tally["kills_with_shards"] += status != 0 and bool(shards_of(files))
-        tally["faults"] += chaos.faults
+        stats["kills"] += status != 0
+        stats["kills_with_shards"] += status != 0 and bool(shards_of(files))
+        stats["faults"] += chaos.faults
     assert_only_listed(files)
     assert json.loads(files["manifest.json"])["format"] == settings.get("format", "webdataset")
     if not flaky:
         assert_finished(files, **settings)
-    for name, count in tally.items():
+    for name, count in stats.items():
         record_property(name, count)
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from tarloom.errors import StorageError, TarloomError
 from tarloom.pipeline import run
+from tarloom.runtime.stats import MAX_PREVIEWS
 from tarloom.storage import upload
 from tarloom.storage.leftovers import temporary_name
-from tarloom.tally import MOST_PREVIEWS
 from tests.servers.jobs import (
     PLAIN,
     RELAYED,
@@ -50,7 +50,7 @@ def assert_reads_only_for_shards(web, count):
     """No chunk is scanned or unpacked again."""
     *for_shards, for_previews = [request for request in web.proxy.log if request.range != "bytes=0-0"]
     assert [request.target for request in for_shards] == [f"/in/{PLAIN}"] * count
-    last_byte = chunks()[PLAIN].index(b"sample %03d" % MOST_PREVIEWS) - 1024 + len("sample 000") - 1
+    last_byte = chunks()[PLAIN].index(b"sample %03d" % MAX_PREVIEWS) - 1024 + len("sample 000") - 1
     assert (for_previews.target, for_previews.range) == (f"/in/{PLAIN}", f"bytes=512-{last_byte}")
 
 

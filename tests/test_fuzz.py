@@ -14,11 +14,11 @@ import pytest
 
 from tarloom import TarloomError, list_members
 from tarloom.model import Facts
-from tests.checks.support import checked
+from tests.fields.support import checked
 from tests.support import npy, tar_bytes
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
-MOST_MEMORY = 64 << 20
+MAX_MEMORY = 64 << 20
 TOKENS = [
     b"\0",
     b"\xff" * 12,
@@ -87,7 +87,7 @@ def bounded_memory():
     tracemalloc.start()
     try:
         yield
-        assert tracemalloc.get_traced_memory()[1] < MOST_MEMORY
+        assert tracemalloc.get_traced_memory()[1] < MAX_MEMORY
     finally:
         tracemalloc.stop()
 

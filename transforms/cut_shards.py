@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
-from tarloom.cuts import Cutter, Ordering, Sized, Sizing, Total
 from tarloom.formats import format_for
 from tarloom.formats.base import size_in_shard
 from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
-from tarloom.outbox import Group, Keyed, records_in
-from tarloom.plan import sample_digest
+from tarloom.runtime.shuffle import Group, Keyed, records_in
+from tarloom.sharding.boundaries import Cutter, Ordering, Sized, Sizing, Total
+from tarloom.sharding.plan import sample_digest
+from tarloom.sharding.summary import count_written
 from tarloom.specs import OutputSpec
-from tarloom.summary import count_written
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SIZED, Sender, grouped, start
 from tarloom.transforms.step import REJECTS, Step, Transform
@@ -72,10 +72,10 @@ class _Measure(Sender[Sized]):
 
     def process(self, sample: Sample) -> Iterable[Any] | None:
         try:
-            size = size_in_shard(sample, self._format, self.tally)
+            size = size_in_shard(sample, self._format, self.stats)
         except Rejection as rejection:
             reject = Reject.of(sample, rejection.fault)
-            self.tally.reject(reject)
+            self.stats.reject(reject)
             return (TaggedOutput(REJECTS, reject),)
         order, block = self._ordering.place(sample)
         total = self._totals[sample.split, block]
@@ -90,9 +90,9 @@ class _Measure(Sender[Sized]):
 
     def _count(self) -> None:
         items, self._uncounted = self._uncounted, []
-        count_written(items, self.tally, self._is_dry_run)
+        count_written(items, self.stats, self._is_dry_run)
         if self._makes_digest:
-            self.tally.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
+            self.stats.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
 
     def flush(self) -> Iterator[Any]:
         if self._uncounted:
@@ -122,5 +122,5 @@ class _Cut(Sender[Sized]):
             cuts = list(cutter.cut(number, records_in(packs, SIZED)))
             runs = [run for run, _ in cuts]
             yield from self.outbox.packed((run.key, run.rank, items) for run, items in cuts)
-        self.tally.counts["blocks_cut"] += 1  # The report times only steps that count something.
+        self.stats.counts["blocks_cut"] += 1  # The report times only steps that count something.
         yield from (TaggedOutput("totals", (run.key, (run.samples, run.size))) for run in runs)

@@ -9,18 +9,18 @@ from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.errors import ConfigError
 from tarloom.model import Chunk, Member
-from tarloom.progress import SCAN, Gauge, Meter
-from tarloom.scan.cache import ChunkScan
-from tarloom.scan.settings import ScanSettings
+from tarloom.runtime.progress import SCAN, Gauge, Meter
+from tarloom.runtime.stats import ChunkNote
+from tarloom.runtime.workspace import Workspace, temporary_folder
+from tarloom.sharding.preflight import damage_error
+from tarloom.sources.cache import ChunkScan
+from tarloom.sources.settings import ScanSettings
 from tarloom.specs import FieldsLike, Limits, NamingSpec, OnDamage, TableSpec, field_specs, table_specs
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
-from tarloom.tally import ChunkNote
 from tarloom.transforms.coders import Batch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
-from tarloom.verdict import damage_error
-from tarloom.workspace import Workspace, temporary_folder
 
 
 class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
@@ -94,9 +94,9 @@ class _Scan(Step):
         scan = ChunkScan(chunk, self._settings, self._workspace.staging, self._workspace.scans, gauge.reach)
         yield from map(Batch, scan.batches(needs_payloads=self._reads_payloads))
         gauge.finish()
-        self.tally.merge(scan.tally).counts["chunks"] += 1
+        self.stats.merge(scan.stats).counts["chunks"] += 1
         yield from (TaggedOutput("tables", table) for table in scan.tables)
-        yield from (TaggedOutput("damage", (0, note)) for note in scan.tally.notes if note.kind == "damage")
+        yield from (TaggedOutput("damage", (0, note)) for note in scan.stats.notes if note.kind == "damage")
 
     def flush(self) -> Iterable[Any]:
         Meter.of(self._workspace.progress).flush()

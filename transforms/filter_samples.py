@@ -6,16 +6,16 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
-from tarloom import join
-from tarloom.codec import Codec
-from tarloom.cuts import bucket_count_for_rows
 from tarloom.errors import ConfigError
-from tarloom.expression import Expression, is_true
-from tarloom.field_watch import FieldWatch
+from tarloom.expressions.expression import Expression, is_true
 from tarloom.model import Member, Sample
-from tarloom.outbox import Group, Keyed, bucket_of, records_in
-from tarloom.scan.settings import Needs
-from tarloom.side_files import side_files
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.samples import join
+from tarloom.samples.field_watch import FieldWatch
+from tarloom.sharding.boundaries import bucket_count_for_rows
+from tarloom.sources.settings import Needs
+from tarloom.sources.side_files import side_files
 from tarloom.tables.lists import read_ids
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probed
@@ -81,7 +81,7 @@ class _ReadIds(Sender[str]):
             for id in read_ids(source):
                 yield from self.outbox.add(bucket_of(id, self._buckets), id) or ()
         if id is None:
-            self.tally.warn(f"A file in {self._key} lists no id", file.name)
+            self.stats.warn(f"A file in {self._key} lists no id", file.name)
 
 
 class _Choose(Step):
@@ -94,14 +94,14 @@ class _Choose(Step):
         for sample in records_in(bucket[1], SAMPLES):
             seen.add(sample.id)
             if sample.id in lists["drop_ids"]:
-                self.tally.filter_out(sample, "drop_ids")
+                self.stats.filter_out(sample, "drop_ids")
             elif self._keeps_only_listed and sample.id not in lists["keep_ids"]:
-                self.tally.filter_out(sample, "keep_ids")
+                self.stats.filter_out(sample, "keep_ids")
             else:
                 yield sample
         for key, ids in lists.items():
             for id in ids - seen:
-                self.tally.note("unknown ids", key, id)
+                self.stats.note("unknown ids", key, id)
 
 
 class _Filter(Step):
@@ -109,7 +109,7 @@ class _Filter(Step):
         self._expression = expression
 
     def start(self) -> None:
-        self._watch = FieldWatch("filter", self._expression.references, self.tally)
+        self._watch = FieldWatch("filter", self._expression.paths, self.stats)
 
     def process(self, sample: Sample) -> Iterable[Sample]:
         self._watch.look_at(sample)
@@ -117,8 +117,8 @@ class _Filter(Step):
         # A sample with a fault goes on, to be rejected.
         is_kept = sample.fault is not None or is_true(self._expression.value_in(sample, doubts))
         for doubt in doubts:
-            self.tally.note("filter", doubt)
+            self.stats.note("filter", doubt)
         if is_kept:
             return (sample,)
-        self.tally.filter_out(sample, "filter")
+        self.stats.filter_out(sample, "filter")
         return ()

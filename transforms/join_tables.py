@@ -7,17 +7,17 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
-from tarloom import join
-from tarloom.codec import Codec
-from tarloom.cuts import bucket_count_for_rows
 from tarloom.errors import ConfigError
-from tarloom.expression import Expression
+from tarloom.expressions.expression import Expression
 from tarloom.model import Member, Sample
-from tarloom.outbox import Group, Keyed, bucket_of, records_in
-from tarloom.scan.settings import Needs
-from tarloom.side_files import side_files
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.samples import join
+from tarloom.sharding.boundaries import bucket_count_for_rows
+from tarloom.sharding.summary import table_topic
+from tarloom.sources.settings import Needs
+from tarloom.sources.side_files import side_files
 from tarloom.specs import TableSpec, table_specs
-from tarloom.summary import table_topic
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probed
 from tarloom.transforms.shuffle import SAMPLES, Sender, SendSamples, grouped, listed, spread
@@ -113,10 +113,10 @@ class _ReadRows(Sender[join.Row]):
         self._table, self._buckets = table, buckets
 
     def process(self, file: Member) -> Iterator[Keyed]:
-        self.tally.note("files of tables", _place(self._table))
+        self.stats.note("files of tables", _place(self._table))
         with join.opened(file) as source:
-            for row in join.rows_of(file, source, self._table, self.tally.warn):
-                self.tally.counts["rows_read"] += 1
+            for row in join.rows_of(file, source, self._table, self.stats.warn):
+                self.stats.counts["rows_read"] += 1
                 yield from self.outbox.add(bucket_of(row.key, self._buckets), row, 1 + len(row.data) // 400) or ()
 
 
@@ -138,7 +138,7 @@ class _Match(Sender[join.Match]):
 
     def process(self, bucket: Group) -> Iterator[Keyed]:
         rows, claims = records_in(bucket[1], _ROWS), records_in(bucket[1], _CLAIMS, _OTHER_SIDE)
-        for match in join.match_keys(rows, claims, bool(self._table.match), table_topic(self._table.into), self.tally):
+        for match in join.match_keys(rows, claims, bool(self._table.match), table_topic(self._table.into), self.stats):
             yield from self.outbox.add(bucket_of(match.sample_id, self._buckets), match, 1 + len(match.rows)) or ()
 
 
@@ -149,11 +149,11 @@ class _Attach(Step):
         self._table = table
 
     def process(self, bucket: Group) -> Iterator[Sample]:
-        self.tally.note("files of tables", _place(self._table), count=0)  # So that a table with no file is noticed.
+        self.stats.note("files of tables", _place(self._table), count=0)  # So that a table with no file is noticed.
         matches, topic = defaultdict(list), table_topic(self._table.into)
         for match in records_in(bucket[1], _MATCHES, _OTHER_SIDE):
             matches[match.sample_id].append(match)
         for sample in records_in(bucket[1], SAMPLES):
             own = matches.get(sample.id, [])
-            self.tally.counts["samples_joined" if own else "samples_without_row"] += 1
-            yield join.attach(sample, own, self._table, topic, self.tally)
+            self.stats.counts["samples_joined" if own else "samples_without_row"] += 1
+            yield join.attach(sample, own, self._table, topic, self.stats)

@@ -7,12 +7,12 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tarloom.model import Member, Reject
-from tarloom.plan import Job
-from tarloom.scan.settings import Needs
+from tarloom.runtime.stats import Stats
+from tarloom.runtime.workspace import Workspace
+from tarloom.sharding.plan import Job
+from tarloom.sources.settings import Needs
 from tarloom.specs import Fields
-from tarloom.tally import Tally
-from tarloom.transforms.step import TALLY, Step
-from tarloom.workspace import Workspace
+from tarloom.transforms.step import STATS, Step
 
 _BUCKETS_FOR_UNKNOWN_INPUT = 256
 
@@ -37,7 +37,7 @@ class Ledger:
         self.table_globs: list[str | None] = []
         self.table_files: list[PCollection[Member]] = []
         self.rejects: list[PCollection[Reject]] = []
-        self._tallies: list[PCollection[Tally]] = []
+        self._stats: list[PCollection[Stats]] = []
 
     def __reduce__(self) -> Any:
         raise TypeError("A Ledger belongs to the graph. Do not use it inside a DoFn.")
@@ -45,30 +45,30 @@ class Ledger:
     def apply(
         self, elements: Any, label: str, step: Step, makes: Any, *side_inputs: Any, **side_outputs: Any
     ) -> list[PCollection[Any]]:
-        """Apply a step and keep its tally. Gives the main output, of the type `makes`, then each side output."""
-        outputs = elements | label >> beam.ParDo(step, *side_inputs).with_outputs(TALLY, *side_outputs, main="main")
-        self._tallies.append(outputs[TALLY])
+        """Apply a step and keep its stats. Gives the main output, of the type `makes`, then each side output."""
+        outputs = elements | label >> beam.ParDo(step, *side_inputs).with_outputs(STATS, *side_outputs, main="main")
+        self._stats.append(outputs[STATS])
         types = {"main": makes, **side_outputs}
         for tag, element_type in types.items():
             outputs[tag].element_type = beam.typehints.typehints.normalize(element_type)
         return [outputs[tag] for tag in types]
 
-    def total(self) -> PCollection[Tally]:
-        """One tally of all steps so far."""
-        flat = self._tallies | "Tallies" >> beam.Flatten()
-        total: PCollection[Tally] = flat | "AddUp" >> beam.CombineGlobally(_AddTallies()).without_defaults()
+    def total(self) -> PCollection[Stats]:
+        """The summed stats of all steps so far."""
+        flat = self._stats | "Stats" >> beam.Flatten()
+        total: PCollection[Stats] = flat | "AddUp" >> beam.CombineGlobally(_AddStats()).without_defaults()
         return total
 
 
-class _AddTallies(beam.CombineFn):
-    def create_accumulator(self) -> Tally:
-        return Tally()
+class _AddStats(beam.CombineFn):
+    def create_accumulator(self) -> Stats:
+        return Stats()
 
-    def add_input(self, total: Tally, tally: Tally) -> Tally:
-        return total.merge(tally)
+    def add_input(self, total: Stats, stats: Stats) -> Stats:
+        return total.merge(stats)
 
-    def merge_accumulators(self, totals: Iterable[Tally]) -> Tally:
-        return Tally.sum(totals)
+    def merge_accumulators(self, totals: Iterable[Stats]) -> Stats:
+        return Stats.sum(totals)
 
-    def extract_output(self, total: Tally) -> Tally:
+    def extract_output(self, total: Stats) -> Stats:
         return total

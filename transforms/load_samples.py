@@ -6,9 +6,10 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
-from tarloom.decoded import Values, load
+from tarloom.dataset.reader import Values
 from tarloom.errors import DataError
 from tarloom.model import Sample
+from tarloom.samples.values import load
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
 from tarloom.wording import quote
@@ -48,7 +49,7 @@ class Loader(Step):
     def _load_batch(self) -> Iterator[Any]:
         batch, self._batch, self._size = sorted(self._batch, key=lambda sample: sample.position), [], 0
         for sample, decode in zip(batch, load(batch), strict=True):
-            self.tally.counts["samples_loaded"] += 1
+            self.stats.counts["samples_loaded"] += 1
             yield from self.loaded(sample, decode)
 
 

@@ -6,15 +6,16 @@ from typing import Any
 
 from apache_beam.pvalue import PCollection
 
-from tarloom.decoded import Stager, Values
+from tarloom.dataset.reader import Values
 from tarloom.model import Sample
-from tarloom.outbox import Group, Keyed, records_in
+from tarloom.runtime.shuffle import Group, Keyed, records_in
+from tarloom.runtime.workspace import temporary_folder
+from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.load_samples import Loader
 from tarloom.transforms.shuffle import SAMPLES, Sender, grouped
 from tarloom.transforms.step import Step, Transform
-from tarloom.workspace import temporary_folder
 
 _REGION = 32 << 20
 
@@ -66,10 +67,10 @@ class _Map(Loader):
         if sample.fault:
             return (sample,)
         if not self._stager.add_mapped(sample, decode, self._function):
-            self.tally.filter_out(sample, "map")
+            self.stats.filter_out(sample, "map")
         return self._stager.drain() if self._stager.is_full else ()
 
     def flush(self) -> Iterator[Sample]:
         yield from super().flush()
         yield from self._stager.drain()
-        self.tally.counts["bytes_mapped"] += self._stager.staged_bytes
+        self.stats.counts["bytes_mapped"] += self._stager.staged_bytes

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from apache_beam.pvalue import PCollection
 
 from tarloom.model import Sample
-from tarloom.scan.late import LateProber
-from tarloom.scan.settings import Needs
+from tarloom.samples.on_demand import LateProber
+from tarloom.sources.settings import Needs
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step
 

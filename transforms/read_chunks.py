@@ -8,9 +8,10 @@ from typing import Any
 
 from apache_beam.pvalue import PBegin, PCollection
 
-from tarloom.cuts import bucket_count
-from tarloom.inputs import InputSpec, expected_bytes, list_chunks
 from tarloom.model import Chunk
+from tarloom.sharding.boundaries import bucket_count
+from tarloom.sources.chunks import expected_bytes, list_chunks
+from tarloom.specs import InputSpec
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import listed, spread
 from tarloom.transforms.step import Step, Transform
@@ -55,5 +56,5 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
 
 class _Count(Step):
     def process(self, chunk: Chunk) -> Iterator[Chunk]:
-        self.tally.counts.update(chunks_listed=1, bytes_listed=chunk.blob.size)
+        self.stats.counts.update(chunks_listed=1, bytes_listed=chunk.blob.size)
         yield chunk

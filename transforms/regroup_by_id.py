@@ -8,8 +8,8 @@ from apache_beam.pvalue import PCollection
 
 from tarloom.errors import ConfigError
 from tarloom.model import Member, Sample
-from tarloom.outbox import Group, Keyed, bucket_of, records_in
-from tarloom.regroup import regroup
+from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.samples.regroup import regroup
 from tarloom.specs import OnDuplicate
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.lineage import order_by_read
@@ -64,6 +64,6 @@ class _Regroup(Step):
         self._on_duplicate = on_duplicate
 
     def process(self, bucket: Group) -> Iterator[Sample]:
-        samples = list(regroup(records_in(bucket[1], MEMBERS), self._on_duplicate, self.tally))
-        self.tally.counts["samples_regrouped"] += len(samples)
+        samples = list(regroup(records_in(bucket[1], MEMBERS), self._on_duplicate, self.stats))
+        self.stats.counts["samples_regrouped"] += len(samples)
         return iter(samples)

@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from tarloom.codec import Codec
-from tarloom.cuts import Sized
 from tarloom.model import Member, Sample
-from tarloom.outbox import Group, Keyed, Outbox, bucket_of
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.shuffle import Group, Keyed, Outbox, bucket_of
+from tarloom.sharding.boundaries import Sized
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step
 

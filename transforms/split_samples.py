@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tarloom.errors import ConfigError
 from tarloom.model import Rejection, Sample
-from tarloom.scan.settings import Needs
-from tarloom.splits import SplitFrom, SplitSpec, Splitter
+from tarloom.samples.splits import Splitter
+from tarloom.sources.settings import Needs
+from tarloom.specs import SplitFrom, SplitSpec
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probed
 from tarloom.transforms.step import Step, Transform
@@ -45,10 +46,10 @@ class _Split(Step):
         self._splitter = splitter
 
     def start(self) -> None:
-        self._splitter.announce(self.tally)
+        self._splitter.announce(self.stats)
 
     def process(self, sample: Sample) -> Iterable[Sample]:
         try:
-            return (replace(sample, split=self._splitter.split_of(sample, self.tally)),)
+            return (replace(sample, split=self._splitter.split_of(sample, self.stats)),)
         except Rejection as rejection:
             return (replace(sample, fault=sample.fault or rejection.fault),)

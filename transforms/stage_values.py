@@ -10,11 +10,11 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList, PCollection
 from msgspec.structs import replace
 
-from tarloom.decoded import Stager
 from tarloom.hashing import seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
-from tarloom.naming import unescape_id
-from tarloom.outbox import Group, Keyed, records_in
+from tarloom.names import unescape_id
+from tarloom.runtime.shuffle import Group, Keyed, records_in
+from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SAMPLES, Sender, grouped
@@ -52,7 +52,7 @@ class _Stage(Step):
     def process(self, element: Any) -> Iterable[Any]:
         if isinstance(element, Sample):
             return (element,)
-        self.tally.counts["samples_encoded"] += 1
+        self.stats.counts["samples_encoded"] += 1
         self._stager.add_values(element)
         return self.flush() if self._stager.is_full else ()
 

@@ -10,13 +10,13 @@ from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
-from tarloom.tally import Tally
+from tarloom.runtime.stats import Stats
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
 
 NAMESPACE = "tarloom"
-TALLY = "tally"
+STATS = "stats"
 REJECTS = "rejects"
 
 
@@ -27,7 +27,7 @@ class Transform(beam.PTransform[InputT, OutputT], Generic[InputT, OutputT]):
 
 
 class Step(beam.DoFn):
-    """A DoFn that keeps a tally for each bundle. The tally goes to a side output, and its counts to Beam counters."""
+    """A DoFn that keeps stats for each bundle. They go to a side output, and their counts to Beam counters."""
 
     stage: str | None = None
     """The name under which the report shows this step's time."""
@@ -39,7 +39,7 @@ class Step(beam.DoFn):
         return Any  # `Ledger.apply` sets it. Beam's guess from bytecode would take a sixth of a small job's time.
 
     def start_bundle(self) -> None:
-        self.tally = Tally()
+        self.stats = Stats()
         self._started = time.time()
         self.start()
 
@@ -56,8 +56,8 @@ class Step(beam.DoFn):
                 yield TaggedOutput(output.tag, GlobalWindows.windowed_value(output.value))
             else:
                 yield GlobalWindows.windowed_value(output)
-        for name, count in self.tally.counts.items():
+        for name, count in self.stats.counts.items():
             Metrics.counter(NAMESPACE, name).inc(count)
-        if self.stage and self.tally.counts:
-            self.tally.add_time(self.stage, self._started)
-        yield TaggedOutput(TALLY, GlobalWindows.windowed_value(self.tally))
+        if self.stage and self.stats.counts:
+            self.stats.add_time(self.stage, self._started)
+        yield TaggedOutput(STATS, GlobalWindows.windowed_value(self.stats))

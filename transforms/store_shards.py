@@ -8,20 +8,20 @@ from typing import Any
 
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
-from tarloom import relay
-from tarloom.codec import Codec
-from tarloom.cuts import in_output_order
 from tarloom.model import Sample
-from tarloom.outbox import Group, Keyed, Pack, records_in, unpacked
-from tarloom.plan import Assignment, Brief, Plan
-from tarloom.progress import WRITE, Gauge, Meter
-from tarloom.shards import Redirect, Runs, ShardStore, Written
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.progress import WRITE, Gauge, Meter
+from tarloom.runtime.shuffle import Group, Keyed, Pack, records_in, unpacked
+from tarloom.sharding import payload_shuffle
+from tarloom.sharding.boundaries import in_output_order
+from tarloom.sharding.plan import Assignment, Brief, Plan
+from tarloom.sharding.write import Redirect, Runs, ShardStore, Written
 from tarloom.specs import OutputSpec
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
 
-_ORDERS: Codec[relay.Order] = Codec(relay.Order)
-_PARCELS: Codec[relay.Parcel] = Codec(relay.Parcel, squeezes=False)
+_ORDERS: Codec[payload_shuffle.Order] = Codec(payload_shuffle.Order)
+_PARCELS: Codec[payload_shuffle.Parcel] = Codec(payload_shuffle.Parcel, squeezes=False)
 _ASSIGNMENTS: Codec[Assignment] = Codec(Assignment)
 _PARCEL_TAG, _ASSIGNMENT_TAG = -1, -2  # A run's tag is its rank.
 
@@ -50,7 +50,7 @@ def _runs(packs: list[Pack]) -> Iterator[list[Sample]]:
             yield [item.sample for item in in_output_order(records_in(own, SIZED, rank))]
 
 
-class _Write(Sender[relay.Order]):
+class _Write(Sender[payload_shuffle.Order]):
     def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
         super().__init__(_ORDERS, ledger)
         self._store, self._progress, self._may_relay = ShardStore(spec), ledger.workspace.progress, ledger.may_be_remote
@@ -61,11 +61,11 @@ class _Write(Sender[relay.Order]):
         if assignment is None:  # The job was stopped.
             return
         if kept := self._store.kept(brief, assignment, lambda: _runs(packs)):
-            self.tally.counts["shards_kept"] += 1
+            self.stats.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
-        elif self._may_relay and relay.is_worthwhile(_runs(packs)):
-            for region, order in relay.orders(key, _runs(packs)):
+        elif self._may_relay and payload_shuffle.is_worthwhile(_runs(packs)):
+            for region, order in payload_shuffle.orders(key, _runs(packs)):
                 yield from self.outbox.add(region, order) or ()
             yield from (TaggedOutput("waiting", (key, pack)) for pack in packs)
         else:
@@ -78,7 +78,7 @@ class _Write(Sender[relay.Order]):
         gauge = self._gauge(assignment)
         written = self._store.write_shard(brief, assignment, runs, gauge.reach, redirect)
         gauge.finish()
-        self.tally.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
+        self.stats.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)
 
     def flush(self) -> Iterable[Any]:
@@ -86,10 +86,10 @@ class _Write(Sender[relay.Order]):
         return super().flush()
 
 
-class _Relay(Sender[relay.Parcel]):
+class _Relay(Sender[payload_shuffle.Parcel]):
     def process(self, region: Group) -> Iterator[Keyed]:
-        for lot in relay.fill(records_in(region[1], _ORDERS)):
-            self.tally.counts["bytes_relayed"] += sum(len(parcel.payload) for own in lot.values() for parcel in own)
+        for lot in payload_shuffle.fill(records_in(region[1], _ORDERS)):
+            self.stats.counts["bytes_relayed"] += sum(len(parcel.payload) for own in lot.values() for parcel in own)
             yield from self.outbox.packed((shard, _PARCEL_TAG, own) for shard, own in lot.items())
 
 
@@ -97,7 +97,7 @@ class _WriteRelayed(_Write):
     def process(self, shard: Group, brief: Brief) -> Iterator[Any]:
         packs: list[Pack] = []
 
-        def parcels() -> Iterator[relay.Parcel]:
+        def parcels() -> Iterator[payload_shuffle.Parcel]:
             for tag, data in shard[1]:
                 if tag == _PARCEL_TAG:
                     yield from unpacked(_PARCELS, data)
@@ -105,6 +105,6 @@ class _WriteRelayed(_Write):
                     packs.append((tag, data))
 
         with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
-            depot = relay.Depot(parcels(), file)
+            depot = payload_shuffle.Depot(parcels(), file)
             assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG))
             yield self._written(brief, assignment, lambda: _runs(packs), depot.redirected)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection, TaggedOutput
 
-from tarloom.checks.validate import Sizes, Validator
 from tarloom.model import Reject, Rejection, Sample
+from tarloom.runtime.stats import histogram_bin
+from tarloom.samples.validate import Sizes, Validator
 from tarloom.specs import Fields, FieldsLike, field_specs
-from tarloom.tally import histogram_bin
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import REJECTS, Step, Transform
 
@@ -48,9 +48,9 @@ class _Validate(Step):
             sample = self._validator.validate(sample, sizes)
         except Rejection as rejection:
             reject = Reject.of(sample, rejection.fault)
-            self.tally.reject(reject)
+            self.stats.reject(reject)
             return (TaggedOutput(REJECTS, reject),)
-        self.tally.counts["samples_valid"] += 1
+        self.stats.counts["samples_valid"] += 1
         for name, (size, _) in sizes.items():
-            self.tally.histograms[name][histogram_bin(size)] += 1
+            self.stats.histograms[name][histogram_bin(size)] += 1
         return (sample,)

@@ -8,20 +8,20 @@ from typing import Any
 
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
-from tarloom.codec import Codec
-from tarloom.cuts import Total
-from tarloom.dry_run import DryRun
+from tarloom.dataset.folder import Owners
 from tarloom.errors import ConfigError
 from tarloom.formats import format_for
 from tarloom.model import Reject, Sample
-from tarloom.outbox import Group, Keyed, bucket_of, records_in
-from tarloom.output import Owners
-from tarloom.plan import Brief, Job, Plan, make_plan
-from tarloom.progress import WRITE_TOTAL, Meter
-from tarloom.scan.settings import Needs
-from tarloom.shards import ShardStore, Written
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.progress import WRITE_TOTAL, Meter
+from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.runtime.stats import Stats
+from tarloom.sharding.boundaries import Total
+from tarloom.sharding.dry_run import DryRun
+from tarloom.sharding.plan import Brief, Job, Plan, make_plan
+from tarloom.sharding.write import ShardStore, Written
+from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
-from tarloom.tally import Tally
 from tarloom.transforms.cut_shards import CutShards
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.lineage import comes_straight_from, order_by_read
@@ -66,11 +66,11 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         samples = probed(samples, Needs(types=inferred_types), ledger)
         runs, totals = samples | CutShards(spec, ledger)
 
-        tally = AsIter(ledger.total())
+        stats = AsIter(ledger.total())
         ousted = self._store.output.owners() if self._overwrite else None
         planner = _Plan(self._store, self._max_rejected, ousted, ledger)
         plan, briefs, assigned = ledger.apply(
-            start(pipeline, "Plan"), "Plan", planner, Any, tally, AsIter(totals), brief=Any, assigned=Keyed
+            start(pipeline, "Plan"), "Plan", planner, Any, stats, AsIter(totals), brief=Any, assigned=Keyed
         )
         if ledger.job.dry_run:
             return plan
@@ -81,7 +81,7 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         (packs,) = ledger.apply(rejects, "PackRejects", _PackRejects(_REJECTS, ledger), Keyed, brief)
         (counts,) = ledger.apply(grouped("File", packs), "WriteRejects", _WriteRejects(self._store), int, brief)
         commit = _Commit(self._store, ledger.job)
-        return ledger.apply(plan, "Commit", commit, Any, tally, AsIter(written), AsIter(counts))[0]
+        return ledger.apply(plan, "Commit", commit, Any, stats, AsIter(written), AsIter(counts))[0]
 
 
 class _Plan(Step):
@@ -91,11 +91,11 @@ class _Plan(Step):
         self._progress = ledger.workspace.progress
         self._attempt = uuid.uuid4().hex  # Made here, so that a bundle that is retried keeps it.
 
-    def process(self, _: bytes, tallies: Iterable[Tally], totals: Iterable[Total]) -> Iterator[Any]:
-        job, spec, tally = self._job, self._store.spec, Tally.sum(tallies)
-        plan = make_plan(tally, totals, job, spec, self._fields, self._max_rejected, self._buckets)
+    def process(self, _: bytes, all_stats: Iterable[Stats], totals: Iterable[Total]) -> Iterator[Any]:
+        job, spec, stats = self._job, self._store.spec, Stats.sum(all_stats)
+        plan = make_plan(stats, totals, job, spec, self._fields, self._max_rejected, self._buckets)
         if job.dry_run:
-            DryRun.of(plan, tally).store(job.dry_run)
+            DryRun.of(plan, stats).store(job.dry_run)
             return
         self._store.prepare(plan, job, self._ousted, self._attempt)
         meter = Meter.of(self._progress)
@@ -124,8 +124,8 @@ class _Commit(Step):
         self._store, self._job = store, job
 
     def process(
-        self, plan: Plan, tallies: Iterable[Tally], written: Iterable[Written], rejects: Iterable[int]
+        self, plan: Plan, all_stats: Iterable[Stats], written: Iterable[Written], rejects: Iterable[int]
     ) -> Iterator[dict[str, Any]]:
-        manifest = self._store.finish(plan, self._job, Tally.sum(tallies), list(written), sum(rejects))
+        manifest = self._store.finish(plan, self._job, Stats.sum(all_stats), list(written), sum(rejects))
         # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
         yield OrderedDict(manifest.as_dict())

@@ -8,14 +8,14 @@ import tarloom
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.config_file import ConfigLike, load_config, shipped_names
+from tarloom.pipeline.config.file import ConfigLike, load_config, shipped_names
 from tarloom.pipeline.info.cache import Column, ColumnCache
 from tarloom.pipeline.info.identity import key_of
 from tarloom.pipeline.info.indexed import Indexed, read_indexed
 from tarloom.pipeline.info.names import expressions_of, split_names, warn
 from tarloom.pipeline.info.output import Output
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.process_state import preserve_process_state
+from tarloom.pipeline.runners.process_state import preserve_process_state
 from tarloom.storage import urls
 from tarloom.wording import quote
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from tarloom.errors import ConfigError
-from tarloom.expression import Expression
+from tarloom.expressions.expression import Expression
+from tarloom.expressions.paths import MISSING, FieldPath
 from tarloom.formats.cells import Description
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name
-from tarloom.references import MISSING, Reference
 from tarloom.storage.read import in_order
 
 _LONGEST_BLOCK = 256
@@ -50,7 +50,7 @@ class _Name:
     def __init__(self, text: str) -> None:
         self.text = text
         self._expression: Expression | None = None
-        self._found: set[Reference] = set()
+        self._found: set[FieldPath] = set()
         self._was_key = False
         with contextlib.suppress(ConfigError):
             self._expression = Expression(text, "names")
@@ -62,16 +62,16 @@ class _Name:
             return _plain(values[self.text]), True
         if self._expression is None:
             return MISSING, False
-        parts = {reference: _plain(reference.value_among(values)) for reference in self._expression.references}
-        for reference in parts.keys() - self._found:
-            if any(reference.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)):
-                self._found.add(reference)
+        parts = {path: _plain(path.value_among(values)) for path in self._expression.paths}
+        for path in parts.keys() - self._found:
+            if any(path.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)):
+                self._found.add(path)
         value = self._expression.evaluate(parts.__getitem__, set())
         return value, all(part is not MISSING for part in parts.values())
 
     @property
     def is_unknown(self) -> bool:
-        return not self._was_key and (self._expression is None or self._found != set(self._expression.references))
+        return not self._was_key and (self._expression is None or self._found != set(self._expression.paths))
 
 
 def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Column]:

@@ -12,38 +12,38 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
-from tarloom import verdict
-from tarloom.cuts import Ordering
 from tarloom.errors import DataError, TarloomError
-from tarloom.expression import Expression
-from tarloom.field_watch import FieldWatch, never_seen
+from tarloom.expressions.expression import Expression
+from tarloom.expressions.paths import MISSING
 from tarloom.formats import format_for
 from tarloom.formats.base import size_in_shard
 from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
-from tarloom.pipeline import places
+from tarloom.pipeline import work_folders
+from tarloom.pipeline.cli.terminal import shown_progress
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name, warn
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.runner import Runner
-from tarloom.pipeline.terminal import shown_progress
-from tarloom.plan import split_order
-from tarloom.references import MISSING
-from tarloom.scan.settings import Needs
+from tarloom.pipeline.runners.runner import Runner
+from tarloom.runtime.stats import Stats
+from tarloom.samples.field_watch import FieldWatch, never_seen
+from tarloom.sharding import preflight
+from tarloom.sharding.boundaries import Ordering
+from tarloom.sharding.plan import split_order
+from tarloom.sharding.summary import warnings_of
+from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
-from tarloom.summary import warnings_of
-from tarloom.tally import Tally
 from tarloom.transforms.step import Step
 from tarloom.wording import plural, printable
 
 _Row = tuple[tuple[bool, str], int, str, list[Any]]
 """The split's rank, the sample's sort key and id, and its values."""
 
-_TALLY = "tally"
+_STATS = "stats"
 _ROWS_PER_FILE = 50_000
 _WORTH_WORKERS = 64 << 20
-_MOST_WARNINGS = 8
+_MAX_WARNINGS = 8
 
 
 def read_job(
@@ -52,13 +52,13 @@ def read_job(
     config = listing.config
     is_small = sum(blob.size + (64 << 10) for blob in listing.blobs) < _WORTH_WORKERS
     with ExitStack() as stack:
-        folder = stack.enter_context(places.run_folder(config, is_local_runner=True))
-        workspace = stack.enter_context(places.passing_workspace(config, folder))
+        folder = stack.enter_context(work_folders.run_folder(config, is_local_runner=True))
+        workspace = stack.enter_context(work_folders.passing_workspace(config, folder))
         runner = stack.enter_context(Runner(workers=1 if is_small else min(n_jobs, os.cpu_count() or 1)))
         if may_fork and threading.active_count() == 1:  # A remote store's client has a thread.
             runner.fork_workers()
-        workspace = places.for_run(workspace, folder, True, cache_dir)
-        ledger = places.ledger_for(listing, workspace)
+        workspace = work_folders.for_run(workspace, folder, True, cache_dir)
+        ledger = work_folders.ledger_for(listing, workspace)
         ledger.wished_for = Needs(frozenset(expression.text for expression in expressions))
         ledger.reads_payloads = any(table.member for table in config.tables)
         found = folder / "info"
@@ -71,36 +71,36 @@ def read_job(
         with shown_progress(workspace.progress if sys.stderr.isatty() else None, listing):
             runner.run(graph, listing, workspace)
         # These pickles were written a moment ago, into a folder that only this user can open.
-        tally: Tally = pickle.loads(found.read(_TALLY) or b"")
+        stats: Stats = pickle.loads(found.read(_STATS) or b"")
         files = ((found / "rows").read(name) or b"" for name in (found / "rows").sizes())
         rows: list[_Row] = [row for data in files for row in pickle.loads(data)]
-    _judge(tally, listing, len(rows))
+    _judge(stats, listing, len(rows))
     rows.sort()  # Ids are unique, so values are never compared.
     return [[row[3][place] for row in rows] for place in range(len(expressions))]
 
 
-def _hand_over(tally: Tally, folder: Folder) -> None:
-    folder.write(_TALLY, pickle.dumps(tally))
+def _hand_over(stats: Stats, folder: Folder) -> None:
+    folder.write(_STATS, pickle.dumps(stats))
 
 
-def _judge(tally: Tally, listing: Listing, rows: int) -> None:
-    config, counts = listing.config, tally.counts
-    verdict.check_scan(tally, config.input.on_damage)
-    stop = verdict.reason_to_stop(tally, config.max_rejected)
+def _judge(stats: Stats, listing: Listing, rows: int) -> None:
+    config, counts = listing.config, stats.counts
+    preflight.check_scan(stats, config.input.on_damage)
+    stop = preflight.reason_to_stop(stats, config.max_rejected)
     if rows != counts["samples_written"]:
         raise TarloomError(f"The workers gave {rows:,} of {plural(counts['samples_written'], 'sample')}.")
     if not rows:
         raise DataError(stop)
     # A listed field may be optional, and the config has vouched for it.
-    for reference, fields in () if config.fields else never_seen("names", tally):
-        raise unknown_name(reference, fields)
-    notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(tally.notes)]
-    for message in (*notes[:_MOST_WARNINGS], *warnings_of(tally, {})[:_MOST_WARNINGS]):
+    for path, fields in () if config.fields else never_seen("names", stats):
+        raise unknown_name(path, fields)
+    notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(stats.notes)]
+    for message in (*notes[:_MAX_WARNINGS], *warnings_of(stats, {})[:_MAX_WARNINGS]):
         warn(message)
     if stop:
         warn(f"Rejects are left out, and a run would stop. {stop}")
     elif counts["samples_rejected"]:
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(tally.topics["rejected"].items()))
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(stats.topics["rejected"].items()))
         warn(f"Left out {plural(counts['samples_rejected'], 'sample')} that a run would reject: {reasons}")
 
 
@@ -111,14 +111,14 @@ class _Evaluate(Step):
     def start(self) -> None:
         self._rows: list[_Row] = []
         self._format, self._ordering = format_for(self._output), Ordering(self._output.shuffle, 1)
-        self._watch = FieldWatch("names", [r for e in self._expressions for r in e.references], self.tally)
-        self._about_shards = Tally()  # Warnings about shards are no concern here.
+        self._watch = FieldWatch("names", [r for e in self._expressions for r in e.paths], self.stats)
+        self._about_shards = Stats()  # Warnings about shards are no concern here.
 
     def process(self, sample: Sample) -> Iterable[Any]:
         try:
             size_in_shard(sample, self._format, self._about_shards)
         except Rejection as rejection:
-            self.tally.reject(Reject.of(sample, rejection.fault))
+            self.stats.reject(Reject.of(sample, rejection.fault))
             return ()
         self._watch.look_at(sample)
         values = [None if (value := e.value_in(sample)) is MISSING else value for e in self._expressions]
@@ -129,6 +129,6 @@ class _Evaluate(Step):
     def flush(self) -> Iterable[Any]:
         if self._rows:
             self._folder.write(uuid.uuid4().hex, pickle.dumps(self._rows))
-            self.tally.counts["samples_written"] += len(self._rows)
+            self.stats.counts["samples_written"] += len(self._rows)
             self._rows = []
         return ()

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 
 from tarloom.errors import ConfigError, TarloomWarning
-from tarloom.expression import Expression
+from tarloom.expressions.expression import Expression
 from tarloom.wording import quote, quote_some, suggestion
 
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tarloom
-from tarloom.dataset import folder_at, open_dataset
+from tarloom.dataset.manifest import MANIFEST, read_manifest
+from tarloom.dataset.reader import folder_at, open_dataset
 from tarloom.errors import DataError
-from tarloom.expression import Expression
+from tarloom.expressions.expression import Expression
+from tarloom.expressions.paths import MISSING, FieldPath
 from tarloom.formats.cells import Description
 from tarloom.hashing import fingerprint
-from tarloom.manifest import MANIFEST, read_manifest
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.indexed import gathered
 from tarloom.pipeline.info.names import unknown_name
-from tarloom.references import MISSING, Reference
 
 
 class Output:
@@ -32,16 +32,16 @@ class Output:
         self.key = fingerprint([manifest.job, [shard.crc32c for shard in manifest.shards], tarloom.__version__])
 
     def check_names(self, expressions: Sequence[Expression]) -> None:
-        for reference in (reference for expression in expressions for reference in expression.references):
-            if not reference.is_built_in and not self._fields_in(reference):
-                raise unknown_name(str(reference), self._fields)
+        for field_path in (field_path for expression in expressions for field_path in expression.paths):
+            if not field_path.is_built_in and not self._fields_in(field_path):
+                raise unknown_name(str(field_path), self._fields)
 
-    def _fields_in(self, reference: Reference) -> list[str]:
-        return [name for name in self._fields if reference.length_in(name, name.rpartition(".")[2])]
+    def _fields_in(self, field_path: FieldPath) -> list[str]:
+        return [name for name in self._fields if field_path.length_in(name, name.rpartition(".")[2])]
 
     def read(self, expressions: Sequence[Expression], n_jobs: int) -> list[Column]:
-        references = [reference for expression in expressions for reference in expression.references]
-        used = {name: self._fields[name] for reference in references for name in self._fields_in(reference)}
+        paths = [field_path for expression in expressions for field_path in expression.paths]
+        used = {name: self._fields[name] for field_path in paths for name in self._fields_in(field_path)}
 
         def row_at(index: int) -> list[Any]:
             info = self._decoded.getinfo(index)
@@ -52,11 +52,11 @@ class Output:
                 elif field.type in ("json", "text") and isinstance(value, Description):  # Too long for `getinfo`.
                     info[name] = self._decoded[index][name]
 
-            def lookup(reference: Reference) -> Any:
-                value = reference.value_among(info)
-                if value is MISSING and reference.names[-1] == "size" and not reference.subscripts:
+            def lookup(field_path: FieldPath) -> Any:
+                value = field_path.value_among(info)
+                if value is MISSING and field_path.names[-1] == "size" and not field_path.subscripts:
                     # A decoded text or JSON value no longer knows its size.
-                    return reference.value_among(self._stored[index]) if self._has(reference, info) else MISSING
+                    return field_path.value_among(self._stored[index]) if self._has(field_path, info) else MISSING
                 if isinstance(value, Description):
                     return value.details or MISSING
                 return MISSING if hasattr(value, "__array__") or isinstance(value, bytes) else value
@@ -65,5 +65,5 @@ class Output:
 
         return gathered(len(self._decoded), len(expressions), row_at, n_jobs)
 
-    def _has(self, reference: Reference, info: Mapping[str, Any]) -> bool:
-        return any(name in info for name in self._fields_in(reference))
+    def _has(self, field_path: FieldPath, info: Mapping[str, Any]) -> bool:
+        return any(name in info for name in self._fields_in(field_path))

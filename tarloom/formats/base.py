@@ -5,15 +5,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tarloom.checks.probe import is_gzipped
 from tarloom.errors import DataError
+from tarloom.fields.probe import is_gzipped
 from tarloom.hashing import raw
-from tarloom.manifest import FieldInfo, Shard
-from tarloom.model import Member, Rejection, Sample
+from tarloom.model import FieldInfo, Member, Rejection, Sample, Shard
+from tarloom.runtime.stats import MAX_FIELDS, Stats
 from tarloom.specs import SPLIT_NAME
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
-from tarloom.tally import MOST_FIELDS, Tally
 from tarloom.wording import printable, quote
 
 FieldInfos = Mapping[str, FieldInfo]
@@ -61,7 +60,7 @@ class Format(Protocol):
 
     def default_pattern(self, count: int) -> str: ...
 
-    def measure(self, sample: Sample, tally: Tally) -> int:
+    def measure(self, sample: Sample, stats: Stats) -> int:
         """The sample's uncompressed size in a shard. Raises `Rejection` if the format cannot hold it."""
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
@@ -80,20 +79,20 @@ def index_bytes(lines: Iterable[str]) -> bytes:
     return raw("".join(f"{line}\n" for line in lines))
 
 
-def size_in_shard(sample: Sample, format: Format, tally: Tally) -> int:
+def size_in_shard(sample: Sample, format: Format, stats: Stats) -> int:
     """Raises `Rejection` on the last grounds for one."""
     if sample.fault:
         raise Rejection(sample.fault.reason, sample.fault.detail)
     if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
         raise Rejection("conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}")
-    return format.measure(sample, tally)
+    return format.measure(sample, stats)
 
 
 def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:
     """For formats whose readers need one schema."""
-    if len(fields) > MOST_FIELDS:
+    if len(fields) > MAX_FIELDS:
         raise DataError(
-            f"The samples have over {MOST_FIELDS:,} different fields. Check members.pattern, or list fields."
+            f"The samples have over {MAX_FIELDS:,} different fields. Check members.pattern, or list fields."
         )
     for name, field in fields.items():
         if name in reserved or not name.isprintable():

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import yaml
 
-from tarloom.manifest import Shard
+from tarloom.model import Shard
 
 CARD = "README.md"
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
 def by_split(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
@@ -24,7 +24,7 @@ def _paths(own: list[Shard], shards: Sequence[Shard]) -> list[str]:
         return re.sub(r"\d", "[0-9]", shard.path)
 
     globs = set(map(glob, own))
-    is_exact = len(own) > _MOST_LISTED and sum(glob(shard) in globs for shard in shards) == len(own)
+    is_exact = len(own) > _MAX_LISTED and sum(glob(shard) in globs for shard in shards) == len(own)
     return sorted(globs) if is_exact else [shard.path for shard in own]
 
 

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tarloom.checks.probe import Probe, is_gzipped, type_by_extension
-from tarloom.decoded import decode_field
+from tarloom.fields.codecs.decode import decode_field
+from tarloom.fields.probe import Probe, is_gzipped, type_by_extension
 from tarloom.formats.base import Cell, Stored
-from tarloom.manifest import FieldInfo
-from tarloom.model import Facts
+from tarloom.model import Facts, FieldInfo
+from tarloom.payloads.content import Span
 from tarloom.storage.blob import Blob
-from tarloom.storage.window import Window
-from tarloom.tar.reader import Entry
+from tarloom.storage.range_reader import RangeReader
 
 _PIECE = 1 << 20
 _LARGEST_SHOWN_VALUE = 1 << 20
@@ -33,7 +32,7 @@ class Description:
         return (self.details or {})[key]
 
 
-class _StoredWindow(Window):
+class _StoredRangeReader(RangeReader):
     def __init__(self, stored: Stored) -> None:
         super().__init__(Blob("", stored.size))
         self._stored = stored
@@ -65,7 +64,7 @@ def facts_of(cell: Cell, type: str) -> Facts:
     if isinstance(cell, int):
         return Facts("int", value=cell)
     probe = Probe(type, is_gzipped(cell.ext), limit=1 << 62)
-    return probe.examine(_StoredWindow(cell), Entry("", 0, cell.size, 0))
+    return probe.examine(_StoredRangeReader(cell), Span(0, cell.size))
 
 
 def info_of(cell: Cell, field: FieldInfo | None) -> Any:

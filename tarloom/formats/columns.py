@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tarloom.checks.npy import as_array
+from tarloom.fields.npy import as_array
 from tarloom.formats.base import Cell, Stored
 from tarloom.hashing import Buffer, raw
-from tarloom.manifest import FieldInfo
-from tarloom.model import Member
+from tarloom.model import FieldInfo, Member
 
 ARRAY_DTYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)

@@ -16,16 +16,15 @@ from tarloom.formats import columns
 from tarloom.formats.base import Cell, FieldInfos, check_columns, checked_int64, unsupported_dtype
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.hashing import raw
-from tarloom.manifest import Shard
-from tarloom.model import Rejection, Sample
-from tarloom.payloads import content_of, content_size, fetch_whole
+from tarloom.model import Rejection, Sample, Shard
+from tarloom.payloads.fetch import content_of, content_size, fetch_whole
+from tarloom.payloads.unpack import PlainCopy
+from tarloom.runtime.stats import Stats
 from tarloom.specs import Limits, OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.upload import Upload
-from tarloom.storage.window import RangeFile, Window
-from tarloom.tally import Tally
-from tarloom.tar.listing import PlainCopy
 from tarloom.wording import printable, quote
 
 ROW_GROUP_SIZE = 32 << 20
@@ -88,7 +87,7 @@ class Parquet:
     def default_pattern(self, count: int) -> str:
         return "{split}-{index:06d}.parquet"
 
-    def measure(self, sample: Sample, tally: Tally) -> int:
+    def measure(self, sample: Sample, stats: Stats) -> int:
         for member in sample.members:
             if member.facts and member.facts.type == "int":
                 checked_int64(member)
@@ -96,9 +95,9 @@ class Parquet:
                 raise unsupported_dtype(member, "Parquet")
         if _stored_id(sample.id) != sample.id:
             if _LOOKS_ESCAPED.search(sample.id):
-                tally.warn("In Parquet's ids \\xNN stands for a byte, so its backslash is spelt as \\x5c", sample.id)
+                stats.warn("In Parquet's ids \\xNN stands for a byte, so its backslash is spelt as \\x5c", sample.id)
             else:
-                tally.warn("Parquet's ids must be UTF-8, so other bytes are spelt as \\xNN", sample.id)
+                stats.warn("Parquet's ids must be UTF-8, so other bytes are spelt as \\xNN", sample.id)
         size = _size(sample)
         if size > _LARGEST_SAMPLE:
             raise Rejection("too_large", f"expected a row of at most {_LARGEST_SAMPLE:,} bytes, found {size:,}")
@@ -171,9 +170,9 @@ class _Reader:
         self._loaded: tuple[int, Any] = (-1, None)
 
     def _with_file(self, action: Any) -> Any:
-        with Window(self._blob) as window:
+        with RangeReader(self._blob) as range_reader:
             try:
-                return action(pq.ParquetFile(RangeFile(window, 0, self._blob.size), metadata=self._metadata))
+                return action(pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata))
             except TarloomError:
                 raise
             except (pa.ArrowException, OSError) as error:

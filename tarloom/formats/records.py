@@ -6,14 +6,13 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 
-from tarloom import compression
 from tarloom.errors import DataError
 from tarloom.hashing import crc32c
-from tarloom.storage import urls
+from tarloom.storage import compression, urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import PiecesFile, RangeReader
 from tarloom.storage.read import read, stream
 from tarloom.storage.retry import storage_errors
-from tarloom.storage.window import PiecesFile, Window
 
 FRAMING = 16
 _HEAD = 12
@@ -70,10 +69,10 @@ class RecordFile:
         self._plain = self._copy(is_gzipped) if is_gzipped or not blob.ranged else blob
         self.ranges: list[tuple[int, int]] = []
         """Each record's offset and size, with its framing."""
-        with Window(self._plain) as window:
+        with RangeReader(self._plain) as range_reader:
             offset = 0
             while offset < self._plain.size:
-                size = _framed_size(window.read(offset, _HEAD), blob, offset)
+                size = _framed_size(range_reader.read(offset, _HEAD), blob, offset)
                 if offset + size > self._plain.size:
                     raise self.damaged(offset, "a record is cut short")
                 self.ranges.append((offset, size))

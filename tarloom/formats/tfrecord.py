@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tarloom.checks.media import image_array
-from tarloom.checks.npy import as_array
-from tarloom.compression import CompressedWriter
 from tarloom.errors import DataError
+from tarloom.fields.media import image_array
+from tarloom.fields.npy import as_array
+from tarloom.fields.probe import DECODED_IMAGE
 from tarloom.formats import example
 from tarloom.formats.base import Cell, FieldInfos, Stored, check_columns, checked_int64, unsupported_dtype
 from tarloom.formats.records import FRAMING, RecordFile, masked
 from tarloom.hashing import Buffer, crc32c, raw
-from tarloom.manifest import Shard
-from tarloom.model import Member, Rejection, Sample
-from tarloom.payloads import content_of, content_size, fetch_whole
-from tarloom.scan.settings import DECODED_IMAGE
+from tarloom.model import Member, Rejection, Sample, Shard
+from tarloom.payloads.fetch import content_of, content_size, fetch_whole
+from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
+from tarloom.storage.compression import CompressedWriter
 from tarloom.storage.upload import Upload
-from tarloom.tally import Tally
 from tarloom.wording import printable
 
 LAYOUTS = {"video": ("frames", "height", "width", "depth"), "image": ("height", "width", "depth")}
@@ -91,7 +90,7 @@ class TFRecord:
         opening, size = example.tensor_feature(name, facts.dtype, facts.shape)
         return sizes + opening, size, True
 
-    def measure(self, sample: Sample, tally: Tally) -> int:
+    def measure(self, sample: Sample, stats: Stats) -> int:
         size = self._features(sample, sample.members)[2]
         if size > _LARGEST_EXAMPLE:
             raise Rejection("too_large", f"expected an Example under 2 GiB, found {size:,} bytes")

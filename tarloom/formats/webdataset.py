@@ -9,25 +9,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
 
-from tarloom.compression import CompressedWriter
 from tarloom.errors import DataError
+from tarloom.formats import tar_blocks
 from tarloom.formats.base import Cell, FieldInfos, Stored
 from tarloom.formats.card import CARD, by_split, dataset_card
 from tarloom.hashing import Buffer
-from tarloom.manifest import Shard
-from tarloom.model import Member, Rejection, Sample
-from tarloom.naming import escape_id, extension, member_suffix, unescape_id
-from tarloom.payloads import fetch, stream_member
+from tarloom.model import Member, Rejection, Sample, Shard
+from tarloom.names import escape_id, extension, member_suffix, unescape_id
+from tarloom.payloads.fetch import fetch, stream_member
+from tarloom.payloads.unpack import PlainCopy
+from tarloom.runtime.stats import Stats
 from tarloom.specs import Limits, OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.compression import CompressedWriter
+from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import read
 from tarloom.storage.upload import Upload
-from tarloom.storage.window import Window
-from tarloom.tally import Tally
-from tarloom.tar import blocks
 from tarloom.tar.header import BLOCK, Damage, padded
-from tarloom.tar.listing import PlainCopy
 from tarloom.tar.reader import Entry, TarReader
 from tarloom.tar.writer import END_MARKER, PADDINGS, HeaderBuilder, member_size, needs_pax
 from tarloom.wording import quote, quote_some
@@ -75,7 +74,7 @@ class WebDataset:
     def default_pattern(self, count: int) -> str:
         return "{split}-{index:06d}.tar" + (f".{self._compress}" if self._compress else "")
 
-    def measure(self, sample: Sample, tally: Tally) -> int:
+    def measure(self, sample: Sample, stats: Stats) -> int:
         naming = _naming(sample.members)
         if naming.clash:
             raise Rejection("duplicate_field", f"expected one member that ends in {quote(naming.clash)}, found two")
@@ -84,18 +83,18 @@ class WebDataset:
             size += member.size + 1023 & -512
         if len(sample.id) <= naming.longest_plain_key and size < 1 << 33 and _ORDINARY_KEY(sample.id):
             return size
-        return self._measure_unusual(sample, naming, tally)
+        return self._measure_unusual(sample, naming, stats)
 
-    def _measure_unusual(self, sample: Sample, naming: _Naming, tally: Tally) -> int:
+    def _measure_unusual(self, sample: Sample, naming: _Naming, stats: Stats) -> int:
         key = escape_id(sample.id)
         if key.endswith("/") or "\0" in key + "".join(naming.suffixes):
             raise Rejection("bad_payload", f"expected an id that can start a file name, found {quote(sample.id)}")
         sized = [(key + suffix, member.size) for suffix, member in zip(naming.suffixes, sample.members, strict=True)]
         if long_name := next((name for name, size in sized if needs_pax(name, size)), None):
-            tally.warn(_NEEDS_PAX, long_name)
+            stats.warn(_NEEDS_PAX, long_name)
         for warning, trap in _KEY_TRAPS.items():
             if name := next((name for name, _ in sized if trap.search(name)), None):
-                tally.warn(warning, name)
+                stats.warn(warning, name)
         return sum(member_size(name, size) for name, size in sized)
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
@@ -120,7 +119,7 @@ class WebDataset:
             names, members = _named_members(run)
             if self._makes_index:
                 index.add((name, member.size) for name, member in zip(names, members, strict=True))
-            for piece in (blocks.tar_pieces if blocks.suits(names, members) else _tar_pieces)(names, members):
+            for piece in (tar_blocks.tar_pieces if tar_blocks.suits(names, members) else _tar_pieces)(names, members):
                 out.write(piece)
         out.write(END_MARKER)
         out.finish()
@@ -201,9 +200,12 @@ class _Reader:
     def __init__(self, blob: Blob, fields: FieldInfos) -> None:
         self._copy = PlainCopy(blob, Limits())
         self._fields = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
-        with Window(self._copy.blob) as window:
+        with RangeReader(self._copy.blob) as range_reader:
             try:
-                entries = list(TarReader(window, 0, self._copy.blob.size, Limits()))
+                limits = Limits()
+                entries = list(
+                    TarReader(range_reader, 0, self._copy.blob.size, limits.extended_header, limits.unpacked_chunk)
+                )
             except Damage as damage:
                 raise DataError(f"{urls.public(blob.url)} is damaged {damage}") from None
         self._samples = [(key, list(own)) for key, own in itertools.groupby(entries, lambda e: _split_name(e.name)[0])]

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from tarloom.checks.probe import type_by_extension
+from tarloom.fields.probe import type_by_extension
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.templates import Place
 
@@ -24,8 +24,8 @@ _ROLE_WORD = re.compile(
     r"|normal|albedo|x|y)s?"
 )
 _SENSOR = re.compile(r"(?:cam|camera|im|image|view|channel|ch|mic)[-_]?0?\d|b(?:and)?[-_]?[01]?\d")
-_MOST_FIELDS = 64
-_MOST_NUMBERED_FIELDS = 16
+_MAX_FIELDS = 64
+_MAX_NUMBERED_FIELDS = 16
 _DENSE = 0.9
 
 
@@ -126,10 +126,10 @@ def _are_no_fields(kinds: dict[str, list[Named]], ids: list[str], place: Place |
     """Whether the would-be fields are rather numbers, splits or the ids themselves."""
     words = sum(any(map(str.isalpha, kind)) for kind in kinds)
     return (
-        len(kinds) > _MOST_FIELDS
+        len(kinds) > _MAX_FIELDS
         or words < (0.7 * len(kinds) if len(kinds) > 2 else 1)
         or sum(map(names_a_split, kinds)) > 1
-        or max(Counter(map(shape_of, kinds)).values()) > _MOST_NUMBERED_FIELDS
+        or max(Counter(map(shape_of, kinds)).values()) > _MAX_NUMBERED_FIELDS
         or (place is None and len(kinds) > 2 * len(ids) + 2)
         or all(_ROLE_WORD.fullmatch(id.rpartition("/")[2].lower()) for id in ids)
     )

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tarloom.model import Chunk, Facts
-from tarloom.naming import ChunkNaming, Naming
 from tarloom.specs import NamingSpec
+from tarloom.specs.naming import ChunkNaming, Naming
 from tarloom.storage import urls
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from tarloom.errors import DataError
-from tarloom.inputs import InputSpec, PiecesGiven, list_chunks
 from tarloom.inspection import strays, table_sources
 from tarloom.inspection.config_text import config_text
 from tarloom.inspection.fields import describe_fields
@@ -20,8 +19,10 @@ from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
 from tarloom.inspection.rules import spelt, with_split_of_chunks
 from tarloom.inspection.sampling import ChunkSample, Survey, survey
-from tarloom.inspection.tables import MOST_ROWS, KeyIndex, examine_tables
+from tarloom.inspection.tables import MAX_ROWS, KeyIndex, examine_tables
 from tarloom.model import Chunk
+from tarloom.sources.chunks import PiecesGiven, list_chunks
+from tarloom.specs import InputSpec
 from tarloom.storage import urls
 from tarloom.wording import bullets, printable, printable_lines
 
@@ -99,7 +100,7 @@ def _tables(
         index = KeyIndex(grouping, strays.stray_fields(grouping, {seen for c in candidates for seen in c.members}))
         candidates += table_sources.beside([sample.chunk for sample in found.samples], paths, options, stack)
         taken = {*grouping.fields, "image", "audio", "label", "id", "split"}
-        most_rows = None if read_all else MOST_ROWS
+        most_rows = None if read_all else MAX_ROWS
         tables = examine_tables(candidates, index, taken, is_whole=found.is_whole, most_rows=most_rows)
     joined = {seen for candidate, table in tables if not table.doubt for seen in candidate.members}
     return [table for _, table in tables], joined

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tarloom import compression
 from tarloom.errors import DataError
+from tarloom.payloads.unpack import Unpacked, compression_of, plain_pieces
 from tarloom.specs import Limits
+from tarloom.storage import compression
 from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import read, stat, stream
 from tarloom.storage.retry import storage_errors
-from tarloom.storage.window import Window
 from tarloom.tar.header import BLOCK, Damage
 from tarloom.tar.links import with_links_resolved
 from tarloom.tar.reader import Entry, TarReader
-from tarloom.tar.unpack import Unpacked, compression_of, plain_pieces
 from tarloom.wording import byte_size
 
 LIMITS = Limits()
@@ -24,7 +24,7 @@ _SLOW = frozenset(("bzip2", "xz", "lzma"))
 
 @dataclass
 class Archive:
-    window: Window
+    range_reader: RangeReader
     start: int
     end: int
     compressions: list[str] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Archive:
         """Damage is noted, not raised. One entry more than `most` shows that the archive goes on."""
 
         def walk() -> Iterator[Entry]:
-            reader = TarReader(self.window, self.start, self.end, LIMITS)
+            reader = TarReader(self.range_reader, self.start, self.end, LIMITS.extended_header, LIMITS.unpacked_chunk)
             for entry in reader:
                 yield entry
                 if most is not None and entry.ordinal > most:
@@ -57,8 +57,8 @@ def opened(blob: Blob, most_bytes: int | None, start: int = 0, size: int | None 
     """The archive in a blob or a range of it. Of one that must be unpacked, only the first `most_bytes`."""
     stored = blob.size if size is None else size
     if blob.ranged and not compression_of(read(blob, start, min(BLOCK, stored))):
-        with Window(blob) as window:
-            yield Archive(window, start, start + stored)
+        with RangeReader(blob) as range_reader:
+            yield Archive(range_reader, start, start + stored)
         return
     result, consumed, is_cut = Unpacked(blob), 0, False
 
@@ -83,5 +83,7 @@ def opened(blob: Blob, most_bytes: int | None, start: int = 0, size: int | None 
         except compression.BrokenStream as error:
             result.damage = Damage(str(error), copy.tell())
         share = min(1.0, consumed / stored) if is_cut and stored else 1.0
-        with Window(stat(copy.name, {})) as window:
-            yield Archive(window, 0, copy.tell(), result.compressions, is_cut, share, result.damage, result.trailing)
+        with RangeReader(stat(copy.name, {})) as range_reader:
+            yield Archive(
+                range_reader, 0, copy.tell(), result.compressions, is_cut, share, result.damage, result.trailing
+            )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tarloom.inspection.findings import Axis, Extent, FieldFindings, Findings, Layout, TableFindings, Tally
 from tarloom.wording import byte_size, plural, printable, quote
 
-_MOST_LINES = 40
+_MAX_LINES = 40
 
 
 def report_text(findings: Findings) -> str:
@@ -23,8 +23,8 @@ def report_text(findings: Findings) -> str:
     blocks = []
     for title, section in sections.items():
         lines = list(section)
-        if len(lines) > _MOST_LINES:
-            lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES:,} more lines; --json has them all"]
+        if len(lines) > _MAX_LINES:
+            lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more lines; --json has them all"]
         if lines:
             blocks.append("\n  ".join([title, *map(printable, lines)]))
     return "\n\n".join(blocks) + "\n"

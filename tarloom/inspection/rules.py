@@ -8,8 +8,8 @@ from tarloom.inspection.readings import WEBDATASET, Reading
 from tarloom.inspection.strays import without_strays
 from tarloom.inspection.templates import ALL_KEPT, ALL_SKIPPED, KEPT, SKIPPED, Level, Template, named_level
 from tarloom.model import Chunk
-from tarloom.naming import compile_pattern
 from tarloom.specs import NamingSpec
+from tarloom.specs.naming import compile_pattern
 from tarloom.storage import urls
 
 _SPLIT_CHUNKS = ("{split}.*", "{split}-*", "{split}_*", "*-{split}.*", "*_{split}.*", "*-{split}-*", "*_{split}_*")

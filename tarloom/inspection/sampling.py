@@ -5,24 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tarloom.checks.probe import Probe, type_by_extension
 from tarloom.errors import ConfigError
-from tarloom.inputs import ENDS_LIKE_TAR
+from tarloom.fields.probe import Probe, type_by_extension
 from tarloom.inspection.grouping import Seen
 from tarloom.inspection.opening import LIMITS, Archive, opened
 from tarloom.model import Chunk, Facts
-from tarloom.naming import extension, is_junk
+from tarloom.names import extension, is_junk
+from tarloom.payloads.content import Span
+from tarloom.sources.chunks import ENDS_LIKE_TAR
 from tarloom.storage.read import in_order
 from tarloom.tar.links import is_readable
 from tarloom.tar.reader import Entry
 
-MOST_CHUNKS = 32
-MOST_MEMBERS = 40_000
-MOST_UNPACKED = 256 << 20
-_MOST_REMOTE_UNPACKED = 128 << 20
-_MOST_REMOTE_READS = 200
-_MOST_EXAMINED = 2000
-_MOST_EXAMINED_BYTES = 256 << 20
+MAX_CHUNKS = 32
+MAX_MEMBERS = 40_000
+MAX_UNPACKED = 256 << 20
+_MAX_REMOTE_UNPACKED = 128 << 20
+_MAX_REMOTE_READS = 200
+_MAX_EXAMINED = 2000
+_MAX_EXAMINED_BYTES = 256 << 20
 _LEAST_PER_INNER_TAR = 50
 _FEW_MEMBERS = 8
 # These are judged by all of their bytes, the others by their headers.
@@ -43,10 +44,10 @@ class Budget:
     @classmethod
     def shared_by(cls, chunks: Sequence[Chunk]) -> "Budget":
         count, is_local = len(chunks), chunks[0].blob.is_local
-        unpacked = (MOST_UNPACKED if is_local else _MOST_REMOTE_UNPACKED) // count
-        reads = None if is_local else _MOST_REMOTE_READS
-        examined = max(200, _MOST_EXAMINED // count)
-        return cls(MOST_MEMBERS // count, unpacked, reads, examined, min(unpacked, _MOST_EXAMINED_BYTES // count))
+        unpacked = (MAX_UNPACKED if is_local else _MAX_REMOTE_UNPACKED) // count
+        reads = None if is_local else _MAX_REMOTE_READS
+        examined = max(200, _MAX_EXAMINED // count)
+        return cls(MAX_MEMBERS // count, unpacked, reads, examined, min(unpacked, _MAX_EXAMINED_BYTES // count))
 
 
 @dataclass
@@ -67,14 +68,14 @@ class ChunkSample:
 
 def _spread_over(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
     """Some chunks from all over the list: the first few of each kind of name, then evenly spaced ones."""
-    if len(chunks) <= MOST_CHUNKS:
+    if len(chunks) <= MAX_CHUNKS:
         return chunks
     kinds = defaultdict(list)
     for chunk in chunks:
         kinds["".join(char for char in chunk.name if not char.isdigit())].append(chunk)
     # Equal places in each kind, since `audio-7.tar` goes with `text-7.tar`.
-    groups = list(kinds.values()) if len(kinds) <= MOST_CHUNKS // 2 else [list(chunks)]
-    each = MOST_CHUNKS // len(groups)
+    groups = list(kinds.values()) if len(kinds) <= MAX_CHUNKS // 2 else [list(chunks)]
+    each = MAX_CHUNKS // len(groups)
     chosen = {group[step * (len(group) - 1) // (each - 1)] for group in groups for step in range(each)}
     return sorted(chosen, key=lambda chunk: chunk.index)
 
@@ -134,11 +135,11 @@ class _Sampler:
 
     def _walk(self, archive: Archive, prefix: str, most: int | None, depth: int) -> float:
         """Take in the archive's members. Returns the share of them that this was, judged by bytes."""
-        sample, window = self._sample, archive.window
-        reached, unseen, position, is_stopped = archive.start, 0.0, window.start, False
+        sample, range_reader = self._sample, archive.range_reader
+        reached, unseen, position, is_stopped = archive.start, 0.0, range_reader.start, False
         for entry in archive.entries(most):
-            self._reads += not window.blob.is_local and window.start != position
-            position = window.start
+            self._reads += not range_reader.blob.is_local and range_reader.start != position
+            position = range_reader.start
             if is_stopped := (most is not None and entry.ordinal > most) or self._is_spent():
                 break
             reached = max(reached, entry.offset + entry.size)
@@ -165,7 +166,7 @@ class _Sampler:
         self._sample.inner_tars += 1
         members, unpacked = self._budget.members, self._budget.unpacked
         most = members and max(_LEAST_PER_INNER_TAR, members * entry.size // (outer.end - outer.start))
-        with opened(outer.window.blob, unpacked and unpacked // 8, entry.offset, entry.size) as inner:
+        with opened(outer.range_reader.blob, unpacked and unpacked // 8, entry.offset, entry.size) as inner:
             self._unpacked_within += inner.end if inner.compressions else 0
             return self._walk(inner, f"{name}/", most, depth + 1)
 
@@ -191,7 +192,7 @@ class _Sampler:
             if ext not in self._probes:
                 self._probes[ext] = Probe(kind, is_gzipped=ext.endswith(".gz"))
             probe = self._probes[ext]
-            return probe.examine(archive.window, entry) if probe else None
+            return probe.examine(archive.range_reader, Span(entry.offset, entry.size, entry.extents)) if probe else None
         except ConfigError as lacking:  # An optional package.
             self._probes[ext] = None
             self._sample.notes.append(f"{ext} members were not examined: {lacking}")

@@ -5,7 +5,7 @@ import re
 from tarloom.inspection.evidence import names_a_split
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.templates import stem_of
-from tarloom.naming import extension
+from tarloom.names import extension
 
 TABLE_ENDINGS = frozenset(("csv", "tsv", "tab", "txt", "json", "jsonl", "ndjson", "parquet", "lst", "list"))
 _PAPER_ENDINGS = TABLE_ENDINGS | {"", "md", "rst", "pdf", "html", "py", "sh", "yaml", "yml", "xml", "log", "db", "ini"}

@@ -16,20 +16,21 @@ from tarloom.inspection.opening import Archive, opened
 from tarloom.inspection.sampling import Budget
 from tarloom.inspection.strays import TABLE_ENDINGS, ending_of, is_paperwork
 from tarloom.model import Chunk
-from tarloom.naming import compile_pattern, is_junk
+from tarloom.names import is_junk
+from tarloom.specs.naming import compile_pattern
 from tarloom.storage import urls
-from tarloom.storage.clients import Options
 from tarloom.storage.folder import Folder
+from tarloom.storage.options import Options
+from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.read import stat
-from tarloom.storage.window import RangeFile, Window
 from tarloom.tables.source import TableSource
 from tarloom.tar.reader import Entry
 from tarloom.wording import printable
 
-_MOST_TABLES = 12
-_MOST_FILES_READ = 40
-_MOST_CHUNKS_OPENED = 4
-_MOST_FOLDERS = 6
+_MAX_TABLES = 12
+_MAX_FILES_READ = 40
+_MAX_CHUNKS_OPENED = 4
+_MAX_FOLDERS = 6
 
 
 @dataclass
@@ -50,8 +51,8 @@ def _glob_of(name: str) -> str:
     return re.sub(r"\d+(?:[-_]\d+)*", "*", stem) + dot + re.sub(r"\d{2,}", "*", rest)
 
 
-def _opener(window: Window, offset: int, size: int) -> BinaryIO:
-    return io.BufferedReader(RangeFile(window, offset, size))
+def _opener(range_reader: RangeReader, offset: int, size: int) -> BinaryIO:
+    return io.BufferedReader(RangeFile(range_reader, offset, size))
 
 
 def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack: ExitStack) -> Iterator[Candidate]:
@@ -63,7 +64,7 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
 
     def source_of(seen: Seen) -> TableSource | None:
         if seen.chunk not in listings:
-            if len(listings) >= _MOST_CHUNKS_OPENED:
+            if len(listings) >= _MAX_CHUNKS_OPENED:
                 return None
             archive = stack.enter_context(opened(seen.chunk.blob, budget.unpacked))
             names = {each.name for group in series.values() for each in group if each.chunk is seen.chunk}
@@ -72,9 +73,11 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
         entry = entries.get(seen.name)
         if entry is None or entry.extents:
             return None
-        return TableSource(seen.name, printable(seen.name), partial(_opener, archive.window, entry.offset, entry.size))
+        return TableSource(
+            seen.name, printable(seen.name), partial(_opener, archive.range_reader, entry.offset, entry.size)
+        )
 
-    for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MOST_TABLES]:
+    for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MAX_TABLES]:
         rule, own = compile_pattern(re.sub("[{}]", "*", f"**/{pattern}"), "member"), set(group)
         is_series = len({seen.name for seen in group}) > 1
         # A glob that also fits the members of samples would take them for tables.
@@ -83,7 +86,7 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
         else:
             places = {name: [s for s in group if s.name == name] for name in sorted({s.name for s in group[:3]})}
         for place, files in places.items():
-            if sources := [(s.chunk.name, source) for s in files[:_MOST_FILES_READ] if (source := source_of(s))]:
+            if sources := [(s.chunk.name, source) for s in files[:_MAX_FILES_READ] if (source := source_of(s))]:
                 yield Candidate("member", place, sources, files)
 
 
@@ -102,7 +105,7 @@ def beside(chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stac
     given = [path for path in paths if any(urls.is_below(chunk.blob.url, path) for chunk in chunks)]
     folders = dict.fromkeys([*(path.rstrip("/") for path in given), *(urls.parent(c.blob.url) for c in chunks)])
     series = defaultdict(list)
-    for folder in list(folders)[:_MOST_FOLDERS]:
+    for folder in list(folders)[:_MAX_FOLDERS]:
         try:
             # A web server has no listing to speak of.
             sizes = {} if urls.scheme(folder) == "http" else Folder(folder, options).sizes()
@@ -111,12 +114,12 @@ def beside(chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stac
         for name, size in sorted(sizes.items()):
             if size and ending_of(name) in TABLE_ENDINGS and not is_paperwork(name) and not is_junk(name):
                 series[folder, _glob_of(glob.escape(name))].append(urls.join(folder, name))
-    for (folder, pattern), files in list(series.items())[:_MOST_TABLES]:
+    for (folder, pattern), files in list(series.items())[:_MAX_TABLES]:
         sources = []
-        for url in files[:_MOST_FILES_READ]:
-            window = stack.enter_context(Window(stat(url, options)))
-            if window.blob.ranged:
-                open_file = partial(_opener, window, 0, window.blob.size)
+        for url in files[:_MAX_FILES_READ]:
+            range_reader = stack.enter_context(RangeReader(stat(url, options)))
+            if range_reader.blob.ranged:
+                open_file = partial(_opener, range_reader, 0, range_reader.blob.size)
                 sources.append((None, TableSource(urls.basename(url), printable(urls.public(url)), open_file)))
         if sources:
             place = urls.join(folder, pattern) if len(files) > 1 else files[0]

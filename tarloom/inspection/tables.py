@@ -13,14 +13,14 @@ from tarloom.inspection.findings import TableFindings
 from tarloom.inspection.grouping import Grouping
 from tarloom.inspection.table_formats import Guess, guesses
 from tarloom.inspection.table_sources import Candidate
-from tarloom.join import Claim, claims_of
 from tarloom.model import Member, Sample
-from tarloom.naming import clean_name
+from tarloom.names import clean_name, key_text
+from tarloom.samples.join import Claim, claims_of
 from tarloom.specs import TableSpec
-from tarloom.tables.rows import key_text, read_rows
+from tarloom.tables.rows import read_rows
 
-MOST_ROWS = 50_000
-_MOST_COLUMNS = 40
+MAX_ROWS = 50_000
+_MAX_COLUMNS = 40
 _NAME_OF_ROW = ""
 
 Row = dict[str, Any]
@@ -113,7 +113,7 @@ def _matches(candidate: Candidate, guess: Guess, index: KeyIndex, most_rows: int
     lines = _rows(candidate, guess.settings, most_rows)
     rows = [line.row for line in lines]
     columns = [_NAME_OF_ROW] if guess.is_keyed_object else [name for name in (rows or [{}])[0] if name]
-    for column in columns[:_MOST_COLUMNS]:
+    for column in columns[:_MAX_COLUMNS]:
         texts = (key_text(line.row.get(column)) or "" if column else line.key for line in lines)
         keys = [index.key_in(line.chunk_name, text) for line, text in zip(lines, texts, strict=True)]
         yield _match(guess, column, rows, keys, index)

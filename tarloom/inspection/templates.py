@@ -13,7 +13,7 @@ _ID_GROUPS = ("id", "id2", "id3")
 _EXT = r"\.[^./]+(?:\.gz)?"
 _FIELD_SEPARATORS = "_-."
 _DEEPEST_FIELD_FOLDER = 5
-_MOST_ID_TOKENS = 8
+_MAX_ID_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _stem_cuts(stems: list[str]) -> Iterator[Cut]:
         counts = Counter(stem.count(mark) for stem in stems if mark in stem)
         if counts.total() >= len(stems) / 10:
             most = max((n for n, times in counts.items() if times >= counts.total() / 20), default=1)
-            yield from _token_cuts(mark, min(most, _MOST_ID_TOKENS))
+            yield from _token_cuts(mark, min(most, _MAX_ID_TOKENS))
             yield from _known_suffix_cuts(mark, stems)
     yield Cut("prefix", rf"(?P<field>[A-Za-z]+)«\d[^/]*?»{_EXT}")
     yield Cut("suffix", rf"«[^/]*\d»(?P<field>[A-Za-z]+){_EXT}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from tarloom.hashing import fingerprint
 from tarloom.storage import signatures, urls
-from tarloom.storage.clients import Options
+from tarloom.storage.options import Options
 from tarloom.storage.retry import storage_errors
 
 _VERSION_KEYS = (
@@ -36,6 +36,15 @@ class Blob:
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"
+
+    @property
+    def name(self) -> str:
+        return urls.basename(self.url)
+
+    @property
+    def public_url(self) -> str:
+        """The URL without secrets."""
+        return urls.public(self.url)
 
     @property
     def is_local(self) -> bool:

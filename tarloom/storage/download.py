@@ -15,17 +15,17 @@ from fsspec.asyn import get_loop, sync
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.responses import HEAD_SIZE, ErrorPage, is_error_page
-from tarloom.storage.retry import PassingFault
+from tarloom.storage.retry import TransientError
 
 BLOCK = 8 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 
 
-class DoubtfulEnd(PassingFault):
+class DoubtfulEnd(TransientError):
     """A body had no length and ended by closing the connection, which is also what a cut looks like."""
 
 
-class UnprovenAnswer(PassingFault):
+class UnprovenAnswer(TransientError):
     """An answer does not show the listed version and size. It is an error page, or the object has changed."""
 
     def __init__(self, url: str) -> None:
@@ -75,7 +75,7 @@ def _check(blob: Blob, answer: Answer, start: int) -> None:
     if not has_size:
         raise UnprovenAnswer(blob.url)
     if answer.span and int(answer.span[1]) > start:
-        raise PassingFault(f"{urls.public(blob.url)}: the server answered with another range than was asked for")
+        raise TransientError(f"{urls.public(blob.url)}: the server answered with another range than was asked for")
 
 
 async def _checked_head(blob: Blob, answer: Answer) -> bytes:

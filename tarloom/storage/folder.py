@@ -11,7 +11,8 @@ from typing import TypeVar
 from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
-from tarloom.storage.clients import Options, connect
+from tarloom.storage.clients import connect
+from tarloom.storage.options import Options
 from tarloom.storage.read import in_order, stat, stream
 from tarloom.storage.retry import NotFound, request, retrying, storage_errors
 from tarloom.storage.upload import Upload, begin_upload, make_durable

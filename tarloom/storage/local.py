@@ -9,7 +9,7 @@ from collections import OrderedDict
 from tarloom.storage.blob import Blob, local_version
 from tarloom.storage.retry import changed, storage_errors
 
-_MOST_OPEN = 16
+_MAX_OPEN = 16
 
 
 def _check(blob: Blob, descriptor: int, is_whole: bool) -> None:
@@ -44,7 +44,7 @@ class LocalFiles:
         if path in self._open:
             self._open.move_to_end(path)
         else:
-            if len(self._open) >= _MOST_OPEN:
+            if len(self._open) >= _MAX_OPEN:
                 os.close(self._open.popitem(last=False)[1])
             self._open[path] = os.open(path, os.O_RDONLY)
         return self._open[path]

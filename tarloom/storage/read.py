@@ -14,14 +14,15 @@ from tarloom.hashing import crc32c
 from tarloom.storage import download, urls
 from tarloom.storage.backends import find_backend
 from tarloom.storage.blob import Blob, from_listing, local_version
-from tarloom.storage.clients import Options, connect
+from tarloom.storage.clients import connect
 from tarloom.storage.local import LocalFiles
+from tarloom.storage.options import Options
 from tarloom.storage.retry import (
     AccessDenied,
+    Backoff,
     InputChanged,
     NotFound,
-    PassingFault,
-    Patience,
+    TransientError,
     changed,
     request,
     storage_errors,
@@ -135,32 +136,32 @@ def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
         ) from None
 
 
-def _back_off(blob: Blob, patience: Patience, fault: PassingFault) -> None:
+def _back_off(blob: Blob, backoff: Backoff, fault: TransientError) -> None:
     if isinstance(fault, download.UnprovenAnswer):
         check_unchanged(blob)  # Only a new look tells a changed object from a passing error page.
-    patience.wait(fault)
+    backoff.wait(fault)
 
 
 def _range(blob: Blob, start: int, end: int) -> bytes:
-    patience = Patience(blob.options)
+    backoff = Backoff(blob.options)
     pieces = []
     while start < end:
         try:
             for piece in _body(blob, start, end):
                 pieces.append(piece)
                 start += len(piece)
-                patience.reset()
+                backoff.reset()
             if start < end:
                 check_unchanged(blob)
-                raise PassingFault(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
-        except PassingFault as fault:
-            _back_off(blob, patience, fault)
+                raise TransientError(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
+        except TransientError as fault:
+            _back_off(blob, backoff, fault)
     return b"".join(pieces)
 
 
 def _whole(blob: Blob) -> Iterator[bytes]:
     """A blob without ranges. After a cut it is read from its start again, and must begin as it did before."""
-    patience = Patience(blob.options)
+    backoff = Backoff(blob.options)
     reached = reached_crc = 0
     doubted_at, tail = None, b""
     while True:
@@ -174,7 +175,7 @@ def _whole(blob: Blob) -> Iterator[bytes]:
                 if fresh := piece[len(known) :]:
                     reached, tail = position, (tail + fresh[-len(_TAR_END) :])[-len(_TAR_END) :]
                     reached_crc = crc = crc32c(fresh, crc)
-                    patience.reset()
+                    backoff.reset()
                     yield fresh
             if position < reached:
                 raise changed(blob.url)
@@ -185,9 +186,9 @@ def _whole(blob: Blob) -> Iterator[bytes]:
                 return
             doubted_at = reached
             if position < reached:
-                patience.wait(doubt)
-        except PassingFault as fault:
-            _back_off(blob, patience, fault)
+                backoff.wait(doubt)
+        except TransientError as fault:
+            _back_off(blob, backoff, fault)
 
 
 def read(blob: Blob, offset: int, size: int) -> bytes:

@@ -15,7 +15,8 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from tarloom.errors import StorageError
 from tarloom.storage import urls
-from tarloom.storage.clients import Options, connect
+from tarloom.storage.clients import connect
+from tarloom.storage.options import Options
 
 _MAX_REDIRECTS = 10
 _MAX_TARGETS = 4096

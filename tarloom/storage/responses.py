@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any
 
 from tarloom.storage import urls
-from tarloom.storage.clients import scrub
-from tarloom.storage.retry import PassingFault
+from tarloom.storage.options import scrub
+from tarloom.storage.retry import TransientError
 from tarloom.storage.waits import requested_wait
 
 HEAD_SIZE = 512
@@ -23,7 +23,7 @@ _BINARY_NAME = re.compile(r"\.(tar|t?gz|t?bz2?|t?xz|lzma|[pt]?zstd?|zip|parquet|
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
-class ErrorPage(PassingFault):
+class ErrorPage(TransientError):
     """A success status came with something other than what was asked for."""
 
     def __init__(self, url: str) -> None:

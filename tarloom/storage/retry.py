@@ -1,4 +1,4 @@
-"""Sorts the clients' exceptions into passing and lasting faults, and retries the passing ones."""
+"""Sorts the clients' exceptions into transient and lasting faults, and retries the transient ones."""
 
 import errno
 import json
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tarloom.errors import StorageError, TarloomError
 from tarloom.storage import urls
-from tarloom.storage.clients import Options, scrub, seconds
+from tarloom.storage.options import Options, scrub, seconds
 from tarloom.storage.waits import duration, requested_wait, sit_out
 from tarloom.wording import printable
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _LONGEST_PAUSE = 8.0
 # By name, so that no client has to be imported in order to know its errors.
-_PASSING_ERRORS = {
+_TRANSIENT_ERRORS = {
     "ChecksumError", "ClientConnectionError", "ClientPayloadError", "ClientResponseError", "ConnectionError",
     "HTTPClientError", "IncompleteReadError", "ProxyError", "ResponseParserError", "SSLError", "TimeoutError",
     "TransportError",
@@ -33,11 +33,11 @@ _OPAQUE_WORD = re.compile(r"(?=[\w+%=]*\d)[\w+%=]{20,}", re.ASCII)
 _SPOILT_UPLOAD = re.compile(r"match calculated|BadDigest|SHA256Mismatch|ChecksumMismatch|IncompleteBody|RequestTimeout")
 
 
-class PassingFault(StorageError):
+class TransientError(StorageError):
     """A fault that another try may not meet."""
 
 
-class RateLimited(PassingFault):
+class RateLimited(TransientError):
     """The server has said how long to wait before the next try."""
 
     seconds = 0.0
@@ -95,13 +95,13 @@ def _class_names(error: BaseException) -> set[str]:
     return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
 
 
-def _is_passing(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     names = _class_names(error)
     if names & {"CertificateError", "InvalidURL", "ServerFingerprintMismatch", "TooManyRedirects"}:
         return False
     if any(_LASTING_TLS_FAULT.search(str(cause)) for cause in _causes(error)):
         return False
-    return bool(names & _PASSING_ERRORS)
+    return bool(names & _TRANSIENT_ERRORS)
 
 
 def _is_failed_refresh(error: BaseException) -> bool:
@@ -144,9 +144,9 @@ def _translate(error: Exception, url: str, options: Options) -> StorageError:
     if status in (412, 416):
         return changed(url)
     if _is_failed_refresh(error):
-        return PassingFault(f"{place}: the credentials could not be refreshed")
+        return TransientError(f"{place}: the credentials could not be refreshed")
     if status == 400 and _SPOILT_UPLOAD.search(f"{error} {error.__cause__}"):
-        return PassingFault(f"{place}: the store did not receive the bytes that were sent")
+        return TransientError(f"{place}: the store did not receive the bytes that were sent")
     if type(error).__name__ == "NoCredentialsError":
         return StorageError(f"{place}: no credentials found. For a public bucket, set anon: true in storage_options.")
     if (status in (403, 408, 429) or (status or 0) >= 500) and (wait := requested_wait(_headers(error))):
@@ -156,12 +156,12 @@ def _translate(error: Exception, url: str, options: Options) -> StorageError:
     if status in (401, 403):
         return _access_denied(error, status, url, options)
     if isinstance(error, json.JSONDecodeError):
-        return PassingFault(f"{place}: the server answered with a web page or a message, not with JSON")
+        return TransientError(f"{place}: the server answered with a web page or a message, not with JSON")
     if status in (408, 429) or (status or 0) >= 500:
-        return PassingFault(f"{place}: HTTP {status}")
-    if status is None and _is_passing(error):
+        return TransientError(f"{place}: HTTP {status}")
+    if status is None and _is_transient(error):
         detail = "timed out" if isinstance(error, TimeoutError) else detail
-        return PassingFault(f"{place}: {detail}")
+        return TransientError(f"{place}: {detail}")
     if status in (404, 410) or isinstance(error, FileNotFoundError) or detail.startswith("550 No such file"):
         return NotFound(f"{place}: not found{'' if urls.is_local(url) else ' (404)'}")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
@@ -181,7 +181,7 @@ def storage_errors(url: str, options: Options) -> Iterator[None]:
         raise _translate(error, url, options) from None
 
 
-class Patience:
+class Backoff:
     """The back-off of one operation: it gives up `retry_seconds` after the first of a run of faults.
 
     Pauses that the server asks for do not count towards that. Their sum is limited by `max_wait_seconds`.
@@ -208,7 +208,7 @@ class Patience:
         if self._since:
             self._since += fault.seconds
 
-    def wait(self, fault: PassingFault) -> None:
+    def wait(self, fault: TransientError) -> None:
         """Sleep before the next try, or give up."""
         if isinstance(fault, RateLimited):
             self._wait_as_asked(fault)
@@ -226,13 +226,13 @@ class Patience:
 
 
 def retrying(action: Callable[[], T], options: Options) -> T:
-    """Run `action` again for as long as it raises `PassingFault` and patience lasts."""
-    patience = Patience(options)
+    """Run `action` again for as long as it raises `TransientError` and the retry budget lasts."""
+    backoff = Backoff(options)
     while True:
         try:
             return action()
-        except PassingFault as fault:
-            patience.wait(fault)
+        except TransientError as fault:
+            backoff.wait(fault)
 
 
 def request(action: Callable[[], T], url: str, options: Options) -> T:

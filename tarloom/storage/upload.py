@@ -10,8 +10,9 @@ from tarloom.errors import ConfigError, StorageError
 from tarloom.hashing import Buffer, crc32c
 from tarloom.storage import urls
 from tarloom.storage.backends import gcs, s3
-from tarloom.storage.clients import Options, connect
+from tarloom.storage.clients import connect
 from tarloom.storage.leftovers import temporary_name
+from tarloom.storage.options import Options
 from tarloom.storage.retry import storage_errors
 
 _PART = 16 << 20  # GCS takes multiples of 256 KiB, and S3 at least 5 MiB.

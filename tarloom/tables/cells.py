@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from tarloom.json_depth import cut_too_deep, is_value_too_deep
+from tarloom.fields.json_depth import cut_too_deep, is_value_too_deep
+from tarloom.names import key_text
 from tarloom.tables.format import Warnings
 
 Finite = Callable[[str | float], float | None]
@@ -17,24 +18,11 @@ Finite = Callable[[str | float], float | None]
 # pandas writes 7 as 7.0 and R writes 100000 as 1e+05, but 7.000 may be seven thousand.
 _INT = re.compile(r"[+-]?[0-9]+(?:\.00?|(?:\.[0-9]+)?e\+?[0-9]{1,2})?", re.IGNORECASE)
 _FLOAT = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
-_MOST_DIGITS = 4000
+_MAX_DIGITS = 4000
 _BOOLS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
-
-
-def key_text(value: Any) -> str | None:
-    """Text as it is, and a number as decimal text, so that 7 and 7.0 give "7". None for what can be no key."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, int):
-        return str(value)
-    if isinstance(value, float) and math.isfinite(value):
-        return format(Decimal(str(value + 0.0)), "f").removesuffix(".0")
-    return None
 
 
 def finite_or_null(warnings: Warnings, where: str = "a value") -> Finite:
@@ -69,7 +57,7 @@ def _as_int(value: Any) -> int:
     text = _numeral(value)
     if text.isascii() and text.isdigit():
         return int(text)
-    if _INT.fullmatch(text) and len(text) < _MOST_DIGITS and (number := Decimal(text)) == int(number):
+    if _INT.fullmatch(text) and len(text) < _MAX_DIGITS and (number := Decimal(text)) == int(number):
         return int(number)
     raise ValueError
 

@@ -11,7 +11,7 @@ from tarloom.tables.format import Warnings
 from tarloom.wording import quote, quote_some
 
 _IGNORED = re.compile(r"^\s*#|[\s_\-\u200b\ufeff]+")
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 def loose(name: str) -> str:
@@ -68,7 +68,7 @@ def unused(name: str, taken: set[str]) -> str:
 def lacking(wanted: str, names: Iterable[str], spec: TableSpec) -> str:
     """The sentences that say that a column is not there."""
     known = [name for name in names if name]
-    listing = f"The columns are {quote_some(known, _MOST_LISTED) or 'none'}."
+    listing = f"The columns are {quote_some(known, _MAX_LISTED) or 'none'}."
     if wanted not in spec.types and spec.key is None:
         return f"no column is named id. {listing} Set key to the one that names the sample."
     by_loose = {loose(name): name for name in known}

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from tarloom.errors import DataError
-from tarloom.json_depth import cut_too_deep
+from tarloom.fields.json_depth import cut_too_deep
 from tarloom.specs import TableSpec
 from tarloom.tables.columns import key_column, loose
 from tarloom.tables.format import Record, Warnings
@@ -17,7 +17,7 @@ from tarloom.tables.text import decode_pieces
 from tarloom.wording import quote, quote_some, suggestion
 
 _LONGEST_FIRST_LINE = 4 << 20
-_MOST_SECTIONS = 10
+_MAX_SECTIONS = 10
 _LEVELS_AROUND_CELL = 3  # An object keyed by id, the list of an id's rows, and the row.
 
 
@@ -88,7 +88,7 @@ def _is_one_row(table: dict[str, Any], spec: TableSpec) -> bool:
 
 def _check_for_sections(table: dict[str, Any], spec: TableSpec, place: str, warnings: Warnings) -> None:
     """Notice a document such as COCO's, whose few names are sections and not ids."""
-    if len(table) > _MOST_SECTIONS:
+    if len(table) > _MAX_SECTIONS:
         return
     lists = [name for name, value in table.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
     with_key = [name for name in lists if _has_key(table[name][0], spec)]

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from tarloom.errors import DataError
-from tarloom.json_depth import cut_too_deep
+from tarloom.fields.json_depth import cut_too_deep
 from tarloom.specs import TableSpec
 from tarloom.tables.cells import finite_or_null
 from tarloom.tables.columns import key_column, lacking, named_columns, respell
 from tarloom.tables.format import Record, Warnings
 from tarloom.wording import quote
 
-_MOST_NAMES = 1000
+_MAX_NAMES = 1000
 
 
 class RepeatingObject(dict[str, Any]):
@@ -86,7 +86,7 @@ class Speller:
         @functools.lru_cache(maxsize=256)
         def spelling(names: tuple[str, ...]) -> list[str] | None:
             spelt = respell(names, spec, place)
-            self.seen.update((name, None) for name in spelt if len(self.seen) < _MOST_NAMES or name in self._named)
+            self.seen.update((name, None) for name in spelt if len(self.seen) < _MAX_NAMES or name in self._named)
             return None if tuple(spelt) == names else spelt
 
         self._spelling = spelling

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tarloom import compression
 from tarloom.errors import DataError, TarloomError
 from tarloom.specs import TableSpec
+from tarloom.storage import compression
 from tarloom.tables.cells import Finite, finite_or_null
 from tarloom.tables.columns import key_column, settle
 from tarloom.tables.format import Record, Warnings
@@ -22,7 +22,7 @@ from tarloom.tables.source import TableSource
 from tarloom.wording import printable, quote
 
 _BATCH_BYTES = 8 << 20
-_MOST_BATCH_ROWS = 4096
+_MAX_BATCH_ROWS = 4096
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -71,7 +71,7 @@ def _unpacked_file(source: TableSource) -> Iterator[BinaryIO]:
 def _batches(table: Any) -> Iterator[Any]:
     for index in range(table.num_row_groups):
         group = table.metadata.row_group(index)
-        rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _MOST_BATCH_ROWS)
+        rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _MAX_BATCH_ROWS)
         yield from table.iter_batches(rows, row_groups=[index], use_threads=False)
 
 

@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tarloom.errors import DataError
+from tarloom.names import key_text
 from tarloom.specs import TableSpec
-from tarloom.tables.cells import cell_type, finite_or_null, key_text
+from tarloom.tables.cells import cell_type, finite_or_null
 from tarloom.tables.delimited import read_delimited
 from tarloom.tables.format import Record, TableFormat, Warnings
 from tarloom.tables.json_document import read_json
 from tarloom.tables.json_lines import read_json_lines
 from tarloom.tables.source import TableSource
 from tarloom.wording import quote
-
-__all__ = ["key_text", "read_rows"]
 
 
 def _read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:

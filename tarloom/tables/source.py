@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import BinaryIO
 
-from tarloom import compression
 from tarloom.errors import DataError
+from tarloom.storage import compression
 
 _PIECE = 256 << 10
 _COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst")

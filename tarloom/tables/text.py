@@ -3,8 +3,8 @@
 import codecs
 from collections.abc import Iterable, Iterator
 
-from tarloom.compression import peek
 from tarloom.errors import DataError
+from tarloom.storage.compression import peek
 
 LONGEST_LINE = 128 << 20
 _HEAD = 256

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarloom.naming import clean_name
+from tarloom.names import clean_name
 from tarloom.tar.header import BLOCK, checksum_fields
 
 _Blocks = NDArray[np.uint8]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from tarloom.naming import clean_name
+from tarloom.names import clean_name
 from tarloom.tar.header import Damage
 from tarloom.tar.reader import FILE, HARD_LINK, SYMLINK, Entry
 

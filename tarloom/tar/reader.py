@@ -4,14 +4,12 @@ import itertools
 import re
 import struct
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from isal.isal_zlib import adler32
 from msgspec import Struct
 
-from tarloom.model import Extents
-from tarloom.naming import clean_name
-from tarloom.specs import Limits
-from tarloom.storage.window import Window
+from tarloom.names import clean_name
 from tarloom.tar import dense, sparse
 from tarloom.tar.header import (
     BLOCK,
@@ -25,6 +23,7 @@ from tarloom.tar.header import (
     parse_number,
     pax_records,
 )
+from tarloom.tar.sparse import Extents
 from tarloom.wording import quote
 
 FILE, HARD_LINK, SYMLINK, SPECIAL = "file", "hard link", "symbolic link", "special"
@@ -37,6 +36,16 @@ _DENSE_BUFFER = 256 << 10
 _EXTENDED = (b"x", b"X", b"g", b"L", b"K")
 _NAME_SIZE_CHECKSUM = struct.Struct("100s24x12s12x8s")
 _ONLY_A_TIME = re.compile(rb"(\d\d) mtime=[\d.]+\n")
+
+
+class ByteSource(Protocol):
+    """An archive's bytes. The hot loop reads `buffer`, which holds those from `start` on, without a call."""
+
+    buffer: bytes
+    start: int
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return the bytes of a range, fewer at the end. This may move the buffer."""
 
 
 class Entry(Struct, gc=False):
@@ -76,8 +85,11 @@ _ADLER_LOW = _AdlerLow()
 class TarReader:
     """Yields the whole entries of the archive in `start:end`, then raises `Damage` if there is any."""
 
-    def __init__(self, window: Window, start: int, end: int, limits: Limits) -> None:
-        self._window, self._start, self._end, self._limits = window, start, end, limits
+    def __init__(
+        self, source: ByteSource, start: int, end: int, max_extended_header: int, max_sparse_size: int
+    ) -> None:
+        self._source, self._start, self._end = source, start, end
+        self._max_extended_header, self._max_sparse_size = max_extended_header, max_sparse_size
         self._at = start
         self._count = 0
         self._global: dict[bytes, bytes] = {}
@@ -100,13 +112,13 @@ class TarReader:
 
         The bytes of an ASCII header sum to less than 65521, so Adler-32 gives their exact sum.
         """
-        window, end, unpack, sums = self._window, self._end, _NAME_SIZE_CHECKSUM.unpack_from, _ADLER_LOW
+        source, end, unpack, sums = self._source, self._end, _NAME_SIZE_CHECKSUM.unpack_from, _ADLER_LOW
         at = self._at
         while at + BLOCK <= end:
-            start = at - window.start
-            block = window.buffer[start : start + BLOCK] if start >= 0 else b""
+            start = at - source.start
+            block = source.buffer[start : start + BLOCK] if start >= 0 else b""
             if len(block) < BLOCK:
-                block = window.read(at, BLOCK)
+                block = source.read(at, BLOCK)
                 if files := self._dense_files(at):
                     yield from files
                     at = self._at
@@ -124,7 +136,7 @@ class TarReader:
             offset = at + BLOCK
             at = offset + (size + 511 & -512)
             if block[156] == 120 and size < 100:  # "x": Python's tarfile writes one before each member.
-                record = _ONLY_A_TIME.fullmatch(window.read(offset, size))
+                record = _ONLY_A_TIME.fullmatch(source.read(offset, size))
                 if record and int(record[1]) == size and offset == self._at + BLOCK:
                     continue
             text = name.partition(b"\0")[0].decode()
@@ -137,12 +149,12 @@ class TarReader:
             yield Entry(text, offset, size, self._count, checksum=checksum_field(block))
 
     def _dense_files(self, at: int) -> list[Entry]:
-        """The files at the start of a new buffer. The window's buffer is long only if members are small."""
-        window = self._window
-        if len(window.buffer) < _DENSE_BUFFER:
+        """The files at the start of a new buffer. The source's buffer is long only if members are small."""
+        source = self._source
+        if len(source.buffer) < _DENSE_BUFFER:
             return []
         names, offsets, sizes, checksums = dense.leading_files(
-            memoryview(window.buffer)[at - window.start :], at, self._end
+            memoryview(source.buffer)[at - source.start :], at, self._end
         )
         first = self._count + 1
         if names:
@@ -151,7 +163,7 @@ class TarReader:
         return list(map(Entry, names, offsets, sizes, itertools.count(first), *defaults, checksums))
 
     def _block(self) -> bytes:
-        return self._window.read(self._at, min(BLOCK, self._end - self._at)) if self._at < self._end else b""
+        return self._source.read(self._at, min(BLOCK, self._end - self._at)) if self._at < self._end else b""
 
     def _entry(self, block: bytes) -> Entry | None:
         """Read one entry of any dialect, with the extended headers before it."""
@@ -176,7 +188,7 @@ class TarReader:
             self._check_extension(first, self._at + size - first)
             if self._at + BLOCK + size > self._end:
                 raise Damage("the archive is cut short within an extended header", self._at)
-            data = self._window.read(self._at + BLOCK, size)
+            data = self._source.read(self._at + BLOCK, size)
             self._at += BLOCK + padded(size)
             if kind == b"g":
                 self._global |= {
@@ -191,7 +203,7 @@ class TarReader:
             block = self._block()
 
     def _check_extension(self, offset: int, size: int) -> None:
-        if size > self._limits.extended_header:
+        if size > self._max_extended_header:
             raise Damage(f"an extended header of {size:,} bytes is over limits.extended_header", offset)
 
     def _check(self, block: bytes, is_continuation: bool) -> None:
@@ -238,7 +250,7 @@ class TarReader:
         elif sparse_map:
             extents, entry.size = sparse_map
             entry.extents = sparse.checked(extents, entry.size, stored)
-            if entry.size > self._limits.unpacked_chunk:
+            if entry.size > self._max_sparse_size:
                 raise Damage(f"the sparse file {quote(text)} is over limits.unpacked_chunk", first)
         else:
             entry.checksum = checksum_field(block)
@@ -266,7 +278,7 @@ class TarReader:
         if self._end - marker < BLOCK:
             raise Damage("the archive is cut short within its end marker", marker)
         while self._at < self._end:
-            piece = self._window.read(self._at, min(64 * BLOCK, self._end - self._at))
+            piece = self._source.read(self._at, min(64 * BLOCK, self._end - self._at))
             zeros = len(piece) - len(piece.lstrip(b"\0"))
             if zeros < len(piece):
                 self._at += zeros & -BLOCK
@@ -295,12 +307,12 @@ class TarReader:
     def _is_stale_padding(self) -> bool:
         """Some writers fill their last record with what was in their buffer. No end marker follows that."""
         is_in_last_record = (self._end - self._start) % _RECORD == 0 and self._end - self._at < _RECORD
-        return is_in_last_record and any(self._window.read(self._end - 2 * BLOCK, 2 * BLOCK))
+        return is_in_last_record and any(self._source.read(self._end - 2 * BLOCK, 2 * BLOCK))
 
     def _header_follows(self) -> bool:
         """Whether any later block is a header, as when a download left a hole."""
         for offset in range(self._at, self._end, 256 * BLOCK):
-            piece = self._window.read(offset, min(256 * BLOCK, self._end - offset))
+            piece = self._source.read(offset, min(256 * BLOCK, self._end - offset))
             blocks = (
                 piece[at : at + BLOCK] for at in range(0, len(piece), BLOCK) if piece[at + 257 : at + 262] == b"ustar"
             )

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
-from tarloom.model import Extents
 from tarloom.tar.header import BLOCK, parse_decimal, parse_number
 
+Extents = list[tuple[int, int]]
+"""The (offset, size) of each stored stretch of a sparse file. The rest is zeros."""
 NextBlock = Callable[[], bytes]
 
 _ZEROS = bytes(1 << 20)

@@ -10,7 +10,7 @@ import pytest
 from tarloom import DataError, open_dataset
 from tarloom.formats import card, columns, parquet
 from tarloom.pipeline import run
-from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.config.file import load_config
 from tests.formats import support
 from tests.formats.support import IDS, LABELS, assert_same, fields_of, image_bytes, mixed_output, reshard, values_of
 from tests.support import npy, read_manifest, write_tar
@@ -160,7 +160,7 @@ def test_gzip_is_the_codec_of_the_columns(tmp_path_factory):
 
 
 def test_the_card_of_many_shards_and_odd_splits(tmp_path, load_dataset, monkeypatch):
-    monkeypatch.setattr(card, "_MOST_LISTED", 5)
+    monkeypatch.setattr(card, "_MAX_LISTED", 5)
     counts = {"train": 12, "train-clean": 1, "dev.1": 2, "all": 1, "dev-1": 1}
     members = {f"{split}/{split}{n}.cls": str(n) for split, count in counts.items() for n in range(count)}
     config = {"members": {"pattern": "{split}/{id}.{ext}"}}

@@ -11,8 +11,8 @@ from apache_beam.testing.util import assert_that
 from PIL import Image
 
 from tarloom import DataError, open_dataset
-from tarloom.decoded import Stager
-from tarloom.pipeline.commands.verify import main as verify
+from tarloom.pipeline.cli.commands.verify import main as verify
+from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
 from tarloom.transforms import ExplodeMembers, LoadSamples, ReadChunks, RegroupById, ValidateShapes, WriteShards
 from tests.formats import support

@@ -13,7 +13,7 @@ from PIL import Image
 
 import tarloom.tensorflow
 from tarloom import ConfigError, DataError, open_dataset
-from tarloom.pipeline.commands.verify import main as verify
+from tarloom.pipeline.cli.commands.verify import main as verify
 from tests.formats import support
 from tests.formats.support import IDS, assert_same, fields_of, image_bytes, mixed_output, pixels, reshard, values_of
 from tests.support import npy, read_manifest, rejects

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tarloom import open_dataset
-from tarloom.pipeline.commands.verify import main as verify
+from tarloom.pipeline.cli.commands.verify import main as verify
 from tests.formats.support import FORMATS, assert_same, fields_of, reshard
 from tests.support import npy
 

@@ -3,16 +3,16 @@
 from collections import defaultdict
 
 import tarloom.pipeline
-from tarloom.checks.validate import Validator
 from tarloom.inspection import inspect
-from tarloom.payloads import fetch_whole
-from tarloom.pipeline.config_file import load_config
+from tarloom.payloads.fetch import fetch_whole
+from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.listing import Listing
-from tarloom.regroup import regroup
-from tarloom.scan.cache import ChunkScan
-from tarloom.scan.settings import ScanSettings
+from tarloom.runtime.stats import Stats
+from tarloom.samples.regroup import regroup
+from tarloom.samples.validate import Validator
+from tarloom.sources.cache import ChunkScan
+from tarloom.sources.settings import ScanSettings
 from tarloom.storage.folder import Folder
-from tarloom.tally import Tally
 from tests.support import read_manifest, written
 
 
@@ -41,7 +41,7 @@ def scan_inspected(paths, folder):
     scans = [ChunkScan(chunk, settings, Folder(str(folder / "staging"))) for chunk in Listing.of(config).chunks]
     members = [member for scan in scans for batch in scan.batches() for member in batch]
     samples = []
-    for sample in regroup(members, config.members.on_duplicate, Tally()):
+    for sample in regroup(members, config.members.on_duplicate, Stats()):
         entries = Validator(config.fields).validate(sample, {}).entries
         samples.append({m.field: bytes(data) for m, data in zip(entries, fetch_whole(entries), strict=True)})
     return inspection, samples

@@ -98,8 +98,8 @@ def test_trying_rules_on_some_of_the_names_gives_the_same_samples(tmp_path, monk
 
 
 def test_a_large_dataset_is_sampled_and_estimated(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_CHUNKS", 4)
-    monkeypatch.setattr(sampling, "MOST_MEMBERS", 204)
+    monkeypatch.setattr(sampling, "MAX_CHUNKS", 4)
+    monkeypatch.setattr(sampling, "MAX_MEMBERS", 204)
     for n in range(8):
         write_tar(tmp_path / f"{n}.tar", pairs(100, 100 * n))
     extent = findings_of(tmp_path)["extent"]
@@ -113,7 +113,7 @@ def test_a_large_dataset_is_sampled_and_estimated(tmp_path, monkeypatch):
 
 
 def test_a_compressed_chunk_is_read_in_part_and_unseen_fields_are_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MOST_UNPACKED", 1 << 20)
+    monkeypatch.setattr(sampling, "MAX_UNPACKED", 1 << 20)
     noise = random.Random(1)
     members = {f"{n}.bin": noise.randbytes(100_000) for n in range(40)} | {f"{n}.cls": "1" for n in range(40)}
     (tmp_path / "a.tgz").write_bytes(gzip.compress(tar_bytes(members), 1))

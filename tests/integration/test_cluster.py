@@ -9,7 +9,7 @@ import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from tarloom.pipeline.cluster import shipped_to_workers
+from tarloom.pipeline.runners.cluster import shipped_to_workers
 from tarloom.transforms import Reshard
 from tests.integration.harness import ROOT, example_options, job
 from tests.support import write_tar

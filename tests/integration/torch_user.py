@@ -7,8 +7,8 @@ import torch
 import webdataset
 
 import tarloom
-from tarloom.values.decode import decode
-from tarloom.values.encode import encode
+from tarloom.fields.codecs.decode import decode
+from tarloom.fields.codecs.encode import encode
 
 
 def collate(samples):

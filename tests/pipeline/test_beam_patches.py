@@ -17,7 +17,7 @@ from apache_beam.transforms import userstate
 from packaging.requirements import Requirement
 
 from tarloom import TarloomError
-from tarloom.pipeline import beam_patches
+from tarloom.pipeline.runners import beam_patches
 from tarloom.transforms.step import Step
 from tests.pipeline.programs import run_program
 from tests.pipeline.support import run_on, texts
@@ -62,7 +62,8 @@ def test_steps_list_every_method_if_beam_searches_them_otherwise(monkeypatch):
 def test_the_command_falls_back_if_beam_needs_a_hidden_package(tmp_path):
     program = """
 import os
-from tarloom.pipeline import beam_patches, cli
+from tarloom.pipeline.runners import beam_patches
+from tarloom.pipeline import cli
 print("stock:", os.environ.get("TARLOOM_STOCK_BEAM"))
 beam_patches._OPTIONAL += ("google.protobuf",)
 cli.main()

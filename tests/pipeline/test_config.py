@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tarloom import ConfigError
-from tarloom.pipeline.config_file import load_config, shipped_names
+from tarloom.pipeline.config.file import load_config, shipped_names
 from tarloom.pipeline.listing import Listing
 from tests.pipeline.support import texts
 from tests.support import write_tar

@@ -10,8 +10,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.runner import PipelineResult, PipelineRunner
 
 from tarloom import ConfigError, DataError, StorageError, TarloomError, TarloomWarning
-from tarloom.pipeline.failures import as_own_error
-from tarloom.pipeline.runner import Runner
+from tarloom.pipeline.runners.failures import as_own_error
+from tarloom.pipeline.runners.runner import Runner
 from tarloom.storage.retry import NotFound
 from tests.pipeline.support import run_on, texts
 from tests.support import tarloom_command, write_tar

@@ -12,8 +12,8 @@ import msgspec
 import pytest
 
 from tarloom import DataError, StorageError, get_info, open_dataset, transforms
+from tarloom.dataset.manifest import Manifest
 from tarloom.hashing import fingerprint
-from tarloom.manifest import Manifest
 from tarloom.model import Chunk
 from tarloom.pipeline import Config, run
 from tarloom.pipeline.listing import Listing

@@ -18,8 +18,8 @@ import tarloom.pipeline
 from tarloom import ConfigError, DataError, TarloomWarning, get_info
 from tarloom.pipeline import cli
 from tarloom.pipeline.info.names import split_names
-from tarloom.pipeline.runner import Runner
-from tarloom.scan.walk import ChunkWalk
+from tarloom.pipeline.runners.runner import Runner
+from tarloom.sources.tar import ChunkWalk
 from tests.support import npy, read_manifest, tar_bytes, write_tar
 
 FIELDS = {

@@ -8,7 +8,7 @@ from collections import defaultdict
 import pytest
 
 from tarloom.pipeline import run
-from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.config.file import load_config
 from tests.pipeline.support import clip
 from tests.support import expected, read_manifest, rejects, tar_bytes, write_tar, written
 

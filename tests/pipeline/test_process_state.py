@@ -3,7 +3,7 @@
 import os
 import signal
 
-from tarloom.pipeline.process_state import preserve_process_state
+from tarloom.pipeline.runners.process_state import preserve_process_state
 from tests.pipeline.programs import run_program
 from tests.pipeline.support import texts
 from tests.support import write_tar

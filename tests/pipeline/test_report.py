@@ -14,16 +14,15 @@ from PIL import Image
 
 import tarloom.pipeline
 from tarloom import DataError
-from tarloom.checks.probe import Probe
-from tarloom.manifest import COUNTS, FieldInfo, Kind, Manifest, Shard, TableReport
-from tarloom.model import Chunk, Facts, Member, Place, Reject, Sample
-from tarloom.pipeline import report_previews
+from tarloom.dataset.manifest import COUNTS, Kind, Manifest, TableReport
+from tarloom.fields.probe import Probe, examined
+from tarloom.model import Chunk, Facts, FieldInfo, Member, Place, Reject, Sample, Shard
+from tarloom.pipeline.report import previews as report_previews
 from tarloom.pipeline.report import render_report
-from tarloom.pipeline.report_charts import histogram
-from tarloom.plan import Outcome
-from tarloom.scan.late import examined
+from tarloom.pipeline.report.charts import histogram
+from tarloom.runtime.stats import ChunkNote, Stats, histogram_bin
+from tarloom.sharding.plan import Outcome
 from tarloom.storage.read import stat
-from tarloom.tally import ChunkNote, Tally, histogram_bin
 from tests.support import npy, write_tar
 
 HOSTILE = "<script>alert('taken')<\\script><img src=x>\x1b[2J\udc80"
@@ -159,15 +158,15 @@ def stored(folder, **payloads):
 
 def test_the_page_is_bounded_for_any_dataset(tmp_path):
     long, many = ("'\U0001f600\udc80" * 700, range(300))
-    kind, tally = Kind(5, [long] * 5), Tally()
+    kind, stats = Kind(5, [long] * 5), Stats()
     for reason in range(11):
-        tally.rejects[str(reason)] = [Reject(long, "", long, [Place(long, long, 0, 0)] * 5)] * 5
+        stats.rejects[str(reason)] = [Reject(long, "", long, [Place(long, long, 0, 0)] * 5)] * 5
     for n in many:
-        tally.histograms[f"{n}{long}"] = Counter(range(64))
+        stats.histograms[f"{n}{long}"] = Counter(range(64))
     noise = picture(np.random.default_rng(0).integers(0, 256, (120, 160, 3), "u1"))
     members = stored(tmp_path, png=noise, bmp=noise, gif=noise).members
     members += [Member.holding("", f"{n}{long}".replace("0", "z"), "txt", b'"' * 9999, Facts("text")) for n in many]
-    tally.previews = [Sample(long, members[:3] + members[3:][::-10][-9:]), Sample(long, members)] * 3
+    stats.previews = [Sample(long, members[:3] + members[3:][::-10][-9:]), Sample(long, members)] * 3
     manifest = Manifest(
         format_version=1,
         format="tfrecord",
@@ -175,13 +174,13 @@ def test_the_page_is_bounded_for_any_dataset(tmp_path):
         shards=[Shard(long, f"split{n}", 1, n) for n in range(20_000)],
         fields={f"{n}{long}": FieldInfo("class", True, [long], 1, 1, long, [1] * 999, [long] * 99) for n in many},
         skipped=dict.fromkeys(map(str, range(10)), kind),
-        rejected=dict.fromkeys(tally.rejects, 9),
+        rejected=dict.fromkeys(stats.rejects, 9),
         tables=[TableReport(long, 1, 1, kind, kind)] * 300,
         notes=[ChunkNote(long, 0, "damage", long)] * 9999,
         warnings=[long] * 9999,
         config={"input": {"paths": [f"{n}.tar" for n in range(99_999)]}, "filter": "a > 1", "splits": {long: long}},
     )
-    page = render_report(Outcome(manifest, tally, long, long * 99))
+    page = render_report(Outcome(manifest, stats, long, long * 99))
     assert len(page) < 1_500_000
     assert "49.tar, '… and 99,949 more']".replace("'", "") in text_of(page.decode(), "config").replace("'", "")
     assert "filter: a > 1" in text_of(page.decode(), "config")

@@ -18,7 +18,8 @@ def test_two_workers_need_only_what_macos_has_and_do_not_fork(tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     program = """
 import os, sys
-from tarloom.pipeline import beam_patches, cli
+from tarloom.pipeline.runners import beam_patches
+from tarloom.pipeline import cli
 beam_patches.import_beam_for_local_job()
 import tarloom.pipeline.job
 assert not hasattr(os, "waitid")
@@ -39,7 +40,8 @@ def test_workers_that_never_start_give_an_error(tmp_path):
     # Each case needs a process that has not used gRPC. They are forked, so that Beam is imported once.
     program = """
 import os, sys, threading
-from tarloom.pipeline import beam_patches, cli, workers
+from tarloom.pipeline.runners import beam_patches, workers
+from tarloom.pipeline import cli
 beam_patches.import_beam_for_local_job()
 import tarloom.pipeline.job
 from apache_beam.runners.portability.fn_api_runner.worker_handlers import SubprocessSdkWorkerHandler

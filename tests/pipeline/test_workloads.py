@@ -12,7 +12,7 @@ import webdataset
 
 from benchmarks.measure import measured
 from tarloom.pipeline import run
-from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.config.file import load_config
 
 # The default keeps `make test` quick. Set it to 1 for the full workloads.
 SCALE = os.environ.get("WORKLOAD_SCALE")

@@ -6,13 +6,13 @@ import fsspec
 import pytest
 
 from tarloom.errors import ConfigError, TarloomError
+from tarloom.runtime.workspace import staging_name
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect, url_of
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read, stat
 from tarloom.storage.retry import InputChanged
-from tarloom.workspace import staging_name
 from tests.servers.proxy import DROP, STALL
 from tests.servers.stores import SECRET
 

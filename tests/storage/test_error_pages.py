@@ -7,8 +7,8 @@ import random
 import pytest
 
 from tarloom.errors import StorageError
-from tarloom.locate import locate
 from tarloom.pipeline import run
+from tarloom.sources.locate import locate
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import check_unchanged, read, stat, stream
 from tests.servers import jobs

@@ -4,9 +4,9 @@ import tarfile
 import pytest
 
 from tarloom.errors import ConfigError, StorageError
-from tarloom.locate import locate
 from tarloom.pipeline import run
-from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.config.file import load_config
+from tarloom.sources.locate import locate
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import read, stat
 from tarloom.storage.retry import NotFound

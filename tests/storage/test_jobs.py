@@ -10,7 +10,7 @@ import pytest
 
 from tarloom.errors import ConfigError, StorageError, TarloomError
 from tarloom.pipeline import run
-from tarloom.workspace import local_staging
+from tarloom.runtime.workspace import local_staging
 from tests.servers.jobs import PLAIN, Command, assert_finished, chunks, files_in, job, local_job
 from tests.servers.proxy import CORRUPT, CUT, DROP, LOSE_ANSWER
 from tests.servers.stores import IMPATIENT, SECRET

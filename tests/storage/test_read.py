@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from tarloom.errors import ConfigError, StorageError
+from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import IsFolder, check_unchanged, read, stat, stream
 from tarloom.storage.retry import InputChanged, NotFound
-from tarloom.storage.window import Window
 from tests.servers.proxy import CUT, DROP, IGNORE_RANGE, STALL, STALL_BODY
 from tests.servers.stores import IMPATIENT
 from tests.support import tar_bytes
@@ -47,7 +47,7 @@ def test_a_folder_is_not_a_file(bucket):
         stat(bucket.url("in"), bucket.options)
 
 
-def test_passing_faults_are_retried(store):
+def test_transient_faults_are_retried(store):
     blob = listed(store)
     for fault in (408, 429, 500, 502, 503, 504, DROP):
         store.proxy.reset()
@@ -132,13 +132,13 @@ def test_an_object_stored_with_gzip_encoding_arrives_as_stored(bucket):
     assert whole(stat(bucket.put("a.tar", packed, encoding="gzip"), bucket.options)) == packed
 
 
-def test_a_window_reads_what_a_slice_holds(web):
+def test_a_range_reader_reads_what_a_slice_holds(web):
     data, rng = random.Random(3).randbytes(30 << 20), random.Random(4)
-    with Window(listed(web, data)) as window:
+    with RangeReader(listed(web, data)) as range_reader:
         offset = 0
         while offset < len(data):
             size = rng.choice([512, 512, 3000, 100_000])
-            assert window.read(offset, size) == data[offset : offset + size]
+            assert range_reader.read(offset, size) == data[offset : offset + size]
             offset = max(0, offset + size + rng.choices([0, 2000, 400_000, -5000], [200, 50, 1, 1])[0])
 
 

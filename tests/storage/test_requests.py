@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks import requests
 from benchmarks.workloads import ensure
-from tarloom import relay
 from tarloom.model import Chunk, Member
 from tarloom.pipeline import run
-from tarloom.pipeline.config_file import load_config
+from tarloom.pipeline.config.file import load_config
+from tarloom.sharding import payload_shuffle
 from tarloom.storage.read import stat
 from tarloom.wording import byte_size
 from tests.servers.jobs import PLAIN, RELAYED, Command, assert_finished, chunks, files_in, job
@@ -26,7 +26,7 @@ def mixed():
     """Small members, with empty ones, hard links, and some that are too large to relay. Enough to be spilled."""
     rng, members = random.Random(1), {}
     for number in range(SAMPLES):
-        size = relay.SMALL + number // 100 - 2 if number % 100 == 0 else rng.randrange(30_000)
+        size = payload_shuffle.SMALL + number // 100 - 2 if number % 100 == 0 else rng.randrange(30_000)
         members[f"{number}.bin"] = rng.randbytes(size)
         link = {"type": tarfile.LNKTYPE, "linkname": "1.txt"}
         members[f"{number}.txt"] = link if number % 7 == 3 else f"caption {number}" * (number % 5)
@@ -44,8 +44,8 @@ def test_relayed_members_give_the_bytes_of_a_local_run(web, tmp_path, mixed, for
 
 
 def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypatch):
-    filled, fill = [], relay.fill
-    monkeypatch.setattr(relay, "fill", lambda orders: filled.append(1) or fill(orders))
+    filled, fill = [], payload_shuffle.fill
+    monkeypatch.setattr(payload_shuffle, "fill", lambda orders: filled.append(1) or fill(orders))
     run(job(web, tmp_path / "direct"))
     assert not filled
     run(job(web, tmp_path / "relayed", **RELAYED))
@@ -54,9 +54,12 @@ def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypa
 
 
 def test_many_orders_for_one_payload_are_filled_in_bounded_lots(web):
-    size = relay.SMALL - 1
+    size = payload_shuffle.SMALL - 1
     member = Member("", "", "", size, Chunk.of(stat(web.put("a.tar", bytes(size)), {})), 0)
-    lots = [len(lot["train/0"]) for lot in relay.fill(relay.Order("train/0", n, member) for n in range(500))]
+    lots = [
+        len(lot["train/0"])
+        for lot in payload_shuffle.fill(payload_shuffle.Order("train/0", n, member) for n in range(500))
+    ]
     assert sum(lots) == 500
     assert max(lots) * size < 40 << 20
 

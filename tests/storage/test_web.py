@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from tarloom.errors import StorageError
-from tarloom.locate import locate
+from tarloom.sources.locate import locate
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import in_order, read, stat
 from tarloom.storage.redirects import is_same_host

@@ -1,7 +1,7 @@
 import pytest
 
 from tarloom.errors import DataError
-from tarloom.tables.rows import key_text
+from tarloom.names import key_text
 from tests.tables.support import quiet, read
 
 LINES = '{"ID": 7.0, "x": NaN}\r\n\r\n{"id": "a", "x": "\u2028"}\r\n{"x": NaN}'

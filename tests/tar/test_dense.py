@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from tarloom.specs import Limits
+from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import stat
-from tarloom.storage.window import Window
 from tarloom.tar import dense, reader
 from tarloom.tar.header import Damage, checksum_field
 
@@ -35,9 +35,12 @@ def archive(rng, format, odd_share):
 
 def entries_of(path):
     found = []
-    with Window(stat(str(path), {})) as window:
+    with RangeReader(stat(str(path), {})) as range_reader:
         try:
-            for entry in reader.TarReader(window, 0, window.blob.size, Limits()):
+            limits = Limits()
+            for entry in reader.TarReader(
+                range_reader, 0, range_reader.blob.size, limits.extended_header, limits.unpacked_chunk
+            ):
                 found.append(entry)
         except Damage as damage:
             found.append(str(damage))

@@ -14,8 +14,8 @@ from tarloom.storage import urls
 
 if TYPE_CHECKING:
     from tarloom.storage.blob import Blob
-    from tarloom.storage.clients import Options
     from tarloom.storage.download import Request
+    from tarloom.storage.options import Options
 
 # By `urls.scheme`. Imported on first use, since the modules build on `clients`, which looks them up here.
 _MODULES = {"gs": "gcs", "hf": "hub", "http": "http", "s3": "s3"}

@@ -12,9 +12,10 @@ from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob, from_listing
-from tarloom.storage.clients import Options, connect, upload_deadline
+from tarloom.storage.clients import connect
 from tarloom.storage.download import Answer, Request
-from tarloom.storage.retry import NotFound, PassingFault, changed, request
+from tarloom.storage.options import Options, upload_deadline
+from tarloom.storage.retry import NotFound, TransientError, changed, request
 
 _BINARY = "application/octet-stream"
 
@@ -122,8 +123,8 @@ class Transfer:
                 raise self._spoilt()
             self._sent = kept
 
-    def _spoilt(self) -> PassingFault:
-        return PassingFault(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
+    def _spoilt(self) -> TransientError:
+        return TransientError(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
 
 
 BACKEND = Backend(make_client, get, stat)

@@ -10,11 +10,11 @@ from fsspec.asyn import get_loop, sync
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob
-from tarloom.storage.clients import Options
 from tarloom.storage.download import Answer, Request, UnprovenAnswer, is_same_version
+from tarloom.storage.options import Options
 from tarloom.storage.redirects import open_url
 from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status, read_head
-from tarloom.storage.retry import PassingFault
+from tarloom.storage.retry import TransientError
 
 
 def _proxy_for(url: str) -> str | None:
@@ -69,7 +69,7 @@ def stat(url: str, options: Options) -> Blob | None:
     # An error message with status 200 looks like a file on a server without ranges, so it takes two answers.
     second: Blob = sync(get_loop(), _look, url, options)
     if not second.ranged and (first.size != second.size or not is_same_version(first.version, second.version)):
-        raise PassingFault(f"{urls.public(url)}: the server gave two answers of different sizes or versions")
+        raise TransientError(f"{urls.public(url)}: the server gave two answers of different sizes or versions")
     return second
 
 

@@ -7,7 +7,7 @@ from fsspec.implementations.http import HTTPFileSystem
 from tarloom.storage import urls
 from tarloom.storage.redirects import Redirects, open_url
 from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status, raise_unless_missing
-from tarloom.storage.retry import PassingFault
+from tarloom.storage.retry import TransientError
 
 
 class WebClient(HTTPFileSystem):  # type: ignore[misc]
@@ -45,7 +45,7 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         first = await super()._ls(url, detail=True, **arguments)
         second = await super()._ls(url, detail=True, **arguments)
         if _names(first) != _names(second):
-            raise PassingFault(f"{urls.public(url)}: the server gave two different listings")
+            raise TransientError(f"{urls.public(url)}: the server gave two different listings")
         return first if detail else sorted(entry["name"] for entry in first)
 
 

@@ -21,8 +21,9 @@ from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.backends.http import answer_of
 from tarloom.storage.blob import Blob, from_listing
-from tarloom.storage.clients import OWN_OPTIONS, Options, connect
+from tarloom.storage.clients import connect
 from tarloom.storage.download import Answer, Request, is_same_version
+from tarloom.storage.options import OWN_OPTIONS, Options
 from tarloom.storage.redirects import is_same_host, open_url
 from tarloom.storage.responses import ErrorPage, raise_for_status
 from tarloom.storage.retry import NotFound, request

@@ -18,9 +18,10 @@ from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.backends.s3_parts import MAX_PARTS, PartSizes
 from tarloom.storage.blob import Blob
-from tarloom.storage.clients import Options, connect, upload_deadline
+from tarloom.storage.clients import connect
 from tarloom.storage.download import BLOCK, Answer, Request
-from tarloom.storage.retry import NotFound, PassingFault, request
+from tarloom.storage.options import Options, upload_deadline
+from tarloom.storage.retry import NotFound, TransientError, request
 
 _MD5_HEADER = re.compile(r"content.?md5", re.IGNORECASE)
 _buckets_without_md5: set[tuple[str, str]] = set()
@@ -217,8 +218,8 @@ class Transfer:
             return False
         return etag != (digest if self._uses_md5 else _md5(body)).hex()
 
-    def _spoilt(self) -> PassingFault:
-        return PassingFault(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
+    def _spoilt(self) -> TransientError:
+        return TransientError(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
 
 
 BACKEND = Backend(make_client, get)

@@ -1,0 +1,184 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from tarloom import __version__
+from tarloom.errors import TarloomError, TarloomWarning
+
+_INTERRUPTED = 130
+_SECONDS_TO_EXIT = 3
+_interrupts: list[int] = []
+
+
+def _set_debug(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:
+    if is_on:
+        os.environ["TARLOOM_DEBUG"] = "1"
+        logging.disable(logging.NOTSET)
+        logging.basicConfig(level=logging.INFO)
+
+
+_debug = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_set_debug, help="Show Beam's log and tracebacks."
+)
+_inputs = click.option(
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="INPUT",
+    help="A file, folder, glob or {000..099} range, at any URL. Repeatable.",
+)
+_changes = click.option(
+    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set a config key; VALUE is YAML. Repeatable."
+)
+_workers = click.option(
+    "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: one a core."
+)
+_cache_dir = click.option("--cache-dir", metavar="DIR", help="Keep scans here, for later runs of `run` and `info`.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="tarloom")
+def tarloom() -> None:
+    """Turn TAR archives into even, shuffled, valid training shards."""
+
+
+@tarloom.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[CONFIG] [BEAM OPTIONS]")
+@_inputs
+@click.option("-o", "--output", metavar="OUTPUT", help="The folder or bucket URL for the shards.")
+@_changes
+@_workers
+@click.option("--dry-run", is_flag=True, help="Scan, validate and print the plan. Write nothing.")
+@click.option("--max-chunks", type=click.IntRange(1), metavar="N", help="Read only the first N chunks, for a trial.")
+@click.option("--overwrite", is_flag=True, help="Replace another job's dataset in OUTPUT.")
+@click.option("--repair", is_flag=True, help="Check a finished job's checksums, and write the bad shards again.")
+@_cache_dir
+@_debug
+def run(
+    arguments: Sequence[str], inputs: Sequence[str], output: str | None, changes: Sequence[str], **flags: Any
+) -> None:
+    """Regroup, validate and reshard.
+
+    CONFIG is a YAML or JSON file, or the name of a shipped config, such as tempofunk. Without one, the input is taken
+    as a WebDataset. Other options, such as --runner, go to Beam.
+    """
+    from tarloom.pipeline.cli.commands import run as command
+
+    command.main(arguments, inputs, output, changes, **flags)
+
+
+@tarloom.command()
+@click.argument("folder", default="tarloom-demo")
+@_debug
+def demo(folder: str) -> None:
+    """Make a small dataset with a few bad samples, reshard it, and show the result."""
+    from tarloom.pipeline.cli.commands import demo as command
+
+    command.main(folder)
+
+
+@tarloom.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--all", "read_all", is_flag=True, help="Read every member, not a bounded sample.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--write-config", metavar="FILE", help="Write a config for `tarloom run`.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set input.storage_options. Repeatable.")
+@_debug
+def inspect(inputs: Sequence[str], **flags: Any) -> None:
+    """Describe unknown archives, and infer their layout."""
+    from tarloom.pipeline.cli.commands import inspect as command
+
+    command.main(inputs, **flags)
+
+
+@tarloom.command()
+@click.argument("source", required=False, metavar="[CONFIG]")
+@_inputs
+@click.option("--names", required=True, metavar="A,B", help="Expressions, such as id,metadata.frames,video.shape[0].")
+@_changes
+@_workers
+@_cache_dir
+@_debug
+def info(source: str | None, **flags: Any) -> None:
+    """Print values of every sample as JSON Lines.
+
+    CONFIG may also be an output folder.
+    """
+    from tarloom.pipeline.cli.commands import info as command
+
+    command.main(source, **flags)
+
+
+@tarloom.command()
+@click.argument("output")
+@click.option("--deep", is_flag=True, help="Also parse every sample, and check counts, ids, shapes and indexes.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set output.storage_options. Repeatable.")
+@_debug
+def verify(output: str, **flags: Any) -> None:
+    """Check a dataset's shards against its manifest."""
+    from tarloom.pipeline.cli.commands import verify as command
+
+    command.main(output, **flags)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, TarloomWarning) or os.environ.get("TARLOOM_DEBUG"):
+        click.echo(f"warning: {message}", err=True)
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    _interrupts.append(number)
+    raise KeyboardInterrupt
+
+
+def _stopped() -> int:
+    """Ctrl-C can strike while a library holds a lock, and then comes out as another error or hangs the exit."""
+    click.echo("Stopped. The same command goes on from here.", err=True)
+    deadline = threading.Timer(_SECONDS_TO_EXIT, os._exit, [_INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
+    return _INTERRUPTED
+
+
+def _status() -> int:
+    try:
+        tarloom.main(prog_name="tarloom", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return _stopped()
+    except Exception as error:  # noqa: BLE001 - the last stop
+        if _interrupts:
+            return _stopped()
+        from tarloom.pipeline.runners.failures import as_own_error
+        from tarloom.storage.urls import redact
+
+        if os.environ.get("TARLOOM_DEBUG"):
+            click.echo(redact(traceback.format_exc()), err=True)
+        own = error if isinstance(error, TarloomError) else as_own_error(error)
+        click.echo(f"error: {own}", err=True)
+        return own.exit_status
+    return 0
+
+
+def main() -> NoReturn:
+    gc.set_threshold(200_000, 20, 100)  # The collector would take a fifth of Beam's import time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # There is a process for each core already.
+    logging.disable()
+    warnings.showwarning = _show_warning
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+    sys.exit(_status())

@@ -1,0 +1,46 @@
+"""`tarloom verify`."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+from tarloom.dataset.manifest import require_manifest
+from tarloom.dataset.reader import folder_at
+from tarloom.dataset.verify import verify
+from tarloom.errors import ConfigError, DataError
+from tarloom.pipeline.config.file import load_config
+from tarloom.wording import bullets, byte_size, plural, printable, quote
+
+
+def _section(title: str, lines: Iterable[str], way_out: str) -> list[str]:
+    listed = [printable(line) for line in lines]
+    return [f"{title}:{bullets(listed)}\n{way_out}"] if listed else []
+
+
+def main(output: str, deep: bool, changes: Sequence[str]) -> None:
+    for key in (change.partition("=")[0].strip() for change in changes):
+        if key.split(".")[:2] != ["output", "storage_options"]:
+            raise ConfigError(f"With verify, --set takes only output.storage_options, not {quote(key)}.")
+    folder = folder_at(output, load_config(None, [output], None, changes).output.storage_options)
+    manifest = require_manifest(folder)
+    found = verify(folder, manifest, deep=deep)
+    for warning in found.warnings:
+        click.echo(f"warning: {printable(warning)}", err=True)
+    sections = [
+        *_section(
+            "Damaged",
+            map(": ".join, found.damaged.items()),
+            "Run the job's command again with --repair. It writes only these.",
+        ),
+        *_section(
+            "At odds with the manifest",
+            map(": ".join, found.inconsistent.items()),
+            "The checksums hold, so --repair will not help. Run the job into a new folder.",
+        ),
+        *_section("Stray shards", found.strays, "The manifest does not list them. Move them out of the folder."),
+    ]
+    if sections:
+        raise DataError("\n".join([f"{folder} is not sound.", *sections]))
+    samples, size = sum(s.samples for s in manifest.shards), sum(s.bytes for s in manifest.shards)
+    contents = f"{plural(samples, 'sample')} in {plural(len(manifest.shards), 'shard')} ({byte_size(size)})"
+    click.echo(f"{folder} is sound: {contents}. Checked sizes{', samples' * deep} and checksums.")

@@ -1,0 +1,82 @@
+"""What a run prints at its end."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tarloom.dataset.manifest import COUNTS, Kind, Manifest
+from tarloom.model import DEFAULT_SPLIT
+from tarloom.sharding.dry_run import DryRun
+from tarloom.sharding.plan import REPORT
+from tarloom.wording import byte_size, plural, printable, quote_some
+
+_MAX_LINES = 8
+
+
+def _contents(manifest: Manifest) -> str:
+    size = byte_size(sum(shard.bytes for shard in manifest.shards))
+    return f"{plural(manifest.counts['samples_written'], 'sample')} in {plural(len(manifest.shards), 'shard')} ({size})"
+
+
+def _some(kind: Kind) -> str:
+    return f"{kind.count:,}" + (f" ({quote_some(kind.examples[:2])})" if kind.count else "")
+
+
+def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    counts = manifest.counts
+    read, *fates = (f"{counts[name]:,} {name.removeprefix('members_')}" for name in COUNTS[:5])
+    yield "members", f"{read} = {' + '.join(fates)}"
+    splits = Counter[str]()
+    for shard in manifest.shards:
+        splits[shard.split] += shard.samples
+    if splits.keys() - {DEFAULT_SPLIT}:
+        yield "splits", ", ".join(f"{split} {count:,}" for split, count in splits.items())
+    if manifest.rejected:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in manifest.rejected.items())
+        yield "rejected", f"{plural(counts['samples_rejected'], 'sample')}: {reasons}"
+    if counts["samples_filtered"]:
+        yield "filtered", plural(counts["samples_filtered"], "sample")
+    for reason, kind in manifest.skipped.items():
+        yield "skipped", f"{reason} {_some(kind)}"
+    for table in manifest.tables:
+        rate = table.samples_matched / max(1, table.samples_matched + table.samples_without_row.count)
+        yield "table", f"{table.into}: {rate:.1%} of the samples matched"
+        yield "", f"samples with no row: {_some(table.samples_without_row)}"
+        yield "", f"rows with no sample: {_some(table.rows_without_sample)}"
+    for note in manifest.notes[:_MAX_LINES]:
+        yield "salvaged" if note.kind == "damage" else "warning", f"{note.chunk} at offset {note.offset}: {note.detail}"
+    for warning in manifest.warnings[:_MAX_LINES]:
+        yield "warning", warning
+    if more := len(manifest.notes[_MAX_LINES:]) + len(manifest.warnings[_MAX_LINES:]):
+        yield "warning", f"and {more:,} more, which the manifest lists"
+
+
+def _table(rows: list[tuple[str, str]]) -> list[str]:
+    return [f"  {label:9}{printable(text)}" for label, text in rows]
+
+
+def run_summary(manifest: Manifest, location: str, opening: str) -> str:
+    """`opening` has a place for what the dataset holds."""
+    rows = list(_details(manifest))
+    files = [
+        name for name, is_there in (("rejects/", manifest.rejected), (REPORT, REPORT in manifest.files)) if is_there
+    ]
+    rows += [("see", " and ".join(f"{location}/{name}" for name in files))] * bool(files)
+    code = f"import tarloom; dataset = tarloom.open_dataset({location!r})"
+    return "\n".join([opening.replace("{}", _contents(manifest), 1), *_table(rows), "Open it with:", f"  {code}"])
+
+
+def plan_summary(plan: DryRun) -> str:
+    manifest = plan.manifest
+    rows = list(_details(manifest))
+    for name, field in list(manifest.fields.items())[:20]:
+        described = field.described + ("" if field.checked else " (unchecked)")
+        rows.append(("field", f"{name}: {described}, in {plural(field.samples, 'sample')}"))
+    for shard in manifest.shards[:_MAX_LINES]:
+        rows.append(("shard", f"{shard.path}: {plural(shard.samples, 'sample')}, {byte_size(shard.bytes)}"))
+    if more := len(manifest.shards[_MAX_LINES:]):
+        rows.append(("shard", f"and {more:,} more"))
+    small = f"{byte_size(plan.relayed_bytes)} of small members that move in blocks, and a copy for each shard at work"
+    relayed = f", and up to {small}" * bool(plan.relayed_bytes)
+    rows.append(("staging", f"{byte_size(plan.staged_bytes)} of unpacked chunks and mapped values{relayed}"))
+    opening = "Dry run: the job would stop." if plan.stop else f"Dry run: the job would write {_contents(manifest)}."
+    return "\n".join([opening, *_table(rows)])

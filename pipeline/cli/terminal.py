@@ -1,0 +1,100 @@
+"""Shows progress on standard error: bars on a terminal, plain lines in a log."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Protocol
+
+from tarloom.pipeline.listing import Listing
+from tarloom.runtime.progress import SCAN, WAIT_UNTIL, WRITE, WRITE_TOTAL, read_progress
+from tarloom.storage.folder import Folder
+from tarloom.storage.waits import show_wait
+from tarloom.wording import byte_size
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class _Display(Protocol):
+    def show(self, stage: str, done: int, total: int) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._started: dict[str, float] = {}
+        self._finished: set[str] = set()
+        self._looked = time.monotonic()
+        self._due = self._looked + _SECONDS_BETWEEN_LINES
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        started, self._looked = self._started.setdefault(stage, self._looked), now
+        if stage in self._finished or (done < total and now < self._due):
+            return
+        self._due, rate = now + _SECONDS_BETWEEN_LINES, done / max(now - started, 1e-3)
+        line = f"{stage}: {byte_size(done)} of {byte_size(total)}"
+        if done >= total:
+            self._finished.add(stage)
+        elif rate:
+            line += f", {byte_size(rate)}/s, {timedelta(seconds=round((total - done) / rate))} left"
+        print(line, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        pass
+
+
+class _Bars:
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
+        remaining = progress.TimeRemainingColumn(elapsed_when_finished=True)
+        self._bars = progress.Progress("{task.description:5}", *columns, remaining, console=Console(stderr=True))
+        self._tasks: dict[str, Any] = {}
+        self._bars.start()
+
+    def show(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._tasks:
+            self._tasks[stage] = self._bars.add_task(stage)
+        self._bars.update(self._tasks[stage], completed=done, total=total)
+
+    def close(self) -> None:
+        self._bars.stop()
+
+
+@contextmanager
+def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
+    """Follow the workers' meters in `folder`, if there is one."""
+    if folder is None:
+        yield
+        return
+    display: _Display = _Bars() if sys.stderr.isatty() else _Lines()
+    scan_total, ended = sum(chunk.blob.size for chunk in listing.chunks), threading.Event()
+
+    def look() -> None:
+        done = read_progress(folder)
+        show_wait(done[WAIT_UNTIL] / 1000, "a worker has met a rate limit")
+        # A bundle that is retried counts twice.
+        display.show(SCAN, min(done[SCAN], scan_total), scan_total)
+        if done[WRITE_TOTAL]:
+            display.show(WRITE, min(done[WRITE], done[WRITE_TOTAL]), done[WRITE_TOTAL])
+
+    def follow() -> None:
+        while not ended.wait(0.2 if folder.is_local else 5):
+            look()
+
+    follower = threading.Thread(target=follow, daemon=True)
+    follower.start()
+    try:
+        yield
+        ended.set()
+        follower.join()
+        look()
+    finally:
+        ended.set()
+        display.close()

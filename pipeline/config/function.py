@@ -1,0 +1,77 @@
+"""The function that `map` names."""
+
+import functools
+import hashlib
+import importlib
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tarloom.errors import ConfigError
+from tarloom.pipeline.config.model import Config
+from tarloom.wording import printable, quote
+
+
+def allow_imports(config: Config) -> None:
+    """Let `map` name a module beside the config or in the working directory."""
+    if isinstance(config.map, str):
+        sys.path += [folder for folder in (config.folder, os.getcwd()) if folder and folder not in sys.path]
+        importlib.invalidate_caches()
+
+
+def function_of(config: Config) -> Callable[..., Any] | None:
+    if not isinstance(config.map, str):
+        return config.map
+    module, _, name = config.map.partition(":")
+    if not (module and name):
+        raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(config.map)}")
+    allow_imports(config)
+    try:
+        function: Any = importlib.import_module(module)
+        for part in name.split("."):
+            function = getattr(function, part)
+    except Exception as error:  # noqa: BLE001 - importing runs the user's code
+        raise ConfigError(
+            f"map: cannot load {quote(config.map)}: {type(error).__name__}: {printable(str(error))}"
+        ) from None
+    if not callable(function):
+        raise ConfigError(f"map: {quote(config.map)} is no function")
+    return function  # type: ignore[no-any-return]
+
+
+def version_of(config: Config) -> str | None:
+    """Changes when the function's module is edited. For a function that is given itself, also with its closure."""
+    if config.map is None:
+        return None
+    function = function_of(config)
+    file = _file_of(_named_module(config))
+    digest = hashlib.sha256(file.read_bytes() if file.is_file() else b"")
+    if not isinstance(config.map, str) or not file.is_file():
+        from apache_beam.internal import cloudpickle_pickler
+
+        digest.update(cloudpickle_pickler.dumps(function))
+    return digest.hexdigest()
+
+
+def definition_version(config: Config) -> str | None:
+    """Hash the module that defines the function, if `map` reaches it through another: by an import or a partial."""
+    function = function_of(config)
+    if function is None:
+        return None
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    file = _file_of(getattr(function, "__module__", ""))
+    if not file.is_file() or file == _file_of(_named_module(config)):
+        return None
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _named_module(config: Config) -> str:
+    return config.map.partition(":")[0] if isinstance(config.map, str) else getattr(config.map, "__module__", "")
+
+
+def _file_of(module: str) -> Path:
+    return Path(getattr(sys.modules.get(module), "__file__", None) or "")

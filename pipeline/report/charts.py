@@ -1,0 +1,59 @@
+"""The bars of the report's histograms."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from tarloom.wording import plural
+
+_MAX_BARS = 32
+_EXACT_BITS = 6
+"""As in `histogram_bin`."""
+_LONG_TAIL = 32
+
+
+class Bar(NamedTuple):
+    height: float
+    """As a share of the highest."""
+    caption: str
+
+
+class Histogram(NamedTuple):
+    title: str
+    total: str
+    bars: list[Bar]
+    least: str
+    median: str
+    most: str
+    doubles: bool
+    """Each bar's range is twice as long as that of the one before."""
+
+
+def histogram(title: str, counts: Mapping[int, int], noun: str, spelled: Callable[[int], str]) -> Histogram:
+    """`counts` says how often each value occurs."""
+    values = sorted(counts)
+    reached = list(itertools.accumulate(counts[value] for value in values))
+    least, median, most = values[0], values[bisect.bisect_left(reached, reached[-1] / 2)], values[-1]
+    doubles = most > _LONG_TAIL * max(1, median)
+    edges = _doubling_edges(least, most) if doubles else _even_edges(least, most)
+    heights = [0] * (len(edges) - 1)
+    for value in values:
+        heights[bisect.bisect_right(edges, value) - 1] += counts[value]
+    bars = [
+        Bar(count / max(heights), f"{' to '.join(dict.fromkeys(map(spelled, (low, end - 1))))}: {plural(count, noun)}")
+        for count, (low, end) in zip(heights, itertools.pairwise(edges), strict=True)
+    ]
+    return Histogram(title, plural(reached[-1], noun), bars, spelled(least), spelled(median), spelled(most), doubles)
+
+
+def _even_edges(least: int, most: int) -> list[int]:
+    # A bar spans whole bins of the stats. A narrower one would show gaps that the data does not have.
+    step = 1 << max(0, most.bit_length() - _EXACT_BITS)
+    start = least // step * step
+    width = step * ((most - start) // step // _MAX_BARS + 1)
+    return list(range(start, most + width + 1, width))
+
+
+def _doubling_edges(least: int, most: int) -> list[int]:
+    return [1 << bits >> 1 for bits in range(least.bit_length(), most.bit_length() + 2)]

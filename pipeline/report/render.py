@@ -1,0 +1,169 @@
+"""`report.html`: one page that needs no network, made from a job's bounded summaries."""
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import yaml
+
+from tarloom.dataset.manifest import Manifest
+from tarloom.pipeline.report.charts import Histogram, histogram
+from tarloom.pipeline.report.previews import previews_of
+from tarloom.sharding.plan import Outcome
+from tarloom.sharding.summary import SAMPLE_SIZE
+from tarloom.wording import byte_size, plural, printable
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+# The template bounds each list, and these bound each text, in bytes of the page. Together they keep it under 2 MB.
+_TEXT_BYTES, _BLOCK_BYTES, _CONFIG_BYTES = 400, 1500, 30_000
+_MAX_SETTINGS = 50
+_MAX_NAMED_SIZES = 10
+_ESCAPED_BYTES = len("&amp;")
+
+_OWN_READERS = {
+    "webdataset": ("import webdataset", "webdataset.WebDataset(shards, shardshuffle=False)"),
+    "tfrecord": ("import tensorflow as tf", "tf.data.TFRecordDataset(shards, compression_type={compression!r})"),
+    "parquet": ("import pyarrow.parquet", "pyarrow.parquet.ParquetDataset(shards)"),
+}
+
+
+class _Block(NamedTuple):
+    """Text that keeps its lines."""
+
+    text: str
+    most: int = _BLOCK_BYTES
+
+
+class _Stage(NamedTuple):
+    name: str
+    seconds: float
+    start: float
+    """As a share of the whole time, as is `length`."""
+    length: float
+
+
+def render_report(outcome: Outcome) -> bytes:
+    manifest, stats = outcome.manifest, outcome.stats
+    splits = Counter[str]()
+    for shard in manifest.shards:
+        splits[shard.split] += shard.samples
+    moments = [moment for span in stats.times.values() for moment in span] or [0.0]
+    page = load_template().render(
+        manifest=manifest,
+        counts=manifest.counts,
+        location=outcome.location,
+        stop=outcome.stop,
+        splits=list(splits.items()),
+        chunks=stats.counts["chunks"],
+        filtered=sorted((+stats.topics["filtered"]).items()),
+        rejected=sorted(manifest.rejected.items(), key=lambda pair: -pair[1]),
+        rejects=stats.rejects,
+        histograms=list(_histograms(outcome)),
+        previews=previews_of(stats.previews),
+        seconds=max(moments) - min(moments),
+        stages=_stages(stats.times, min(moments), max(moments)),
+        config=manifest.config and _Block(_as_yaml(manifest.config), _CONFIG_BYTES),
+        snippets=[_Block(code, _CONFIG_BYTES) for code in _loading_code(manifest, outcome.location)],
+    )
+    return page.encode()
+
+
+@functools.cache
+def load_template() -> "Template":
+    import jinja2  # Only workers need it, so the driver does not wait for it.
+
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        optimized=False,  # The page is rendered once, so compiling is most of its cost.
+    )
+    environment.filters |= {
+        "bytes": byte_size,
+        "lines": _Block,
+        "number": "{:,}".format,
+        "plural": plural,
+        "share_of": _share,
+    }
+    return environment.from_string((resources.files(__package__) / "report.html.jinja").read_text("utf-8"))
+
+
+def _shown(value: Any) -> Any:
+    """Every value passes here on its way to being escaped."""
+    if isinstance(value, _Block):
+        lines = value.text[: value.most + 1].replace("\r\n", "\n").split("\n")
+        return _clipped("\n".join(map(printable, lines)), value.most, keeps_end=False)
+    if isinstance(value, str) and not hasattr(value, "__html__"):  # The template's own macros give markup.
+        return _clipped(printable(value), _TEXT_BYTES, keeps_end=True)
+    return value
+
+
+def _clipped(text: str, most: int, keeps_end: bool) -> str:
+    shown, kept = text, min(len(text), most)
+    while len(shown.encode()) + (_ESCAPED_BYTES - 1) * sum(map(shown.count, "&<>'\"")) > most:
+        kept = kept * 7 // 8
+        end = kept // 2 if keeps_end else 0
+        shown = f"{text[: kept - end]}…{text[len(text) - end :]}"
+    return shown
+
+
+def _share(part: int, whole: int) -> str:
+    """Never rounded to all or nothing."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    return f"{part / whole:.1%}" if 0.001 <= part / whole <= 0.999 else "<0.1%" if part < whole / 2 else ">99.9%"
+
+
+def _histograms(outcome: Outcome) -> Iterator[Histogram]:
+    named = {name: counts for name, counts in outcome.stats.histograms.items() if counts}
+    if sample_sizes := named.pop(SAMPLE_SIZE, None):
+        yield histogram("Sample size", sample_sizes, "sample", byte_size)
+    if shard_sizes := Counter(shard.bytes for shard in outcome.manifest.shards):
+        yield histogram("Shard size", shard_sizes, "shard", byte_size)
+    for name in sorted(named)[:_MAX_NAMED_SIZES]:
+        yield histogram(f"Size {name}", named[name], "valid sample", "{:,}".format)
+
+
+def _stages(times: Mapping[str, tuple[float, float]], first: float, last: float) -> list[_Stage]:
+    whole = last - first or 1
+    spans = sorted((start, end, name) for name, (start, end) in times.items())
+    return [_Stage(name, end - start, (start - first) / whole, (end - start) / whole) for start, end, name in spans]
+
+
+def _as_yaml(config: dict[str, Any]) -> str:
+    return yaml.safe_dump(_trimmed(config), sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)
+
+
+def _trimmed(value: Any) -> Any:
+    """So that one long list, such as the paths, leaves room for the keys after it."""
+    if isinstance(value, list):
+        rest = len(value) - _MAX_SETTINGS
+        return [*map(_trimmed, value[:_MAX_SETTINGS]), *[f"… and {rest:,} more"] * (rest > 0)]
+    if isinstance(value, dict):
+        rest = len(value) - _MAX_SETTINGS
+        kept = {key: _trimmed(item) for key, item in itertools.islice(value.items(), _MAX_SETTINGS)}
+        return kept | ({"…": f"and {rest:,} more"} if rest > 0 else {})
+    return _clipped(printable(value), _BLOCK_BYTES, keeps_end=True) if isinstance(value, str) else value
+
+
+def _loading_code(manifest: Manifest, location: str) -> Iterator[str]:
+    if not manifest.shards:
+        return
+    yield f"import tarloom\n\ndataset = tarloom.open_dataset({location!r})\nsample = dataset[0]"
+    if manifest.format in _OWN_READERS:
+        imports, reader = _OWN_READERS[manifest.format]
+        yield (
+            f"import json\nimport fsspec\n{imports}\n\n"
+            f"folder = {location!r}\n"
+            "with fsspec.open(f'{folder}/manifest.json') as file:\n"
+            "    listed = json.load(file)['shards']\n"
+            f"shards = [f\"{{folder}}/{{s['path']}}\" for s in listed if s['split'] == {manifest.shards[0].split!r}]\n"
+            f"dataset = {reader.format(compression='GZIP' if manifest.compress else '')}"
+        )

@@ -1,0 +1,1 @@
+"""Runs a graph, in local worker processes or on a cluster."""

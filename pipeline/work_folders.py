@@ -1,0 +1,87 @@
+"""Chooses a job's working folders, and sets up its ledger."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from tarloom.dataset.folder import OutputFolder
+from tarloom.errors import StorageError
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.report import render_report
+from tarloom.runtime.workspace import Workspace, local_staging, staging_name, temporary_folder
+from tarloom.sharding.plan import Job
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+from tarloom.storage.leftovers import remove_leftovers
+from tarloom.transforms import Ledger
+
+
+def _given_staging(config: Config) -> Folder | None:
+    """Other files may lie there, so a job keeps to a subfolder of its own."""
+    if config.staging.path is None:
+        return None
+    url = urls.absolute(config.staging.path)
+    lenders = [(config.output.path or "", config.output.storage_options)]
+    lenders += [(path, config.input.storage_options) for path in config.input.paths]
+    borrowed = next((options for path, options in lenders if urls.scheme(path) == urls.scheme(url)), {})
+    return Folder(url, config.staging.storage_options or borrowed)
+
+
+def workspace_for(config: Config, is_local_runner: bool) -> Workspace:
+    """The folders that the next run of the same job finds again."""
+    output = OutputFolder(config.output)
+    if given := _given_staging(config):
+        staging = given / staging_name(output.folder.url)
+    else:
+        staging = local_staging(output.folder.url) if is_local_runner and not output.folder.is_local else output.staging
+    for folder in (output.state / "tmp", staging, staging / "chunks"):
+        if folder.is_local:
+            remove_leftovers(folder.url)  # Now and not at the commit: this run may need their space.
+    return Workspace(staging, scans=staging / "scans")
+
+
+@contextmanager
+def run_folder(config: Config, is_local_runner: bool) -> Iterator[Folder]:
+    """A folder for one run, which the driver and the workers share."""
+    if is_local_runner:
+        folder = temporary_folder()
+    else:
+        folder = (_given_staging(config) or OutputFolder(config.output).state) / f"run-{uuid.uuid4().hex}"
+    try:
+        yield folder
+    finally:
+        with suppress(StorageError):  # What stopped the job is the error to show.
+            folder.clear()
+
+
+@contextmanager
+def passing_workspace(config: Config, run: Folder) -> Iterator[Workspace]:
+    """For a run that writes no output, and so leaves nothing behind."""
+    given = _given_staging(config)
+    staging = (given / urls.basename(run.url) if given else run) / "staging"
+    try:
+        yield Workspace(staging)
+    finally:
+        if given:
+            (given / urls.basename(run.url)).clear()
+
+
+def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir: str | None) -> Workspace:
+    scans = Folder(urls.absolute(cache_dir)) / "scans" if cache_dir else workspace.scans
+    return replace(workspace, scans=scans, progress=run / "progress", spill=run.url if is_local_runner else None)
+
+
+def ledger_for(listing: Listing, workspace: Workspace) -> Ledger:
+    ledger = Ledger()
+    config = listing.config
+    ledger.job = Job(
+        listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=config.map is None
+    )
+    ledger.workspace, ledger.side_files, ledger.scanned_for = workspace, listing.side_files, listing.config.needs
+    ledger.may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
+    if ledger.may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
+        # Relayed payloads can be as large as the output, and a temporary folder is often small or in memory.
+        ledger.workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
+    return ledger

@@ -1,0 +1,126 @@
+"""Holds an output folder against its manifest."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+
+from tarloom.dataset.manifest import COUNTS, MANIFEST, Manifest, format_of
+from tarloom.dataset.ownership import checksum
+from tarloom.dataset.verify_samples import sample_faults
+from tarloom.formats.card import CARD
+from tarloom.model import Shard
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import in_order
+
+_SHARDS_IN_FLIGHT = 8
+_LIKE_A_SHARD = re.compile(r"\.(tar(\.\w+)?|tgz|parquet|tfrecords?([-.][^/]*)?)$", re.IGNORECASE)
+
+
+@dataclass
+class Findings:
+    """What is wrong with each file, by its path."""
+
+    damaged: dict[str, str] = field(default_factory=dict)
+    """Files that are not as they were written. `run --repair` mends these."""
+    inconsistent: dict[str, str] = field(default_factory=dict)
+    """Files that have their checksums, yet disagree with the manifest."""
+    strays: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Findings:
+    found = Findings(bad_shards(folder, manifest, checksums=True))
+    indexes = _indexes(manifest)
+    for name, fault in bad_files(folder, manifest, contents=True).items():
+        if name in indexes:
+            found.damaged[name] = fault
+        else:
+            found.warnings.append(f"{name} is missing. No sample depends on it.")
+    if urls.scheme(folder.url) == "http":
+        found.warnings.append("A web server gives no listing, so stray shards were not looked for.")
+    else:
+        found.strays = stray_shards(folder, manifest)
+    if deep:
+        found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
+    if miscount := _count_fault(manifest) or (_rejects_fault(folder, manifest) if deep else None):
+        found.inconsistent[MANIFEST] = miscount
+    return found
+
+
+def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[str, str]:
+    """What is wrong with each bad shard, by its path. A shard's DALI index counts as part of it."""
+
+    def file_fault(name: str, size: int | None, crc: str) -> str | None:
+        blob = folder.stat(name)
+        if blob is None:
+            return "is missing"
+        if blob.ranged and size not in (None, blob.size):
+            return f"has {blob.size:,} bytes, not {size:,}"
+        return f"has the CRC-32C {found}, not {crc}" if checksums and (found := checksum(blob)) != crc else None
+
+    def fault(shard: Shard) -> str | None:
+        if found := file_fault(shard.path, shard.bytes, shard.crc32c):
+            return f"it {found}"
+        found = shard.index and file_fault(shard.index, None, shard.index_crc32c)
+        return found and f"its index {shard.index} {found}"
+
+    faults = in_order(fault, manifest.shards, _SHARDS_IN_FLIGHT)
+    return {shard.path: found for shard, found in zip(manifest.shards, faults, strict=True) if found}
+
+
+def _indexes(manifest: Manifest) -> dict[str, bytes]:
+    # The card is left out, since its owner is meant to add to it.
+    return {name: data for name, data in format_of(manifest).sidecars(manifest.shards).items() if name != CARD}
+
+
+def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str, str]:
+    """The same for the files beside the shards. With `contents`, the readers' indexes are compared too."""
+    indexes = _indexes(manifest) if contents else {}
+    faults = {}
+    for name in manifest.files:
+        if folder.stat(name) is None:
+            faults[name] = "it is missing"
+        elif name in indexes and folder.read(name) != indexes[name]:
+            faults[name] = "it is not the index of the manifest's shards"
+    return faults
+
+
+def stray_shards(folder: Folder, manifest: Manifest) -> list[str]:
+    """Unlisted files that a reader's glob could take for shards. The job's inputs and other datasets are not."""
+    sizes, listed = folder.sizes(deep=True), set(manifest.all_files)
+    other_datasets = tuple(name.removesuffix(MANIFEST) for name in sizes if name.endswith(f"/{MANIFEST}"))
+    inputs = {(urls.basename(input.url), input.size) for input in manifest.inputs}
+    patterns = {_without_numbers(shard.path) for shard in manifest.shards}
+    return sorted(
+        name
+        for name, size in sizes.items()
+        if name not in listed
+        and (_LIKE_A_SHARD.search(name) or _without_numbers(name) in patterns)
+        and "/." not in f"/{name}"
+        and not name.startswith(other_datasets)
+        and (posixpath.basename(name), size) not in inputs
+    )
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def _count_fault(manifest: Manifest) -> str | None:
+    read, *fates = (manifest.counts.get(name, 0) for name in COUNTS[:5])
+    if read != sum(fates):
+        return f"members_read is {read:,}, but the other member counts add up to {sum(fates):,}"
+    written, listed = manifest.counts.get("samples_written", 0), sum(shard.samples for shard in manifest.shards)
+    return f"samples_written is {written:,}, but its shards add up to {listed:,}" if written != listed else None
+
+
+def _rejects_fault(folder: Folder, manifest: Manifest) -> str | None:
+    lines = 0
+    for name in manifest.files:
+        if name.startswith("rejects/"):
+            if (data := folder.read(name)) is None:
+                return None
+            lines += data.count(b"\n")
+    rejected = manifest.counts.get("samples_rejected", 0)
+    return f"samples_rejected is {rejected:,}, but rejects/ lists {lines:,}" if lines != rejected else None

@@ -1,0 +1,122 @@
+"""`verify --deep`: parses every sample, and holds it against the manifest."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarloom.dataset.manifest import MANIFEST, Manifest
+from tarloom.dataset.reader import open_shard
+from tarloom.errors import DataError
+from tarloom.formats.base import Cell, index_bytes
+from tarloom.formats.cells import checked_type, facts_of
+from tarloom.formats.tfrecord import laid_out_fields, laid_out_name
+from tarloom.hashing import seeded_hash
+from tarloom.model import Facts, FieldInfo, Shard
+from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import in_order
+from tarloom.wording import plural, printable, quote
+
+_SHARDS_IN_FLIGHT = 4  # Each may be unpacked to disk.
+
+
+class _Parsed(NamedTuple):
+    fault: str | None
+    id_hashes: NDArray[np.uint64]
+    fields: Counter[str]
+
+
+def sample_faults(folder: Folder, manifest: Manifest, skipped: set[str]) -> dict[str, str]:
+    """The first fault of each shard that is not `skipped`, by its path."""
+    shards, checker = [shard for shard in manifest.shards if shard.path not in skipped], _Checker(folder, manifest)
+    parsed = list(zip(shards, in_order(checker.parse, shards, _SHARDS_IN_FLIGHT), strict=True))
+    faults = {shard.path: found.fault for shard, found in parsed if found.fault}
+    faults |= dict(checker.repeated_ids([(shard, found.id_hashes) for shard, found in parsed if not found.fault]))
+    if not faults and len(shards) == len(manifest.shards):
+        counts = sum((found.fields for _, found in parsed), Counter[str]())
+        for name, field in checker.fields.items():
+            if counts[name] != field.samples:
+                faults[MANIFEST] = f"field {quote(name)} is in {plural(counts[name], 'sample')}, not {field.samples:,}"
+    return faults
+
+
+def _stored_fields(manifest: Manifest) -> dict[str, FieldInfo]:
+    """The fields under the names that readers give them."""
+    names = laid_out_fields(manifest.fields, manifest.layout)
+    if not manifest.layout or len(names) == 1:
+        return manifest.fields
+    merged = FieldInfo("npy", True, [], sum(manifest.fields[name].samples for name in names), 0, "uint8")
+    others = {name: field for name, field in manifest.fields.items() if name not in names}
+    return others | {laid_out_name(manifest.fields, manifest.layout): merged}
+
+
+class _Checker:
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self._folder, self._manifest, self.fields = folder, manifest, _stored_fields(manifest)
+        declared = {} if manifest.config.get("map") else manifest.config.get("fields", {})  # It may change any shape.
+        self._declared_shapes = {name: spec.get("shape") or () for name, spec in declared.items()}
+
+    def parse(self, shard: Shard) -> _Parsed:
+        hashes, fields, fault = [], Counter[str](), None
+        try:
+            reader = open_shard(self._folder, self._manifest, shard)
+            for number in range(len(reader)):
+                id, cells = reader.sample(number)
+                hashes.append(seeded_hash("id", id))
+                fields.update(cells.keys())
+                if fault := next(self._faults(cells), None):
+                    fault = f"sample {quote(id)}: {fault}"
+                    break
+            if not fault and shard.index and self._folder.read(shard.index) != index_bytes(reader.index_lines()):
+                fault = f"its index {shard.index} does not point at its samples"
+        except DataError as error:
+            fault = str(error).replace(f"{self._folder}/{printable(shard.path)}", "it", 1).rstrip(".")
+        return _Parsed(fault, np.array(hashes, np.uint64), fields)
+
+    def _faults(self, cells: dict[str, Cell]) -> Iterator[str]:
+        named_sizes: dict[str, int] = {}
+        for name, cell in cells.items():
+            field = self.fields.get(name)
+            if field is None and len(self.fields) <= MAX_FIELDS:
+                yield f"the manifest has no field {quote(name)}"
+            if field is None or (type := checked_type(field)) is None:
+                continue
+            facts = facts_of(cell, type)
+            yield from (f"{printable(name)}: {fault}" for fault in _field_faults(facts, field))
+            # Nested lists cannot tell the sizes after a zero.
+            shape = facts.shape if facts.shape and all(facts.shape) else ()
+            for label, size in zip(self._declared_shapes.get(name, ()), shape, strict=False):
+                if isinstance(label, str) and named_sizes.setdefault(label, size) != size:
+                    yield f"{printable(name)}: expected {printable(label)} = {named_sizes[label]}, found {size}"
+
+    def repeated_ids(self, hashed: list[tuple[Shard, NDArray[np.uint64]]]) -> Iterator[tuple[str, str]]:
+        """Only hashes are held for all samples. Those that repeat are looked up again, since two ids may share one."""
+        ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *(hashes for _, hashes in hashed)]))
+        repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+        homes: dict[str, str] = {}
+        for shard, hashes in hashed:
+            if numbers := np.flatnonzero(np.isin(hashes, repeated)).tolist():
+                reader = open_shard(self._folder, self._manifest, shard)
+                for id, _ in map(reader.sample, numbers):
+                    if id in homes:
+                        yield homes[id], f"the id {quote(id)} is also in {shard.path}"
+                        yield shard.path, f"the id {quote(id)} is in {homes[id]} already"
+                    homes[id] = shard.path
+
+
+def _field_faults(facts: Facts, field: FieldInfo) -> Iterator[str]:
+    if facts.fault:
+        yield facts.fault.detail
+        return
+    if field.classes and not 0 <= facts.value < len(field.classes):
+        yield f"expected a class from 0 to {len(field.classes) - 1}, found {facts.value}"
+    lists_all_dtypes = field.dtype and field.dtype.count(", ") + 1 < MAX_VARIANTS
+    if lists_all_dtypes and f", {facts.dtype}, " not in f", {field.dtype}, ":
+        yield f"expected dtype {field.dtype}, found {facts.dtype}"
+    if field.shape is not None and facts.shape is not None:
+        sizes = zip(field.shape, facts.shape, strict=False)
+        if len(field.shape) != len(facts.shape) or any(wanted not in (None, size) for wanted, size in sizes):
+            yield f"expected shape {field.shape}, found {list(facts.shape)}"

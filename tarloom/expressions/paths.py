@@ -1,0 +1,89 @@
+"""Names of values in a sample, such as `meta.score` or `video.shape[0]`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from tarloom.model import DEFAULT_SPLIT, Member, Sample
+
+MISSING: Final = object()
+BUILT_IN = ("id", "split")
+_DESCRIPTIONS = ("shape", "dtype", "size")
+_HAVE_VALUES = ("json", "text", "int", "class", "audio", "npz")
+
+PathStep = str | int
+
+
+@dataclass(frozen=True)
+class FieldPath:
+    """`names` is the leading run of dotted names. Where the field's name ends in it depends on the sample."""
+
+    names: tuple[str, ...]
+    subscripts: tuple[PathStep, ...] = ()
+    _lengths: dict[tuple[str, str], int] = field(default_factory=dict, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return ".".join(self.names) + "".join(f"[{step!r}]" for step in self.subscripts)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.names[0] in BUILT_IN
+
+    def length_in(self, field: str, ext: str = "") -> int:
+        """How many of `names` spell this field, or 0. A field such as `prompt.npy` also answers to `prompt`."""
+        known = self._lengths.get((field, ext))
+        if known is None:
+            spellings = (spelling.split(".") for spelling in (field, field.removesuffix(f".{ext}")))
+            lowered = [name.lower() for name in self.names]
+            known = next((len(parts) for parts in spellings if lowered[: len(parts)] == parts), 0)
+            if len(self._lengths) < 1000:
+                self._lengths[field, ext] = known
+        return known
+
+    def steps_after(self, length: int) -> tuple[PathStep, ...]:
+        return self.names[length:] + self.subscripts
+
+    def member_in(self, members: Iterable[Member]) -> tuple[Member | None, int]:
+        best, most = None, 0
+        for member in members:
+            length = self.length_in(member.field, member.ext)
+            if length > most:
+                best, most = member, length
+        return best, most
+
+    def value_in(self, sample: Sample) -> Any:
+        """The value, from the facts of the scan alone, or MISSING."""
+        if self.names[0] in BUILT_IN:
+            return _follow(sample.id if self.names[0] == "id" else sample.split or DEFAULT_SPLIT, self.steps_after(1))
+        member, length = self.member_in(sample.members)
+        if member is None:
+            return MISSING
+        facts, steps = member.facts, self.names[length:] + self.subscripts
+        value = _follow(facts.value, steps) if facts and facts.type in _HAVE_VALUES else MISSING
+        # A JSON key outranks a description of the same name.
+        if value is MISSING and length < len(self.names) and steps[0] in _DESCRIPTIONS:
+            described = member.size if steps[0] == "size" else facts and getattr(facts, str(steps[0]))
+            return MISSING if described is None else _follow(described, steps[1:])
+        return value
+
+    def value_among(self, values: Mapping[str, Any]) -> Any:
+        """The value in a decoded sample, or MISSING."""
+        lengths = {key: self.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)}
+        key = max(lengths, key=lengths.__getitem__, default=None)
+        if key is None or not lengths[key]:
+            return MISSING
+        value, steps = values[key], self.steps_after(lengths[key])
+        if steps and steps[0] in _DESCRIPTIONS and not isinstance(value, Mapping):
+            described = len(value) if steps[0] == "size" and isinstance(value, bytes) else MISSING
+            described = getattr(value, "nbytes" if steps[0] == "size" else str(steps[0]), described)
+            value, steps = str(described) if steps[0] == "dtype" and described is not MISSING else described, steps[1:]
+        return _follow(value, steps)
+
+
+def _follow(value: Any, steps: Sequence[PathStep]) -> Any:
+    for step in steps:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return MISSING
+    return value

@@ -1,0 +1,61 @@
+"""Member names, ids and keys as text: cleaning, extensions, and escaping for tar shards."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+_JUNK = re.compile(r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$)")
+
+
+def clean_name(name: str) -> str:
+    """A name without a leading `./` or `/` and without doubled slashes."""
+    if "//" in name:
+        name = re.sub("/{2,}", "/", name)
+    while name.startswith(("./", "/")):
+        name = name[name.index("/") + 1 :]
+    return name
+
+
+def is_junk(name: str) -> bool:
+    """Whether macOS slipped this file into the archive."""
+    return "_" in name and ("._" in name or "__M" in name or ".DS_" in name) and bool(_JUNK.search(name))
+
+
+def extension(name: str) -> str:
+    """What follows the last dot, or the one before a final `.gz`, in lower case."""
+    parts = name.rpartition("/")[2].lower().split(".")[1:]
+    return ".".join(parts[-2:] if parts[-1:] == ["gz"] else parts[-1:])
+
+
+def escape_id(id: str) -> str:
+    """The key of a sample in a tar shard. Readers cut a name at the first dot of its last part."""
+    if "." not in id:
+        return id
+    *folders, last = id.split("/")
+    return "/".join([*("%2E%2E" if folder == ".." else folder for folder in folders), last.replace(".", "%2E")])
+
+
+def unescape_id(key: str) -> str:
+    if "%2E" not in key:
+        return key
+    *folders, last = key.split("/")
+    return "/".join([*(".." if folder == "%2E%2E" else folder for folder in folders), last.replace("%2E", ".")])
+
+
+def member_suffix(field: str, ext: str) -> str:
+    """What follows the key and its dot in a tar shard."""
+    return field if not ext or field == ext or field.endswith(f".{ext}") else f"{field}.{ext}"
+
+
+def key_text(value: Any) -> str | None:
+    """Text as it is, and a number as decimal text, so that 7 and 7.0 give "7". None for what can be no key."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return format(Decimal(str(value + 0.0)), "f").removesuffix(".0")
+    return None

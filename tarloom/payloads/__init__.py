@@ -1,0 +1,1 @@
+"""Fetches a member's bytes from where they lie."""

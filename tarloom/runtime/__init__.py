@@ -1,0 +1,1 @@
+"""What workers share: statistics, shuffle batches, progress and work folders."""

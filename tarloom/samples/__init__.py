@@ -1,0 +1,1 @@
+"""The steps on samples: regroup, join, validate, split and map."""

@@ -1,0 +1,213 @@
+"""Between samples and dicts of Python values."""
+
+import copy
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tarloom.dataset.reader import Values, identified
+from tarloom.errors import DataError
+from tarloom.fields.codecs.decode import decode_field
+from tarloom.fields.codecs.encode import encode, has_encoder
+from tarloom.fields.json_depth import TOO_DEEP, is_value_too_deep
+from tarloom.fields.probe import DECODED_IMAGE, Probe, is_gzipped, type_by_extension, usual_extension
+from tarloom.hashing import Buffer, raw
+from tarloom.model import Chunk, Facts, Fault, Member, Sample
+from tarloom.names import extension
+from tarloom.payloads.content import Span
+from tarloom.payloads.fetch import fetch_whole
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.storage.range_reader import RangeReader
+from tarloom.wording import printable, quote
+
+_STAGED_BLOCK = 32 << 20
+_CHECKED_ANYWAY = frozenset(("npy", "int", "json", "text"))
+
+
+def load(samples: list[Sample]) -> Iterator[Callable[[], Values]]:
+    """For each sample, a function that decodes it. The reads happen here, so those functions touch no storage."""
+    payloads = fetch_whole(member for sample in samples for member in sample.members)
+    for sample in samples:
+        own = list(itertools.islice(payloads, len(sample.members)))
+
+        def decode_sample(sample: Sample = sample, own: list[Buffer] = own) -> Values:
+            return identified(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, own, strict=True)})
+
+        yield decode_sample
+
+
+def _value(member: Member, payload: Buffer) -> Any:
+    if member.facts and member.facts.type == "class":
+        return member.facts.value
+    return decode_field(member.ext, member.facts.type if member.facts else None, payload, limit_depth=True)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, np.ndarray):
+        return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+    if isinstance(a, dict):
+        return list(a) == list(b) and all(_is_same(a[key], b[key]) for key in a)
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    return bool(a == b)
+
+
+def _extension_for(field: str, value: Any) -> str:
+    ext = extension(f"x.{field}")
+    # To WebDataset, `image` and `img` mean JPEG, but a field's name should not make it lossy.
+    if isinstance(value, Buffer) or (has_encoder(ext) and ext not in ("image", "img")):
+        return ext
+    if isinstance(value, np.ndarray):
+        return "npy"
+    if type(value).__module__.startswith("PIL."):
+        return "png"
+    return "txt" if isinstance(value, str) else "cls" if type(value) is int or isinstance(value, np.integer) else "json"
+
+
+def _encoding(field: str, value: Any, old: Member | None) -> tuple[str, str | None, bytes]:
+    """The extension, type and payload for a value. Where it can, it keeps those of the member that it replaces."""
+    old_type = old and old.facts and old.facts.type
+    if old and old_type == "bytes" and isinstance(value, Buffer):
+        return old.ext, old_type, bytes(value)
+    if old and old_type and old_type not in ("bytes", "audio", type_by_extension(old.ext)):
+        # The config's type outranks the extension, as for an array in a .txt file.
+        ext, encoded_as = old.ext, "png" if old_type == "image" else usual_extension(old_type)
+        type: str | None = old_type
+        encoded_as += ".gz" * is_gzipped(ext)
+    elif old and (isinstance(value, Buffer) or (has_encoder(old.ext) and old_type != "bytes")):
+        ext, encoded_as, type = old.ext, old.ext, old_type or type_by_extension(old.ext)
+    else:
+        ext = encoded_as = _extension_for(field, value)
+        type = type_by_extension(ext)
+    if type == "json" and is_value_too_deep(value):
+        raise DataError(f"{printable(field)}: {TOO_DEEP}")
+    # To the encoder, text is already encoded. Here it is a decoded JSON string.
+    is_json_string = old and type == "json" and isinstance(value, str)
+    return ext, type, encode(encoded_as, json.dumps(value) if is_json_string else value)
+
+
+def _id_of(values: Any) -> str:
+    given = values.get("__key__", values.get("id")) if isinstance(values, Mapping) else None
+    id = "" if given is None else _id_text(given)
+    if not id:
+        raise DataError(f"WriteShards takes samples, or dicts with an id or a __key__, not {quote(repr(values), 80)}.")
+    return id
+
+
+def _id_text(id: Any) -> str:
+    return (id.decode(errors="surrogateescape") if isinstance(id, bytes) else str(id)).lstrip("/")
+
+
+class _MemoryRangeReader(RangeReader):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(Blob("", len(data)))
+        self.buffer = data
+
+    def stream(self, offset: int, size: int) -> Iterator[bytes]:
+        return iter((self.buffer[offset : offset + size],))
+
+
+class Stager:
+    """Encodes values, and stores them in staging in blocks, so that they travel as references like any member."""
+
+    def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
+        self._staging, self._decodes_images = staging, DECODED_IMAGE in inferred_types
+        self._samples: list[Sample] = []
+        self._size = self.staged_bytes = 0
+
+    def add_values(self, values: Mapping[str, Any]) -> None:
+        """A new sample. Its id is `__key__`, or else `id`."""
+        sample = Sample(_id_of(values), [], split=values.get("__split__"))
+        try:
+            sample.members = self._encoded(sample, values, {})
+        except DataError as error:
+            sample.fault = Fault("bad_payload", str(error))
+        self._add(sample)
+
+    def add_mapped(
+        self, sample: Sample, decode_sample: Callable[[], Values], function: Callable[[Values], Any]
+    ) -> bool:
+        """The sample as `function` changes it. False if that returns None, which drops the sample."""
+        try:
+            before = decode_sample()
+            after = function(copy.deepcopy(before))
+            if after is None:
+                return False
+            if not isinstance(after, Mapping):
+                raise TypeError(f"expected the function to return a dict, found {type(after).__name__}")
+            if str(after.get("__key__", sample.id)) != sample.id:
+                raise ValueError("the function must not change the id")
+            self._add(replace(sample, members=self._encoded(sample, after, before), origin=sample.entries))
+        except MemoryError:
+            raise
+        except Exception as error:  # noqa: BLE001 - whatever the user's function raises is its sample's reject
+            self._add(replace(sample, fault=Fault("map_failed", printable(f"{type(error).__name__}: {error}"[:500]))))
+        return True
+
+    def _encoded(self, sample: Sample, values: Mapping[str, Any], before: Values) -> list[Member]:
+        old, members = sample.fields, {}
+        for key, value in values.items():
+            field = str(key).lower()
+            if field == "id" and "id" not in old:
+                if _id_text(value) != sample.id and before:
+                    raise DataError("the function must not change the id")
+                if _id_text(value) == sample.id:
+                    continue
+            if field.startswith("__") or value is None:
+                continue
+            if field in members or "/" in field or not field:
+                raise DataError(f"{quote(str(key))} must differ from the other keys in lower case, and hold no /")
+            # A value that was left alone keeps its bytes, and a JPEG is not encoded twice.
+            is_kept = field in old and _is_same(value, before[field])
+            members[field] = old[field] if is_kept else self._member(sample.id, field, value, old.get(field))
+        if not members:
+            raise DataError("expected at least one field, found none")
+        return list(members.values())
+
+    def _member(self, id: str, field: str, value: Any, old: Member | None) -> Member:
+        old_type = old and old.facts and old.facts.type
+        if old_type == "class":
+            return Member.holding(id, field, "cls", raw(str(value)), Facts("class", value=str(value)))
+        ext, type, data = _encoding(field, value, old)
+        # A field that the scan left unchecked stays so, like the members that were not changed.
+        was_unchecked = old and not old_type and old.ext == ext
+        is_wanted = type in _CHECKED_ANYWAY or type == old_type or (type == "image" and self._decodes_images)
+        facts = None
+        if type and is_wanted and not was_unchecked:
+            probe = Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
+            facts = probe.examine(_MemoryRangeReader(data), Span(0, len(data)))
+        if facts and facts.fault:
+            raise DataError(f"{printable(field)}: {facts.fault.detail}")
+        # Its name is its hash, which stands for it in the identity of a job without a config.
+        return Member(id, field, ext, len(data), name=hashlib.sha256(data).hexdigest()[:16], facts=facts, data=data)
+
+    def _add(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self._size += sum(len(member.data or b"") + 500 for member in sample.members)
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= _STAGED_BLOCK
+
+    def drain(self) -> Iterable[Sample]:
+        samples, self._samples, self._size = self._samples, [], 0
+        members = [
+            m for sample in samples for m in sample.members if m.data is not None and m.name and not sample.fault
+        ]
+        if members:
+            name = hashlib.sha256("".join(member.name for member in members).encode()).hexdigest()[:32]
+            chunk = Chunk.of(self._staging.write(f"values/{name}.bin", b"".join(m.data or b"" for m in members)), -1)
+            offset = 0
+            for member in members:
+                member.chunk, member.offset, member.data = chunk, offset, None
+                offset += member.size
+            self.staged_bytes += offset
+        return samples

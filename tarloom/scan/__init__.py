@@ -1,1 +1,0 @@
-"""From a chunk to its members: what to look for, the walk itself, and its cache."""

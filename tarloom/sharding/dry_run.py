@@ -1,0 +1,40 @@
+"""What a dry run hands back to the driver."""
+
+from typing import Self
+
+from msgspec import Struct
+
+from tarloom.dataset.manifest import Manifest
+from tarloom.errors import TarloomError
+from tarloom.runtime.codec import Codec
+from tarloom.runtime.stats import Stats
+from tarloom.sharding.plan import Plan
+from tarloom.storage.folder import Folder
+
+_FILE = "plan"
+
+
+class DryRun(Struct):
+    manifest: Manifest
+    stop: str | None
+    staged_bytes: int
+    """Unpacked chunks and the results of `map`."""
+    relayed_bytes: int
+    """At most this much of small remote members moves in blocks."""
+
+    @classmethod
+    def of(cls, plan: Plan, stats: Stats) -> Self:
+        counts = stats.counts
+        return cls(
+            plan.manifest, plan.stop, counts["bytes_unpacked"] + counts["bytes_mapped"], counts["small_remote_bytes"]
+        )
+
+    def store(self, folder: Folder) -> None:
+        folder.write(_FILE, Codec[DryRun](DryRun).pack([self]))
+
+    @classmethod
+    def stored_in(cls, folder: Folder) -> "DryRun":
+        data = folder.read(_FILE)
+        if data is None:
+            raise TarloomError(f"The workers left no plan in {folder}. Set staging.path to a place that all can reach.")
+        return Codec[DryRun](DryRun).unpack(data)[0]

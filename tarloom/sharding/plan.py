@@ -1,0 +1,212 @@
+"""What a job will write: every shard by name, decided before any payload moves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+import tarloom
+from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
+from tarloom.dataset.manifest import REPORT as REPORT
+from tarloom.errors import ConfigError, DataError
+from tarloom.formats import format_for
+from tarloom.hashing import fingerprint, seeded_hash
+from tarloom.model import FieldInfo, Sample, Shard
+from tarloom.runtime.stats import Stats
+from tarloom.sharding import preflight, summary
+from tarloom.sharding.boundaries import ShardKey, Total, parse_key
+from tarloom.specs import Fields, OnDamage, OutputSpec
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.wording import quote_some
+
+_REJECTS_PER_FILE = 50_000
+_MAX_SPLITS = 1000
+
+
+class Outcome(NamedTuple):
+    """What a report is made from."""
+
+    manifest: Manifest
+    stats: Stats
+    location: str
+    stop: str | None
+
+
+Report = Callable[[Outcome], bytes]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a whole job knows beyond its samples."""
+
+    id: str = ""
+    """A hash of the inputs' versions and the settings that affect shard bytes. If empty, the samples give one."""
+    config: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple[Blob, ...] = ()
+    on_damage: OnDamage = "salvage"
+    staging: Folder | None = None
+    """Removed at the commit."""
+    report: Report | None = None
+    dry_run: Folder | None = None
+    """If set, the plan is stored there and nothing else is written."""
+    is_repeatable: bool = True
+    """False if two tries may get other samples under one id, as with a `map`."""
+
+
+class Assignment(Struct):
+    """One shard of the plan, for the task that writes it."""
+
+    number: int
+    shard: Shard
+    committed: Shard | None = None
+    """Its entry in the manifest, if the job was finished before."""
+    replaces: str | None = None
+    """The version of another job's unedited shard at its name."""
+
+
+class Brief(NamedTuple):
+    """The part of the plan that every task gets. It does not grow with the shards."""
+
+    job: str
+    fields: dict[str, FieldInfo]
+    reject_files: list[str]
+    destination: Folder
+    attempt: str = ""
+    was_finished: bool = False
+    is_same_plan: bool = False
+    """The job was finished before, and is known to have the same samples now."""
+
+
+@dataclass
+class Plan:
+    manifest: Manifest
+    """With planned sizes, and without checksums, config or inputs."""
+    numbers: dict[ShardKey, int]
+    """Each cut's place in `manifest.shards`."""
+    reject_files: list[str]
+    stop: str | None
+    """Why no shard is written, if none is."""
+    destination: Folder | None = None
+    """Where rejects and the report go. None in a dry run."""
+    attempt: str = ""
+    """Tells this try from others of the same job."""
+    was_claimed: bool = False
+    """By an earlier try or job, which may still be running."""
+    committed: dict[str, Shard] = field(default_factory=dict)
+    """The shards in the manifest, by path, if the job was finished before."""
+    is_same_plan: bool = False
+    replaces: dict[str, str | None] = field(default_factory=dict)
+
+    def brief(self) -> Brief:
+        assert self.destination is not None
+        job, fields = self.manifest.job, self.manifest.fields
+        return Brief(
+            job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
+        )
+
+    def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
+        for key, number in self.numbers.items():
+            shard = self.manifest.shards[number]
+            yield key, Assignment(number, shard, self.committed.get(shard.path), self.replaces.get(shard.path))
+
+
+def shard_settings(spec: OutputSpec) -> dict[str, Any]:
+    """The output settings that affect shard bytes. Defaults are left out, so that a new key changes no job's id."""
+    return spec.model_dump(exclude={"path", "fsync", "dali_index"}, exclude_defaults=True)
+
+
+def sample_digest(sample: Sample) -> int:
+    """Summed over all samples, this identifies a job that has no config."""
+    members = [
+        (m.field, m.ext, m.name, m.size, m.data, m.position >= 0 and m.chunk and (m.chunk.blob.identity, m.offset))
+        for m in sorted(sample.members, key=lambda member: member.field)
+    ]
+    return seeded_hash("sample", repr((sample.id, sample.position, sample.split, members)))
+
+
+def make_plan(
+    stats: Stats,
+    runs: Iterable[Total],
+    job: Job,
+    spec: OutputSpec,
+    declared: Fields,
+    max_rejected: float,
+    buckets: int,
+) -> Plan:
+    """`runs` has the key, the count and the size of each run of samples."""
+    preflight.check_scan(stats, job.on_damage)
+    if stats.counts["chunks"]:
+        preflight.check_balance(stats)
+    else:  # Without the scan's stats, the members that arrived here are all that is known.
+        stats.counts["members_read"] = sum(stats.counts[name] for name in COUNTS[1:5])
+    stop = preflight.reason_to_stop(stats, max_rejected)
+    fields = summary.field_infos(stats, declared)
+    warnings = summary.warnings_of(stats, declared)
+    numbers: dict[ShardKey, int] = {}
+    shards: list[Shard] = []
+    if not stop:
+        warnings += format_for(spec).check(fields, stats.counts["samples_written"])
+        numbers, shards = _named_shards(runs, spec)
+
+    file_count = min(buckets, -(-stats.counts["samples_rejected"] // _REJECTS_PER_FILE))
+    reject_files = [f"rejects/{number:05d}.jsonl" for number in range(file_count)]
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        format=spec.format,
+        counts={name: stats.counts[name] for name in COUNTS},
+        shards=shards,
+        job=job.id or fingerprint([stats.topics["digest"]["samples"], shard_settings(spec)]),
+        tarloom_version=tarloom.__version__,
+        compress=spec.compress,
+        layout=spec.layout,
+        fields=fields,
+        skipped={reason: summary.kind_of(stats, "skipped", reason) for reason in sorted(+stats.topics["skipped"])},
+        rejected=dict(sorted(stats.topics["rejected"].items())),
+        tables=summary.table_reports(stats),
+        notes=sorted(stats.notes),
+        warnings=warnings,
+        files=[*reject_files, *(format_for(spec).sidecars(shards) if shards else ())],
+    )
+    return Plan(manifest, numbers, reject_files, stop)
+
+
+def listed_inputs(job: Job) -> list[Input]:
+    return [Input(urls.public(blob.url), blob.size, blob.version) for whole in job.inputs for blob in whole.objects]
+
+
+def _named_shards(runs: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
+    cuts: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for key, (count, size) in runs:
+        split, cut = parse_key(key)
+        cuts[split][cut][0] += count
+        cuts[split][cut][1] += size
+    if len(cuts) > _MAX_SPLITS:
+        raise DataError(f"There are {len(cuts):,} splits: {quote_some(sorted(cuts))}. Check what gives the split.")
+
+    numbers: dict[ShardKey, int] = {}
+    shards: list[Shard] = []
+    for split in sorted(cuts, key=split_order):
+        count = len(cuts[split])
+        pattern = spec.pattern or format_for(spec).default_pattern(count)
+        for index, (cut, (samples, size)) in enumerate(sorted(cuts[split].items())):
+            path = pattern.format(split=split, index=index, count=count)
+            numbers[f"{split}/{cut}"] = len(shards)
+            shards.append(Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None))
+    if len({shard.path for shard in shards}) < len(shards):
+        raise ConfigError(
+            f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(cuts)}."
+        )
+    return numbers, shards
+
+
+def split_order(split: str) -> tuple[bool, str]:
+    return split != "train", split
+
+
+def index_path(shard_path: str) -> str:
+    # Loaders glob for *.tfrecords*, which an index must not match.
+    return f"index/{shard_path.removesuffix('.tar').replace('.tfrecord', '-tfrecord')}.idx"

@@ -1,0 +1,117 @@
+"""Whether a job may go on to write, from its stats."""
+
+from tarloom.dataset.manifest import COUNTS
+from tarloom.errors import ConfigError, DataError, TarloomError
+from tarloom.runtime.stats import ChunkNote, Stats
+from tarloom.samples.field_watch import never_seen
+from tarloom.sharding.summary import table_reports
+from tarloom.specs import OnDamage
+from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
+
+_ADVICE = {
+    "missing_field": "Check fields (each name, from and required) and members.pattern against these names.",
+    "duplicate_field": "Set members.on_duplicate, or members.id_scope to chunk if each chunk counts its ids anew.",
+    "missing_row": "Check the table's key, or set its required to false.",
+    "ambiguous_row": "Check the table's key, or set its many to true.",
+    "conflicting_group": "Check the groups in members.pattern.",
+    "map_failed": "Mend the function that map names.",
+}
+
+
+def damage_error(notes: list[ChunkNote]) -> DataError:
+    lines = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(notes)]
+    count = len({note.chunk for note in notes})
+    return DataError(
+        f"{plural(count, 'chunk')} {'is' if count == 1 else 'are'} damaged:{bullets(lines)}\n"
+        "Replace them, or set input.on_damage to salvage to keep the whole members before the damage."
+    )
+
+
+def check_scan(stats: Stats, on_damage: OnDamage) -> None:
+    """Raise for the faults after which nothing at all is written."""
+    damage = [note for note in stats.notes if note.kind == "damage"]
+    if damage and (on_damage == "fail" or not stats.counts["members_read"]):
+        raise damage_error(damage)
+    for place, count in sorted(stats.topics["files of tables"].items()):
+        if not count:
+            raise DataError(
+                f"No table was found at {place}. Members are named like {_names(stats)}. Use **/ for any folder."
+            )
+    for path, fields in never_seen("filter", stats):
+        raise ConfigError(
+            f"filter: no sample has the field in {quote(path)}.{suggestion(path.split('.')[0], fields)} "
+            f"The fields are {quote_some(fields, 20)}."
+        )
+
+
+def check_balance(stats: Stats) -> None:
+    read, *fates = (stats.counts[name] for name in COUNTS[:5])
+    if read != sum(fates):
+        counts = ", ".join(f"{name} {stats.counts[name]:,}" for name in COUNTS[:5])
+        raise TarloomError(
+            f"The members do not add up ({counts}), so nothing was committed. "
+            "Every step that drops or adds samples must be given the same ledger."
+        )
+
+
+def _names(stats: Stats) -> str:
+    kinds = (("names", "matched"), ("skipped", "no_match"), ("skipped", "unlisted_field"))
+    return quote_some(list(dict.fromkeys(name for kind in kinds for name in stats.examples.get(kind, ())))[:5])
+
+
+def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
+    """Why the job writes its rejects and no shard, if it must."""
+    written, rejected = stats.counts["samples_written"], stats.counts["samples_rejected"]
+    validated = written + rejected + stats.topics["filtered"]["filter"] + stats.topics["filtered"]["map"]
+    if rejected and rejected == validated:
+        return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
+    if rejected and rejected / validated > max_rejected:
+        return (
+            f"{rejected:,} of {plural(validated, 'sample')} ({rejected / validated:.1%}) were rejected, "
+            f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
+            "To go on without them, raise max_rejected."
+        )
+    return None if written else f"No sample would be written. {_why_nothing(stats)}"
+
+
+def _rejects(stats: Stats) -> str:
+    by_count = sorted(stats.topics["rejected"].items(), key=lambda pair: (-pair[1], pair[0]))
+    lines = [
+        f"{reason} ({count:,}), such as {quote(stats.rejects[reason][0].id)}: {stats.rejects[reason][0].detail}"
+        for reason, count in by_count
+    ]
+    lines += [
+        f"table {table.into}: keys that fit no sample: {quote_some(table.rows_without_sample.examples)}"
+        for table in table_reports(stats)
+        if table.rows_without_sample.count and "missing_row" in stats.rejects
+    ]
+    if unlisted := stats.examples.get(("skipped", "unlisted_field")):
+        lines.append(f"skipped, since fields does not list them: {quote_some(unlisted)}")
+    names = [place.name for reject in stats.rejects[by_count[0][0]] for place in reject.members][:5]
+    advice = _ADVICE.get(by_count[0][0], "Check fields against what was found.")
+    return f"{bullets(lines)}\n" + (f"Their members are named like {quote_some(names)}. " if names else "") + advice
+
+
+def _why_nothing(stats: Stats) -> str:
+    skipped = stats.topics["skipped"]
+    if filtered := stats.counts["samples_filtered"]:
+        doubts = "".join(f"; {doubt} in {count:,}" for doubt, count in sorted(stats.topics["filter"].items()))
+        return (
+            f"All {filtered:,} were filtered out{doubts}. Members are named like {_names(stats)}. "
+            f"Check {' and '.join(sorted(+stats.topics['filtered']))}."
+            + " A table's cells are text unless its types say otherwise, and so are labels."
+            * ("type" in doubts)
+        )
+    if skipped["unlisted_field"]:
+        return (
+            f"No member belongs to a listed field. They are named like {_names(stats)}. "
+            "Check fields and members.pattern."
+        )
+    if skipped["no_match"]:
+        return (
+            f"No name matches the naming rule. They look like {_names(stats)}. "
+            "Set members.pattern to fit them (and check chunk_pattern); `tarloom inspect` suggests one."
+        )
+    if reasons := ", ".join(f"{reason} {count:,}" for reason, count in sorted((+skipped).items())):
+        return f"All members were skipped: {reasons}."
+    return "The input is empty."

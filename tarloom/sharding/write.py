@@ -1,0 +1,250 @@
+"""The write stage: shards, rejects, and the commit."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tarloom.dataset.folder import OutputFolder, Owners, Receipt
+from tarloom.dataset.manifest import Manifest, shard_files
+from tarloom.dataset.ownership import IfForeign, checksum_of, reject_lines
+from tarloom.errors import DataError, TarloomError
+from tarloom.formats import format_for
+from tarloom.formats.base import FieldInfos, index_bytes
+from tarloom.formats.card import CARD
+from tarloom.model import Facts, Member, Reject, Sample, Shard
+from tarloom.runtime.stats import Stats
+from tarloom.sharding.digest import ShardDigest, digest_of
+from tarloom.sharding.plan import REPORT, Assignment, Brief, Job, Outcome, Plan, listed_inputs
+from tarloom.specs import OutputSpec
+from tarloom.storage.read import check_unchanged, in_order
+from tarloom.storage.upload import Upload
+from tarloom.wording import quote_some
+
+_CHECKS_IN_FLIGHT = 32
+
+Runs = Callable[[], Iterable[list[Sample]]]
+"""Gives a shard's samples in order, anew for each try."""
+Redirect = Callable[[Iterable[list[Sample]]], Iterable[list[Sample]]]
+"""Points samples at copies of their payloads."""
+
+
+class Written(NamedTuple):
+    number: int
+    receipt: Receipt
+    started: float
+    ended: float
+
+
+class _AlreadyStored(Exception):
+    """Ends an upload whose bytes are at its name already."""
+
+    def __init__(self, receipt: Receipt, index: list[str]) -> None:
+        self.receipt, self.index = receipt, index
+
+
+@dataclass
+class ShardStore:
+    """Writes one job's files into its output folder."""
+
+    spec: OutputSpec
+
+    def __post_init__(self) -> None:
+        self.output = OutputFolder(self.spec)
+
+    def prepare(self, plan: Plan, job: Job, ousted: Owners | None, attempt: str) -> None:
+        """Claim the folder, or find a place for the rejects of a job that stops."""
+        manifest, output = plan.manifest, self.output
+        if job.report:
+            manifest.files.append(REPORT)
+        if plan.stop:
+            plan.destination = output.place_for_stopped_job(manifest.files)
+            return
+        output.check_takeover(manifest.job, manifest.all_files, ousted, job.inputs)
+        finished = output.manifest() or output.previous_manifest()
+        if finished and finished.job != manifest.job:
+            finished = None
+        is_alike = finished is not None and _outline(finished) == _outline(manifest)
+        output.files.adopt(replacing=not is_alike)
+        self._settle_foreign_files(plan, finished.all_files if finished else [])
+        if not self.spec.compress and self.spec.format != "parquet":
+            present = output.folder.sizes(deep=True) if output.folder.is_local else {}
+            needed = sum(shard.bytes - present.get(shard.path, 0) for shard in manifest.shards)
+            output.folder.require_space(needed, "The output", "choose another output.path")
+        plan.destination, plan.attempt, plan.was_claimed = output.folder, attempt, bool(output.files.claims())
+        output.claim(manifest.job, attempt, manifest.all_files, ousted)
+        if finished:
+            manifest.tarloom_version = finished.tarloom_version  # It says how the job's id was made.
+            plan.committed = {shard.path: shard for shard in finished.shards}
+            plan.is_same_plan = is_alike and job.is_repeatable
+            if not is_alike:
+                output.withdraw_manifest()
+
+    def _settle_foreign_files(self, plan: Plan, committed: list[str]) -> None:
+        """Refuse or warn of files that are not as tarloom wrote them, before the folder changes."""
+        manifest, files = plan.manifest, self.output.files
+        planned = set(manifest.all_files)
+        # What this job may have written is checked when it is written again, where equal bytes settle the matter.
+        resumed = (files.names_in([f"claims/{manifest.job}"]) - {CARD, REPORT}).union(committed) & planned
+        own, foreign = files.inspect((files.listed_names() | planned) - resumed)
+        if taken := (foreign & planned) - {CARD, REPORT}:
+            raise files.refusal(taken)
+        for name in sorted(foreign & planned):
+            manifest.files.remove(name)
+            manifest.warnings.append(f"{name} was there already and is not tarloom's, so it was left as it is")
+        if left := sorted(foreign - planned):
+            manifest.warnings.append(f"not part of this dataset, but edited or not tarloom's: {quote_some(left)}")
+        plan.replaces = {name: blob.version for name, blob in own.items() if name in planned}
+
+    def kept(self, brief: Brief, assignment: Assignment, runs: Runs) -> Written | None:
+        """Return the shard if an earlier try finished it with these samples."""
+        started, committed = time.time(), assignment.committed
+        receipt = self.output.receipt(brief.job, assignment.number, assignment.shard)
+        if brief.is_same_plan and committed:
+            if not receipt or receipt.shard != committed:
+                receipt = Receipt(committed, None)
+        elif not (receipt and receipt.digest and receipt.digest == digest_of(runs(), brief.fields)):
+            return None
+        receipt = self.output.finished(receipt, assignment.shard)
+        return Written(assignment.number, receipt, started, time.time()) if receipt else None
+
+    def write_shard(
+        self,
+        brief: Brief,
+        assignment: Assignment,
+        runs: Runs,
+        on_progress: Callable[[int], None],
+        redirect: Redirect = iter,
+    ) -> Written:
+        """Write one shard and its receipt, calling `on_progress` with the bytes so far."""
+        number, planned, started, output = assignment.number, assignment.shard, time.time(), self.output
+        # Damage cannot be told from an edit. So a shard that this job wrote is mended, and what was there is kept.
+        was_written = assignment.committed or output.receipt(brief.job, number, planned)
+        if_foreign: IfForeign = "back up" if was_written else "refuse"
+
+        def produce(upload: Upload) -> tuple[Receipt, list[str]]:
+            digest, upload.on_progress = ShardDigest(brief.fields), on_progress
+            samples = _with_class_numbers(redirect(digest.watch(runs())), brief.fields)
+            index = format_for(self.spec).write(samples, brief.fields, upload)
+            if digest.samples != planned.samples:
+                raise TarloomError(f"{planned.path} got {digest.samples:,} of its {planned.samples:,} samples.")
+            receipt = Receipt(replace(planned, bytes=upload.size, crc32c=upload.crc32c), None, digest.hexdigest())
+            is_new = output.files.make_room(planned.path, upload.size, upload.crc32c, if_foreign, assignment.replaces)
+            output.check_claim(brief.job, brief.attempt)
+            if assignment.committed and assignment.committed.crc32c != upload.crc32c:
+                output.withdraw_manifest()
+            if not is_new:
+                raise _AlreadyStored(receipt, index)
+            return receipt, index
+
+        try:
+            receipt, index = output.folder.publish(planned.path, produce, planned.bytes)
+        except _AlreadyStored as found:
+            receipt, index = found.receipt, found.index
+        shard = receipt.shard
+        if shard.index:
+            data = index_bytes(index)
+            output.files.write(shard.index, data, if_foreign)
+            shard.index_crc32c = checksum_of(data)
+        stored = output.folder.stat(shard.path)
+        try:
+            # Asked again: had the folder changed hands, the version just seen might be the other job's.
+            output.check_claim(brief.job, brief.attempt)
+        except DataError:
+            self._withdraw_if_spoilt(shard.path)
+            raise
+        receipt.version = stored.version if stored else None
+        output.write_receipt(brief.job, number, receipt)
+        return Written(number, receipt, started, time.time())
+
+    def _withdraw_if_spoilt(self, path: str) -> None:
+        """Withdraw the manifest if a late write, by a try that has lost the folder, replaced one of its shards."""
+        manifest = self.output.manifest()
+        if manifest and any(s.path == path and not self.output.confirmed(Receipt(s, None)) for s in manifest.shards):
+            self.output.withdraw_manifest()
+
+    def write_rejects(self, brief: Brief, number: int, rejects: Iterable[Reject]) -> int:
+        data = reject_lines(rejects)
+        self._write_file(brief, brief.reject_files[number], data)
+        return data.count(b"\n")
+
+    def _write_file(self, brief: Brief, name: str, data: bytes) -> None:
+        """Write a file other than a shard and its index."""
+        if brief.destination != self.output.folder:
+            brief.destination.write(name, data)
+            return
+        if brief.attempt:
+            self.output.check_claim(brief.job, brief.attempt)
+        if name in (CARD, REPORT) or brief.is_same_plan:
+            self.output.files.write(name, data, "keep")
+        else:
+            self.output.files.write(name, data, "back up" if brief.was_finished else "refuse")
+
+    def finish(self, plan: Plan, job: Job, stats: Stats, written: Sequence[Written], rejects: int) -> Manifest:
+        """Commit the dataset, or raise for a job that was stopped."""
+        report, brief = job.report, plan.brief()
+        manifest = replace(plan.manifest, config=job.config, inputs=listed_inputs(job))
+        receipts = [receipt for _, receipt in sorted({shard.number: shard.receipt for shard in written}.items())]
+        if not plan.stop:
+            manifest.shards = self._confirmed_shards(plan, job, receipts, rejects)
+            for name, data in format_for(self.spec).sidecars(manifest.shards).items():
+                if name in manifest.files:
+                    self._write_file(brief, name, data)
+        for shard in written:
+            stats.add_time("write", shard.started, shard.ended)
+        # A commit that is repeated may find the staged payloads behind the previews gone.
+        is_repeat = not plan.stop and self.output.manifest() == manifest and self.output.folder.stat(REPORT)
+        if report and REPORT in manifest.files and not is_repeat:
+            self._write_file(brief, REPORT, report(Outcome(manifest, stats, str(self.output.folder), plan.stop)))
+        if plan.stop:
+            written_here = ["rejects/"] * bool(plan.reject_files) + [REPORT] * bool(report)
+            see = f"\nSee {' and '.join(written_here)} in {plan.destination}." if written_here else ""
+            raise DataError(f"{plan.stop}{see}")
+        self.output.commit(manifest, plan.attempt)
+        if plan.was_claimed:  # An earlier try that is still running may have replaced a shard just now.
+            try:
+                self._check_stored(receipts)
+            except DataError:
+                self.output.withdraw_manifest()
+                raise
+        self.output.tidy(manifest)
+        for staging in {self.output.staging, job.staging or self.output.staging}:
+            staging.clear()
+        return manifest
+
+    def _confirmed_shards(self, plan: Plan, job: Job, receipts: list[Receipt], rejects: int) -> list[Shard]:
+        shards, counts = [receipt.shard for receipt in receipts], plan.manifest.counts
+        found = shard_files(shards), sum(shard.samples for shard in shards), rejects
+        if found != (shard_files(plan.manifest.shards), counts["samples_written"], counts["samples_rejected"]):
+            raise TarloomError(f"{found[1]:,} samples and {rejects:,} rejects were stored, which is not the plan.")
+        self.output.check_claim(plan.manifest.job, plan.attempt, alone=True)
+        for _ in in_order(check_unchanged, job.inputs, _CHECKS_IN_FLIGHT):
+            pass
+        self._check_stored(receipts)
+        return shards
+
+    def _check_stored(self, receipts: list[Receipt]) -> None:
+        for receipt, found in zip(receipts, in_order(self.output.confirmed, receipts, _CHECKS_IN_FLIGHT), strict=True):
+            if found is None:
+                path = receipt.shard.path
+                raise DataError(f"{self.output.folder}/{path} changed after it was written. Run the job again.")
+
+
+def _outline(manifest: Manifest) -> object:
+    """Return what a plan and its finished manifest have in common."""
+    shards = [(shard.path, shard.split, shard.samples) for shard in manifest.shards]
+    return shards, manifest.counts, manifest.rejected, manifest.fields
+
+
+def _with_class_numbers(runs: Iterable[list[Sample]], fields: FieldInfos) -> Iterator[list[Sample]]:
+    numbers = {name: {label: n for n, label in enumerate(f.classes)} for name, f in fields.items() if f.classes}
+    for run in runs:
+        for sample in run if numbers else ():
+            for place, member in enumerate(sample.members):
+                if member.facts and member.facts.type == "class":
+                    number = numbers[member.field][member.facts.value]
+                    facts = Facts("int", value=number)
+                    sample.members[place] = Member.holding(sample.id, member.field, "cls", b"%d" % number, facts)
+        yield run

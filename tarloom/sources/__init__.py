@@ -1,0 +1,1 @@
+"""Lists the inputs, and scans each chunk for its members."""

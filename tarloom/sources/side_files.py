@@ -1,0 +1,47 @@
+"""Finds the tables and id lists that lie beside the chunks."""
+
+from collections.abc import Sequence
+
+from tarloom.errors import StorageError
+from tarloom.model import Chunk, Member
+from tarloom.names import clean_name, extension
+from tarloom.sources.locate import expand_braces, locate
+from tarloom.specs import Limits
+from tarloom.specs.naming import compile_pattern
+from tarloom.storage import signatures, urls
+from tarloom.storage.blob import with_stamps
+from tarloom.storage.options import Options
+from tarloom.storage.retry import NotFound
+
+_BEFORE_ALL_CHUNKS = -(1 << 32)
+
+
+def side_files(
+    path: str, options: Options, what: str, bases: Sequence[str | None] = (None,), *, may_lack: bool = False
+) -> list[Member]:
+    """The files as members, sorted. A relative `path` starts at each base, and may hold `{split}`."""
+    found: dict[str, Member] = {}
+    misses: list[StorageError] = []
+    for pattern in dict.fromkeys(urls.absolute(path, base) for base in bases):
+        paths = expand_braces(pattern.replace("{split}", "*"), Limits())
+        try:
+            blobs = locate(paths, options, what=what)
+        except NotFound as miss:
+            misses.append(miss)
+            continue
+        for blob in with_stamps(blobs):
+            name = urls.basename(blob.url)
+            groups = _groups(pattern, blob.url) if "{split}" in pattern else None
+            found[blob.url] = Member("", "", extension(name), blob.size, Chunk.of(blob, -1), 0, name, groups=groups)
+    if not found and not may_lack:
+        raise misses[0] if misses else NotFound(f"{urls.public(path)} holds no {what}.")
+    files = [found[url] for url in sorted(found, key=signatures.sort_key)]
+    for position, file in enumerate(files, _BEFORE_ALL_CHUNKS):
+        file.position = position
+    return files
+
+
+def _groups(pattern: str, url: str) -> dict[str, str] | None:
+    rules = (compile_pattern(urls.split_query(one)[0], "path") for one in expand_braces(pattern, Limits()))
+    matches = (rule.fullmatch(clean_name(urls.split_query(url)[0])) for rule in rules)
+    return next((match.groupdict() for match in matches if match), None)

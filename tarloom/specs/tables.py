@@ -1,0 +1,66 @@
+"""The `tables` section."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tarloom.errors import ConfigError
+from tarloom.specs.base import Spec, Url
+from tarloom.storage.urls import public
+from tarloom.wording import quote
+
+
+class TableSpec(Spec):
+    """A table whose rows become a JSON field of their samples."""
+
+    member: str | None = None
+    path: Url | None = None
+    key: str | None = None
+    """The column that names the sample. A JSON object keyed by id needs none."""
+    into: str = Field("meta", pattern=r"^[^/.\x00][^/\x00]*$")
+    required: bool = True
+    many: bool = False
+    columns: list[str] | None = None
+    types: dict[str, Literal["int", "float", "bool", "json", "text", "str"]] = Field(default_factory=dict)
+    rows: str | None = None
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    encoding: str | None = None
+    match: str | None = None
+
+    @property
+    def public_path(self) -> str | None:
+        return self.path and public(self.path)
+
+    @field_validator("into")
+    @classmethod
+    def _folds(cls, name: str) -> str:
+        return name.lower()
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _spelt_out(cls, delimiter: Any) -> Any:
+        return {"\\t": "\t", "tab": "\t", "space": " "}.get(str(delimiter), delimiter)
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{quote(name or '')} is no known encoding; write one such as cp1252") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_a_place(self) -> Self:
+        if self.member is None and self.path is None:
+            raise ValueError("give member (a table inside the chunks) or path (a file beside them)")
+        return self
+
+
+def table_specs(tables: Sequence[TableSpec | Mapping[str, Any]]) -> list[TableSpec]:
+    specs = [TableSpec.of(table, f"tables.{number}") for number, table in enumerate(tables)]
+    for number, spec in enumerate(specs):
+        if spec.into in (earlier.into for earlier in specs[:number]):
+            raise ConfigError(f"tables.{number}.into: {quote(spec.into)} is taken by an earlier table; choose another")
+    return specs
