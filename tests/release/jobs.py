@@ -110,6 +110,9 @@ FINISHED = {
 }
 """The jobs whose folders are kept in `finished/`."""
 
+NOTED = CONFIGS["salvage"] | {"tables": [{"path": f"{HERE}/side/rows.csv", "required": False}]}
+"""A job whose manifest has notes and tables, so that its pickled `Dataset` holds every kind of record."""
+
 
 def run_config(config, output):
     return run(config | {"output": config["output"] | {"path": str(output)}}, workers=1)

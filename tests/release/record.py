@@ -32,6 +32,8 @@ def main():
         for name, config in jobs.FINISHED.items():
             jobs.run_config(config, f"{inputs.HERE}/finished/{name}")
             datasets[name] = tarloom.open_dataset(f"{inputs.HERE}/finished/{name}")
+        jobs.run_config(jobs.NOTED, f"{inputs.HERE}/noted")
+        (PINS / "noted.pickle").write_bytes(pickle.dumps(tarloom.open_dataset(f"{inputs.HERE}/noted")))
         shutil.rmtree(PINS / "finished", ignore_errors=True)
         shutil.copytree("finished", PINS / "finished")
     (PINS / "datasets.pickle").write_bytes(pickle.dumps(datasets))

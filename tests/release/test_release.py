@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -55,6 +56,16 @@ def test_datasets_that_the_release_pickled_load(here):
     assert [sample["npy"].shape for sample in datasets["tfrecord"]] == [(n, 2, 2, 3) for n in range(1, 6)]
     assert [datasets["parquet"].getinfo(n)["json"] for n in range(3)] == [{"n": 0}, {"n": 8}, {"n": 9}]
     assert len(pickle.loads(pickle.dumps(datasets["parquet"]))) == 3
+
+
+def test_a_pickled_dataset_with_notes_and_tables_loads_in_a_new_process(here):
+    manifest = jobs.run_config(jobs.NOTED, here / "noted")
+    assert manifest["notes"] and manifest["tables"]
+    program = "import pickle, sys; print(*(sample['id'] for sample in pickle.load(sys.stdin.buffer)))"
+
+    ids = subprocess.check_output([sys.executable, "-c", program], input=(PINS / "noted.pickle").read_bytes())
+
+    assert ids.decode().split() == [sample["id"] for sample in tarloom.open_dataset(here / "noted")]
 
 
 def test_every_public_name_flag_and_config_key_is_still_there():
