@@ -1,5 +1,6 @@
-"""From a file, a shipped name or a dict, with the command line's changes, to a `Config`."""
+"""Loads a `Config` from a file, a shipped name or a dict, and applies the command line's overrides."""
 
+import copy
 import json
 import os
 import re
@@ -8,21 +9,22 @@ from importlib import resources
 from typing import Any
 
 import yaml
+from yaml.reader import ReaderError
 
-from tarloom.errors import ConfigError, DataError
+from tarloom.errors import ConfigError
 from tarloom.pipeline.config.model import Config
 from tarloom.storage import urls
-from tarloom.tables.text import decode_text
 from tarloom.wording import printable, quote, suggestion
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
-_SIZINGS = ("shard_size", "shard_samples", "num_shards")
-_RULES = ("pattern", "regex")
-# By what the text shows. The first that fits is given.
+_MAX_BYTES = 16 << 20
+# Setting one of a section's keys removes the others.
+_EXCLUSIVE_KEYS = {"output": ("shard_size", "shard_samples", "num_shards"), "members": ("pattern", "regex")}
+# Advice for a syntax error. The first whose regex is found in the text is given.
 _HINTS = {
-    r"^```": "Remove the Markdown fence.",
-    r"^\s*(//|/\*)": "JSON has no comments; YAML's start with #.",
+    r"^\ufeff?```": "Remove the Markdown fence.",
+    r"^\ufeff?\s*(//|/\*)": "JSON has no comments; YAML's start with #.",
     r"^ *\t": "Indent with spaces, not tabs.",
     r"\xa0": "Replace the no-break spaces with plain ones.",
     r'"[^"\n]*\\': "Put a regex or a Windows path in single quotes.",
@@ -63,7 +65,7 @@ def shipped_names() -> list[str]:
 def load_config(
     source: ConfigLike | None, inputs: Sequence[str] = (), output: str | None = None, changes: Sequence[str] = ()
 ) -> Config:
-    """`changes` are `KEY=VALUE` pairs."""
+    """Load and validate a config. `inputs`, `output` and the `KEY=VALUE` pairs in `changes` override its keys."""
     if isinstance(source, Config):
         return source
     folder, is_shipped = None, False
@@ -73,7 +75,7 @@ def load_config(
         name = os.fspath(source)
         is_shipped = name in shipped_names() and not os.path.isfile(name)
         folder = None if is_shipped else os.path.dirname(os.path.abspath(name))
-        document = _parsed(_shipped(name) if is_shipped else _read(name), name)
+        document = _parse(_read_shipped(name) if is_shipped else _read(name), printable(name))
     document = {key: value for key, value in document.items() if value is not None}
     if inputs:
         _set(document, "input.paths", list(inputs))
@@ -83,20 +85,20 @@ def load_config(
         key, equals, text = change.partition("=")
         if not (key and equals):
             raise ConfigError(f"--set takes KEY=VALUE, as in output.num_shards=8, not {quote(key)}.")
-        _set(document, key.strip(), _value(text))
+        _set(document, key.strip(), _parse_value(text))
     if document.get("input", {}) == {} and set(document) <= set(Config.model_fields):
         raise ConfigError("input.paths is needed: give -i INPUT, or set it in the config.")
-    return Config.of(document).read_from(folder, is_shipped)
+    return Config.of(document).with_origin(folder, is_shipped)
 
 
-def _shipped(name: str) -> bytes:
+def _read_shipped(name: str) -> bytes:
     return (resources.files("tarloom.configs") / f"{name}.yaml").read_bytes()
 
 
 def _read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(16 << 20)
+            return file.read(_MAX_BYTES)
     except IsADirectoryError:
         raise ConfigError(f"{printable(path)} is a folder, not a config. Give inputs with -i.") from None
     except FileNotFoundError:
@@ -108,44 +110,52 @@ def _read(path: str) -> bytes:
         raise ConfigError(f"{printable(path)}: {error.strerror}") from None
 
 
-def _parsed(data: bytes, name: str) -> dict[str, Any]:
+def _parse(data: bytes, name: str) -> dict[str, Any]:
     try:
-        text = decode_text(data, printable(name))
-    except DataError as error:
-        cause = str(error).partition(". ")[0]
-        raise ConfigError(f"{cause}. A config is YAML or JSON, saved as UTF-8; give inputs with -i.") from None
-    try:
-        document = _document_in(text)
+        document = _load_json_or_yaml(data)
     except yaml.MarkedYAMLError as error:
-        # The line itself is left out, as it may hold a credential.
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = error.problem or "it is not YAML"
-        hints = (hint for sign, hint in _HINTS.items() if re.search(sign, text, re.MULTILINE))
-        hint = "Remove one." if "twice" in problem else next(hints)
-        raise ConfigError(f"{printable(name)}{line}: {printable(problem)}. {hint}") from None
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise ConfigError(f"{printable(name)} is not YAML or JSON. Give inputs with -i.") from None
+        raise ConfigError(_explain_syntax_error(error, name)) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if isinstance(error, ReaderError) and error.encoding == "utf-8":
+            line = data.count(b"\n", 0, error.position) + 1
+            problem = f"{name}, line {line:,}: the byte 0x{error.character:02X} is not valid UTF-8"
+        else:
+            problem = f"{name} is not YAML or JSON"
+        raise ConfigError(f"{problem}. A config is YAML or JSON, saved as UTF-8. Give inputs with -i.") from None
     if not isinstance(document, dict | None):
-        raise ConfigError(f"{printable(name)} must hold keys with values, such as input: and output:.")
+        raise ConfigError(f"{name} must hold keys with values, such as input: and output:.")
     return document or {}
 
 
-def _document_in(text: str) -> Any:
+def _load_json_or_yaml(data: bytes) -> Any:
     try:
-        # JSON is YAML, but for its tabs and surrogate pairs. Pairs are kept so that a repeated key is seen.
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError:
-        return yaml.load(text, _Loader)
+        # JSON is YAML, but for its tabs and surrogate pairs.
+        return json.loads(data, object_pairs_hook=_refuse_duplicate_keys)
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        return yaml.load(data, _Loader)
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    if repeated := next((key for key in keys if keys.count(key) > 1), None):
-        raise yaml.MarkedYAMLError(problem=f"the key {repeated} stands twice")
-    return dict(pairs)
+def _explain_syntax_error(error: yaml.MarkedYAMLError, name: str) -> str:
+    """Name the line, but do not quote it, as it may hold a credential."""
+    mark, problem = error.problem_mark, error.problem or "it is not YAML"
+    if mark is None or "twice" in problem:
+        hint = "Remove one."
+    else:
+        hint = next(hint for regex, hint in _HINTS.items() if re.search(regex, mark.buffer or "", re.MULTILINE))
+    line = f", line {mark.line + 1}" if mark else ""
+    return f"{name}{line}: {printable(problem)}. {hint}"
 
 
-def _value(text: str) -> Any:
+def _refuse_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = {}
+    for key, value in pairs:
+        if key in result:
+            raise yaml.MarkedYAMLError(problem=f"the key {key} stands twice")
+        result[key] = value
+    return result
+
+
+def _parse_value(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError:
@@ -153,25 +163,27 @@ def _value(text: str) -> Any:
 
 
 def _set(document: dict[str, Any], key: str, value: Any) -> None:
+    """Set the dotted `key` in place. None removes it."""
     *parents, last = key.split(".")
     node: Any = document
     for part in parents:
-        place = _place(node, part, key)
-        child = node[place] if isinstance(node, list) else node.get(place)
+        index = _index_in(node, part, key)
+        child = node[index] if isinstance(node, list) else node.get(index)
         # A copy, since YAML's anchors and a caller's dict may share it.
-        node[place] = child = {} if child is None else child.copy() if isinstance(child, dict | list) else child
-        node = child
-    place = _place(node, last, key)
-    for parent, rivals in (("output", _SIZINGS), ("members", _RULES)):
-        for rival in rivals if parents == [parent] and last in rivals and value is not None else ():
-            node.pop(rival, None)
+        node[index] = {} if child is None else copy.copy(child)
+        node = node[index]
+    index = _index_in(node, last, key)
+    exclusive = _EXCLUSIVE_KEYS.get(".".join(parents), ())
+    if last in exclusive and value is not None:
+        for other in exclusive:
+            node.pop(other, None)
     if value is None and isinstance(node, dict):
-        node.pop(place, None)
+        node.pop(index, None)
     else:
-        node[place] = value
+        node[index] = value
 
 
-def _place(node: Any, part: str, key: str) -> Any:
+def _index_in(node: Any, part: str, key: str) -> Any:
     if isinstance(node, dict):
         return part
     if isinstance(node, list) and part.isdecimal() and int(part) < len(node):

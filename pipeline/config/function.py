@@ -1,4 +1,4 @@
-"""The function that `map` names."""
+"""Imports the function that `map` names, and hashes its code for the job id."""
 
 import functools
 import hashlib
@@ -23,6 +23,7 @@ def allow_imports(config: Config) -> None:
 
 
 def function_of(config: Config) -> Callable[..., Any] | None:
+    """Return the function that `map` names, importing its module."""
     if not isinstance(config.map, str):
         return config.map
     module, _, name = config.map.partition(":")
@@ -43,7 +44,7 @@ def function_of(config: Config) -> Callable[..., Any] | None:
 
 
 def version_of(config: Config) -> str | None:
-    """Changes when the function's module is edited. For a function that is given itself, also with its closure."""
+    """Hash the module that `map` names. If `map` is the function itself, hash its closure too."""
     if config.map is None:
         return None
     function = function_of(config)
@@ -61,8 +62,9 @@ def definition_version(config: Config) -> str | None:
     function = function_of(config)
     if function is None:
         return None
-    while isinstance(function := inspect.unwrap(function), functools.partial):
-        function = function.func
+    function = inspect.unwrap(function)
+    while isinstance(function, functools.partial):
+        function = inspect.unwrap(function.func)
     file = _file_of(getattr(function, "__module__", ""))
     if not file.is_file() or file == _file_of(_named_module(config)):
         return None

@@ -44,7 +44,7 @@ class StagingSpec(Spec):
 
 
 class Config(SplitSpec):
-    """`Config.of(dict)` validates. docs/config.md describes each key."""
+    """A job's settings. `Config.of(dict)` validates them, and docs/config.md describes each key."""
 
     input: InputSpec
     members: MembersSpec = Field(default_factory=MembersSpec)
@@ -64,11 +64,11 @@ class Config(SplitSpec):
 
     @field_validator("fields")
     @classmethod
-    def _folded(cls, fields: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
+    def _normalize_fields(cls, fields: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
         return field_specs(fields)
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         fields_by_source(self.fields)
         for number, table in enumerate(table_specs(self.tables)):
             compile_pattern(table.member or "", f"tables.{number}.member")
@@ -77,9 +77,11 @@ class Config(SplitSpec):
         return self
 
     def check_names(self, expression: Expression, key: str) -> None:
-        """Without `fields`, only the data can tell which fields there are."""
+        """Raise `ConfigError` if the expression names an unknown field."""
+        if not self.fields:
+            return  # Only the data can tell which fields there are.
         known = {*self.fields, *(table.into for table in self.tables), *Naming(self.members).labels}
-        for field_path in expression.paths if self.fields else ():
+        for field_path in expression.paths:
             spellings = ((name, name.rpartition(".")[2]) for name in known)
             if not field_path.is_built_in and not any(field_path.length_in(*spelling) for spelling in spellings):
                 raise ConfigError(
@@ -104,19 +106,19 @@ class Config(SplitSpec):
 
     @property
     def folder(self) -> str | None:
-        """Where the config's file lies, if it has one of the user's."""
+        """The folder of the config file. None for a dict or a shipped config."""
         return self._folder
 
     @property
     def is_shipped(self) -> bool:
         return self._is_shipped
 
-    def read_from(self, folder: str | None, is_shipped: bool) -> Self:
+    def with_origin(self, folder: str | None, is_shipped: bool) -> Self:
         self._folder, self._is_shipped = folder, is_shipped
         return self
 
     def public(self) -> dict[str, Any]:
-        """The keys that were set, without credentials."""
+        """Return the keys that were set, without credentials."""
         return dict(_without_secrets(self.model_dump(mode="json", exclude_defaults=True)))
 
 

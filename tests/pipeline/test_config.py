@@ -29,8 +29,9 @@ def loaded(tmp_path, data, *changes):
         YAML.encode("utf-8-sig"),
         YAML.encode("utf-16"),
         json.dumps(SAME, indent="\t").replace("8", '"8"'),
+        json.dumps(SAME, indent="\t").encode("utf-16"),
     ],
-    ids=["plain", "crlf", "bom", "utf-16", "json with tabs"],
+    ids=["plain", "crlf", "bom", "utf-16", "json with tabs", "json in utf-16"],
 )
 def test_a_config_as_people_save_it(tmp_path, data):
     assert loaded(tmp_path, data).public() == load_config(SAME).public()
@@ -76,7 +77,11 @@ def test_set(tmp_path):
         (YAML + "split_by: speaker\n", "split_by needs splits"),
         (YAML.replace("'", ""), "line 4: .*put a value in quotes"),
         (YAML.replace("  path:", "\tpath:"), "line 6: .*not tabs"),
-        (YAML.encode("cp1252"), "UTF-8"),
+        (YAML.encode("cp1252"), r"job\.yaml, line 2: the byte 0xE9 is not valid UTF-8"),
+        (json.dumps(SAME, ensure_ascii=False).encode("cp1252"), r"job\.yaml, line 1: the byte 0xE9"),
+        (YAML.replace("é", "e").encode("utf-16-le"), r"job\.yaml is not YAML or JSON.*saved as UTF-8"),
+        (f"```yaml\n{YAML}```\n".encode("utf-16"), "line 1: .*Markdown fence"),
+        ('{"input": {}, "input": {}}', "the key input stands twice. Remove one"),
         (f"```yaml\n{YAML}```\n", "line 1: .*Markdown fence"),
         ('{\n// why\n"input": {}}', "JSON has no comments"),
         (YAML.replace("path: ", "path:\xa0"), "no-break spaces"),
