@@ -1,4 +1,4 @@
-"""Single values: as a key, and as one of the `types`."""
+"""Converts cells to the `types` that the config gives their columns."""
 
 import functools
 import json
@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from tarloom.fields.json_depth import cut_too_deep, is_value_too_deep
+from tarloom.fields.json_depth import is_value_too_deep
 from tarloom.names import key_text
 from tarloom.tables.format import Warnings
+from tarloom.tables.json_parser import parse_json
 
-Finite = Callable[[str | float], float | None]
+FloatParser = Callable[[str | float], float | None]
 
 # pandas writes 7 as 7.0 and R writes 100000 as 1e+05, but 7.000 may be seven thousand.
 _INT = re.compile(r"[+-]?[0-9]+(?:\.00?|(?:\.[0-9]+)?e\+?[0-9]{1,2})?", re.IGNORECASE)
@@ -25,10 +26,10 @@ _BOOLS = {
 }
 
 
-def finite_or_null(warnings: Warnings, where: str = "a value") -> Finite:
+def finite_or_null(warnings: Warnings, where: str = "a value") -> FloatParser:
     """Return a parser of numbers. JSON has no NaN and no infinity, so they are null, the latter with a warning."""
 
-    def finite(number: str | float) -> float | None:
+    def parse_float(number: str | float) -> float | None:
         value = float(number)
         if math.isfinite(value):
             return value
@@ -36,7 +37,7 @@ def finite_or_null(warnings: Warnings, where: str = "a value") -> Finite:
             warnings.once(f"infinity in {where}", f"{where} is infinite, which JSON cannot hold, so it becomes null.")
         return None
 
-    return finite
+    return parse_float
 
 
 def _as_text(value: Any) -> str:
@@ -45,7 +46,7 @@ def _as_text(value: Any) -> str:
 
 
 def _as_text_cell(value: Any) -> Any:
-    """A value that is nested too deeply stays as it is, and so rejects its sample."""
+    """Return the value as text. One that is nested too deeply stays as it is, and so rejects its sample."""
     return value if isinstance(value, list | dict) and is_value_too_deep(value) else _as_text(value)
 
 
@@ -62,44 +63,45 @@ def _as_int(value: Any) -> int:
     raise ValueError
 
 
-def _as_float(finite: Finite, value: Any) -> float | None:
+def _as_float(parse_float: FloatParser, value: Any) -> float | None:
     if _FLOAT.fullmatch(text := _numeral(value)):
-        return finite(text)
+        return parse_float(text)
     raise ValueError
 
 
 def _as_bool(value: Any) -> bool:
-    if (truth := _BOOLS.get(_as_text(value).strip().lower())) is None:
+    truth = _BOOLS.get(_as_text(value).strip().lower())
+    if truth is None:
         raise ValueError
     return truth
 
 
 def _as_json(decoder: json.JSONDecoder, value: Any) -> Any:
-    return decoder.decode(cut_too_deep(value)) if isinstance(value, str) else value
+    return parse_json(value, "a cell", decoder, outer_levels=0) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
 class CellType:
     parse: Callable[[Any], Any]
-    wanted: str
-    """How a good value is written."""
+    expected: str
+    """How a good value is written, for messages."""
 
     def convert(self, value: Any) -> Any:
-        """The typed value, None for an empty cell, or a ValueError."""
+        """Return the typed value, or None for an empty cell. Raise `ValueError` or `DataError` for a bad one."""
         is_empty = value is None or (isinstance(value, str) and not value.strip())
         return None if is_empty else self.parse(value)
 
 
-def cell_type(name: str, finite: Finite) -> CellType:
+def cell_type(name: str, parse_float: FloatParser) -> CellType:
     """Return the type that `types` calls `name`."""
     if name == "int":
         return CellType(_as_int, "a whole number such as 1234, with no separators")
     if name == "float":
-        wanted = "a number such as 1234.5, with a decimal point and no comma"
-        return CellType(functools.partial(_as_float, finite), wanted)
+        expected = "a number such as 1234.5, with a decimal point and no comma"
+        return CellType(functools.partial(_as_float, parse_float), expected)
     if name == "bool":
         return CellType(_as_bool, "true or false, yes or no, 1 or 0")
     if name == "json":
-        decoder = json.JSONDecoder(parse_float=finite, parse_constant=finite)
+        decoder = json.JSONDecoder(parse_float=parse_float, parse_constant=parse_float)
         return CellType(functools.partial(_as_json, decoder), "valid JSON, with double quotes around text")
     return CellType(_as_text_cell, "text")

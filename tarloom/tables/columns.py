@@ -1,4 +1,4 @@
-"""Finds the columns that the config names among those that a table has."""
+"""Matches the column names in the config to those in a table."""
 
 import difflib
 import re
@@ -14,65 +14,70 @@ _IGNORED = re.compile(r"^\s*#|[\s_\-\u200b\ufeff]+")
 _MAX_LISTED = 30
 
 
-def loose(name: str) -> str:
-    """The same for names that differ only in letter case, blanks, `_`, `-` and a leading `#`."""
+def normalize(name: str) -> str:
+    """Return the name without letter case, blanks, `_`, `-` and a leading `#`, for comparing."""
     return _IGNORED.sub("", unicodedata.normalize("NFKC", name)).casefold() or name
 
 
 def key_column(spec: TableSpec) -> str:
-    return spec.key or next((name for name in spec.types if loose(name) == "id"), "id")
+    return spec.key or next((name for name in spec.types if normalize(name) == "id"), "id")
 
 
-def named_columns(spec: TableSpec) -> list[str]:
+def configured_columns(spec: TableSpec) -> list[str]:
     return list(dict.fromkeys([key_column(spec), *spec.types]))
 
 
-def respell(names: Sequence[str], spec: TableSpec, place: str) -> list[str]:
-    """`names`, with the config's spelling for those that it names. An exact match wins over a loose one."""
-    spelt, named = list(names), named_columns(spec)
-    for wanted in named:
+def rename_columns(names: Sequence[str], spec: TableSpec, place: str) -> list[str]:
+    """Return `names`, in the config's spelling where it has one. An exact match wins over a normalized one."""
+    renamed, configured = list(names), configured_columns(spec)
+    for wanted in configured:
         if wanted in names:
             continue
-        fitting = list(dict.fromkeys(name for name in names if loose(name) == loose(wanted) and name not in named))
-        if len(fitting) > 1:
+        matches = list(
+            dict.fromkeys(name for name in names if normalize(name) == normalize(wanted) and name not in configured)
+        )
+        if len(matches) > 1:
             raise DataError(
-                f"{place}: {quote(wanted)} fits the columns {quote_some(fitting)}. Spell one of them exactly."
+                f"{place}: {quote(wanted)} fits the columns {quote_some(matches)}. Spell one of them exactly."
             )
-        spelt = [wanted if name in fitting else name for name in spelt]
-    return spelt
+        renamed = [wanted if name in matches else name for name in renamed]
+    return renamed
 
 
-def settle(names: Sequence[str], spec: TableSpec, place: str, warnings: Warnings) -> list[str]:
-    """Distinct names for a table's fixed columns, among them all that the config names."""
-    spelt = respell(names, spec, place)
-    for wanted in named_columns(spec):
-        if wanted not in spelt:
-            raise DataError(f"{place}: {lacking(wanted, names, spec)}")
-    taken, seen = set(spelt), set()
-    for at, name in enumerate(spelt):
+def resolve_header(names: Sequence[str], spec: TableSpec, place: str, warnings: Warnings) -> list[str]:
+    """Return distinct names for a header's columns. Raise `DataError` if one that the config names is missing."""
+    renamed = rename_columns(names, spec, place)
+    for wanted in configured_columns(spec):
+        if wanted not in renamed:
+            raise DataError(f"{place}: {describe_missing(wanted, names, spec)}")
+    taken, seen = set(renamed), set()
+    for at, name in enumerate(renamed):
         if name and name in seen:
-            spelt[at] = unused(name, taken)
-            taken.add(spelt[at])
-            warnings.once("repeated", f"two columns are named {quote(name)}. The later is kept as {quote(spelt[at])}.")
+            renamed[at] = unique_name(name, taken)
+            taken.add(renamed[at])
+            warnings.once(
+                "repeated", f"two columns are named {quote(name)}. The later is kept as {quote(renamed[at])}."
+            )
         seen.add(name)
-    return spelt
+    return renamed
 
 
-def unused(name: str, taken: set[str]) -> str:
+def unique_name(name: str, taken: set[str]) -> str:
     candidate, number = name, 1
     while candidate in taken:
-        candidate = f"{name}_{(number := number + 1)}"
+        number += 1
+        candidate = f"{name}_{number}"
     return candidate
 
 
-def lacking(wanted: str, names: Iterable[str], spec: TableSpec) -> str:
-    """The sentences that say that a column is not there."""
+def describe_missing(wanted: str, names: Iterable[str], spec: TableSpec) -> str:
+    """Return the message for a column that the table lacks."""
     known = [name for name in names if name]
     listing = f"The columns are {quote_some(known, _MAX_LISTED) or 'none'}."
     if wanted not in spec.types and spec.key is None:
         return f"no column is named id. {listing} Set key to the one that names the sample."
-    by_loose = {loose(name): name for name in known}
-    nearest = difflib.get_close_matches(loose(wanted), by_loose, n=1)
-    hint = f" Did you mean {quote(by_loose[nearest[0]])}?" if nearest else ""
+    by_normalized = {normalize(name): name for name in known}
+    nearest = difflib.get_close_matches(normalize(wanted), by_normalized, n=1)
+    hint = f" Did you mean {quote(by_normalized[nearest[0]])}?" if nearest else ""
     setting = "key" if wanted == spec.key else "types"
     return f"there is no column {quote(wanted)}, which {setting} names. {listing}{hint}"

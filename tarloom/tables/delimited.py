@@ -1,4 +1,4 @@
-"""CSV, TSV and space-separated text."""
+"""Reads CSV, TSV and space-separated text."""
 
 import csv
 import itertools
@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from tarloom.errors import DataError
 from tarloom.specs import TableSpec
-from tarloom.tables.columns import key_column, loose, settle, unused
+from tarloom.tables.columns import key_column, normalize, resolve_header, unique_name
 from tarloom.tables.dialect import BLANKS, Dialect, find_dialect
 from tarloom.tables.format import Record, Warnings
 from tarloom.tables.source import TableSource
-from tarloom.tables.text import LONGEST_LINE, decode_pieces, split_lines
+from tarloom.tables.text import MAX_LINE_LENGTH
 from tarloom.wording import plural, quote
 
 _LINES_AHEAD = 50
@@ -22,14 +22,10 @@ NumberedCells = Iterator[tuple[int, list[str]]]
 
 def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
     # The limit is the whole process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    lines = split_lines(decode_pieces(source.pieces(), source.place, spec.encoding, is_table=True), source.place)
-    first: list[str] = []
-    filled = 0
-    while filled < _LINES_AHEAD and (line := next(lines, None)) is not None:
-        first.append(line)
-        filled += bool(line.strip())
-    if not filled:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
+    lines = source.lines(spec.encoding)
+    first = _read_ahead(lines)
+    if not any(map(str.strip, first)):
         return
     dialect = find_dialect(first, source, spec)
     if dialect.title:
@@ -38,24 +34,36 @@ def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> 
 
     lines = itertools.chain(first[dialect.start :], lines)
     if dialect.has_quoting:
-        rows = _quoted_cells(lines, dialect, source.place)
+        rows = _split_quoted(lines, dialect, source.place)
     elif dialect.delimiter == " ":
-        rows = _spaced_cells(lines, dialect, len(spec.columns or first[dialect.start].split()))
+        rows = _split_on_blanks(lines, dialect, len(spec.columns or first[dialect.start].split()))
     else:
-        rows = _plain_cells(lines, dialect, warnings)
+        rows = _split_unquoted(lines, dialect, warnings)
     if dialect.is_padded:
         rows = ((number, [cell.strip(" ") for cell in cells]) for number, cells in rows)
     header = spec.columns or [name.strip() for name in next(rows)[1]]
     try:
-        names = settle(header, spec, source.place, warnings)
+        names = resolve_header(header, spec, source.place, warnings)
     except DataError as error:
-        if spec.columns or loose(key_column(spec)) in map(loose, header):
+        if spec.columns or normalize(key_column(spec)) in map(normalize, header):
             raise
         raise DataError(f"{error} If the table has no header, give its names as columns.") from None
-    yield from _records(rows, header, names, key_column(spec), warnings)
+    yield from _make_records(rows, header, names, key_column(spec), warnings)
 
 
-def _quoted_cells(lines: Iterator[str], dialect: Dialect, place: str) -> NumberedCells:
+def _read_ahead(lines: Iterator[str]) -> list[str]:
+    """Take the first lines. Blank ones do not count towards the limit."""
+    first, count = [], 0
+    for line in lines:
+        first.append(line)
+        if line.strip():
+            count += 1
+        if count == _LINES_AHEAD:
+            break
+    return first
+
+
+def _split_quoted(lines: Iterator[str], dialect: Dialect, place: str) -> NumberedCells:
     ended = (line + "\n" for line in lines)
     reader = csv.reader(ended, delimiter=dialect.delimiter, skipinitialspace=dialect.is_padded, strict=True)
     number = dialect.start + 1
@@ -74,13 +82,13 @@ def _quoted_cells(lines: Iterator[str], dialect: Dialect, place: str) -> Numbere
         raise DataError(f"{place}, line {number:,}: {problem}.") from None
 
 
-def _spaced_cells(lines: Iterator[str], dialect: Dialect, width: int) -> NumberedCells:
+def _split_on_blanks(lines: Iterator[str], dialect: Dialect, width: int) -> NumberedCells:
     for number, line in enumerate(lines, dialect.start + 1):
         text = line.strip(" \t")
         yield number, BLANKS.split(text, width - 1) if width > 1 else [text]
 
 
-def _plain_cells(lines: Iterator[str], dialect: Dialect, warnings: Warnings) -> NumberedCells:
+def _split_unquoted(lines: Iterator[str], dialect: Dialect, warnings: Warnings) -> NumberedCells:
     for number, line in enumerate(lines, dialect.start + 1):
         cells = line.split(dialect.delimiter)
         if '""' in line and "quotes" not in warnings.given and any(map(_SPREADSHEET_QUOTED.fullmatch, cells)):
@@ -92,16 +100,17 @@ def _plain_cells(lines: Iterator[str], dialect: Dialect, warnings: Warnings) -> 
         yield number, cells
 
 
-def _records(
+def _make_records(
     rows: NumberedCells, header: list[str], names: list[str], key: str, warnings: Warnings
 ) -> Iterator[Record]:
+    """Yield a record for each row that is not blank and not a header. This loop runs once a row, so it is kept flat."""
     # Nameless columns at the end come from trailing delimiters. Cells under them count as surplus.
     while not names[-1]:
         names = names[:-1]
     taken = set(names)
-    names = [name or unused(f"column_{at}", taken) for at, name in enumerate(names, 1)]
+    names = [name or unique_name(f"column_{at}", taken) for at, name in enumerate(names, 1)]
     width, key_at = len(names), names.index(key)
-    loose_header, header_key = loose("".join(header)), header[key_at].lower()
+    header_text, header_key = normalize("".join(header)), header[key_at].lower()
     for number, cells in rows:
         count = len(cells)
         cells += [""] * (width - count)
@@ -109,7 +118,11 @@ def _records(
         if not cells[key_at] and not "".join(cells).strip():
             continue
         # A header again, where files were concatenated, or one that `columns` repeats.
-        if cells[key_at].lower() == header_key and (width > 1 or number == 1) and loose("".join(cells)) == loose_header:
+        if (
+            cells[key_at].lower() == header_key
+            and (width > 1 or number == 1)
+            and normalize("".join(cells)) == header_text
+        ):
             continue
         row = dict(zip(names, cells, strict=False))
         if count < width and "short" not in warnings.given:
@@ -117,7 +130,8 @@ def _records(
             warnings.once("short", f"{found}. Missing cells are read as empty; check the delimiter and the line.")
         for at in range(width, count):
             if cells[at].strip():
-                row[name := unused(f"column_{at + 1}", taken)] = cells[at]
+                name = unique_name(f"column_{at + 1}", taken)
+                row[name] = cells[at]
                 if "surplus" not in warnings.given:
                     found = f"line {number:,} has {count:,} cells for {plural(width, 'column')}"
                     warnings.once("surplus", f"{found}. Surplus cells are kept, as {name} and so on.")

@@ -1,7 +1,7 @@
 """What a table format's module implements. `rows.py` lists the formats."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 from tarloom.specs import TableSpec
 from tarloom.tables.source import TableSource
@@ -17,7 +17,7 @@ class Record(NamedTuple):
 
 
 class Warnings:
-    """Passes on the first warning of each kind, with the table's place before it."""
+    """Reports the first warning of each kind, prefixed with the table's place."""
 
     def __init__(self, place: str, warn: Callable[[str], None]) -> None:
         self._place, self._warn = place, warn
@@ -29,5 +29,4 @@ class Warnings:
             self._warn(f"{self._place}: {message}")
 
 
-class TableFormat(Protocol):
-    def __call__(self, source: TableSource, spec: TableSpec, warnings: Warnings, /) -> Iterator[Record]: ...
+TableFormat = Callable[[TableSource, TableSpec, Warnings], Iterator[Record]]

@@ -1,22 +1,23 @@
-"""Id lists and chunk lists."""
+"""Reads id lists and chunk lists."""
 
 import json
 from collections.abc import Iterator
 
 from tarloom.errors import DataError
-from tarloom.tables.json_values import explain_json_error
+from tarloom.tables.json_parser import parse_json
 from tarloom.tables.source import TableSource
-from tarloom.tables.text import decode_pieces, decode_text, split_lines
+from tarloom.tables.text import decode, split_lines
 from tarloom.wording import quote
 
 _CHUNK_LIST_FORM = 'Write a JSON list such as ["chunk_0", "chunk_1"], or one name a line.'
 
 
 def read_ids(source: TableSource) -> Iterator[str]:
-    """One id a line, without the blanks around it. Blank lines are skipped."""
-    lines = split_lines(decode_pieces(source.pieces(), source.place), source.place)
+    """Yield the id on each line that is not blank, without the blanks around it."""
+    lines = split_lines(decode(source.pieces(), source.place), source.place)
     ids = filter(None, map(str.strip, lines))
-    if (first := next(ids, None)) is None:
+    first = next(ids, None)
+    if first is None:
         return
     # Read as lines, these would match no sample, and a list of ids to drop would drop nothing.
     if first in ("[", "{") or first.startswith(('["', '{"')) or (source.ending == ".json" and first[0] in "[{"):
@@ -26,8 +27,8 @@ def read_ids(source: TableSource) -> Iterator[str]:
 
 
 def read_chunk_list(data: bytes, place: str) -> list[str]:
-    """The names in a JSON list, or on the lines of plain text. A number keeps its spelling."""
-    text = decode_text(data, place)
+    """Return the names in a JSON list, or on the lines of plain text. A number keeps its spelling."""
+    text = "".join(decode([data], place))
     if text.lstrip().startswith(("[", "{", '"', "// ", "/* ", "```")):
         names = _json_names(text, place)
     else:
@@ -39,12 +40,7 @@ def read_chunk_list(data: bytes, place: str) -> list[str]:
 
 
 def _json_names(text: str, place: str) -> list[str]:
-    try:
-        entries = json.loads(text, parse_int=str, parse_float=str)
-    except json.JSONDecodeError as error:
-        raise DataError(f"{explain_json_error(error, place)} {_CHUNK_LIST_FORM}") from None
-    except RecursionError:
-        raise DataError(f"{place}: the JSON is nested too deeply. {_CHUNK_LIST_FORM}") from None
+    entries = parse_json(text, place, json.JSONDecoder(parse_int=str, parse_float=str), advice=_CHUNK_LIST_FORM)
     if not isinstance(entries, list):
         found = "object" if isinstance(entries, dict) else "string"
         raise DataError(f"{place} holds a JSON {found}, not a list. {_CHUNK_LIST_FORM}")

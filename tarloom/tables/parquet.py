@@ -1,4 +1,4 @@
-"""Parquet, read in batches. `rows.py` imports this module only when it is needed, as pyarrow loads slowly."""
+"""Reads Parquet in batches. Import this module only when it is needed, as pyarrow loads slowly."""
 
 import base64
 import tempfile
@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from tarloom.errors import DataError, TarloomError
 from tarloom.specs import TableSpec
 from tarloom.storage import compression
-from tarloom.tables.cells import Finite, finite_or_null
-from tarloom.tables.columns import key_column, settle
+from tarloom.tables.cells import FloatParser, finite_or_null
+from tarloom.tables.columns import key_column, resolve_header
 from tarloom.tables.format import Record, Warnings
 from tarloom.tables.source import TableSource
 from tarloom.wording import printable, quote
@@ -27,23 +27,34 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
-    with _unpacked_file(source) as file:
+    with _open_parquet(source) as table:
+        schema = table.schema_arrow
+        names, key = resolve_header(schema.names, spec, source.place, warnings), key_column(spec)
+        converters = [
+            _make_converter(field.type, finite_or_null(warnings, f"a cell of {quote(field.name)}")) for field in schema
+        ]
+        is_decimal_key = pa.types.is_decimal(schema.field(names.index(key)).type)
+        number = 0
+        for batch in _read_batches(table):
+            columns = [converter.values(column) for converter, column in zip(converters, batch.columns, strict=True)]
+            for cells in zip(*columns, strict=True):
+                row = dict(zip(names, cells, strict=True))
+                number += 1
+                yield Record("row", number, _trim_zeros(row[key] or "") if is_decimal_key else row[key], row)
+
+
+def column_names(source: TableSource) -> list[str]:
+    with _open_parquet(source) as table:
+        return list(table.schema_arrow.names)
+
+
+@contextmanager
+def _open_parquet(source: TableSource) -> Iterator[Any]:
+    """Open the file, and turn pyarrow's errors about its content into a `DataError`."""
+    with _open_decompressed(source) as file:
         try:
             # Without these two settings, pyarrow holds a whole row group or more in memory.
-            table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            names, key = settle(table.schema_arrow.names, spec, source.place, warnings), key_column(spec)
-            readings = [
-                _reading(field.type, finite_or_null(warnings, f"a cell of {quote(field.name)}"))
-                for field in table.schema_arrow
-            ]
-            is_decimal_key = pa.types.is_decimal(table.schema_arrow.field(names.index(key)).type)
-            number = 0
-            for batch in _batches(table):
-                columns = [reading.values(column) for reading, column in zip(readings, batch.columns, strict=True)]
-                for cells in zip(*columns, strict=True):
-                    row = dict(zip(names, cells, strict=True))
-                    number += 1
-                    yield Record("row", number, _trimmed(row[key] or "") if is_decimal_key else row[key], row)
+            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             # pyarrow reports bad data as an OSError too, but with no errno.
             if isinstance(error, TarloomError) or getattr(error, "errno", None):
@@ -55,8 +66,8 @@ def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> It
 
 
 @contextmanager
-def _unpacked_file(source: TableSource) -> Iterator[BinaryIO]:
-    """Parquet is read from its end, so a compressed file is unpacked to disk first."""
+def _open_decompressed(source: TableSource) -> Iterator[BinaryIO]:
+    """Open the file for seeking. A compressed one is decompressed to disk first."""
     with source.open() as stored:
         if not compression.detect(stored.read(16)):
             stored.seek(0)
@@ -68,7 +79,7 @@ def _unpacked_file(source: TableSource) -> Iterator[BinaryIO]:
         yield copy
 
 
-def _batches(table: Any) -> Iterator[Any]:
+def _read_batches(table: Any) -> Iterator[Any]:
     for index in range(table.num_row_groups):
         group = table.metadata.row_group(index)
         rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _MAX_BATCH_ROWS)
@@ -76,8 +87,8 @@ def _batches(table: Any) -> Iterator[Any]:
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """How a column becomes JSON values: an Arrow cast, then a function of each Python value."""
+class _Converter:
+    """Converts a column to JSON values: an Arrow cast, then a function of each Python value."""
 
     cast: Any
     convert: Callable[[Any], Any] | None = None
@@ -90,48 +101,52 @@ class _Reading:
         return list(map(self.value, items)) if self.convert else items
 
 
-def _reading(kind: Any, finite: Finite) -> _Reading:
+def _make_converter(kind: Any, parse_float: FloatParser) -> _Converter:
     types = pa.types
     if types.is_dictionary(kind):
-        return _reading(kind.value_type, finite)
+        return _make_converter(kind.value_type, parse_float)
     if isinstance(kind, pa.BaseExtensionType):
-        return _Reading(kind, str) if kind.extension_name == "arrow.uuid" else _reading(kind.storage_type, finite)
+        return (
+            _Converter(kind, str)
+            if kind.extension_name == "arrow.uuid"
+            else _make_converter(kind.storage_type, parse_float)
+        )
     if types.is_nested(kind):
-        return _nested_reading(kind, finite)
+        return _make_nested_converter(kind, parse_float)
     # Times are taken as numbers or text, because Python's own types hold no nanoseconds and no year past 9999.
     if types.is_timestamp(kind):
         zone = "Z" if kind.tz else ""
-        return _Reading(pa.int64(), lambda ticks: _trimmed(str(np.datetime64(ticks, kind.unit))) + zone)
+        return _Converter(pa.int64(), lambda ticks: _trim_zeros(str(np.datetime64(ticks, kind.unit))) + zone)
     if types.is_duration(kind):
-        return _Reading(pa.int64(), lambda ticks: ticks / _PER_SECOND[kind.unit])
+        return _Converter(pa.int64(), lambda ticks: ticks / _PER_SECOND[kind.unit])
     if types.is_date(kind) or types.is_time(kind):
-        return _Reading(pa.string(), _trimmed)
+        return _Converter(pa.string(), _trim_zeros)
     if types.is_floating(kind):
-        return _Reading(kind, finite)
+        return _Converter(kind, parse_float)
     is_plain = types.is_integer(kind) or types.is_boolean(kind) or types.is_string(kind) or types.is_large_string(kind)
-    return _Reading(kind, None if is_plain else _other_value)
+    return _Converter(kind, None if is_plain else _convert_other)
 
 
-def _nested_reading(kind: Any, finite: Finite) -> _Reading:
+def _make_nested_converter(kind: Any, parse_float: FloatParser) -> _Converter:
     if pa.types.is_struct(kind):
-        parts = {field.name: _reading(field.type, finite) for field in kind}
+        parts = {field.name: _make_converter(field.type, parse_float) for field in kind}
         cast = pa.struct([field.with_type(parts[field.name].cast) for field in kind])
-        return _Reading(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
+        return _Converter(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
     if pa.types.is_map(kind):
-        key, item = _reading(kind.key_type, finite), _reading(kind.item_type, finite)
+        key, item = _make_converter(kind.key_type, parse_float), _make_converter(kind.item_type, parse_float)
         cast = pa.map_(key.cast, item.cast)
-        return _Reading(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
-    inner = _reading(kind.value_type, finite)
+        return _Converter(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
+    inner = _make_converter(kind.value_type, parse_float)
     cast = kind if inner.cast == kind.value_type else pa.large_list(inner.cast)
-    return _Reading(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
+    return _Converter(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
 
 
-def _trimmed(text: str) -> str:
-    """Without the zeros that end a fraction."""
+def _trim_zeros(text: str) -> str:
+    """Remove the zeros that end a fraction."""
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
-def _other_value(value: Any) -> Any:
+def _convert_other(value: Any) -> Any:
     if isinstance(value, Decimal):
         return format(value, "f")
     if not isinstance(value, bytes):

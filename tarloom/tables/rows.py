@@ -1,4 +1,4 @@
-"""A table of any format as keyed rows."""
+"""Reads a table of any format as keyed rows."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,12 +34,12 @@ _FORMATS: dict[str, TableFormat] = {
 def read_rows(
     source: TableSource, spec: TableSpec, warn: Callable[[str], None]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each row's key as text ("" if it has none) and its JSON values, in table order.
+    """Yield each row's key as text ("" if it has none) and its JSON values, in table order.
 
-    `warn` hears of each kind of oddity once. Only a JSON document is held in memory whole.
+    `warn` is called once for each kind of warning. Only a JSON document is held in memory whole.
     """
     warnings = Warnings(source.place, warn)
-    read = _FORMATS.get(source.ending) or _format_by_content(source, spec)
+    read = _FORMATS.get(source.ending) or _detect_format(source, spec)
     if spec.rows is not None and read is not read_json:
         warnings.once("rows", "rows applies only to a JSON document, so it is ignored.")
     types = [
@@ -53,10 +53,10 @@ def read_rows(
             if name in row:
                 try:
                     row[name] = kind.convert(row[name])
-                except ValueError:
+                except (ValueError, DataError):
                     raise DataError(
                         f"{source.place}, {unit} {number:,}, column {quote(name)}: {quote(str(row[name]), 60)} is no "
-                        f"{spec.types[name]}. Write {kind.wanted}; or leave the cell empty, "
+                        f"{spec.types[name]}. Write {kind.expected}; or leave the cell empty, "
                         "or take the column out of types."
                     ) from None
         yield key_text(key) or "", row
@@ -64,7 +64,7 @@ def read_rows(
         warnings.once("empty", "the table has no rows.")
 
 
-def _format_by_content(source: TableSource, spec: TableSpec) -> TableFormat:
+def _detect_format(source: TableSource, spec: TableSpec) -> TableFormat:
     if spec.columns or spec.delimiter:
         return read_delimited
     head = source.head(256)

@@ -1,6 +1,6 @@
-"""Where a table or list comes from."""
+"""The file or member that holds a table or a list."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from tarloom.errors import DataError
 from tarloom.storage import compression
+from tarloom.tables.text import decode, split_lines
 
-_PIECE = 256 << 10
+_READ_SIZE = 256 << 10
 _COMPRESSED_ENDINGS = (".gz", ".gzip", ".bz2", ".xz", ".zst")
 
 
@@ -18,24 +19,24 @@ class TableSource:
     name: str
     """The file or member name, for its ending."""
     place: str
-    """Ready for messages."""
+    """What messages call it."""
     open: Callable[[], BinaryIO]
-    """A fresh, buffered, seekable file of the stored bytes, which may be compressed."""
+    """Opens a buffered, seekable file of the stored bytes, which may be compressed."""
 
     @property
     def ending(self) -> str:
-        """Such as `.csv`, also for `labels.CSV.gz`."""
+        """The extension, such as `.csv`, also for `labels.CSV.gz`."""
         path = PurePosixPath(self.name.lower())
         return (PurePosixPath(path.stem) if path.suffix in _COMPRESSED_ENDINGS else path).suffix
 
     def pieces(self) -> Generator[bytes, None, None]:
-        """The content, unpacked if it is compressed."""
+        """Yield the content, decompressed."""
 
         def refuse_trailing(offset: int) -> None:
             raise compression.BrokenStream(f"other data follows the compressed stream at byte {offset:,}")
 
         with self.open() as file:
-            head, stored = compression.peek(iter(lambda: file.read(_PIECE), b""), 16)
+            head, stored = compression.peek(iter(lambda: file.read(_READ_SIZE), b""), 16)
             kind = compression.detect(head)
             try:
                 yield from compression.decompress(kind, stored, refuse_trailing) if kind else stored
@@ -45,3 +46,7 @@ class TableSource:
     def head(self, size: int) -> bytes:
         with closing(self.pieces()) as pieces:
             return compression.peek(pieces, size)[0][:size]
+
+    def lines(self, encoding: str | None = None) -> Iterator[str]:
+        """Yield a table's lines, without their ends."""
+        return split_lines(decode(self.pieces(), self.place, encoding, is_table=True), self.place)

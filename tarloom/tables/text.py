@@ -1,99 +1,88 @@
-"""Bytes as text. A byte order mark decides the encoding; without one it is the given one, or UTF-8."""
+"""Decodes tables and lists, and splits them into lines."""
 
 import codecs
+import itertools
 from collections.abc import Iterable, Iterator
+
+import webencodings
 
 from tarloom.errors import DataError
 from tarloom.storage.compression import peek
 
-LONGEST_LINE = 128 << 20
-_HEAD = 256
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+MAX_LINE_LENGTH = 128 << 20
+_HEAD_SIZE = 256
 _NOT_TEXT = (
     (b"PK\x03\x04", "a zip file or an Excel workbook, not text. Unpack it, or export it as CSV UTF-8"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook or another Office file, not text. Export it as CSV UTF-8"),
     (b"version https://git-lfs", "a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"),
     (b"<!doctype html", "an HTML page, perhaps a server's error or login page. Check the address and your access"),
 )
+_LIST_ADVICE = "Save the file as UTF-8."
+_TABLE_ADVICE = (
+    "Save the file as UTF-8 or, if it has no byte order mark, give the table its encoding, "
+    "as in encoding: cp1252 or encoding: utf-16-le."
+)
 
 
-def decode_text(data: bytes, place: str, encoding: str | None = None) -> str:
-    """The whole text without its byte order mark. Line ends stay as they are."""
-    return "".join(decode_pieces((data,), place, encoding))
-
-
-def decode_pieces(
+def decode(
     pieces: Iterable[bytes], place: str, encoding: str | None = None, *, is_table: bool = False
 ) -> Iterator[str]:
-    """The streaming twin of `decode_text`. Only a table has an `encoding` setting for errors to point to."""
+    """Decode a stream by its byte order mark, else by `encoding`, else as UTF-8.
 
-    def refuse(line: int, problem: str, likely: str) -> DataError:
-        setting = f", or give the table its encoding, as in encoding: {likely}" if is_table else ""
-        return DataError(f"{place}, line {line:,}: {problem}. Save the file as UTF-8{setting}.")
-
-    head, pieces = peek(pieces, _HEAD)
+    Only a table has an `encoding` setting for errors to point to.
+    """
+    head, pieces = peek(pieces, _HEAD_SIZE)
     for magic, what in _NOT_TEXT:
         if head[: len(magic)].lower() == magic.lower():
             raise DataError(f"{place} is {what}.")
-    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
-    name = codecs.lookup(marked or encoding or "utf-8").name
-    # ASCII in UTF-16 is valid UTF-8, so only its zero bytes give it away.
-    zeros = head[:_HEAD].count(0)
-    wide = "utf-16-be" if head.startswith(b"\0") else "utf-16-le"
-    if not marked and (name in ("utf-16", "utf-32") or (name == "utf-8" and 4 * zeros > len(head[:_HEAD]))):
-        raise refuse(1, "the file is probably UTF-16 or UTF-32 with no byte order mark, or no text at all", wide)
-
-    decoder = codecs.getincrementaldecoder(name)()
-    line, is_start = 1, True
+    advice = _TABLE_ADVICE if is_table else _LIST_ADVICE
+    codec = codecs.lookup(encoding or "utf-8")
+    line = 1
     try:
-        for piece in pieces:
-            state = decoder.getstate()
-            text = decoder.decode(piece)
-            if is_start and text:
-                text, is_start = text.lstrip("\ufeff"), False
+        texts = _iter_decode(pieces, head, codec)
+        first = next(texts, "").lstrip("\ufeff")
+        # ASCII in UTF-16 is valid UTF-8. Read as that, a list of ids to drop would drop nothing.
+        if 4 * first.count("\0", 0, _HEAD_SIZE) > min(len(first), _HEAD_SIZE):
+            raise DataError(f"{place}, line 1: the text is full of zero bytes. {advice}")
+        for text in itertools.chain([first], texts):
             line += text.count("\n")
             yield text
-        state, piece = decoder.getstate(), b""
-        yield decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
-        decoder.setstate(state)
-        decoder.errors = "replace"
-        line += decoder.decode(piece[: max(0, len(piece) - len(error.object) + error.start)]).count("\n")
+        name = error.encoding if error.encoding.startswith("utf-") else codec.name
+        line += error.object[: error.start].decode(name, "replace").count("\n")
         problem = f"the byte 0x{error.object[error.start]:02X} is not valid {name.upper()}"
-        if marked:
-            raise DataError(
-                f"{place}, line {line:,}: {problem}, which the file's byte order mark promises. "
-                "The file is cut or mixes encodings. Save it again as UTF-8."
-            ) from None
-        if zeros and not encoding:
-            raise refuse(line, f"{problem}; the file is probably UTF-16 with no byte order mark", wide) from None
-        cause = "" if encoding else "; the file is probably Windows-1252 or another older encoding"
-        raise refuse(line, problem + cause, "utf-8" if name == "cp1252" else "cp1252") from None
+        raise DataError(f"{place}, line {line:,}: {problem}. {advice}") from None
+    except UnicodeError as error:  # Such as `encoding: utf-16` for a file with no byte order mark.
+        raise DataError(f"{place}: {error}. {advice}") from None
+
+
+def _iter_decode(pieces: Iterable[bytes], head: bytes, codec: codecs.CodecInfo) -> Iterator[str]:
+    # The web has no UTF-32, so webencodings would take its mark for that of UTF-16.
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return codecs.iterdecode(pieces, "utf-32")
+    # Python's codec, not its name: on the web, latin-1 and ascii are names for cp1252.
+    texts: Iterator[str] = webencodings.iter_decode(pieces, webencodings.Encoding(codec.name, codec), "strict")[0]
+    return texts
 
 
 def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
-    """Lines without their ends. A lone CR ends a line only in a text whose start has more of them than of LF."""
+    """Yield lines without their ends. A lone CR ends a line only in a text whose start has more of them than of LF."""
     unfinished: list[str] = []
-    end, count, size = "", 0, 0
+    line_end, line_count, length = "", 0, 0
     for text in texts:
-        end = end or _line_end(text)
-        *lines, rest = text.split(end or "\n")
+        line_end = line_end or _find_line_end(text)
+        *lines, rest = text.split(line_end or "\n")
         if lines:
             lines[0] = "".join((*unfinished, lines[0]))
-            unfinished, count, size = [], count + len(lines), 0
+            unfinished, length = [], 0
+            line_count += len(lines)
             # A byte order mark starts a line where files were concatenated.
             yield from [line.strip("\r\n").removeprefix("\ufeff") for line in lines]
         unfinished.append(rest)
-        if (size := size + len(rest)) > LONGEST_LINE:
+        length += len(rest)
+        if length > MAX_LINE_LENGTH:
             raise DataError(
-                f"{place}, line {count + 1:,}: the line is longer than {LONGEST_LINE:,} characters. "
+                f"{place}, line {line_count + 1:,}: the line is longer than {MAX_LINE_LENGTH:,} characters. "
                 "Check that the file is text with one entry a line."
             )
     # Ctrl-Z is how DOS tools end a file.
@@ -101,8 +90,8 @@ def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
         yield last
 
 
-def _line_end(text: str) -> str:
-    """Empty if the text does not show it yet."""
+def _find_line_end(text: str) -> str:
+    """Return the character that ends lines, or "" if the text does not show it yet."""
     lone_returns = sum(line.rstrip("\r").count("\r") for line in text.split("\n"))
     if lone_returns > text.count("\n"):
         return "\r"
