@@ -1,4 +1,4 @@
-"""The findings as a commented config. It claims nothing that the members which were read do not bear out."""
+"""Writes the findings as a commented config, which states only what the members that were read confirm."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from tarloom.inspection.findings import FieldFindings, Findings, TableFindings
-from tarloom.inspection.report import basis, coverage, fault_summary, table_summary
+from tarloom.inspection.report import coverage, extent_summary, fault_summary, table_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, printable, quote_some
 
@@ -17,7 +17,10 @@ _TOLERATED_DUPLICATES = 0.04  # Just under the default of max_rejected.
 def config_text(findings: Findings, folder: str) -> str:
     sections = [
         _comments(
-            ["Written by `tarloom inspect`. Run it with: tarloom run THIS_FILE -o OUTPUT", basis(findings.extent)]
+            [
+                "Written by `tarloom inspect`. Run it with: tarloom run THIS_FILE -o OUTPUT",
+                extent_summary(findings.extent),
+            ]
         ),
         _input(findings),
         _members(findings),
@@ -29,7 +32,7 @@ def config_text(findings: Findings, folder: str) -> str:
 
 
 def _flow(value: Any) -> str:
-    """YAML on one line, with text from data escaped."""
+    """Format a value as YAML on one line, with text from data escaped."""
 
     def dump(item: Any, style: str | None = None) -> str:
         return yaml.safe_dump([item], default_flow_style=True, default_style=style, width=1 << 30).strip()[1:-1]
@@ -133,7 +136,7 @@ def _tables(tables: list[TableFindings], folder: str) -> Iterator[str]:
 
 
 def _relative(path: str, folder: str) -> str:
-    """A table under the config's folder is named from there, so that the two can move together."""
+    """Make a path below the config's folder relative, so that the table and the config can move together."""
     folder = urls.absolute(folder)
     is_within = urls.is_local(path) and urls.is_local(folder) and path.startswith(folder.rstrip("/") + "/")
     return os.path.relpath(path, folder) if is_within else path

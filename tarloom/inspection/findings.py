@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Tally(Struct):
+    """A count of names, with the first few as examples."""
+
     count: int
     examples: list[str]
 
@@ -15,7 +17,7 @@ class Tally(Struct):
 
 
 class Extent(Struct):
-    """How much there is. Unless `is_exact`, `members` and `samples` are estimates, and all else is of the part read."""
+    """The dataset's size. Unless `is_exact`, `members` and `samples` are estimates from the part that was read."""
 
     is_exact: bool
     chunks: int
@@ -65,7 +67,7 @@ class FieldFindings(Struct):
     sizes: Sizes
     examined: int
     type: str | None
-    """Set only if every examined member bears it out."""
+    """Set only if nearly every examined member is of that type."""
     faults: Tally
     dtypes: list[str]
     shape: list[Axis] | None

@@ -1,4 +1,4 @@
-"""What a naming rule makes of the members that were seen."""
+"""Groups the listed members into samples by a naming rule."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ class Seen:
 
 
 class Named(NamedTuple):
+    """A member, with what a rule reads from its name."""
+
     seen: Seen
     id: str
     field: str
@@ -31,7 +33,7 @@ class Named(NamedTuple):
 
 
 class Grouping:
-    """Members under a rule, as a job would name them."""
+    """The samples that a job would make of these members under a rule."""
 
     def __init__(self, rule: NamingSpec, members: Iterable[Seen]) -> None:
         self.rule = rule

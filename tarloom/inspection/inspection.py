@@ -1,4 +1,4 @@
-"""An inspection from start to end: list, sample, infer, describe."""
+"""Runs an inspection: lists the chunks, reads a part of them, infers the layout and describes it."""
 
 import json
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ from tarloom.inspection.findings import Example, Extent, Findings, Layout, Table
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
-from tarloom.inspection.rules import spelt, with_split_of_chunks
+from tarloom.inspection.rules import simplest_rule, with_split_of_chunks
 from tarloom.inspection.sampling import ChunkSample, Survey, survey
 from tarloom.inspection.tables import MAX_ROWS, KeyIndex, examine_tables
 from tarloom.model import Chunk
@@ -40,16 +40,16 @@ class Inspection:
         return json.dumps(msgspec.to_builtins(self.findings), indent=2)
 
     def config_text(self, folder: str) -> str:
-        """A commented config, to be saved in `folder`."""
+        """Return a commented config, to be saved in `folder`."""
         return config_text(self.findings, folder)
 
 
 def inspect(
     paths: Sequence[str], *, read_all: bool = False, storage_options: Mapping[str, Any] | None = None
 ) -> Inspection:
-    """Look at a bounded sample of the chunks, or with `read_all` at every member."""
+    """Inspect a bounded part of the chunks, or with `read_all` every member."""
     paths, options = [urls.absolute(path) for path in paths], dict(storage_options or {})
-    chunks, join_parts = _listed(paths, options)
+    chunks, join_parts = _list_chunks(paths, options)
     found = survey(chunks, read_all=read_all)
     samples, members, is_whole = found.samples, found.members, found.is_whole
     damage = [f"{sample.chunk.url} is damaged {cause}" for sample in samples for cause in sample.damage]
@@ -59,12 +59,14 @@ def inspect(
 
     named = [seen for seen in members if not strays.is_paperwork(seen.name)] or members
     best, *others = best_readings(named, is_whole=is_whole)
-    everything = Grouping(with_split_of_chunks(spelt(best, named, is_whole=is_whole), chunks, named), members)
-    tables, joined = _tables(everything, found, paths, options, read_all)
+    everything = Grouping(with_split_of_chunks(simplest_rule(best, named, is_whole=is_whole), chunks, named), members)
+    tables, joined = _find_tables(everything, found, paths, options, read_all)
     unused = strays.stray_fields(everything, joined)
     left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
-    grouping = Grouping(everything.rule, _without_cut_samples(everything, samples, left_out | joined))
-    other_layouts = (_layout(other, Grouping(spelt(other, named, is_whole=is_whole), named)) for other in others)
+    grouping = Grouping(everything.rule, _complete_members(everything, samples, left_out | joined))
+    other_layouts = (
+        _layout(other, Grouping(simplest_rule(other, named, is_whole=is_whole), named)) for other in others
+    )
     chunk_counts = (len({each.seen.chunk.index for each in sample.values()}) for sample in grouping.samples.values())
     are_all_fields_known = is_whole or _are_interleaved(grouping, samples)
 
@@ -91,10 +93,10 @@ def inspect(
     )
 
 
-def _tables(
+def _find_tables(
     grouping: Grouping, found: Survey, paths: list[str], options: dict[str, Any], read_all: bool
 ) -> tuple[list[TableFindings], set[Seen]]:
-    """The tables, and the members that those which are joined take."""
+    """Return the tables, and the members that hold the joined ones."""
     with ExitStack() as stack:
         candidates = list(table_sources.inside(strays.lone_files(grouping), found.members, found.budget, stack))
         index = KeyIndex(grouping, strays.stray_fields(grouping, {seen for c in candidates for seen in c.members}))
@@ -106,7 +108,8 @@ def _tables(
     return [table for _, table in tables], joined
 
 
-def _listed(paths: list[str], options: dict[str, Any]) -> tuple[list[Chunk], bool]:
+def _list_chunks(paths: list[str], options: dict[str, Any]) -> tuple[list[Chunk], bool]:
+    """Return the chunks, and whether they need `join_parts`."""
     settings = {"paths": paths, "storage_options": options}
     try:
         return list_chunks(InputSpec.of(settings)), False
@@ -118,8 +121,8 @@ def _without_secrets(path: str) -> str:
     return path if urls.is_local(path) else urls.public(path)
 
 
-def _without_cut_samples(grouping: Grouping, samples: Sequence[ChunkSample], left_out: set[Seen]) -> list[Seen]:
-    """Where reading stopped within a chunk, the last sample may lack members that it really has."""
+def _complete_members(grouping: Grouping, samples: Sequence[ChunkSample], left_out: set[Seen]) -> list[Seen]:
+    """Return the members but for `left_out` and the last sample of a partly read chunk, which may be incomplete."""
     last = {sample.members[-1] for sample in samples if not sample.is_whole and len(sample.members) > 20}
     cut = [each for each in grouping.samples.values() if any(named.seen in last for named in each.values())]
     left_out = left_out | {named.seen for each in cut for named in each.values()}
@@ -164,7 +167,7 @@ def _layout(reading: Reading, grouping: Grouping) -> Layout:
         example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups)
     rule = grouping.rule.model_dump(exclude_defaults=True)
     rule = {key: value[0] if isinstance(value, list) and len(value) == 1 else value for key, value in rule.items()}
-    return Layout(rule, reading.verdict.reason, len(grouping.samples), sorted(grouping.fields), example)
+    return Layout(rule, reading.evidence.reason, len(grouping.samples), sorted(grouping.fields), example)
 
 
 def _group_values(grouping: Grouping) -> dict[str, Tally]:
@@ -178,7 +181,8 @@ def _group_values(grouping: Grouping) -> dict[str, Tally]:
 def _notes(samples: Sequence[ChunkSample]) -> list[str]:
     chunks_by_note = defaultdict(list)
     for sample in samples:
-        is_empty = sample.is_whole and not (sample.members or sample.damage)
-        for note in [*sample.notes, *["it holds no files"] * is_empty]:
+        for note in sample.notes:
             chunks_by_note[note].append(sample.chunk.name)
+        if sample.is_whole and not (sample.members or sample.damage):
+            chunks_by_note["it holds no files"].append(sample.chunk.name)
     return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]

@@ -1,4 +1,4 @@
-"""The findings as a report for a terminal."""
+"""Formats the findings as a report for a terminal."""
 
 import json
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def report_text(findings: Findings) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def basis(extent: Extent) -> str:
+def extent_summary(extent: Extent) -> str:
     if extent.is_exact:
         return "Every member was listed, so the counts are exact."
     return (
@@ -57,7 +57,7 @@ def _dataset(findings: Findings) -> Iterator[str]:
         yield "No sample that was read spans chunks."
     for group, values in findings.groups.items():
         yield f"{plural(values.count, group)}: {_examples(values)}"
-    yield basis(extent)
+    yield extent_summary(extent)
 
 
 def _layout(layout: Layout) -> Iterator[str]:
@@ -69,7 +69,7 @@ def _layout(layout: Layout) -> Iterator[str]:
     if example := layout.example:
         groups = "".join(f", {group} {quote(value)}" for group, value in example.groups.items())
         yield f"For example, sample {quote(example.id)}{groups}:"
-        yield from _aligned([["", field, name] for field, name in list(example.members.items())[:6]])
+        yield from _align_columns([["", field, name] for field, name in list(example.members.items())[:6]])
 
 
 def _other_layout(layout: Layout | None) -> Iterator[str]:
@@ -87,7 +87,7 @@ def _fields(findings: Findings) -> Iterator[str]:
         for at, axis in enumerate(field.shape or ()):
             if axis.name:
                 axes.setdefault(axis.name, []).append((f"{field.name}[{at}]", axis))
-    yield from _aligned(rows)
+    yield from _align_columns(rows)
     for name, uses in axes.items():
         places = [place for place, _ in uses]
         least, most = min(axis.least for _, axis in uses), max(axis.most for _, axis in uses)
@@ -102,7 +102,7 @@ def _fields(findings: Findings) -> Iterator[str]:
 
 
 def coverage(field: FieldFindings) -> str:
-    """Never rounded up to 100%."""
+    """Format the coverage as a percentage, never rounded up to 100%."""
     return f"{int(field.coverage * 1000) / 10:g}%"
 
 
@@ -140,7 +140,7 @@ def _examples(tally: Tally) -> str:
     return ", ".join(map(quote, tally.examples)) + (", ..." if tally.count > len(tally.examples) else "")
 
 
-def _aligned(rows: list[list[str]]) -> Iterator[str]:
+def _align_columns(rows: list[list[str]]) -> Iterator[str]:
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

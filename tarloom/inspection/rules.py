@@ -1,8 +1,8 @@
-"""Spells a reading as the rule that a person would write, with its split and class folders."""
+"""Turns a reading into the rule that a person would write, with its split and class folders."""
 
 from collections.abc import Iterator, Sequence
 
-from tarloom.inspection.evidence import names_a_split
+from tarloom.inspection.evidence import is_split_name
 from tarloom.inspection.grouping import Grouping, Named, Seen
 from tarloom.inspection.readings import WEBDATASET, Reading
 from tarloom.inspection.strays import without_strays
@@ -15,37 +15,37 @@ from tarloom.storage import urls
 _SPLIT_CHUNKS = ("{split}.*", "{split}-*", "{split}_*", "*-{split}.*", "*_{split}.*", "*-{split}-*", "*_{split}_*")
 
 
-def spelt(reading: Reading, members: Sequence[Seen], *, is_whole: bool) -> NamingSpec:
-    """The plainest rule that gives these members the same samples and fields as the reading does."""
+def simplest_rule(reading: Reading, members: Sequence[Seen], *, is_whole: bool) -> NamingSpec:
+    """Return the simplest rule that gives these members the same samples and fields as the reading does."""
     found = reading.grouping.rule
     if reading.template == WEBDATASET and reading.grouping.paired:
         return found.model_copy(update={"regex": None})
     wanted = Grouping(found, without_strays(Grouping(found, members)))
     members = wanted.members
-    expected = _outline(wanted)
-    for spelling in _spellings(reading.template, wanted, is_whole):
-        rule = NamingSpec.of({"chunk_pattern": found.chunk_pattern, "id_scope": found.id_scope, **spelling})
+    expected = _sample_contents(wanted)
+    for choice in _rule_choices(reading.template, wanted, is_whole):
+        rule = NamingSpec.of({"chunk_pattern": found.chunk_pattern, "id_scope": found.id_scope, **choice})
         grouping = Grouping(rule, members)
-        if _outline(grouping) == expected and all(map(_agree, grouping.samples.values())):
+        if _sample_contents(grouping) == expected and all(map(_groups_agree, grouping.samples.values())):
             return rule
     return found
 
 
-def _outline(grouping: Grouping) -> set[frozenset[tuple[Seen, str]]]:
+def _sample_contents(grouping: Grouping) -> set[frozenset[tuple[Seen, str]]]:
     return {frozenset((named.seen, field) for field, named in sample.items()) for sample in grouping.samples.values()}
 
 
-def _agree(sample: dict[str, Named]) -> bool:
+def _groups_agree(sample: dict[str, Named]) -> bool:
     first, *others = (named.groups for named in sample.values())
     return all(groups == first for groups in others)
 
 
-def _spellings(template: Template, wanted: Grouping, is_whole: bool) -> Iterator[dict[str, list[str]]]:
+def _rule_choices(template: Template, wanted: Grouping, is_whole: bool) -> Iterator[dict[str, list[str]]]:
     folders = [seen.name.split("/")[:-1] for seen in wanted.members]
     has_classes = not wanted.paired and template.levels == (ALL_KEPT,)
     general = template.regex() or ""
     for levels in _explicit_levels(template, folders, has_classes, is_whole):
-        explicit = Template(levels, template.cut)
+        explicit = Template(levels, template.file_part)
         has_groups = any(group in level.regex for level in levels for group in ("<split>", "<label>"))
         if template == WEBDATASET and not has_groups:
             break
@@ -59,14 +59,14 @@ def _spellings(template: Template, wanted: Grouping, is_whole: bool) -> Iterator
     if template == WEBDATASET:
         yield {}
     for levels in (template.levels, tuple(level for level in template.levels if level != ALL_KEPT)):
-        yield from ({"pattern": patterns} for patterns in Template(levels, template.cut).patterns())
+        yield from ({"pattern": patterns} for patterns in Template(levels, template.file_part).patterns())
 
 
 def _explicit_levels(
     template: Template, folders: list[list[str]], has_classes: bool, is_whole: bool
 ) -> Iterator[tuple[Level, ...]]:
-    """The template's folders one by one. The id takes none of them, then all but split and class, then all."""
-    if template.cut.place in ("file name", "after folder name"):
+    """Yield the template's folders, one level each. The id takes none, then all but split and class, then all."""
+    if template.file_part.position in ("file name", "after folder name"):
         yield from _above_sample_folders(template, folders, is_whole)
         return
     depths = {len(parts) for parts in folders}
@@ -85,7 +85,9 @@ def _explicit_levels(
         return
     split = _split_level(columns)
     label = len(columns) - 1 if has_classes and columns and _are_classes(columns[-1], len(folders)) else None
-    for is_short in (True, False) if is_whole else (False,):
+    # Ids without their folders are safe only if every name was listed.
+    id_choices = (True, False) if is_whole else (False,)
+    for is_short in id_choices:
         explicit = list(levels)
         for at, (level, values) in enumerate(zip(levels, columns, strict=True)):
             is_kept = level == KEPT and not is_short
@@ -107,26 +109,26 @@ def _explicit_levels(
 
 
 def _split_at_any_depth(folders: list[list[str]], has_classes: bool) -> Iterator[tuple[Level, ...]]:
-    """For files at several depths below their split. The class is the next folder, where there is one."""
+    """Yield levels for files at several depths below their split. The class is the next folder, where there is one."""
     split = _split_level([set(column) for column in zip(*folders, strict=False)])
     if split is not None:
         below = [parts[split + 1 :] for parts in folders if parts[split + 1 :]]
         is_usual = 2 * sum(len(parts) == 1 for parts in below) > len(below)
         has_labels = has_classes and is_usual and _are_classes({parts[0] for parts in below}, len(below))
-        label = "(?:/(?P<label>[^/]+))?" * has_labels
+        label = "(?:/(?P<label>[^/]+))?" if has_labels else ""
         yield (Level(f"«{'[^/]+/' * split}(?P<split>[^/]+){label}(?:/.+)?»/", None),)
 
 
 def with_split_of_chunks(rule: NamingSpec, chunks: Sequence[Chunk], members: Sequence[Seen]) -> NamingSpec:
-    """For `train.tar` beside `test.tar`, and `train-000.tar` beside `val-000.tar`."""
+    """Add a `chunk_pattern` to the rule if the chunks are named by split, as `train.tar` and `test.tar` are."""
     if rule.chunk_pattern or any("split" in text for text in rule.pattern or rule.regex or ()):
         return rule
     for pattern in _SPLIT_CHUNKS:
         matches = list(map(compile_pattern(pattern, "").fullmatch, (urls.basename(chunk.url) for chunk in chunks)))
         splits = {match["split"] if match else "" for match in matches}
-        if len(splits) > 1 and all(split.isalpha() and names_a_split(split) for split in splits):
+        if len(splits) > 1 and all(split.isalpha() and is_split_name(split) for split in splits):
             by_chunk = rule.model_copy(update={"chunk_pattern": [pattern]})
-            return by_chunk if all(map(_agree, Grouping(by_chunk, members).samples.values())) else rule
+            return by_chunk if all(map(_groups_agree, Grouping(by_chunk, members).samples.values())) else rule
     return rule
 
 
@@ -139,11 +141,11 @@ def _above_sample_folders(template: Template, folders: list[list[str]], is_whole
 
 
 def _split_level(columns: list[set[str]]) -> int | None:
-    return next((at for at, values in enumerate(columns) if all(map(names_a_split, values))), None)
+    return next((at for at, values in enumerate(columns) if all(map(is_split_name, values))), None)
 
 
 def _are_classes(folders: set[str], sample_count: int) -> bool:
-    """Folders with long numbers for names are shards or chapters, and those of one file each are samples."""
+    """Whether the folders are classes. Numbered ones are shards or chapters, and those of one file are samples."""
     are_numbers = all(folder.isdigit() for folder in folders) and max(map(len, folders)) > 1
-    are_splits = any(map(names_a_split, folders))
+    are_splits = any(map(is_split_name, folders))
     return 1 < len(folders) <= max(10, sample_count / 2) and not are_numbers and not are_splits

@@ -93,7 +93,7 @@ def test_splits_and_classes_are_a_pattern(tmp_path):
 
 @pytest.mark.parametrize("name", ["voc", "kitti", "folder_per_scene", "stereo_folders", "classes_with_equal_names"])
 def test_trying_rules_on_some_of_the_names_gives_the_same_samples(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(readings, "_NAMES_TRIED", 20)
+    monkeypatch.setattr(readings, "_MAX_NAMES_TRIED", 20)
     assert findings_of(LAYOUTS[name].write(tmp_path))["layout"]["samples"] == len(LAYOUTS[name].samples)
 
 
