@@ -9,20 +9,21 @@ from typing import TypeVar
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.folder import Receipt
 from tarloom.model import CHUNK_SHIFT, Chunk, Member, Sample, Shard
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.work_folders import ledger_for
+from tarloom.pipeline.work_folders import context_for
 from tarloom.runtime.stats import Stats
 from tarloom.runtime.workspace import Workspace
 from tarloom.samples.regroup import regroup
-from tarloom.sharding.boundaries import Cutter, Sized, Sizing, Total
+from tarloom.sharding.boundaries import Cutter, Sizing, Total
 from tarloom.sharding.plan import Job, make_plan
 from tarloom.sharding.write import Written
 from tarloom.storage.blob import Blob
-from tarloom.transforms.shuffle import MEMBERS, SIZED
+from tarloom.transforms.ledger import ledger_with
 
 T = TypeVar("T")
 _COUNT = 30_000
@@ -61,19 +62,23 @@ def _totals() -> Iterator[Total]:
 def _member_costs() -> Iterator[tuple[str, float]]:
     chunk = _chunk(0)
     samples = [_sample(number, chunk) for number in range(_COUNT // 3)]
-    whole = MEMBERS.pack([member for sample in samples for member in sample.members])
-    yield "Shuffled for a member, in a full pack", len(whole)
-    yield "Shuffled for a member, in a pack of one sample", sum(len(SIZED.pack([Sized(0, 0, s)])) for s in samples)
-    yield "Memory for a member", _with_peak(lambda: list(regroup(MEMBERS.unpack(whole), "reject", Stats())))[1]
+    whole = SampleBatch.from_samples(samples)
+    encoded = whole.members.encode()
+    yield "Shuffled for a member, in a full batch", len(encoded)
+    yield (
+        "Shuffled for a member, in a batch of one sample",
+        sum(len(whole.slice(n, n + 1).encode()) for n in range(len(whole))),
+    )
+    yield "Memory for a member", 2 * regroup(MemberBatch.decode(encoded), "reject", Stats()).nbytes
 
 
 def _plan_costs() -> Iterator[tuple[str, float]]:
     cutter, peak = _with_peak(lambda: Cutter(_totals(), Sizing(500_000_000)))
-    yield "Memory for a block, in the prefix sums", peak
-    yield "Side input for a block", len(pickle.dumps(cutter))
+    yield "Memory for a range, in the prefix sums", peak
+    yield "Side input for a range", len(pickle.dumps(cutter))
     stats, spec = Stats(), load_config(_CONFIG).output
     stats.counts["samples_written"] = _COUNT
-    plan, peak = _with_peak(lambda: make_plan(stats, _totals(), Job("job"), spec, {}, 0, 1))
+    plan, peak = _with_peak(lambda: make_plan(stats, _totals(), Job("job"), spec, {}, 0))
     yield "Memory for a shard, in the plan", peak
     yield "Plan element for a shard", len(pickle.dumps(plan))
     shards = (Shard(s.path, s.split, s.samples, s.bytes, f"{s.bytes:08x}") for s in plan.manifest.shards)
@@ -84,7 +89,7 @@ def _plan_costs() -> Iterator[tuple[str, float]]:
 
 def _graph_size() -> int:
     listing = Listing(load_config(_CONFIG), [_chunk(number) for number in range(_COUNT)], {})
-    ledger, pipeline = ledger_for(listing, Workspace()), beam.Pipeline("FnApiRunner")
+    ledger, pipeline = ledger_with(context_for(listing, Workspace())), beam.Pipeline("FnApiRunner")
     resharded(PBegin(pipeline), listing, ledger, overwrite=False)
     return int(pipeline.to_runner_api().ByteSize())
 

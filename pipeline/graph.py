@@ -8,7 +8,7 @@ from tarloom.model import Sample
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.config.function import function_of
 from tarloom.pipeline.listing import Listing
-from tarloom.pipeline.work_folders import ledger_for, workspace_for
+from tarloom.pipeline.work_folders import context_for, workspace_for
 from tarloom.transforms import (
     ExplodeMembers,
     FilterSamples,
@@ -21,6 +21,7 @@ from tarloom.transforms import (
     ValidateShapes,
     WriteShards,
 )
+from tarloom.transforms.ledger import ledger_with
 from tarloom.transforms.step import Transform
 
 
@@ -74,5 +75,5 @@ class Reshard(Transform[PBegin, PCollection[dict[str, Any]]]):
 
     def expand(self, begin: PBegin) -> PCollection[dict[str, Any]]:
         listing = Listing.of(self._config)
-        ledger = ledger_for(listing, workspace_for(self._config, is_local_runner=False))
+        ledger = ledger_with(context_for(listing, workspace_for(self._config, is_local_runner=False)))
         return resharded(begin, listing, ledger, self._overwrite)

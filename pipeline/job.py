@@ -19,6 +19,7 @@ from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
 from tarloom.sharding.dry_run import DryRun
+from tarloom.transforms.ledger import ledger_with
 from tarloom.wording import quote_some
 
 
@@ -102,8 +103,9 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
 
     with work_folders.run_folder(config, runner.is_local) as folder:
         workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
-        ledger = work_folders.ledger_for(listing, workspace if runner.waits else replace(workspace, progress=None))
-        ledger.job = replace(ledger.job, id=job_id, is_repeatable=ledger.job.is_repeatable and is_same_job)
+        context = work_folders.context_for(listing, workspace if runner.waits else replace(workspace, progress=None))
+        job = replace(context.job, id=job_id, is_repeatable=context.job.is_repeatable and is_same_job)
+        ledger = ledger_with(replace(context, job=job))
         with shown_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
     if not runner.waits:
@@ -134,8 +136,8 @@ def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
         if config.output.path is None:  # A plan needs no place.
             output = config.output.model_copy(update={"path": folder.url})
             listing = replace(listing, config=config.model_copy(update={"output": output}))
-        ledger = work_folders.ledger_for(listing, workspace)
-        ledger.job = replace(ledger.job, dry_run=folder)
+        context = work_folders.context_for(listing, workspace)
+        ledger = ledger_with(replace(context, job=replace(context.job, dry_run=folder)))
         with shown_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
         plan = DryRun.stored_in(folder)

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from tarloom.dataset.manifest import Manifest
 from tarloom.hashing import fingerprint
-from tarloom.model import Chunk, Member
+from tarloom.model import Chunk
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.function import definition_version, version_of
 from tarloom.sharding.plan import shard_settings
 from tarloom.sources.chunks import list_chunks
-from tarloom.sources.side_files import side_files
+from tarloom.sources.side_files import TableFile, side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.snapshot import snapshot
@@ -30,7 +30,7 @@ _NOT_IN_ID: dict[str, Any] = {
 class Listing:
     config: Config
     chunks: list[Chunk]
-    side_files: dict[str, list[Member]]
+    side_files: dict[str, list[TableFile]]
     """Tables and id lists, by their path in the config."""
 
     @classmethod
@@ -51,7 +51,7 @@ class Listing:
 
     @property
     def side_blobs(self) -> tuple[Blob, ...]:
-        return tuple(file.chunk.blob for files in self.side_files.values() for file in files if file.chunk)
+        return tuple(file.chunk.blob for files in self.side_files.values() for file in files)
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
@@ -83,7 +83,7 @@ class Listing:
         beside = [self.side_files[path] if path else [] for path in paths]
         return [
             [(identity(chunk.blob), chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
-            [[(file.chunk and identity(file.chunk.blob), file.groups) for file in files] for files in beside],
+            [[(identity(file.chunk.blob), file.groups) for file in files] for files in beside],
             config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
             [*config.fields, *(config.splits or ())],  # Their order counts.
             shard_settings(config.output),

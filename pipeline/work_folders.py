@@ -1,4 +1,4 @@
-"""Chooses a job's working folders, and sets up its ledger."""
+"""Chooses a job's working folders, and makes its context."""
 
 import uuid
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tarloom.sharding.plan import Job
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.storage.leftovers import remove_leftovers
-from tarloom.transforms import Ledger
+from tarloom.transforms.ledger import JobContext
 
 
 def _given_staging(config: Config) -> Folder | None:
@@ -73,15 +73,13 @@ def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir:
     return replace(workspace, scans=scans, progress=run / "progress", spill=run.url if is_local_runner else None)
 
 
-def ledger_for(listing: Listing, workspace: Workspace) -> Ledger:
-    ledger = Ledger()
+def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     config = listing.config
-    ledger.job = Job(
-        listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=config.map is None
+    job = Job(listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=not config.map)
+    may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
+    if may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
+        # Shuffled payloads can be as large as the output, and a temporary folder is often small or in memory.
+        workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
+    return JobContext(
+        job, workspace, listing.side_files, config.needs, may_be_remote=may_be_remote, has_user_steps=False
     )
-    ledger.workspace, ledger.side_files, ledger.scanned_for = workspace, listing.side_files, listing.config.needs
-    ledger.may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
-    if ledger.may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
-        # Relayed payloads can be as large as the output, and a temporary folder is often small or in memory.
-        ledger.workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
-    return ledger

@@ -18,12 +18,9 @@ Extents = list[tuple[int, int]]
 
 
 class Chunk:
-    """An input archive.
+    """An input archive."""
 
-    Not a dataclass, so that msgspec hands it to the codec, which stores it once for all of its members.
-    """
-
-    def __init__(self, index: int, name: str, url: str, blob: "Blob") -> None:
+    def __init__(self, index: int, name: str, url: str, blob: "Blob", read: int = 0) -> None:
         self.index = index
         """Its place in source order."""
         self.name = name
@@ -31,18 +28,20 @@ class Chunk:
         """Where it came from, without secrets."""
         self.blob = blob
         """What its members' offsets refer to: the input itself, or its unpacked copy."""
+        self.read = read
+        """Tells apart the reads of one pipeline, each of which counts its chunks from 0."""
 
     @classmethod
     def of(cls, blob: "Blob", index: int = 0, name: str = "") -> "Chunk":
         return cls(index, name or blob.name, blob.public_url, blob)
 
     def stored_in(self, blob: "Blob") -> "Chunk":
-        return Chunk(self.index, self.name, self.url, blob)
+        return Chunk(self.index, self.name, self.url, blob, self.read)
 
     @cached_property
     def token(self) -> bytes:
         """The chunk as it crosses a shuffle. It holds `storage_options`, so it is never written to a cache."""
-        return pickle.dumps((self.index, self.name, self.url, self.blob))
+        return pickle.dumps((self.index, self.name, self.url, self.blob, self.read))
 
     @staticmethod
     @lru_cache(maxsize=1 << 15)
@@ -99,8 +98,8 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     extents: Extents | None = None
     data: bytes | None = None
     """The payload of a small value that lies in no chunk."""
-    checksum: int = 0
-    """The checksum field of the tar header just before the payload, as `checksum_field` reads it, or 0."""
+    header: int = 0
+    """A hash of the tar header before the payload, which every read checks. 0 if there is none."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":
@@ -145,11 +144,6 @@ class Reject(Struct, gc=False):
     reason: str
     detail: str
     members: list[Place]
-
-    @classmethod
-    def of(cls, sample: Sample, fault: Fault) -> "Reject":
-        places = [Place(m.chunk.url if m.chunk else "", m.name, m.offset, m.size) for m in sample.entries]
-        return cls(sample.id, fault.reason, fault.detail, places)
 
 
 class Rejection(Exception):

@@ -1,54 +1,49 @@
-"""The first half of `WriteShards`: from samples to runs of samples, each keyed by its shard."""
+"""The first half of `WriteShards`: from samples to segments of samples, each keyed by its shard."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
+from tarloom.batches import SampleBatch
 from tarloom.formats import format_for
-from tarloom.formats.base import size_in_shard
-from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
-from tarloom.runtime.shuffle import Group, Keyed, records_in
-from tarloom.sharding.boundaries import Cutter, Ordering, Sized, Sizing, Total
-from tarloom.sharding.plan import sample_digest
+from tarloom.runtime.partitions import chunks_per_range
+from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.samples.rejects import RejectBatch
+from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, Total, range_totals
+from tarloom.sharding.digest import sample_digests, sum_of_sample_hashes
+from tarloom.sharding.measure import measure, slimmed
+from tarloom.sharding.payload_shuffle import small_remote
 from tarloom.sharding.summary import count_written
+from tarloom.sources.chunks import expected_bytes
 from tarloom.specs import OutputSpec
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SIZED, Sender, grouped, start
-from tarloom.transforms.step import REJECTS, Step, Transform
-
-_COUNTED_AT_ONCE = 4096
-_WORTH_PASSING_ON = 16
-"""With fewer samples in a pack, merging the packs saves more than it costs."""
+from tarloom.storage.folder import Folder
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.shuffle import Sender, group_by_key, impulse
+from tarloom.transforms.step import Step
 
 
-class Cuts(NamedTuple):
-    runs: PCollection[Keyed]
-    """The packs of a run have its rank as their tag, and its samples in any order."""
+class Segments(NamedTuple):
+    samples: PCollection[Keyed]
+    """Each segment has its rank as its tag."""
     totals: PCollection[Total]
-    """One for each run."""
+    """One for each segment."""
 
 
-class CutShards(Transform[PCollection[Sample], Cuts]):
-    def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
-        super().__init__()
-        self._spec, self._ledger = spec, ledger
-
-    def expand(self, samples: PCollection[Sample]) -> Cuts:
-        spec, ledger = self._spec, self._ledger
-        packs, totals, rejects = ledger.apply(
-            samples, "Measure", _Measure(spec, ledger), Keyed, totals=Total, rejects=Reject
-        )
-        ledger.rejects.append(rejects)
-        totals = totals | "AddUpBlocks" >> beam.CombinePerKey(_add_totals)
-        sizing = Sizing(spec.shard_size or format_for(spec).default_size, spec.shard_samples, spec.num_shards)
-        (cutter,) = ledger.apply(
-            start(samples.pipeline, "Sums"), "PrefixSums", _PrefixSums(sizing), Any, AsIter(totals)
-        )
-        cut = _Cut(SIZED, ledger)
-        return Cuts(*ledger.apply(grouped("Block", packs), "Cut", cut, Keyed, AsSingleton(cutter), totals=Total))
+def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Folder, branch: Branch) -> Segments:
+    largest = max((expected_bytes([chunk.blob]) for read in branch.reads for chunk in read), default=None)
+    ordering = Ordering(spec.shuffle, branch.partition_count(has_values=False), chunks_per_range(largest))
+    measure_fn = _MeasureFn(spec, ordering, staging, branch)
+    sent, totals, rejects = branch.apply(samples, "Measure", measure_fn, Keyed, totals=Total, rejects=RejectBatch)
+    branch.posting.rejects.append(rejects)
+    totals = totals | "AddUpRanges" >> beam.CombinePerKey(_add_totals)
+    sizing = Sizing(spec.shard_size or format_for(spec).default_size, spec.shard_samples, spec.num_shards)
+    (cutter,) = branch.apply(
+        impulse(samples.pipeline, "Sums"), "PrefixSums", _PrefixSumsFn(sizing), Any, AsIter(totals)
+    )
+    ranges = group_by_key("Range", sent)
+    return Segments(*branch.apply(ranges, "Cut", _CutFn(branch.spill), Keyed, AsSingleton(cutter), totals=Total))
 
 
 def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
@@ -58,51 +53,33 @@ def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return count, size
 
 
-class _Measure(Sender[Sized]):
-    def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
-        super().__init__(SIZED, ledger)
-        self._makes_digest, self._is_dry_run = not ledger.job.id, bool(ledger.job.dry_run)
-        self._spec, self._ordering = spec, Ordering(spec.shuffle, ledger.buckets)
+class _MeasureFn(Sender):
+    def __init__(self, spec: OutputSpec, ordering: Ordering, staging: Folder, branch: Branch) -> None:
+        super().__init__(branch.spill)
+        self._spec, self._ordering, self._staging = spec, ordering, staging
+        self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
 
-    def start(self) -> None:
-        super().start()
-        self._format = format_for(self._spec)
-        self._uncounted: list[Sized] = []
-        self._totals: defaultdict[tuple[str | None, int], list[int]] = defaultdict(lambda: [0, 0])
-
-    def process(self, sample: Sample) -> Iterable[Any] | None:
-        try:
-            size = size_in_shard(sample, self._format, self.stats)
-        except Rejection as rejection:
-            reject = Reject.of(sample, rejection.fault)
-            self.stats.reject(reject)
-            return (TaggedOutput(REJECTS, reject),)
-        order, block = self._ordering.place(sample)
-        total = self._totals[sample.split, block]
-        total[0] += 1
-        total[1] += size
-        item = Sized(order, size, sample)
-        self._uncounted.append(item)
-        packs = self.outbox.add(block, item, 1 + len(sample.members))
-        if packs or len(self._uncounted) >= _COUNTED_AT_ONCE:
-            self._count()
-        return packs
-
-    def _count(self) -> None:
-        items, self._uncounted = self._uncounted, []
-        count_written(items, self.stats, self._is_dry_run)
-        if self._makes_digest:
-            self.stats.note("digest", "samples", count=sum(sample_digest(item.sample) for item in items))
-
-    def flush(self) -> Iterator[Any]:
-        if self._uncounted:
-            self._count()
-        yield from super().flush()
-        for (split, block), (count, size) in self._totals.items():
-            yield TaggedOutput("totals", (f"{split or DEFAULT_SPLIT}/{block}", (count, size)))
+    def process(self, batch: SampleBatch) -> Iterator[Any]:
+        samples, faulty = measure(batch, format_for(self._spec), self.stats)
+        yield from self.reject(faulty)
+        if not len(samples):
+            return
+        self.stats.counts["members_written"] += samples.entry_count
+        samples = samples.fields_only()
+        count_written(samples, self.stats)
+        if not self._has_job_id:
+            self.stats.sample_hashes += sum_of_sample_hashes(samples)
+        if self._is_dry_run:
+            sizes = samples.members.numbers("size")
+            self.stats.counts["small_remote_bytes"] += int(sizes[small_remote(samples.members)].sum())
+        order = self._ordering.sort_keys(samples)
+        ranges = self._ordering.ranges(order)
+        yield from (TaggedOutput("totals", total) for total in range_totals(samples, ranges))
+        samples = samples.with_columns(order=order, digest=sample_digests(samples))
+        yield from self.buffer.add(slimmed(samples, self._staging), ranges)
 
 
-class _PrefixSums(Step):
+class _PrefixSumsFn(Step):
     def __init__(self, sizing: Sizing) -> None:
         self._sizing = sizing
 
@@ -110,17 +87,11 @@ class _PrefixSums(Step):
         yield Cutter(totals, self._sizing)
 
 
-class _Cut(Sender[Sized]):
+class _CutFn(Sender):
     stage = "plan"
 
-    def process(self, block: Group, cutter: Cutter) -> Iterator[Any]:
-        number, packs = int(block[0]), list(block[1])
-        if (run := cutter.uncut(number)) and run.samples >= _WORTH_PASSING_ON * len(packs):
-            runs = [run]
-            yield from ((run.key, (run.rank, data)) for _, data in packs)
-        else:
-            cuts = list(cutter.cut(number, records_in(packs, SIZED)))
-            runs = [run for run, _ in cuts]
-            yield from self.outbox.packed((run.key, run.rank, items) for run, items in cuts)
-        self.stats.counts["blocks_cut"] += 1  # The report times only steps that count something.
-        yield from (TaggedOutput("totals", (run.key, (run.samples, run.size))) for run in runs)
+    def process(self, group: Group, cutter: Cutter) -> Iterator[Any]:
+        self.stats.counts["ranges_cut"] += 1  # The report times only steps that count something.
+        for segment in cutter.cut(int(group[0]), gather(group[1], SampleBatch)):
+            yield self.buffer.element(segment.key, segment.samples, segment.rank)
+            yield TaggedOutput("totals", segment.total)

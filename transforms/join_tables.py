@@ -1,32 +1,28 @@
 """`JoinTables`: adds table rows to samples."""
 
-import pickle
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from apache_beam.pvalue import PCollection
 
+from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
-from tarloom.model import Member, Sample
-from tarloom.runtime.codec import Codec
-from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.model import Sample
+from tarloom.runtime.partitions import partitions_for_join
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
 from tarloom.samples import join
-from tarloom.sharding.boundaries import bucket_count_for_rows
-from tarloom.sharding.summary import table_topic
+from tarloom.samples.table_rows import row_batches
 from tarloom.sources.settings import Needs
-from tarloom.sources.side_files import side_files
+from tarloom.sources.side_files import TableFile, side_files
 from tarloom.specs import TableSpec, table_specs
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.probe import probed
-from tarloom.transforms.shuffle import SAMPLES, Sender, SendSamples, grouped, listed, spread
+from tarloom.transforms.probe import probe_if_needed
+from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
 from tarloom.wording import quote
 
-_ROWS: Codec[join.Row] = Codec(join.Row)
-_CLAIMS: Codec[join.Claim] = Codec(join.Claim)
-_MATCHES: Codec[join.Match] = Codec(join.Match)
 _OTHER_SIDE = 1
 
 
@@ -47,48 +43,53 @@ class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
         super().__init__()
         if not tables:
             raise ConfigError("JoinTables needs at least one table.")
-        self._tables, self._options, self._ledger = table_specs(tables), dict(storage_options or {}), ledger or Ledger()
+        self._tables, self._options, self._ledger = table_specs(tables), dict(storage_options or {}), ledger
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch = Branch(samples, self._ledger)
+        batches = branch.input(SampleBatch)
         for table in self._tables:
-            files = self._ledger.side_files.get(table.path) if table.path else []
+            files = branch.context.side_files.get(table.path) if table.path else []
             if files is None:
                 files = side_files(table.path or "", self._options, "table", may_lack=bool(table.member))
-            samples = samples | f"Join {table.into}" >> _JoinTable(table, files, self._ledger)
-        return samples
+            batches = batches | f"Join {table.into}" >> _JoinTable(table, files, branch)
+        return branch.output(SampleBatch, batches)
 
 
-class _JoinTable(Transform[PCollection[Sample], PCollection[Sample]]):
-    def __init__(self, table: TableSpec, beside: list[Member], ledger: Ledger) -> None:
+class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
+    def __init__(self, table: TableSpec, beside: list[TableFile], branch: Branch) -> None:
         super().__init__()
-        self._table, self._beside, self._ledger = table, beside, ledger
+        self._table, self._beside, self._branch = table, beside, branch
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
-        table, ledger = self._table, self._ledger
-        buckets = bucket_count_for_rows(ledger.buckets, sum(file.size for file in self._beside))
+    def expand(self, samples: PCollection[SampleBatch]) -> PCollection[SampleBatch]:
+        table, branch, spill = self._table, self._branch, self._branch.spill
+        partitions = partitions_for_join(branch.partition_count(), sum(file.span.size for file in self._beside))
         if table.match:
-            samples = probed(samples, Needs(frozenset([table.match])), ledger)
-
-        files = spread("File", Member, *self._file_tasks(samples))
-        (rows,) = ledger.apply(files, "ReadRows", _ReadRows(table, buckets, ledger), Keyed)
-        (claims,) = ledger.apply(samples, "ClaimKeys", _ClaimKeys(table, buckets, ledger), Keyed)
-        (matches,) = ledger.apply(grouped("Key", rows, claims), "Match", _Match(table, buckets, ledger), Keyed)
-        (packs,) = ledger.apply(samples, "Pack", SendSamples(buckets, ledger), Keyed)
-        return ledger.apply(grouped("Id", packs, matches), "Attach", _Attach(table), Sample)[0]
-
-    def _file_tasks(self, samples: PCollection[Sample]) -> Iterator[PCollection[Keyed]]:
-        table, ledger = self._table, self._ledger
+            samples = probe_if_needed(samples, Needs(frozenset([table.match])), branch)
+        tasks, scopes = self._files_inside()
         if self._beside:
-            yield listed(samples.pipeline, "Files", self._beside, lambda file: file.size)
-        if table.member:
-            if table.member not in ledger.table_globs:
-                raise ConfigError(
-                    f"To join the member {quote(table.member)}, give ExplodeMembers these tables and this ledger."
-                )
-            for number, files in enumerate(ledger.table_files):
-                yield from ledger.apply(
-                    files, f"OwnFiles{number}", _OwnFiles(ledger.table_globs.index(table.member)), Keyed
-                )
+            tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size))
+        (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, partitions, spill), Keyed)
+        (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, partitions, spill), Keyed)
+        (matches,) = branch.apply(group_by_key("Key", rows, claims), "Match", _MatchFn(table, partitions, spill), Keyed)
+        (sent,) = branch.apply(samples, "Send", PartitionSender("id", partitions, spill), Keyed)
+        return branch.apply(group_by_key("Id", sent, matches), "Attach", _AttachFn(table), SampleBatch)[0]
+
+    def _files_inside(self) -> tuple[list[PCollection[Keyed]], list[bool]]:
+        """Return the table's files in the chunks as tasks, and whether their ids are scoped to their chunks."""
+        glob = self._table.member
+        if glob is None:
+            return [], [False]
+        scans = [posting.scan for posting in self._branch.postings if posting.scan]
+        scans = [scan for scan in scans if glob in scan.settings.table_globs]
+        if not scans:
+            raise ConfigError(f"To join the member {quote(glob)}, give ExplodeMembers these tables and this ledger.")
+        tasks: list[PCollection[Keyed]] = []
+        for scan in scans:
+            for files in scan.table_files:
+                own = _OwnFilesFn(scan.settings.table_globs.index(glob))
+                tasks += self._branch.apply(files, f"OwnFiles{len(tasks)}", own, Keyed)
+        return tasks, sorted({scan.settings.naming.id_scope == "chunk" for scan in scans})
 
 
 def _place(table: TableSpec) -> str:
@@ -96,64 +97,65 @@ def _place(table: TableSpec) -> str:
     return " or ".join(f"{key} {quote(place)}" for key, place in places.items() if place)
 
 
-class _OwnFiles(Step):
+class _OwnFilesFn(Step):
     def __init__(self, table_number: int) -> None:
-        self._field = str(table_number)
+        self._table_number = table_number
 
-    def process(self, file: Member) -> Iterator[Keyed]:
-        if file.field == self._field:
-            yield f"member {file.position}", (0, pickle.dumps(file))
+    def process(self, file: TableFile) -> Iterator[Keyed]:
+        if file.table == self._table_number:
+            yield as_task(f"member {file.position}", file)
 
 
-class _ReadRows(Sender[join.Row]):
+class _ReadRowsFn(PartitionSender):
     stage = "join"
 
-    def __init__(self, table: TableSpec, buckets: int, ledger: Ledger) -> None:
-        super().__init__(_ROWS, ledger)
-        self._table, self._buckets = table, buckets
+    def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
+        super().__init__("key", partitions, spill)
+        self._table = table
 
-    def process(self, file: Member) -> Iterator[Keyed]:
-        self.stats.note("files of tables", _place(self._table))
-        with join.opened(file) as source:
-            for row in join.rows_of(file, source, self._table, self.stats.warn):
-                self.stats.counts["rows_read"] += 1
-                yield from self.outbox.add(bucket_of(row.key, self._buckets), row, 1 + len(row.data) // 400) or ()
-
-
-class _ClaimKeys(Sender[join.Claim]):
-    def __init__(self, table: TableSpec, buckets: int, ledger: Ledger) -> None:
-        super().__init__(_CLAIMS, ledger, _OTHER_SIDE)
-        self._match = Expression(table.match, "match") if table.match else None
-        self._buckets, self._is_scoped = buckets, ledger.is_scoped and bool(table.member)
-
-    def process(self, sample: Sample) -> Iterator[Keyed]:
-        for claim in join.claims_of(sample, self._match, self._is_scoped):
-            yield from self.outbox.add(bucket_of(claim.key, self._buckets), claim) or ()
+    def process(self, group: Group) -> Iterator[Keyed]:
+        for file in tasks_in(group):
+            self.stats.tables[self._table.into].files[_place(self._table)] += 1
+            for rows in row_batches(file, self._table, self.stats.warn):
+                self.stats.counts["rows_read"] += len(rows)
+                yield from self.send(rows)
 
 
-class _Match(Sender[join.Match]):
-    def __init__(self, table: TableSpec, buckets: int, ledger: Ledger) -> None:
-        super().__init__(_MATCHES, ledger, _OTHER_SIDE)
-        self._table, self._buckets = table, buckets
+class _ClaimKeysFn(PartitionSender):
+    def __init__(self, table: TableSpec, scopes: list[bool], partitions: int, spill: str | None) -> None:
+        super().__init__("key", partitions, spill, _OTHER_SIDE)
+        self._match, self._scopes = Expression(table.match, "match") if table.match else None, scopes
 
-    def process(self, bucket: Group) -> Iterator[Keyed]:
-        rows, claims = records_in(bucket[1], _ROWS), records_in(bucket[1], _CLAIMS, _OTHER_SIDE)
-        for match in join.match_keys(rows, claims, bool(self._table.match), table_topic(self._table.into), self.stats):
-            yield from self.outbox.add(bucket_of(match.sample_id, self._buckets), match, 1 + len(match.rows)) or ()
+    def process(self, samples: SampleBatch) -> list[Keyed]:
+        return self.send(join.claims_of(samples, self._match, self._scopes))
 
 
-class _Attach(Step):
+class _MatchFn(PartitionSender):
+    def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
+        super().__init__("id", partitions, spill, _OTHER_SIDE)
+        self._table = table
+
+    def process(self, partition: Group) -> Iterator[Keyed]:
+        if rows := gather_if_any(partition[1], Batch):
+            claims = gather_if_any(partition[1], Batch, _OTHER_SIDE)
+            for matches in join.match_keys(rows, claims, self._table, self.stats.tables[self._table.into]):
+                yield from self.send(matches)
+
+
+class _AttachFn(Step):
     stage = "join"
 
     def __init__(self, table: TableSpec) -> None:
         self._table = table
 
-    def process(self, bucket: Group) -> Iterator[Sample]:
-        self.stats.note("files of tables", _place(self._table), count=0)  # So that a table with no file is noticed.
-        matches, topic = defaultdict(list), table_topic(self._table.into)
-        for match in records_in(bucket[1], _MATCHES, _OTHER_SIDE):
-            matches[match.sample_id].append(match)
-        for sample in records_in(bucket[1], SAMPLES):
-            own = matches.get(sample.id, [])
-            self.stats.counts["samples_joined" if own else "samples_without_row"] += 1
-            yield join.attach(sample, own, self._table, topic, self.stats)
+    def process(self, partition: Group) -> Iterator[SampleBatch]:
+        stats = self.stats.tables[self._table.into]
+        stats.files[_place(self._table)] += 0  # So that a table with no file is noticed.
+        if samples := gather_if_any(partition[1], SampleBatch):
+            yield join.attach(samples, gather_if_any(partition[1], Batch, _OTHER_SIDE), self._table, stats)
+
+    def flush(self) -> Iterator[Any]:
+        stats = self.stats.tables[self._table.into]
+        counts = {"samples_joined": stats.samples_matched, "samples_without_row": stats.samples_without_row.count}
+        self.stats.counts.update({name: count for name, count in counts.items() if count})
+        return iter(())

@@ -4,22 +4,28 @@ from collections.abc import Iterator
 
 from apache_beam.pvalue import PCollection
 
-from tarloom.model import Sample
-from tarloom.samples.on_demand import LateProber
+from tarloom.batches import SampleBatch
+from tarloom.samples.on_demand import probe_on_demand
 from tarloom.sources.settings import Needs
-from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.step import Step
 
+_MAX_PAYLOAD_BYTES = 32 << 20
 
-def probed(samples: PCollection[Sample], needs: Needs, ledger: Ledger, label: str = "Probe") -> PCollection[Sample]:
-    if needs.union(ledger.scanned_for) == ledger.scanned_for:
+
+def probe_if_needed(
+    samples: PCollection[SampleBatch], needs: Needs, branch: Branch, label: str = "Probe"
+) -> PCollection[SampleBatch]:
+    if needs.union(branch.context.required) == branch.context.required:
         return samples
-    return ledger.apply(samples, label, _Probe(needs), Sample)[0]
+    return branch.apply(samples, label, _ProbeFn(needs), SampleBatch)[0]
 
 
-class _Probe(Step):
+class _ProbeFn(Step):
     def __init__(self, needs: Needs) -> None:
-        self._prober = LateProber(needs)
+        self._needs = needs
 
-    def process(self, sample: Sample) -> Iterator[Sample]:
-        yield self._prober.completed(sample)
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        # The values that are kept may be as large as the payloads.
+        for part in samples.slices(samples.sums(samples.members.numbers("size")), _MAX_PAYLOAD_BYTES):
+            yield probe_on_demand(part, self._needs)

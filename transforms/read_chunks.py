@@ -3,22 +3,22 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.model import Chunk
-from tarloom.sharding.boundaries import bucket_count
-from tarloom.sources.chunks import expected_bytes, list_chunks
+from tarloom.runtime.shuffle import Group
+from tarloom.sources.chunks import list_chunks
 from tarloom.specs import InputSpec
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import listed, spread
+from tarloom.transforms.shuffle import create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
 
 Path = str | os.PathLike[str]
 
-_APPLIED = itertools.count()
+_READ_NUMBERS = itertools.count()
 
 
 class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
@@ -38,23 +38,23 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
         ledger: Ledger | None = None,
     ) -> None:
         super().__init__()
-        self._ledger = ledger or Ledger()
-        self.chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
-        if not self.chunks:
+        self._ledger = ledger
+        self._chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
+        if not self._chunks:
             settings = {"chunk_list": chunk_list, "chunk_path": chunk_path, "join_parts": join_parts}
             spec = InputSpec.of({"paths": paths, "storage_options": storage_options or {}, **settings}, "input")
-            self.chunks = list_chunks(spec)
+            self._chunks = list_chunks(spec)
 
     def expand(self, begin: PBegin) -> PCollection[Chunk]:
-        ledger = self._ledger
-        self.number = next(_APPLIED)
-        ledger.job = replace(ledger.job, inputs=(*ledger.job.inputs, *(chunk.blob for chunk in self.chunks)))
-        ledger.buckets = bucket_count(expected_bytes(ledger.job.inputs))
-        chunks = spread("Chunk", Chunk, listed(begin, "Chunks", self.chunks, lambda chunk: chunk.blob.size))
-        return ledger.apply(chunks, "Count", _Count(), Chunk)[0]
+        branch, read = Branch(begin, self._ledger), next(_READ_NUMBERS)
+        branch.posting.chunks = [Chunk(chunk.index, chunk.name, chunk.url, chunk.blob, read) for chunk in self._chunks]
+        tasks = create_tasks(begin, "Chunks", branch.posting.chunks, lambda chunk: chunk.blob.size)
+        (chunks,) = branch.apply(group_by_key("Chunk", tasks), "Count", _CountFn(), Chunk)
+        return branch.plain_output(chunks)
 
 
-class _Count(Step):
-    def process(self, chunk: Chunk) -> Iterator[Chunk]:
-        self.stats.counts.update(chunks_listed=1, bytes_listed=chunk.blob.size)
-        yield chunk
+class _CountFn(Step):
+    def process(self, group: Group) -> Iterator[Chunk]:
+        for chunk in tasks_in(group):
+            self.stats.counts.update(chunks_listed=1, bytes_listed=chunk.blob.size)
+            yield chunk

@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from typing import get_args
 
-import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.model import Member, Sample
-from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.regroup import regroup
 from tarloom.specs import OnDuplicate
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.lineage import order_by_read
-from tarloom.transforms.shuffle import MEMBERS, Sender, grouped
+from tarloom.transforms.order_reads import order_reads
+from tarloom.transforms.shuffle import PartitionSender, group_by_key
 from tarloom.transforms.step import Step, Transform
 
 
 class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
-    """A `GroupByKey` over hash buckets of the id. Only references move.
+    """A `GroupByKey` over hash partitions of the id. Only references move.
 
     A sample with two members of one field gets a fault, unless `on_duplicate` is `first`, `last` or `fail`.
     """
@@ -27,43 +28,25 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         super().__init__()
         if on_duplicate not in get_args(OnDuplicate):
             raise ConfigError(f"on_duplicate can be reject, first, last or fail, not {on_duplicate!r}")
-        self._on_duplicate, self._ledger = on_duplicate, ledger or Ledger()
+        self._on_duplicate, self._ledger = on_duplicate, ledger
 
     def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
-        members = order_by_read(members, Member, self._ledger)
-        pack = _PackBatches if members.element_type is Member else _Pack
-        (packs,) = self._ledger.apply(members, "Pack", pack(self._ledger), Keyed)
-        return self._ledger.apply(grouped("Id", packs), "Regroup", _Regroup(self._on_duplicate), Sample)[0]
+        branch, sent = Branch(members, self._ledger), []
+        # Each part is sent on its own, since a runner may hold what it flattens in memory.
+        for number, part in enumerate(branch.input_parts(MemberBatch)):
+            send = PartitionSender("id", branch.partition_count(), branch.spill)
+            sent += branch.apply(order_reads(part, branch, f"OrderReads{number}"), f"Send{number}", send, Keyed)
+        (samples,) = branch.apply(group_by_key("Id", *sent), "Regroup", _RegroupFn(self._on_duplicate), SampleBatch)
+        return branch.output(SampleBatch, samples, has_unique_ids=True)
 
 
-class _Pack(Sender[Member]):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(MEMBERS, ledger)
-        self._buckets = ledger.buckets
-
-    def process(self, member: Member) -> list[Keyed] | None:
-        return self.outbox.add(bucket_of(member.id, self._buckets), member)
-
-
-class _PackBatches(_Pack):
-    @beam.DoFn.yields_elements  # type: ignore[untyped-decorator]
-    def process_batch(self, members: list[Member]) -> Iterator[Keyed]:
-        id, held = None, []
-        for member in members:
-            if member.id != id:  # A sample's members are often adjacent.
-                id = member.id
-                held = self.outbox.held_for(bucket_of(id, self._buckets))
-            held.append(member)
-        yield from self.outbox.weighed(len(members)) or ()
-
-
-class _Regroup(Step):
+class _RegroupFn(Step):
     stage = "regroup and check"
 
     def __init__(self, on_duplicate: OnDuplicate) -> None:
         self._on_duplicate = on_duplicate
 
-    def process(self, bucket: Group) -> Iterator[Sample]:
-        samples = list(regroup(records_in(bucket[1], MEMBERS), self._on_duplicate, self.stats))
+    def process(self, partition: Group) -> Iterator[SampleBatch]:
+        samples = regroup(gather(partition[1], MemberBatch), self._on_duplicate, self.stats)
         self.stats.counts["samples_regrouped"] += len(samples)
-        return iter(samples)
+        yield samples

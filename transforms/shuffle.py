@@ -1,90 +1,82 @@
-"""Every shuffle is a `GroupByKey` over text keys and packs of records."""
+"""Every shuffle is a `GroupByKey` over text keys and encoded batches."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
-from tarloom.model import Member, Sample
-from tarloom.runtime.codec import Codec
-from tarloom.runtime.shuffle import Group, Keyed, Outbox, bucket_of
-from tarloom.sharding.boundaries import Sized
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.step import Step
+from tarloom.batches import Batch
+from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, partitions_of
+from tarloom.transforms.step import Step, UntypedDoFn
 
 T = TypeVar("T")
 
-MEMBERS: Codec[Member] = Codec(Member)
-SAMPLES: Codec[Sample] = Codec(Sample)
-SIZED: Codec[Sized] = Codec(Sized)
 
+class Sender(Step):
+    """A step whose main output comes from its shuffle buffer."""
 
-class Sender(Step, Generic[T]):
-    """A step whose main output is the packs of its outbox."""
-
-    def __init__(self, codec: Codec[T], ledger: Ledger, tag: int = 0) -> None:
-        self._codec, self._spill, self._tag = codec, ledger.workspace.spill, tag
+    def __init__(self, spill: str | None, tag: int = 0) -> None:
+        self._spill, self._tag = spill, tag
 
     def start(self) -> None:
-        self.outbox = Outbox(self._codec, self._spill, self._tag)
+        self.buffer = ShuffleBuffer(self._spill, self._tag)
 
     def flush(self) -> Iterable[Any]:
-        return self.outbox.drain()
+        return self.buffer.drain()
 
 
-class SendSamples(Sender[Sample]):
-    """Samples, to the buckets of their ids."""
+class PartitionSender(Sender):
+    """Sends rows to the partitions of their values in one column."""
 
-    def __init__(self, buckets: int, ledger: Ledger) -> None:
-        super().__init__(SAMPLES, ledger)
-        self._buckets = buckets
+    def __init__(self, column: str, partitions: int, spill: str | None, tag: int = 0) -> None:
+        super().__init__(spill, tag)
+        self._column, self._partitions = column, partitions
 
-    def process(self, sample: Sample) -> list[Keyed] | None:
-        return self.outbox.add(bucket_of(sample.id, self._buckets), sample, 1 + len(sample.members))
+    def process(self, batch: Any) -> Iterable[Any]:
+        return self.send(batch)
+
+    def send(self, batch: Batch) -> list[Keyed]:
+        return self.buffer.add(batch, partitions_of(batch[self._column], self._partitions))
 
 
-def flattened(label: str, collections: Sequence[PCollection[T]]) -> PCollection[T]:
+def flatten(label: str, collections: Sequence[PCollection[T]]) -> PCollection[T]:
     return collections[0] if len(collections) == 1 else collections | label >> beam.Flatten()
 
 
-def grouped(label: str, *packs: PCollection[Keyed]) -> PCollection[Group]:
-    groups: PCollection[Group] = flattened(f"Gather{label}", packs) | f"GroupBy{label}" >> beam.GroupByKey()
+def group_by_key(label: str, *elements: PCollection[Keyed]) -> PCollection[Group]:
+    groups: PCollection[Group] = flatten(f"Gather{label}", elements) | f"GroupBy{label}" >> beam.GroupByKey()
     return groups
 
 
-def start(pipeline: beam.Pipeline | PBegin, label: str) -> PCollection[bytes]:
-    """One element, for a step that runs once."""
-    impulse: PCollection[bytes] = pipeline | f"Start{label}" >> beam.Impulse()
-    return impulse
+def impulse(pipeline: beam.Pipeline | PBegin, label: str) -> PCollection[bytes]:
+    """Return one element, for a step that runs once."""
+    element: PCollection[bytes] = pipeline | f"Start{label}" >> beam.Impulse()
+    return element
 
 
-def listed(
+def as_task(key: str, task: object) -> Keyed:
+    return key, (0, pickle.dumps(task))
+
+
+def tasks_in(group: Group) -> Iterator[Any]:
+    return (pickle.loads(data) for _, data in group[1])
+
+
+def create_tasks(
     pipeline: beam.Pipeline | PBegin, label: str, tasks: Sequence[T], size: Callable[[T], int]
 ) -> PCollection[Keyed]:
-    """Tasks for `spread`. The local runner deals keys out in turn, so the largest go first."""
-    ordered = sorted(tasks, key=size, reverse=True)
-    keyed = [(str(number), (0, pickle.dumps(task))) for number, task in enumerate(ordered)]
-    packs: PCollection[Keyed] = start(pipeline, label) | f"List{label}" >> beam.ParDo(_Emit(keyed)).with_output_types(
-        Keyed
-    )
-    return packs
+    """Give each task a key of its own. The local runner deals keys out in turn, so the largest go first."""
+    keyed = [as_task(str(number), task) for number, task in enumerate(sorted(tasks, key=size, reverse=True))]
+    elements: PCollection[Keyed] = impulse(pipeline, label) | f"List{label}" >> beam.ParDo(_Emit(keyed))
+    elements.element_type = beam.typehints.typehints.normalize(Keyed)
+    return elements
 
 
-def spread(label: str, makes: type[T], *tasks: PCollection[Keyed]) -> PCollection[T]:
-    """Break fusion, so that each task can go to another worker."""
-    each: PCollection[T] = grouped(label, *tasks) | f"Each{label}" >> beam.FlatMap(_tasks_in).with_output_types(makes)
-    return each
-
-
-class _Emit(beam.DoFn):
+class _Emit(UntypedDoFn):
     def __init__(self, elements: list[Keyed]) -> None:
         self._elements = elements
 
     def process(self, _: Any) -> Iterator[Any]:
         yield from self._elements
-
-
-def _tasks_in(group: Any) -> Iterator[Any]:
-    return (pickle.loads(data) for _, data in group[1])

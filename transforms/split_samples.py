@@ -1,23 +1,24 @@
 """`SplitSamples`: gives each sample its split."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from apache_beam.pvalue import PCollection
-from msgspec.structs import replace
 
+from tarloom.batches import SampleBatch
 from tarloom.errors import ConfigError
-from tarloom.model import Rejection, Sample
+from tarloom.model import Sample
 from tarloom.samples.splits import Splitter
 from tarloom.sources.settings import Needs
 from tarloom.specs import SplitFrom, SplitSpec
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.probe import probed
+from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.step import Step, Transform
 
 
 class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
-    """The arguments are the config's keys of the same names."""
+    """Gives each sample its split. The arguments are the config's keys of the same names."""
 
     def __init__(
         self,
@@ -34,22 +35,17 @@ class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         )
         if not (splits or split_from):
             raise ConfigError("SplitSamples needs splits or split_from.")
-        self._ledger = ledger or Ledger()
+        self._ledger = ledger
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
-        samples = probed(samples, Needs(self._spec.split_expressions), self._ledger)
-        return self._ledger.apply(samples, "Split", _Split(Splitter(self._spec)), Sample)[0]
+        branch = Branch(samples, self._ledger)
+        batches = probe_if_needed(branch.input(SampleBatch), Needs(self._spec.split_expressions), branch)
+        return branch.output(SampleBatch, *branch.apply(batches, "Split", _SplitFn(Splitter(self._spec)), SampleBatch))
 
 
-class _Split(Step):
+class _SplitFn(Step):
     def __init__(self, splitter: Splitter) -> None:
         self._splitter = splitter
 
-    def start(self) -> None:
-        self._splitter.announce(self.stats)
-
-    def process(self, sample: Sample) -> Iterable[Sample]:
-        try:
-            return (replace(sample, split=self._splitter.split_of(sample, self.stats)),)
-        except Rejection as rejection:
-            return (replace(sample, fault=sample.fault or rejection.fault),)
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        yield self._splitter.assign(samples, self.stats)

@@ -7,40 +7,41 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
+import pyarrow.compute as pc
 from apache_beam.pvalue import AsList, PCollection
-from msgspec.structs import replace
 
-from tarloom.hashing import seeded_hash
+from tarloom import columns, packing
+from tarloom.batches import SampleBatch, name_keys
+from tarloom.hashing import raw, seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
 from tarloom.names import unescape_id
-from tarloom.runtime.shuffle import Group, Keyed, records_in
+from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SAMPLES, Sender, grouped
-from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.elements import BATCH_BYTES, weight_of
+from tarloom.transforms.order_reads import order_reads
+from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.step import Step
 
 _RANGES = 4096
-_NO_POSITION = -1
+"""Of ids. A dict's position counts within its range, and is part of the id of a job without a config."""
+_RANGES_PER_KEY = 64
 
 
-class StageValues(Transform[PCollection[Any], PCollection[Sample]]):
-    """Encodes and stages dicts, and orders them by id. Samples keep their order. All that share an id get a fault."""
-
-    def __init__(self, staging: Folder, inferred_types: frozenset[str], ledger: Ledger) -> None:
-        super().__init__()
-        self._staging, self._inferred_types, self._ledger = staging, inferred_types, ledger
-
-    def expand(self, elements: PCollection[Any]) -> PCollection[Sample]:
-        ledger, stage = self._ledger, _Stage(self._staging, self._inferred_types)
-        (staged,) = ledger.apply(elements, "Stage", stage, Sample)
-        bounds = staged | "ChooseBounds" >> beam.CombineGlobally(_ChooseBounds()).without_defaults()
-        (packs,) = ledger.apply(staged, "Pack", _SendToRange(SAMPLES, ledger), Keyed, AsList(bounds))
-        (ordered,) = ledger.apply(grouped("Range", packs), "Order", _Order(), Sample)
-        return ordered
+def stage_values(
+    elements: PCollection[Any], staging: Folder, inferred_types: frozenset[str], branch: Branch
+) -> PCollection[SampleBatch]:
+    """Encode and stage dicts, and order them by id. Samples keep their order. All that share an id get a fault."""
+    (staged,) = branch.apply(elements, "Stage", _StageFn(staging, inferred_types), SampleBatch)
+    staged = order_reads(staged, branch)
+    bounds = staged | "ChooseBounds" >> beam.CombineGlobally(_ChooseBounds()).without_defaults()
+    (sent,) = branch.apply(staged, "SendToRange", _SendToRangeFn(branch.spill), Keyed, AsList(bounds))
+    return branch.apply(group_by_key("IdRange", sent), "Order", _OrderFn(), SampleBatch)[0]
 
 
-class _Stage(Step):
+class _StageFn(Step):
     stage = "encode"
 
     def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
@@ -48,52 +49,65 @@ class _Stage(Step):
 
     def start(self) -> None:
         self._stager = Stager(self._staging, self._inferred_types)
+        self._given: list[Sample] = []
+        self._given_bytes = 0
 
     def process(self, element: Any) -> Iterable[Any]:
         if isinstance(element, Sample):
-            return (element,)
-        self.stats.counts["samples_encoded"] += 1
-        self._stager.add_values(element)
-        return self.flush() if self._stager.is_full else ()
+            self._given.append(element)
+            self._given_bytes += weight_of(element)
+        else:
+            self.stats.counts["samples_encoded"] += 1
+            self._stager.add_values(element)
+        return self.flush() if self._stager.is_full or self._given_bytes >= BATCH_BYTES else ()
 
-    def flush(self) -> Iterable[Sample]:
-        return [replace(sample, position=_NO_POSITION) for sample in self._stager.drain()]
+    def flush(self) -> Iterator[SampleBatch]:
+        encoded, given, self._given, self._given_bytes = self._stager.drain(), self._given, [], 0
+        if encoded or given:
+            was_dict = np.arange(len(encoded) + len(given)) < len(encoded)
+            yield SampleBatch.from_samples([*encoded, *given]).with_columns(was_dict=was_dict.astype(np.int8))
 
 
 _Ranked = list[tuple[int, str]]
 
 
 class _ChooseBounds(beam.CombineFn):
-    """The ids with the lowest hashes, sorted: an even draw that is the same on every run."""
+    """Finds the ids with the lowest hashes, sorted: an even draw that is the same on every run."""
 
     def create_accumulator(self) -> _Ranked:
         return []
 
-    def add_input(self, ranked: _Ranked, sample: Sample) -> _Ranked:
-        ranked.append((seeded_hash("bounds", sample.id), unescape_id(sample.id)))
-        return self.merge_accumulators([ranked]) if len(ranked) > 4 * _RANGES else ranked
+    def add_input(self, ranked: _Ranked, samples: SampleBatch) -> _Ranked:
+        drawn = [(seeded_hash("bounds", id), unescape_id(id)) for id in columns.to_texts(samples["id"])]
+        return self.merge_accumulators([ranked, drawn])
 
     def merge_accumulators(self, lists: Iterable[_Ranked]) -> _Ranked:
         return heapq.nsmallest(_RANGES, itertools.chain.from_iterable(lists))
 
-    def extract_output(self, ranked: _Ranked) -> list[str]:
-        return sorted(id for _, id in self.merge_accumulators([ranked]))
+    def extract_output(self, ranked: _Ranked) -> list[bytes]:
+        return sorted(raw(id) for _, id in ranked)
 
 
-class _SendToRange(Sender[Sample]):
-    def process(self, sample: Sample, bounds: list[list[str]]) -> list[Keyed] | None:
-        return self.outbox.add(bisect.bisect_right(bounds[0], unescape_id(sample.id)), sample, 1 + len(sample.members))
+class _SendToRangeFn(Sender):
+    def process(self, samples: SampleBatch, bounds: list[list[bytes]]) -> list[Keyed]:
+        ranges = np.array([bisect.bisect_right(bounds[0], key) for key in name_keys(samples["id"]).to_pylist()])
+        return self.buffer.add(samples.with_columns(range=ranges), ranges // _RANGES_PER_KEY)
 
 
-class _Order(Step):
-    def process(self, group: Group) -> Iterator[Sample]:
-        def name(sample: Sample) -> str:
-            return unescape_id(sample.id)
-
-        samples = sorted(records_in(group[1], SAMPLES), key=name)
-        for position, (_, same) in enumerate(itertools.groupby(samples, name), int(group[0]) << CHUNK_SHIFT):
-            rivals = list(same)
-            fault = Fault("duplicate_field", f"expected one sample with this id, found {len(rivals):,}")
-            for sample in rivals:
-                own = position if sample.position == _NO_POSITION else sample.position
-                yield replace(sample, position=own, fault=fault if len(rivals) > 1 else sample.fault)
+class _OrderFn(Step):
+    def process(self, group: Group) -> Iterator[SampleBatch]:
+        samples = gather(group[1], SampleBatch)
+        samples = samples.take(pc.sort_indices(name_keys(samples["id"])).to_numpy().astype(np.int64))
+        ranks, _ = columns.codes_of(name_keys(samples["id"]))
+        ranges, was_dict = samples.numbers("range"), samples.numbers("was_dict") > 0
+        in_range = ranks - ranks[np.searchsorted(ranges, ranges)]
+        positions = np.where(was_dict, ranges << CHUNK_SHIFT | in_range, samples.numbers("position"))
+        # The same order in fewer, longer runs, so that it is not cut into thousands of ranges.
+        order = np.where(was_dict, int(group[0]) << CHUNK_SHIFT | ranks, positions)
+        copies = np.bincount(ranks)[ranks]
+        rows = np.flatnonzero(copies > 1)
+        faults = (
+            Fault("duplicate_field", f"expected one sample with this id, found {n:,}") for n in copies[rows].tolist()
+        )
+        faults_column = columns.replaced(samples["fault"], rows, columns.binary(map(packing.pack_fault, faults)))
+        yield samples.with_columns(position=positions, order=order, fault=faults_column).without("range", "was_dict")

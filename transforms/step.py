@@ -10,7 +10,9 @@ from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
+from tarloom.batches import SampleBatch
 from tarloom.runtime.stats import Stats
+from tarloom.samples.rejects import reject
 
 InputT = TypeVar("InputT")
 OutputT = TypeVar("OutputT")
@@ -26,17 +28,21 @@ class Transform(beam.PTransform[InputT, OutputT], Generic[InputT, OutputT]):
         return IOTypeHints.empty()
 
 
-class Step(beam.DoFn):
-    """A DoFn that keeps stats for each bundle. They go to a side output, and their counts to Beam counters."""
-
-    stage: str | None = None
-    """The name under which the report shows this step's time."""
+class UntypedDoFn(beam.DoFn):
+    """A DoFn whose caller sets the output type. Beam's guess from bytecode would take a sixth of a small job's time."""
 
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()
 
     def infer_output_type(self, input_type: Any) -> Any:
-        return Any  # `Ledger.apply` sets it. Beam's guess from bytecode would take a sixth of a small job's time.
+        return Any
+
+
+class Step(UntypedDoFn):
+    """A DoFn that keeps stats for each bundle. They go to a side output, and their counts to Beam counters."""
+
+    stage: str | None = None
+    """The name under which the report shows this step's time."""
 
     def start_bundle(self) -> None:
         self.stats = Stats()
@@ -47,8 +53,12 @@ class Step(beam.DoFn):
         """Make the bundle's state."""
 
     def flush(self) -> Iterable[Any]:
-        """The outputs that were held back until the bundle's end."""
+        """Return the outputs that were held back until the bundle's end."""
         return ()
+
+    def reject(self, samples: SampleBatch) -> Iterator[Any]:
+        """Count samples with faults as rejected, and yield them for the output `rejects`."""
+        return (TaggedOutput(REJECTS, rejects) for rejects in reject(samples, self.stats))
 
     def finish_bundle(self) -> Iterator[Any]:
         for output in self.flush():

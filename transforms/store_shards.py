@@ -1,82 +1,83 @@
-"""The second half of `WriteShards`: one task a shard, with a relay for those that would need too many requests."""
+"""The second half of `WriteShards`: a task for each shard, and a payload shuffle where requests would be too many."""
 
-import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
 from typing import Any
 
+import msgspec
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
-from tarloom.model import Sample
-from tarloom.runtime.codec import Codec
+from tarloom import packing
+from tarloom.batches import Batch, MemberBatch, SampleBatch
 from tarloom.runtime.progress import WRITE, Gauge, Meter
-from tarloom.runtime.shuffle import Group, Keyed, Pack, records_in, unpacked
+from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather
 from tarloom.sharding import payload_shuffle
-from tarloom.sharding.boundaries import in_output_order
-from tarloom.sharding.plan import Assignment, Brief, Plan
-from tarloom.sharding.write import Redirect, Runs, ShardStore, Written
+from tarloom.sharding.plan import Assignment, Plan, WriteContext
+from tarloom.sharding.write import Redirect, ShardStore, Written
 from tarloom.specs import OutputSpec
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import SIZED, Sender, flattened, grouped
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.shuffle import Sender, flatten, group_by_key
 
-_ORDERS: Codec[payload_shuffle.Order] = Codec(payload_shuffle.Order)
-_PARCELS: Codec[payload_shuffle.Parcel] = Codec(payload_shuffle.Parcel, squeezes=False)
-_ASSIGNMENTS: Codec[Assignment] = Codec(Assignment)
-_PARCEL_TAG, _ASSIGNMENT_TAG = -1, -2  # A run's tag is its rank.
+_PAYLOADS, _ASSIGNMENT = -1, -2  # A segment's tag is its rank.
 
 
 def assignments(plan: Plan) -> Iterator[Keyed]:
-    return ((key, (_ASSIGNMENT_TAG, _ASSIGNMENTS.pack([each]))) for key, each in plan.assignments())
+    return ((key, (_ASSIGNMENT, packing.pack(assignment))) for key, assignment in plan.assignments())
 
 
-def stored(
-    runs: PCollection[Keyed], assigned: PCollection[Keyed], brief: AsSingleton, spec: OutputSpec, ledger: Ledger
+def store_shards(
+    segments: PCollection[Keyed], assigned: PCollection[Keyed], context: AsSingleton, spec: OutputSpec, branch: Branch
 ) -> PCollection[Written]:
-    orders, written, waiting = ledger.apply(
-        grouped("Shard", runs, assigned), "Write", _Write(spec, ledger), Keyed, brief, written=Any, waiting=Keyed
+    shards = group_by_key("Shard", segments, assigned)
+    requests, written, waiting = branch.apply(
+        shards, "Write", _WriteFn(spec, branch), Keyed, context, written=Any, waiting=Keyed
     )
-    if not ledger.may_be_remote:
+    if not branch.context.may_be_remote:
         return written
-    (parcels,) = ledger.apply(grouped("Region", orders), "Relay", _Relay(_PARCELS, ledger), Keyed)
-    shards = grouped("RelayedShard", waiting, parcels)
-    _, relayed = ledger.apply(shards, "WriteRelayed", _WriteRelayed(spec, ledger), Keyed, brief, written=Any)
-    return flattened("Written", [written, relayed])
+    (payloads,) = branch.apply(group_by_key("Region", requests), "ReadRegion", _ReadRegionFn(branch.spill), Keyed)
+    shards = group_by_key("WaitingShard", waiting, payloads)
+    _, later = branch.apply(shards, "WriteShuffled", _WriteShuffledFn(spec, branch), Keyed, context, written=Any)
+    return flatten("Written", [written, later])
 
 
-def _runs(packs: list[Pack]) -> Iterator[list[Sample]]:
-    for rank, own in itertools.groupby(sorted(packs), itemgetter(0)):
-        if rank >= 0:
-            yield [item.sample for item in in_output_order(records_in(own, SIZED, rank))]
+def _assignment(values: list[Tagged]) -> Assignment | None:
+    return next((msgspec.convert(packing.unpack(data), Assignment) for tag, data in values if tag == _ASSIGNMENT), None)
 
 
-class _Write(Sender[payload_shuffle.Order]):
-    def __init__(self, spec: OutputSpec, ledger: Ledger) -> None:
-        super().__init__(_ORDERS, ledger)
-        self._store, self._progress, self._may_relay = ShardStore(spec), ledger.workspace.progress, ledger.may_be_remote
+def _segments(values: list[Tagged]) -> Iterator[SampleBatch]:
+    return (decode(SampleBatch, data) for rank, data in sorted(values) if rank >= 0)
 
-    def process(self, shard: Group, brief: Brief) -> Iterator[Any]:
-        key, packs = shard[0], list(shard[1])
-        assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG), None)
+
+class _WriteFn(Sender):
+    def __init__(self, spec: OutputSpec, branch: Branch) -> None:
+        super().__init__(branch.spill)
+        self._store, self._progress = ShardStore(spec), branch.context.workspace.progress
+        self._may_be_remote = branch.context.may_be_remote
+
+    def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
+        key, values = shard[0], list(shard[1])
+        assignment = _assignment(values)
         if assignment is None:  # The job was stopped.
             return
-        if kept := self._store.kept(brief, assignment, lambda: _runs(packs)):
+        if kept := self._store.kept(context, assignment, lambda: _segments(values)):
             self.stats.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
-        elif self._may_relay and payload_shuffle.is_worthwhile(_runs(packs)):
-            for region, order in payload_shuffle.orders(key, _runs(packs)):
-                yield from self.outbox.add(region, order) or ()
-            yield from (TaggedOutput("waiting", (key, pack)) for pack in packs)
+        elif self._may_be_remote and payload_shuffle.is_worthwhile(_segments(values)):
+            for requests, regions in payload_shuffle.read_requests(key, _segments(values)):
+                yield from self.buffer.add(requests, regions)
+            yield from (TaggedOutput("waiting", (key, value)) for value in values)
         else:
-            yield self._written(brief, assignment, lambda: _runs(packs))
+            yield self._write(context, assignment, values)
 
     def _gauge(self, assignment: Assignment) -> Gauge:
         return Gauge(Meter.of(self._progress), WRITE, assignment.shard.bytes)
 
-    def _written(self, brief: Brief, assignment: Assignment, runs: Runs, redirect: Redirect = iter) -> Any:
+    def _write(
+        self, context: WriteContext, assignment: Assignment, values: list[Tagged], redirect: Redirect = iter
+    ) -> Any:
         gauge = self._gauge(assignment)
-        written = self._store.write_shard(brief, assignment, runs, gauge.reach, redirect)
+        written = self._store.write_shard(context, assignment, lambda: _segments(values), gauge.reach, redirect)
         gauge.finish()
         self.stats.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)
@@ -86,25 +87,27 @@ class _Write(Sender[payload_shuffle.Order]):
         return super().flush()
 
 
-class _Relay(Sender[payload_shuffle.Parcel]):
+class _ReadRegionFn(Sender):
     def process(self, region: Group) -> Iterator[Keyed]:
-        for lot in payload_shuffle.fill(records_in(region[1], _ORDERS)):
-            self.stats.counts["bytes_relayed"] += sum(len(parcel.payload) for own in lot.values() for parcel in own)
-            yield from self.outbox.packed((shard, _PARCEL_TAG, own) for shard, own in lot.items())
+        requests = gather(region[1], MemberBatch)
+        self.stats.counts["bytes_relayed"] += int(requests.numbers("size").sum())
+        for shard, payloads in payload_shuffle.read_region(requests):
+            yield self.buffer.element(shard, payloads, _PAYLOADS)
 
 
-class _WriteRelayed(_Write):
-    def process(self, shard: Group, brief: Brief) -> Iterator[Any]:
-        packs: list[Pack] = []
+class _WriteShuffledFn(_WriteFn):
+    def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
+        values: list[Tagged] = []
 
-        def parcels() -> Iterator[payload_shuffle.Parcel]:
+        def payloads() -> Iterator[Batch]:
             for tag, data in shard[1]:
-                if tag == _PARCEL_TAG:
-                    yield from unpacked(_PARCELS, data)
+                if tag == _PAYLOADS:
+                    yield decode(Batch, data)
                 else:
-                    packs.append((tag, data))
+                    values.append((tag, data))
 
         with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
-            depot = payload_shuffle.Depot(parcels(), file)
-            assignment = next(records_in(packs, _ASSIGNMENTS, _ASSIGNMENT_TAG))
-            yield self._written(brief, assignment, lambda: _runs(packs), depot.redirected)
+            spill_file = payload_shuffle.SpillFile(payloads(), file)
+            assignment = _assignment(values)
+            assert assignment is not None
+            yield self._write(context, assignment, values, spill_file.redirect)

@@ -1,16 +1,18 @@
 """`ValidateShapes`: valid samples, and rejects on a second output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from apache_beam.pvalue import PCollection, TaggedOutput
+from apache_beam.pvalue import PCollection
 
-from tarloom.model import Reject, Rejection, Sample
-from tarloom.runtime.stats import histogram_bin
-from tarloom.samples.validate import Sizes, Validator
+from tarloom.batches import SampleBatch
+from tarloom.model import Reject, Sample
+from tarloom.samples.rejects import RejectBatch
+from tarloom.samples.validate import Validator
 from tarloom.specs import Fields, FieldsLike, field_specs
+from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.step import REJECTS, Step, Transform
+from tarloom.transforms.step import Step, Transform
 
 
 class Validated(NamedTuple):
@@ -26,31 +28,26 @@ class ValidateShapes(Transform[PCollection[Sample], Validated]):
 
     def __init__(self, fields: FieldsLike | None = None, *, ledger: Ledger | None = None) -> None:
         super().__init__()
-        self._fields, self._ledger = field_specs(fields), ledger or Ledger()
+        self._fields, self._ledger = field_specs(fields), ledger
 
     def expand(self, samples: PCollection[Sample]) -> Validated:
-        valid, rejects = self._ledger.apply(samples, "Validate", _Validate(self._fields), Sample, rejects=Reject)
-        self._ledger.rejects.append(rejects)
-        self._ledger.fields = self._fields
-        return Validated(valid, rejects)
+        branch, validate = Branch(samples, self._ledger), _ValidateFn(self._fields)
+        valid, rejects = branch.apply(branch.input(SampleBatch), "Validate", validate, SampleBatch, rejects=RejectBatch)
+        branch.posting.rejects.append(rejects)
+        branch.posting.fields = self._fields
+        return Validated(branch.output(SampleBatch, valid), branch.output(RejectBatch, rejects))
 
 
-class _Validate(Step):
+class _ValidateFn(Step):
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
 
     def start(self) -> None:
         self._validator = Validator(self._fields)
 
-    def process(self, sample: Sample) -> Iterable[Any]:
-        sizes: Sizes = {}
-        try:
-            sample = self._validator.validate(sample, sizes)
-        except Rejection as rejection:
-            reject = Reject.of(sample, rejection.fault)
-            self.stats.reject(reject)
-            return (TaggedOutput(REJECTS, reject),)
-        self.stats.counts["samples_valid"] += 1
-        for name, (size, _) in sizes.items():
-            self.stats.histograms[name][histogram_bin(size)] += 1
-        return (sample,)
+    def process(self, samples: SampleBatch) -> Iterator[Any]:
+        valid, faulty = self._validator.validate(samples, self.stats)
+        yield from self.reject(faulty)
+        if len(valid):
+            self.stats.counts["samples_valid"] += len(valid)
+            yield valid

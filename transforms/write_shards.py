@@ -4,35 +4,33 @@ import os
 import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
+from tarloom.batches import Batch, SampleBatch
 from tarloom.dataset.folder import Owners
 from tarloom.errors import ConfigError
 from tarloom.formats import format_for
-from tarloom.model import Reject, Sample
-from tarloom.runtime.codec import Codec
 from tarloom.runtime.progress import WRITE_TOTAL, Meter
-from tarloom.runtime.shuffle import Group, Keyed, bucket_of, records_in
+from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
 from tarloom.runtime.stats import Stats
+from tarloom.runtime.workspace import hold_staging
 from tarloom.sharding.boundaries import Total
 from tarloom.sharding.dry_run import DryRun
-from tarloom.sharding.plan import Brief, Job, Plan, make_plan
+from tarloom.sharding.plan import Job, Plan, WriteContext, make_plan
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
-from tarloom.specs import OutputSpec
-from tarloom.transforms.cut_shards import CutShards
+from tarloom.specs import Fields, OutputSpec
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.cut_shards import cut_shards
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.lineage import comes_straight_from, order_by_read
-from tarloom.transforms.probe import probed
-from tarloom.transforms.regroup_by_id import RegroupById
-from tarloom.transforms.shuffle import Sender, flattened, grouped, start
-from tarloom.transforms.stage_values import StageValues
+from tarloom.transforms.probe import probe_if_needed
+from tarloom.transforms.shuffle import Sender, flatten, group_by_key, impulse
+from tarloom.transforms.stage_values import stage_values
 from tarloom.transforms.step import Step, Transform
-from tarloom.transforms.store_shards import assignments, stored
-
-_REJECTS: Codec[Reject] = Codec(Reject)
+from tarloom.transforms.store_shards import assignments, store_shards
 
 
 class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
@@ -55,77 +53,94 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
             raise ConfigError(f"max_rejected is a share from 0 to 1, not {max_rejected}")
         given = dict(path) if isinstance(path, Mapping | OutputSpec) else {"path": path}
         self._store = ShardStore(OutputSpec.of(given | settings, "output"))
-        self._max_rejected, self._overwrite, self._ledger = max_rejected, overwrite, ledger or Ledger()
+        self._max_rejected, self._overwrite, self._ledger = max_rejected, overwrite, ledger
 
-    def expand(self, samples: PCollection[Any]) -> PCollection[dict[str, Any]]:
-        spec, ledger, pipeline = self._store.spec, self._ledger, samples.pipeline
-        inferred_types = format_for(spec).inferred_types
-        if samples.element_type is not Sample or not comes_straight_from(samples, RegroupById):
-            samples = order_by_read(samples, Any, ledger)
-            samples = samples | StageValues(self._store.output.staging, inferred_types, ledger)
-        samples = probed(samples, Needs(types=inferred_types), ledger)
-        runs, totals = samples | CutShards(spec, ledger)
-
-        stats = AsIter(ledger.total())
-        ousted = self._store.output.owners() if self._overwrite else None
-        planner = _Plan(self._store, self._max_rejected, ousted, ledger)
-        plan, briefs, assigned = ledger.apply(
-            start(pipeline, "Plan"), "Plan", planner, Any, stats, AsIter(totals), brief=Any, assigned=Keyed
+    def expand(self, elements: PCollection[Any]) -> PCollection[dict[str, Any]]:
+        branch, store, spec = Branch(elements, self._ledger), self._store, self._store.spec
+        staging, inferred_types = (
+            branch.context.workspace.staging or store.output.staging,
+            format_for(spec).inferred_types,
         )
-        if ledger.job.dry_run:
+        if branch.has_unique_ids:
+            samples = branch.input(SampleBatch)
+        else:
+            samples = stage_values(elements, staging, inferred_types, branch)
+        samples = probe_if_needed(samples, Needs(types=inferred_types), branch)
+        segments, totals = cut_shards(samples, spec, staging, branch)
+
+        job, stats = self._job(branch), AsIter(branch.total())
+        previous_owners = store.output.owners() if self._overwrite else None
+        planner = _PlanFn(store, job, self._max_rejected, previous_owners, branch)
+        plan, contexts, assigned = branch.apply(
+            impulse(elements.pipeline, "Plan"), "Plan", planner, Any, stats, AsIter(totals), context=Any, assigned=Keyed
+        )
+        if job.dry_run:
             return plan
+        context = AsSingleton(contexts)
+        written = store_shards(segments, assigned, context, spec, branch)
 
-        brief = AsSingleton(briefs)
-        written = stored(runs, assigned, brief, spec, ledger)
-        rejects = flattened("Rejects", ledger.rejects)
-        (packs,) = ledger.apply(rejects, "PackRejects", _PackRejects(_REJECTS, ledger), Keyed, brief)
-        (counts,) = ledger.apply(grouped("File", packs), "WriteRejects", _WriteRejects(self._store), int, brief)
-        commit = _Commit(self._store, ledger.job)
-        return ledger.apply(plan, "Commit", commit, Any, stats, AsIter(written), AsIter(counts))[0]
+        rejects = flatten("Rejects", [each for posting in branch.postings for each in posting.rejects])
+        (sent,) = branch.apply(rejects, "SendRejects", _SendRejectsFn(branch.spill), Keyed, context)
+        (counts,) = branch.apply(group_by_key("File", sent), "WriteRejects", _WriteRejectsFn(store), int, context)
+        return branch.apply(plan, "Commit", _CommitFn(store, job), Any, stats, AsIter(written), AsIter(counts))[0]
+
+    def _job(self, branch: Branch) -> Job:
+        """Complete the job with what the transforms before this one read and stage."""
+        job = branch.context.job
+        chunks = (chunk.blob for posting in branch.postings for chunk in posting.chunks)
+        for shared in branch.stagings:  # Another `WriteShards` may read from it too.
+            hold_staging(shared, self._store.output.folder.url)
+        inputs, staging = (*job.inputs, *chunks), branch.context.workspace.staging
+        return replace(job, inputs=inputs, staging=staging, shared_stagings=tuple(branch.stagings))
 
 
-class _Plan(Step):
-    def __init__(self, store: ShardStore, max_rejected: float, ousted: Owners | None, ledger: Ledger) -> None:
-        self._store, self._max_rejected, self._ousted = store, max_rejected, ousted
-        self._job, self._fields, self._buckets = ledger.job, ledger.fields, ledger.buckets
-        self._progress = ledger.workspace.progress
+def _declared_fields(branch: Branch) -> Fields:
+    return next((posting.fields for posting in reversed(branch.postings) if posting.fields is not None), {})
+
+
+class _PlanFn(Step):
+    def __init__(
+        self, store: ShardStore, job: Job, max_rejected: float, previous_owners: Owners | None, branch: Branch
+    ) -> None:
+        self._store, self._job, self._max_rejected, self._previous_owners = store, job, max_rejected, previous_owners
+        self._fields, self._progress = _declared_fields(branch), branch.context.workspace.progress
         self._attempt = uuid.uuid4().hex  # Made here, so that a bundle that is retried keeps it.
 
-    def process(self, _: bytes, all_stats: Iterable[Stats], totals: Iterable[Total]) -> Iterator[Any]:
-        job, spec, stats = self._job, self._store.spec, Stats.sum(all_stats)
-        plan = make_plan(stats, totals, job, spec, self._fields, self._max_rejected, self._buckets)
+    def process(self, _: bytes, parts: Iterable[Stats], totals: Iterable[Total]) -> Iterator[Any]:
+        job, stats = self._job, Stats.sum(parts)
+        plan = make_plan(stats, totals, job, self._store.spec, self._fields, self._max_rejected)
         if job.dry_run:
             DryRun.of(plan, stats).store(job.dry_run)
             return
-        self._store.prepare(plan, job, self._ousted, self._attempt)
+        self._store.prepare(plan, job, self._previous_owners, self._attempt)
         meter = Meter.of(self._progress)
         meter.add(WRITE_TOTAL, sum(shard.bytes for shard in plan.manifest.shards))
         meter.flush()
         yield plan
-        yield TaggedOutput("brief", plan.brief())
-        yield from (TaggedOutput("assigned", pack) for pack in assignments(plan))
+        yield TaggedOutput("context", plan.write_context())
+        yield from (TaggedOutput("assigned", element) for element in assignments(plan))
 
 
-class _PackRejects(Sender[Reject]):
-    def process(self, reject: Reject, brief: Brief) -> list[Keyed] | None:
-        return self.outbox.add(bucket_of(reject.id, len(brief.reject_files)), reject, 1 + len(reject.members))
+class _SendRejectsFn(Sender):
+    def process(self, rejects: Any, context: WriteContext) -> list[Keyed]:
+        return self.buffer.add(rejects, partitions_of(rejects["id"], len(context.reject_files)))
 
 
-class _WriteRejects(Step):
+class _WriteRejectsFn(Step):
     def __init__(self, store: ShardStore) -> None:
         self._store = store
 
-    def process(self, file: Group, brief: Brief) -> Iterator[int]:
-        yield self._store.write_rejects(brief, int(file[0]), records_in(file[1], _REJECTS))
+    def process(self, file: Group, context: WriteContext) -> Iterator[int]:
+        yield self._store.write_rejects(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())
 
 
-class _Commit(Step):
+class _CommitFn(Step):
     def __init__(self, store: ShardStore, job: Job) -> None:
         self._store, self._job = store, job
 
     def process(
-        self, plan: Plan, all_stats: Iterable[Stats], written: Iterable[Written], rejects: Iterable[int]
+        self, plan: Plan, parts: Iterable[Stats], written: Iterable[Written], rejects: Iterable[int]
     ) -> Iterator[dict[str, Any]]:
-        manifest = self._store.finish(plan, self._job, Stats.sum(all_stats), list(written), sum(rejects))
+        manifest = self._store.finish(plan, self._job, Stats.sum(parts), list(written), sum(rejects))
         # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
         yield OrderedDict(manifest.as_dict())

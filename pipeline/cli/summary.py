@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tarloom.dataset.manifest import COUNTS, Kind, Manifest
+from tarloom.dataset.manifest import COUNTS, REPORT, Kind, Manifest
 from tarloom.model import DEFAULT_SPLIT
 from tarloom.sharding.dry_run import DryRun
-from tarloom.sharding.plan import REPORT
 from tarloom.wording import byte_size, plural, printable, quote_some
 
 _MAX_LINES = 8

@@ -7,17 +7,19 @@ import threading
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
+from tarloom import columns
+from tarloom.batches import SampleBatch
 from tarloom.errors import DataError, TarloomError
+from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import MISSING
 from tarloom.formats import format_for
-from tarloom.formats.base import size_in_shard
-from tarloom.model import DEFAULT_SPLIT, Reject, Rejection, Sample
 from tarloom.pipeline import work_folders
 from tarloom.pipeline.cli.terminal import shown_progress
 from tarloom.pipeline.graph import chosen_samples
@@ -26,22 +28,24 @@ from tarloom.pipeline.info.names import unknown_name, warn
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import Runner
 from tarloom.runtime.stats import Stats
-from tarloom.samples.field_watch import FieldWatch, never_seen
+from tarloom.samples.filter import field_usage
 from tarloom.sharding import preflight
-from tarloom.sharding.boundaries import Ordering
+from tarloom.sharding.boundaries import Ordering, splits_of
+from tarloom.sharding.measure import measure
 from tarloom.sharding.plan import split_order
 from tarloom.sharding.summary import warnings_of
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.ledger import ledger_with
 from tarloom.transforms.step import Step
 from tarloom.wording import plural, printable
 
-_Row = tuple[tuple[bool, str], int, str, list[Any]]
+_Row = tuple[tuple[bool, str], int, str, tuple[Any, ...]]
 """The split's rank, the sample's sort key and id, and its values."""
 
 _STATS = "stats"
-_ROWS_PER_FILE = 50_000
 _WORTH_WORKERS = 64 << 20
 _MAX_WARNINGS = 8
 
@@ -58,15 +62,18 @@ def read_job(
         if may_fork and threading.active_count() == 1:  # A remote store's client has a thread.
             runner.fork_workers()
         workspace = work_folders.for_run(workspace, folder, True, cache_dir)
-        ledger = work_folders.ledger_for(listing, workspace)
-        ledger.wished_for = Needs(frozenset(expression.text for expression in expressions))
-        ledger.reads_payloads = any(table.member for table in config.tables)
-        found = folder / "info"
+        context = replace(
+            work_folders.context_for(listing, workspace),
+            optional=Needs(frozenset(expression.text for expression in expressions)),
+            reads_payloads=any(table.member for table in config.tables),
+        )
+        ledger, found = ledger_with(context), folder / "info"
 
         def graph(begin: PBegin) -> None:
-            samples = chosen_samples(begin, listing, ledger)
-            ledger.apply(samples, "Evaluate", _Evaluate(expressions, config.output, found / "rows"), Any)
-            _ = ledger.total() | "HandOver" >> beam.Map(_hand_over, found)
+            branch = Branch(chosen_samples(begin, listing, ledger), ledger)
+            evaluate_fn = _EvaluateFn(expressions, config.output, found / "rows")
+            branch.apply(branch.input(SampleBatch), "Evaluate", evaluate_fn, Any, rejects=Any)
+            _ = branch.total() | "HandOver" >> beam.Map(_hand_over, found)
 
         with shown_progress(workspace.progress if sys.stderr.isatty() else None, listing):
             runner.run(graph, listing, workspace)
@@ -85,50 +92,41 @@ def _hand_over(stats: Stats, folder: Folder) -> None:
 
 def _judge(stats: Stats, listing: Listing, rows: int) -> None:
     config, counts = listing.config, stats.counts
-    preflight.check_scan(stats, config.input.on_damage)
+    preflight.check_scan(stats)
     stop = preflight.reason_to_stop(stats, config.max_rejected)
     if rows != counts["samples_written"]:
         raise TarloomError(f"The workers gave {rows:,} of {plural(counts['samples_written'], 'sample')}.")
     if not rows:
         raise DataError(stop)
     # A listed field may be optional, and the config has vouched for it.
-    for path, fields in () if config.fields else never_seen("names", stats):
-        raise unknown_name(path, fields)
+    if stats.name_usage.unknown_paths and not config.fields:
+        raise unknown_name(stats.name_usage.unknown_paths[0], stats.name_usage.fields)
     notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(stats.notes)]
     for message in (*notes[:_MAX_WARNINGS], *warnings_of(stats, {})[:_MAX_WARNINGS]):
         warn(message)
     if stop:
         warn(f"Rejects are left out, and a run would stop. {stop}")
     elif counts["samples_rejected"]:
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(stats.topics["rejected"].items()))
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in sorted(stats.rejected.items()))
         warn(f"Left out {plural(counts['samples_rejected'], 'sample')} that a run would reject: {reasons}")
 
 
-class _Evaluate(Step):
+class _EvaluateFn(Step):
     def __init__(self, expressions: Sequence[Expression], output: OutputSpec, folder: Folder) -> None:
         self._expressions, self._output, self._folder = expressions, output, folder
 
-    def start(self) -> None:
-        self._rows: list[_Row] = []
-        self._format, self._ordering = format_for(self._output), Ordering(self._output.shuffle, 1)
-        self._watch = FieldWatch("names", [r for e in self._expressions for r in e.paths], self.stats)
-        self._about_shards = Stats()  # Warnings about shards are no concern here.
-
-    def process(self, sample: Sample) -> Iterable[Any]:
-        try:
-            size_in_shard(sample, self._format, self._about_shards)
-        except Rejection as rejection:
-            self.stats.reject(Reject.of(sample, rejection.fault))
-            return ()
-        self._watch.look_at(sample)
-        values = [None if (value := e.value_in(sample)) is MISSING else value for e in self._expressions]
-        order, _ = self._ordering.place(sample)
-        self._rows.append((split_order(sample.split or DEFAULT_SPLIT), order, sample.id, values))
-        return self.flush() if len(self._rows) >= _ROWS_PER_FILE else ()
-
-    def flush(self) -> Iterable[Any]:
-        if self._rows:
-            self._folder.write(uuid.uuid4().hex, pickle.dumps(self._rows))
-            self.stats.counts["samples_written"] += len(self._rows)
-            self._rows = []
-        return ()
+    def process(self, batch: SampleBatch) -> Iterable[Any]:
+        samples, faulty = measure(batch, format_for(self._output), Stats())  # Warnings about shards are no concern.
+        yield from self.reject(faulty)
+        self.stats.name_usage.merge(field_usage([path for e in self._expressions for path in e.paths], samples))
+        values = [
+            [None if value is MISSING else value for value in evaluate(e, samples).each()] for e in self._expressions
+        ]
+        codes, splits = splits_of(samples)
+        ranks = [split_order(splits[code]) for code in codes.tolist()]
+        orders = Ordering(self._output.shuffle).sort_keys(samples).tolist()
+        rows: list[_Row] = list(
+            zip(ranks, orders, columns.to_texts(samples["id"]), zip(*values, strict=True), strict=True)
+        )
+        self._folder.write(uuid.uuid4().hex, pickle.dumps(rows))
+        self.stats.counts["samples_written"] += len(rows)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tarloom.batches import MemberBatch
 from tarloom.errors import DataError, StorageError
 from tarloom.fields.probe import is_gzipped, type_by_extension
 from tarloom.hashing import Buffer
 from tarloom.model import Member, Sample
-from tarloom.payloads.fetch import fetch
+from tarloom.payloads.fetch import fetch_whole
 from tarloom.wording import byte_size
 
 _MAX_FIELDS = 12
@@ -52,12 +53,10 @@ def previews_of(samples: Sequence[Sample]) -> list[Preview]:
         previews.append(Preview(sample.id, fields, len(sample.members) - len(members)))
         shown += zip(members, fields, strict=True)
     reads = list(_worth_reading(shown))
-    payloads = (payload for _, batch in fetch(member for member, _, _ in reads) for payload in batch)
+    payloads = fetch_whole(MemberBatch.from_members([member for member, _, _ in reads]))
     # The shards are whole by now. A preview that cannot be read is no reason to withhold them.
     with contextlib.suppress(StorageError, DataError):
         for (member, field, is_cut), payload in zip(reads, payloads, strict=True):
-            if payload is None:
-                continue
             if _type_of(member) == "image":
                 field.thumbnail = _thumbnail(payload)
             else:
@@ -84,7 +83,7 @@ def _worth_reading(shown: list[tuple[Member, FieldPreview]]) -> Iterator[tuple[M
     """What to read for each field, and whether that is only its start."""
     images_left, bytes_left = _MAX_IMAGES, _ALL_IMAGE_BYTES
     for member, field in shown:
-        type = None if is_gzipped(member.ext) or not member.size else _type_of(member)
+        type = None if is_gzipped(member.ext) or not member.size or member.extents is not None else _type_of(member)
         if type in _TEXTS:
             start = replace(member, size=min(member.size, _TEXT_BYTES), data=member.data and member.data[:_TEXT_BYTES])
             yield start, field, member.size > _TEXT_BYTES

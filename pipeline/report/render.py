@@ -13,7 +13,6 @@ from tarloom.dataset.manifest import Manifest
 from tarloom.pipeline.report.charts import Histogram, histogram
 from tarloom.pipeline.report.previews import previews_of
 from tarloom.sharding.plan import Outcome
-from tarloom.sharding.summary import SAMPLE_SIZE
 from tarloom.wording import byte_size, plural, printable
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def render_report(outcome: Outcome) -> bytes:
         stop=outcome.stop,
         splits=list(splits.items()),
         chunks=stats.counts["chunks"],
-        filtered=sorted((+stats.topics["filtered"]).items()),
+        filtered=sorted(stats.filtered.items()),
         rejected=sorted(manifest.rejected.items(), key=lambda pair: -pair[1]),
         rejects=stats.rejects,
         histograms=list(_histograms(outcome)),
@@ -122,8 +121,8 @@ def _share(part: int, whole: int) -> str:
 
 
 def _histograms(outcome: Outcome) -> Iterator[Histogram]:
-    named = {name: counts for name, counts in outcome.stats.histograms.items() if counts}
-    if sample_sizes := named.pop(SAMPLE_SIZE, None):
+    named = {name: counts for name, counts in outcome.stats.named_sizes.items() if counts}
+    if sample_sizes := outcome.stats.sample_sizes:
         yield histogram("Sample size", sample_sizes, "sample", byte_size)
     if shard_sizes := Counter(shard.bytes for shard in outcome.manifest.shards):
         yield histogram("Shard size", shard_sizes, "shard", byte_size)

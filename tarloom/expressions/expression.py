@@ -7,7 +7,6 @@ from typing import Any
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.paths import MISSING, FieldPath, PathStep
-from tarloom.model import Sample
 from tarloom.wording import quote
 
 Lookup = Callable[[FieldPath], Any]
@@ -71,9 +70,6 @@ class Expression:
     def evaluate(self, lookup: Lookup, doubts: set[str]) -> Any:
         """The value, or MISSING. Parts that were missing or of the wrong type are added to `doubts`."""
         return self._root(lookup, doubts)
-
-    def value_in(self, sample: Sample, doubts: set[str] | None = None) -> Any:
-        return self._root(lambda path: path.value_in(sample), set() if doubts is None else doubts)
 
     def _compile(self, node: ast.expr) -> _Node:
         match node:

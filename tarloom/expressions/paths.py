@@ -1,10 +1,10 @@
 """Names of values in a sample, such as `meta.score` or `video.shape[0]`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from tarloom.model import DEFAULT_SPLIT, Member, Sample
+from tarloom.model import Facts
 
 MISSING: Final = object()
 BUILT_IN = ("id", "split")
@@ -43,26 +43,17 @@ class FieldPath:
     def steps_after(self, length: int) -> tuple[PathStep, ...]:
         return self.names[length:] + self.subscripts
 
-    def member_in(self, members: Iterable[Member]) -> tuple[Member | None, int]:
-        best, most = None, 0
-        for member in members:
-            length = self.length_in(member.field, member.ext)
-            if length > most:
-                best, most = member, length
-        return best, most
+    def value_in_text(self, text: str) -> Any:
+        """Return the value of a built-in path, given the sample's id or split."""
+        return _follow(text, self.steps_after(1))
 
-    def value_in(self, sample: Sample) -> Any:
-        """The value, from the facts of the scan alone, or MISSING."""
-        if self.names[0] in BUILT_IN:
-            return _follow(sample.id if self.names[0] == "id" else sample.split or DEFAULT_SPLIT, self.steps_after(1))
-        member, length = self.member_in(sample.members)
-        if member is None:
-            return MISSING
-        facts, steps = member.facts, self.names[length:] + self.subscripts
+    def value_in_member(self, length: int, size: int, facts: Facts | None) -> Any:
+        """Return the value in the member whose field the first `length` names spell, or MISSING."""
+        steps = self.steps_after(length)
         value = _follow(facts.value, steps) if facts and facts.type in _HAVE_VALUES else MISSING
         # A JSON key outranks a description of the same name.
         if value is MISSING and length < len(self.names) and steps[0] in _DESCRIPTIONS:
-            described = member.size if steps[0] == "size" else facts and getattr(facts, str(steps[0]))
+            described = size if steps[0] == "size" else facts and getattr(facts, str(steps[0]))
             return MISSING if described is None else _follow(described, steps[1:])
         return value
 

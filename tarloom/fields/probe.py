@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from tarloom.fields import arrays, media, texts
-from tarloom.model import Facts, Member, Rejection
+from tarloom.model import Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
 from tarloom.storage.range_reader import RangeReader
 
@@ -62,13 +60,6 @@ class Probe:
         if self.is_gzipped:
             facts.size = content.size
         return facts
-
-
-def examined(member: Member, probe: Probe) -> Member:
-    assert member.chunk is not None
-    with RangeReader(member.chunk.blob) as range_reader:
-        span = Span(member.offset, member.size, member.extents)
-        return replace(member, facts=probe.examine(range_reader, span))
 
 
 _EXAMINERS: dict[str, Callable[[Content, Probe], Facts]] = {

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tarloom.batches import SampleBatch
+from tarloom.columns import Ints
 from tarloom.errors import DataError
 from tarloom.fields.probe import is_gzipped
 from tarloom.hashing import raw
-from tarloom.model import FieldInfo, Member, Rejection, Sample, Shard
+from tarloom.model import Fault, FieldInfo, Member, Rejection, Sample, Shard
 from tarloom.runtime.stats import MAX_FIELDS, Stats
-from tarloom.specs import SPLIT_NAME
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
 from tarloom.wording import printable, quote
@@ -60,13 +61,13 @@ class Format(Protocol):
 
     def default_pattern(self, count: int) -> str: ...
 
-    def measure(self, sample: Sample, stats: Stats) -> int:
-        """The sample's uncompressed size in a shard. Raises `Rejection` if the format cannot hold it."""
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, dict[int, Fault]]:
+        """Return each sample's uncompressed size in a shard, and by row the faults of those that it cannot hold."""
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
         """Warnings about the dataset as a whole. Raises `DataError` if it cannot be written."""
 
-    def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
+    def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         """Write one shard. Gives the lines of its DALI index, if that was asked for."""
 
     def sidecars(self, shards: Sequence[Shard]) -> dict[str, bytes]:
@@ -79,13 +80,18 @@ def index_bytes(lines: Iterable[str]) -> bytes:
     return raw("".join(f"{line}\n" for line in lines))
 
 
-def size_in_shard(sample: Sample, format: Format, stats: Stats) -> int:
-    """Raises `Rejection` on the last grounds for one."""
-    if sample.fault:
-        raise Rejection(sample.fault.reason, sample.fault.detail)
-    if sample.split is not None and not SPLIT_NAME.fullmatch(sample.split):
-        raise Rejection("conflicting_group", f"expected a split that can name a file, found {quote(sample.split)}")
-    return format.measure(sample, stats)
+def measure_each(samples: SampleBatch, measure: Callable[[Sample], int]) -> tuple[Ints, dict[int, Fault]]:
+    sizes, faults = np.zeros(len(samples), np.int64), {}
+    for row, sample in enumerate(samples.to_samples()):
+        try:
+            sizes[row] = measure(sample)
+        except Rejection as rejection:
+            faults[row] = rejection.fault
+    return sizes, faults
+
+
+def content_size(member: Member) -> int:
+    return member.size if member.facts is None or member.facts.size is None else member.facts.size
 
 
 def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:

@@ -11,13 +11,23 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.columns import Ints
 from tarloom.errors import DataError, TarloomError
 from tarloom.formats import columns
-from tarloom.formats.base import Cell, FieldInfos, check_columns, checked_int64, unsupported_dtype
+from tarloom.formats.base import (
+    Cell,
+    FieldInfos,
+    check_columns,
+    checked_int64,
+    content_size,
+    measure_each,
+    unsupported_dtype,
+)
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.hashing import raw
-from tarloom.model import Rejection, Sample, Shard
-from tarloom.payloads.fetch import content_of, content_size, fetch_whole
+from tarloom.model import Fault, Rejection, Sample, Shard
+from tarloom.payloads.fetch import content_of, fetch_whole
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.runtime.stats import Stats
 from tarloom.specs import Limits, OutputSpec
@@ -87,7 +97,10 @@ class Parquet:
     def default_pattern(self, count: int) -> str:
         return "{split}-{index:06d}.parquet"
 
-    def measure(self, sample: Sample, stats: Stats) -> int:
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, dict[int, Fault]]:
+        return measure_each(samples, lambda sample: self._measure(sample, stats))
+
+    def _measure(self, sample: Sample, stats: Stats) -> int:
         for member in sample.members:
             if member.facts and member.facts.type == "int":
                 checked_int64(member)
@@ -118,7 +131,7 @@ class Parquet:
                 )
         return []
 
-    def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
+    def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         layout = {name: columns.column_for(name, info) for name, info in fields.items()}
         features = {"id": {"dtype": "string", "_type": "Value"}} | {name: c.feature for name, c in layout.items()}
         schema = pa.schema(
@@ -133,7 +146,7 @@ class Parquet:
         with pq.ParquetWriter(
             sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars
         ) as writer:
-            for group in _row_groups(itertools.chain.from_iterable(runs)):
+            for group in _row_groups(itertools.chain.from_iterable(map(SampleBatch.to_samples, segments))):
                 writer.write_table(_table(group, layout, schema), row_group_size=len(group))
                 sink.drain(upload)
         sink.drain(upload)
@@ -148,10 +161,11 @@ class Parquet:
 
 def _table(samples: list[Sample], layout: dict[str, columns.Column], schema: Any) -> Any:
     rows: dict[str, list[columns.Content]] = {name: [None] * len(samples) for name in layout}
-    payloads = fetch_whole(member for sample in samples for member in sample.members)
+    payloads = fetch_whole(MemberBatch.from_members([member for sample in samples for member in sample.members]))
     for number, sample in enumerate(samples):
         for member, payload in zip(sample.members, payloads, strict=False):
-            rows[member.field][number] = member, content_of(member, payload)
+            member.id = sample.id
+            rows[member.field][number] = member, content_of(member.facts, payload)
     ids = pa.array([_stored_id(sample.id) for sample in samples], pa.string())
     built = [columns.build(column, rows.pop(name)) for name, column in layout.items()]
     return pa.Table.from_arrays([ids, *built], schema=schema)

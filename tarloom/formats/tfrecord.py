@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.columns import Ints
 from tarloom.errors import DataError
 from tarloom.fields.media import image_array
 from tarloom.fields.npy import as_array
 from tarloom.fields.probe import DECODED_IMAGE
 from tarloom.formats import example
-from tarloom.formats.base import Cell, FieldInfos, Stored, check_columns, checked_int64, unsupported_dtype
+from tarloom.formats.base import (
+    Cell,
+    FieldInfos,
+    Stored,
+    check_columns,
+    checked_int64,
+    content_size,
+    measure_each,
+    unsupported_dtype,
+)
 from tarloom.formats.records import FRAMING, RecordFile, masked
 from tarloom.hashing import Buffer, crc32c, raw
-from tarloom.model import Member, Rejection, Sample, Shard
-from tarloom.payloads.fetch import content_of, content_size, fetch_whole
+from tarloom.model import Fault, Member, Rejection, Sample, Shard
+from tarloom.payloads.fetch import content_of, fetch_whole
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
@@ -90,7 +101,10 @@ class TFRecord:
         opening, size = example.tensor_feature(name, facts.dtype, facts.shape)
         return sizes + opening, size, True
 
-    def measure(self, sample: Sample, stats: Stats) -> int:
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, dict[int, Fault]]:
+        return measure_each(samples, lambda sample: self._measure(sample, stats))
+
+    def _measure(self, sample: Sample, stats: Stats) -> int:
         size = self._features(sample, sample.members)[2]
         if size > _LARGEST_EXAMPLE:
             raise Rejection("too_large", f"expected an Example under 2 GiB, found {size:,} bytes")
@@ -107,13 +121,13 @@ class TFRecord:
         check_columns({name: field for name, field in fields.items() if name not in laid_out}, reserved, "TFRecord")
         return ["DALI cannot read compressed TFRecord shards"] if self._compress else []
 
-    def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
+    def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         out = CompressedWriter(upload.write, self._compress)
         index: list[str] = []
         block, offset = bytearray(), 0
-        for run in runs:
+        for run in map(SampleBatch.to_samples, segments):
             ordered = [sorted(sample.members, key=lambda member: member.field) for sample in run]
-            payloads = fetch_whole(member for members in ordered for member in members)
+            payloads = fetch_whole(MemberBatch.from_members([member for members in ordered for member in members]))
             for sample, members in zip(run, ordered, strict=True):
                 start = offset
                 for part in self._record(sample, members, payloads):
@@ -137,7 +151,7 @@ class TFRecord:
         for member, (start, length, is_tensor), payload in zip(members, features, payloads, strict=False):
             parts.append(start)
             if length:
-                content = content_of(member, payload)
+                content = content_of(member.facts, payload)
                 if is_tensor:
                     array = as_array(content) if member.facts and member.facts.type == "npy" else image_array(content)
                     content = array.reshape(-1).view("u1").data

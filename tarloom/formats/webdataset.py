@@ -3,20 +3,22 @@
 import itertools
 import json
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache, partial
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
+from functools import partial
 
+import numpy as np
+
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Ints
 from tarloom.errors import DataError
-from tarloom.formats import tar_blocks
 from tarloom.formats.base import Cell, FieldInfos, Stored
 from tarloom.formats.card import CARD, by_split, dataset_card
-from tarloom.hashing import Buffer
-from tarloom.model import Member, Rejection, Sample, Shard
-from tarloom.names import escape_id, extension, member_suffix, unescape_id
-from tarloom.payloads.fetch import fetch, stream_member
+from tarloom.formats.tar_blocks import pax_members, tar_pieces
+from tarloom.formats.tar_names import ShardNames, naming_faults, warn_of_names
+from tarloom.model import Fault, Shard
+from tarloom.names import extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.runtime.stats import Stats
 from tarloom.specs import Limits, OutputSpec
@@ -26,42 +28,11 @@ from tarloom.storage.compression import CompressedWriter
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import read
 from tarloom.storage.upload import Upload
+from tarloom.tar.entries import Entry
 from tarloom.tar.header import BLOCK, Damage, padded
-from tarloom.tar.reader import Entry, TarReader
-from tarloom.tar.writer import END_MARKER, PADDINGS, HeaderBuilder, member_size, needs_pax
-from tarloom.wording import quote, quote_some
-
-_HEADERS = HeaderBuilder()
-_NEEDS_PAX = (
-    "Some names (over 100 bytes or not ASCII) or sizes (8 GiB or more) need PAX headers, which wids and DALI "
-    "cannot take; webdataset and datasets can"
-)
-_KEY_TRAPS = {
-    "webdataset and Energon skip names whose first part looks like __x__": re.compile(r"^__[^/]*__/"),
-    "Hugging Face datasets skips file names that start with __": re.compile(r"(^|/)__[^/]*$"),
-    "DALI's index cannot hold names with white space": re.compile(r"\s"),
-}
-_ORDINARY_KEY = re.compile(r"(?!_)[\w+=,@-]+(?:/(?!_)[\w+=,@-]+)*", re.ASCII).fullmatch
-
-
-class _Naming:
-    """How the members of samples with the same fields are named and ordered."""
-
-    def __init__(self, fields: tuple[tuple[str, str], ...]) -> None:
-        suffixes = [f".{member_suffix(field, ext)}" for field, ext in fields]
-        self.suffixes = suffixes
-        self.sorted = sorted(zip(suffixes, range(len(fields)), strict=True))
-        self.clash = next((a for (a, _), (b, _) in itertools.pairwise(self.sorted) if a == b), None)
-        is_ordinary = all(_ORDINARY_KEY("x" + suffix.replace(".", "")) for suffix in suffixes)
-        self.longest_plain_key = 100 - max(map(len, suffixes)) if is_ordinary else -1
-
-
-_field_and_extension = attrgetter("field", "ext")
-_naming_of = lru_cache(maxsize=1024)(_Naming)
-
-
-def _naming(members: list[Member]) -> _Naming:
-    return _naming_of(tuple(map(_field_and_extension, members)))
+from tarloom.tar.reader import TarReader
+from tarloom.tar.writer import END_MARKER, member_size
+from tarloom.wording import quote_some
 
 
 class WebDataset:
@@ -74,28 +45,14 @@ class WebDataset:
     def default_pattern(self, count: int) -> str:
         return "{split}-{index:06d}.tar" + (f".{self._compress}" if self._compress else "")
 
-    def measure(self, sample: Sample, stats: Stats) -> int:
-        naming = _naming(sample.members)
-        if naming.clash:
-            raise Rejection("duplicate_field", f"expected one member that ends in {quote(naming.clash)}, found two")
-        size = 0
-        for member in sample.members:
-            size += member.size + 1023 & -512
-        if len(sample.id) <= naming.longest_plain_key and size < 1 << 33 and _ORDINARY_KEY(sample.id):
-            return size
-        return self._measure_unusual(sample, naming, stats)
-
-    def _measure_unusual(self, sample: Sample, naming: _Naming, stats: Stats) -> int:
-        key = escape_id(sample.id)
-        if key.endswith("/") or "\0" in key + "".join(naming.suffixes):
-            raise Rejection("bad_payload", f"expected an id that can start a file name, found {quote(sample.id)}")
-        sized = [(key + suffix, member.size) for suffix, member in zip(naming.suffixes, sample.members, strict=True)]
-        if long_name := next((name for name, size in sized if needs_pax(name, size)), None):
-            stats.warn(_NEEDS_PAX, long_name)
-        for warning, trap in _KEY_TRAPS.items():
-            if name := next((name for name, _ in sized if trap.search(name)), None):
-                stats.warn(warning, name)
-        return sum(member_size(name, size) for name, size in sized)
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, dict[int, Fault]]:
+        named, payload_sizes = ShardNames.of(samples), samples.members.numbers("size")
+        faults, is_pax = naming_faults(samples, named), pax_members(named.names, payload_sizes)
+        warn_of_names(samples, named.names, is_pax, ~np.isin(samples.owners, list(faults)), stats)
+        sizes = BLOCK + padded(payload_sizes)
+        pax_names = columns.to_texts(named.names.filter(is_pax))
+        sizes[is_pax] = list(map(member_size, pax_names, payload_sizes[is_pax].tolist()))
+        return samples.sums(sizes), faults
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
         warnings = []
@@ -113,13 +70,14 @@ class WebDataset:
             )
         return warnings
 
-    def write(self, runs: Iterable[list[Sample]], fields: FieldInfos, upload: Upload) -> list[str]:
+    def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         out, index = CompressedWriter(upload.write, self._compress), _Index()
-        for run in runs:
-            names, members = _named_members(run)
+        for samples in segments:
+            names, order = ShardNames.of(samples)
+            names, members = names.take(order), samples.members.take(order)
             if self._makes_index:
-                index.add((name, member.size) for name, member in zip(names, members, strict=True))
-            for piece in (tar_blocks.tar_pieces if tar_blocks.suits(names, members) else _tar_pieces)(names, members):
+                index.add(zip(columns.to_texts(names), members["size"].to_pylist(), strict=True))
+            for piece in tar_pieces(names, members):
                 out.write(piece)
         out.write(END_MARKER)
         out.finish()
@@ -138,32 +96,6 @@ class WebDataset:
 
     def open(self, blob: Blob, fields: FieldInfos) -> "_Reader":
         return _Reader(blob, fields)
-
-
-def _named_members(samples: list[Sample]) -> tuple[list[str], list[Member]]:
-    names, members = [], []
-    for sample in samples:
-        key, own = escape_id(sample.id), sample.members
-        for suffix, number in _naming(own).sorted:
-            names.append(key + suffix)
-            members.append(own[number])
-    return names, members
-
-
-def _tar_pieces(names: Sequence[str], members: Sequence[Member]) -> Iterator[Buffer]:
-    """For any members: remote, large or sparse, and with any names."""
-    header, remaining_names = _HEADERS.header, iter(names)
-    for batch, payloads in fetch(members):
-        parts: list[Buffer] = []
-        for member, payload, name in zip(batch, payloads, remaining_names, strict=False):
-            size = member.size
-            if payload is None:
-                yield b"".join([*parts, header(name, size)])
-                yield from stream_member(member)
-                parts = [PADDINGS[size & 511]]
-            else:
-                parts += header(name, size), payload, PADDINGS[size & 511]
-        yield b"".join(parts)
 
 
 def _wids_index(shards: Sequence[Shard]) -> dict[str, object]:

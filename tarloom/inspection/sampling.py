@@ -1,22 +1,27 @@
 """Reads a bounded sample of the members of some chunks, and examines their payloads."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tarloom.errors import ConfigError
 from tarloom.fields.probe import Probe, type_by_extension
 from tarloom.inspection.grouping import Seen
-from tarloom.inspection.opening import LIMITS, Archive, opened
 from tarloom.model import Chunk, Facts
 from tarloom.names import extension, is_junk
 from tarloom.payloads.content import Span
-from tarloom.sources.chunks import ENDS_LIKE_TAR
+from tarloom.payloads.unpack import TemporaryUnpacker
+from tarloom.sources.base import Source
+from tarloom.sources.registry import has_archive_name, open_source
+from tarloom.sources.tar import ENDS_LIKE_TAR
+from tarloom.specs import Limits
+from tarloom.storage.blob import Blob
 from tarloom.storage.read import in_order
-from tarloom.tar.links import is_readable
-from tarloom.tar.reader import Entry
+from tarloom.tar.entries import Entry
 
+LIMITS = Limits()
 MAX_CHUNKS = 32
 MAX_MEMBERS = 40_000
 MAX_UNPACKED = 256 << 20
@@ -119,6 +124,18 @@ def _holds_tars(samples: Sequence[ChunkSample]) -> bool:
     return 2 * sum(stem not in others for stem in tars) > len(tars)
 
 
+@contextmanager
+def open_start(blob: Blob, max_bytes: int | None, span: Span | None = None) -> Iterator[Source]:
+    """Open the archive in a blob or a span of it. Of one that must be unpacked, only the first `max_bytes`."""
+    unpacker = TemporaryUnpacker(LIMITS, max_bytes)
+    with open_source(blob, span, LIMITS, unpacker) as source:
+        yield source
+
+
+def entries_of(source: Source) -> Iterator[Entry]:
+    return (entry for entries in source.scan(while_buffered=True) for entry in entries)
+
+
 class _Sampler:
     def __init__(self, chunk: Chunk, budget: Budget, nested: bool) -> None:
         self._budget, self._nested = budget, nested
@@ -128,16 +145,18 @@ class _Sampler:
         self._probes: dict[str, Probe | None] = {}
 
     def run(self) -> ChunkSample:
-        with opened(self._sample.chunk.blob, self._budget.unpacked) as archive:
-            self._sample.compression = " in ".join(reversed(archive.compressions)) or "none"
+        with open_start(self._sample.chunk.blob, self._budget.unpacked) as archive:
+            self._sample.compression = (
+                " in ".join(reversed(archive.unpacked.compressions if archive.unpacked else [])) or "none"
+            )
             self._sample.share = self._walk(archive, "", self._budget.members, depth=0)
         return self._sample
 
-    def _walk(self, archive: Archive, prefix: str, most: int | None, depth: int) -> float:
+    def _walk(self, archive: Source, prefix: str, most: int | None, depth: int) -> float:
         """Take in the archive's members. Returns the share of them that this was, judged by bytes."""
-        sample, range_reader = self._sample, archive.range_reader
+        sample, range_reader = self._sample, archive.reader
         reached, unseen, position, is_stopped = archive.start, 0.0, range_reader.start, False
-        for entry in archive.entries(most):
+        for entry in entries_of(archive):
             self._reads += not range_reader.blob.is_local and range_reader.start != position
             position = range_reader.start
             if is_stopped := (most is not None and entry.ordinal > most) or self._is_spent():
@@ -146,28 +165,34 @@ class _Sampler:
             name = prefix + entry.name
             if is_junk(name):
                 sample.junk.append(name)
-            elif not is_readable(entry):
+            elif not entry.is_readable:
                 sample.unreadable.append(name)
-            elif self._nested and ENDS_LIKE_TAR.search(name) and depth < LIMITS.nesting_depth and not entry.extents:
+            elif self._nested and has_archive_name(name) and depth < LIMITS.nesting_depth and not entry.extents:
                 unseen += entry.size * (1 - self._walk_inner(archive, entry, name, depth))
             else:
                 sample.members.append(Seen(sample.chunk, name, entry.size, self._examine(archive, entry)))
         within = f"in {prefix[:-1]} " if prefix else ""
         if archive.damage:
             sample.damage.append(f"{within}{archive.damage}")
-        if archive.trailing is not None:
-            sample.notes.append(f"{within}bytes that are no archive follow from offset {archive.trailing:,}")
-        if not (is_stopped or archive.is_cut):
+        unpacked = archive.unpacked
+        trailing = unpacked.trailing if unpacked and unpacked.trailing is not None else archive.trailing
+        if trailing is not None:
+            sample.notes.append(f"{within}bytes that are no archive follow from offset {trailing:,}")
+        if not (is_stopped or (unpacked and unpacked.is_cut)):
             return 1 - unseen / max(1, reached - archive.start)
         sample.is_whole = False
-        return archive.share_unpacked * (reached - archive.start - unseen) / max(1, archive.end - archive.start)
+        return (
+            (unpacked.share if unpacked else 1)
+            * (reached - archive.start - unseen)
+            / max(1, archive.end - archive.start)
+        )
 
-    def _walk_inner(self, outer: Archive, entry: Entry, name: str, depth: int) -> float:
+    def _walk_inner(self, outer: Source, entry: Entry, name: str, depth: int) -> float:
         self._sample.inner_tars += 1
         members, unpacked = self._budget.members, self._budget.unpacked
         most = members and max(_LEAST_PER_INNER_TAR, members * entry.size // (outer.end - outer.start))
-        with opened(outer.range_reader.blob, unpacked and unpacked // 8, entry.offset, entry.size) as inner:
-            self._unpacked_within += inner.end if inner.compressions else 0
+        with open_start(outer.reader.blob, unpacked and unpacked // 8, Span(entry.offset, entry.size)) as inner:
+            self._unpacked_within += inner.end if inner.unpacked else 0
             return self._walk(inner, f"{name}/", most, depth + 1)
 
     def _is_spent(self) -> bool:
@@ -178,7 +203,7 @@ class _Sampler:
             or _is_over(self._unpacked_within, budget.unpacked)
         )
 
-    def _examine(self, archive: Archive, entry: Entry) -> Facts | None:
+    def _examine(self, archive: Source, entry: Entry) -> Facts | None:
         ext = extension(entry.name)
         kind = type_by_extension(ext)
         if kind is None or _is_over(self._examined[ext], self._budget.examined):
@@ -192,7 +217,7 @@ class _Sampler:
             if ext not in self._probes:
                 self._probes[ext] = Probe(kind, is_gzipped=ext.endswith(".gz"))
             probe = self._probes[ext]
-            return probe.examine(archive.range_reader, Span(entry.offset, entry.size, entry.extents)) if probe else None
+            return probe.examine(archive.reader, Span(entry.offset, entry.size, entry.extents)) if probe else None
         except ConfigError as lacking:  # An optional package.
             self._probes[ext] = None
             self._sample.notes.append(f"{ext} members were not examined: {lacking}")

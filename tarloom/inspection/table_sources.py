@@ -2,6 +2,7 @@
 
 import glob
 import io
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,11 +13,11 @@ from typing import BinaryIO
 
 from tarloom.errors import StorageError
 from tarloom.inspection.grouping import Seen
-from tarloom.inspection.opening import Archive, opened
-from tarloom.inspection.sampling import Budget
+from tarloom.inspection.sampling import Budget, entries_of, open_start
 from tarloom.inspection.strays import TABLE_ENDINGS, ending_of, is_paperwork
 from tarloom.model import Chunk
 from tarloom.names import is_junk
+from tarloom.sources.base import Source
 from tarloom.specs.naming import compile_pattern
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
@@ -24,7 +25,7 @@ from tarloom.storage.options import Options
 from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.read import stat
 from tarloom.tables.source import TableSource
-from tarloom.tar.reader import Entry
+from tarloom.tar.entries import Entry
 from tarloom.wording import printable
 
 _MAX_TABLES = 12
@@ -60,22 +61,20 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
     for seen in lone:
         if seen.size and ending_of(seen.name) in TABLE_ENDINGS and not is_paperwork(seen.name):
             series[_glob_of(seen.name)].append(seen)
-    listings: dict[Chunk, tuple[Archive, dict[str, Entry]]] = {}
+    listings: dict[Chunk, tuple[Source, dict[str, Entry]]] = {}
 
     def source_of(seen: Seen) -> TableSource | None:
         if seen.chunk not in listings:
             if len(listings) >= _MAX_CHUNKS_OPENED:
                 return None
-            archive = stack.enter_context(opened(seen.chunk.blob, budget.unpacked))
+            archive = stack.enter_context(open_start(seen.chunk.blob, budget.unpacked))
             names = {each.name for group in series.values() for each in group if each.chunk is seen.chunk}
             listings[seen.chunk] = archive, _entries_named(archive, names, budget)
         archive, entries = listings[seen.chunk]
         entry = entries.get(seen.name)
         if entry is None or entry.extents:
             return None
-        return TableSource(
-            seen.name, printable(seen.name), partial(_opener, archive.range_reader, entry.offset, entry.size)
-        )
+        return TableSource(seen.name, printable(seen.name), partial(_opener, archive.reader, entry.offset, entry.size))
 
     for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MAX_TABLES]:
         rule, own = compile_pattern(re.sub("[{}]", "*", f"**/{pattern}"), "member"), set(group)
@@ -90,9 +89,9 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
                 yield Candidate("member", place, sources, files)
 
 
-def _entries_named(archive: Archive, names: set[str], budget: Budget) -> dict[str, Entry]:
+def _entries_named(archive: Source, names: set[str], budget: Budget) -> dict[str, Entry]:
     found = {}
-    for entry in archive.entries(budget.members):
+    for entry in itertools.islice(entries_of(archive), budget.members):
         if entry.name in names:
             found[entry.name] = entry
             if len(found) == len(names):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tarloom import columns
+from tarloom.batches import SampleBatch
 from tarloom.errors import DataError
 from tarloom.inspection.findings import TableFindings
 from tarloom.inspection.grouping import Grouping
@@ -15,7 +17,7 @@ from tarloom.inspection.table_formats import Guess, guesses
 from tarloom.inspection.table_sources import Candidate
 from tarloom.model import Member, Sample
 from tarloom.names import clean_name, key_text
-from tarloom.samples.join import Claim, claims_of
+from tarloom.samples.join import claims_of
 from tarloom.specs import TableSpec
 from tarloom.tables.rows import read_rows
 
@@ -37,18 +39,22 @@ class KeyIndex:
         return len(self._samples)
 
     @cached_property
-    def _claims(self) -> dict[str, list[Claim]]:
-        claims = defaultdict(list)
-        for id, sample in self._samples.items():
-            members = [Member(id, m.field, m.ext, 0, m.seen.chunk, 0, m.seen.name, 0) for m in sample.values()]
-            for claim in claims_of(Sample(id, members), None, self.is_scoped):
-                claims[claim.key].append(claim)
+    def _claims(self) -> dict[str, list[tuple[int, str]]]:
+        """The rank and sample id of each claim, by key."""
+        samples = [
+            Sample(id, [Member(id, m.field, m.ext, 0, m.seen.chunk, 0, m.seen.name, 0) for m in sample.values()])
+            for id, sample in self._samples.items()
+        ]
+        found, claims = claims_of(SampleBatch.from_samples(samples), None, [self.is_scoped]), defaultdict(list)
+        keys, ids = columns.to_texts(found["key"]), columns.to_texts(found["id"])
+        for key, rank, id in zip(keys, found["rank"].to_pylist(), ids, strict=True):
+            claims[key].append((rank, id))
         return claims
 
     def samples_of(self, key: str) -> set[str]:
         claims = self._claims.get(key, ())
-        rank = min((claim.rank for claim in claims), default=0)
-        return {claim.sample_id for claim in claims if claim.rank == rank}
+        best = min((rank for rank, _ in claims), default=0)
+        return {id for rank, id in claims if rank == best}
 
     def key_in(self, chunk_name: str | None, text: str) -> str:
         """Under `id_scope: chunk`, a table inside a chunk speaks of that chunk alone."""

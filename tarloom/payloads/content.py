@@ -8,7 +8,9 @@ from typing import Any, BinaryIO, NamedTuple
 from tarloom.errors import StorageError
 from tarloom.model import Extents, Rejection
 from tarloom.storage import compression
+from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeFile, RangeReader
+from tarloom.storage.read import stream
 from tarloom.tar import sparse
 
 _KEPT = 8 << 20
@@ -20,6 +22,13 @@ class Span(NamedTuple):
     offset: int
     size: int
     extents: Extents | None = None
+
+
+def stream_span(blob: Blob, span: Span) -> Iterator[bytes]:
+    """Yield a payload of any size in pieces."""
+    if span.extents is None:
+        return stream(blob, span.offset, span.size)
+    return sparse.expand(span.extents, span.size, lambda start, size: stream(blob, span.offset + start, size))
 
 
 class _WatchedFile(RangeFile):

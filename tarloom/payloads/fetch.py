@@ -1,171 +1,184 @@
-"""Fetches the payloads of many members with few reads and bounded memory."""
+"""Fetches the payloads of many members with few reads and bounded memory.
 
+Payloads are read straight to their places in a stream that is laid out like a tar. So members that follow each other
+in their chunk take one read together, and the header before each payload comes along and can be checked.
+"""
+
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch
+from tarloom.columns import Ints
 from tarloom.hashing import Buffer
-from tarloom.model import Extents, Member
+from tarloom.model import Facts
 from tarloom.storage import compression
 from tarloom.storage.blob import Blob
 from tarloom.storage.local import LocalFiles
-from tarloom.storage.read import LOCAL_PIECE, REMOTE_PIECE, in_order, read, stream
+from tarloom.storage.read import REMOTE_PIECE, in_order, read
 from tarloom.storage.retry import InputChanged
-from tarloom.tar import sparse
-from tarloom.tar.header import BLOCK, checksum_field
+from tarloom.tar.header import BLOCK, header_hashes, padded
 from tarloom.wording import quote
 
-Payload = Buffer | None
-"""None stands for a member that is too large to hold. Use `stream_member` on it."""
-
-# A local batch stays within the processor's cache. A remote one gives the requests room to merge and overlap.
-_LOCAL_BATCH, _REMOTE_BATCH = 1 << 20, 32 << 20
-_LOCAL_GAP, _REMOTE_GAP = 8 << 10, 32 << 10
+# A local piece stays within the processor's cache. A remote one gives the requests room to merge and overlap.
+_LOCAL_PIECE, _REMOTE_PIECE = 2 << 20, 32 << 20
+_REMOTE_GAP = 32 << 10
 _REQUESTS_IN_FLIGHT = 8
-_MEMBER_OVERHEAD = 512
+_INLINE, _ZEROS = -1, -2
+"""In place of a chunk's number."""
+
+_Copy = tuple[int, int, int]
+"""An offset in a chunk, and the start and the stop in a piece."""
 
 
-def stream_range(blob: Blob, offset: int, size: int, extents: Extents | None) -> Iterator[bytes]:
-    if extents is None:
-        return stream(blob, offset, size)
-    return sparse.expand(extents, size, lambda start, length: stream(blob, offset + start, length))
+class _Request(NamedTuple):
+    blob: Blob
+    start: int
+    stop: int
+    copies: list[_Copy]
 
 
-def stream_member(member: Member) -> Iterator[bytes]:
-    if member.chunk is None:
-        return iter((member.data or b"",))
-    return stream_range(member.chunk.blob, member.offset, member.size, member.extents)
+def tar_layout(members: MemberBatch) -> tuple[Ints, int]:
+    """Return where each payload would start in a plain tar, and where the last member would end."""
+    starts = columns.starts_of(BLOCK + padded(members.numbers("size")))
+    return starts[:-1] + BLOCK, int(starts[-1])
 
 
-def is_remote(member: Member) -> bool:
-    return member.chunk is not None and not member.chunk.blob.is_local
+class PayloadReader:
+    """Reads any piece of a stream in which each member's payload starts at its target.
+
+    Targets are rising multiples of 512, with a free block before each. What lies between payloads is undefined.
+    """
+
+    def __init__(self, members: MemberBatch, targets: Ints, remote_gap: int = _REMOTE_GAP) -> None:
+        self._chunks, self._remote_gap, self._files = members.chunks, remote_gap, LocalFiles()
+        self.piece_size = _LOCAL_PIECE if all(chunk.blob.is_local for chunk in self._chunks) else _REMOTE_PIECE
+        chunks, headers = members.numbers("chunk"), members.numbers("header")
+        self._members, self._checked = members, np.flatnonzero(headers)
+        self._header_targets, self._headers = targets[self._checked] - BLOCK, headers[self._checked]
+        inline_offsets, self._inline = columns.offsets_and_bytes(members["data"])
+        shifts = np.where(chunks == _INLINE, inline_offsets[:-1], members.numbers("offset")) - targets
+        spans = np.stack((chunks, shifts, targets - BLOCK * (headers != 0), targets + members.numbers("size")))
+        if members["extents"].null_count < len(members):
+            spans = _with_sparse_files(spans, members)
+        firsts = np.ones(spans.shape[1], np.bool_)
+        firsts[1:] = (spans[:2, 1:] != spans[:2, :-1]).any(axis=0)
+        lasts = np.roll(firsts, -1)
+        self._sources, self._shifts, self._starts = spans[:3, firsts]
+        self._stops = spans[3, lasts]
+
+    def close(self) -> None:
+        self._files.close()
+
+    def fill(self, piece: NDArray[np.uint8], start: int) -> None:
+        """Read the stream from `start` on into `piece`. Both `start` and its length are multiples of 512."""
+        view, requests = piece.data, []
+        for source, copies in self._copies(start, start + len(piece)).items():
+            if source < 0:
+                for offset, begin, end in copies:
+                    piece[begin:end] = self._inline[offset : offset + end - begin] if source == _INLINE else 0
+            elif (blob := self._chunks[source].blob).is_local and not blob.parts:
+                self._files.read_into(blob, [(offset, view[begin:end]) for offset, begin, end in copies])
+            else:
+                requests += self._merged(blob, copies)
+        for request, body in zip(requests, in_order(_send, requests, _REQUESTS_IN_FLIGHT), strict=True):
+            for offset, begin, end in request.copies:
+                view[begin:end] = body[offset - request.start : offset - request.start + end - begin]
+        self._check_headers(piece, start)
+
+    def count_requests(self, size: int) -> int:
+        """Return how many requests the first `size` bytes of the stream would take."""
+        return sum(
+            len(self._merged(self._chunks[source].blob, copies))
+            for start in range(0, size, self.piece_size)
+            for source, copies in self._copies(start, start + self.piece_size).items()
+            if source >= 0
+        )
+
+    def _copies(self, start: int, stop: int) -> dict[int, list[_Copy]]:
+        rows = slice(self._stops.searchsorted(start, "right"), self._starts.searchsorted(stop))
+        by_source = defaultdict(list)
+        spans = (each[rows].tolist() for each in (self._sources, self._shifts, self._starts, self._stops))
+        for source, shift, begin, end in zip(*spans, strict=True):
+            if begin < start or end > stop:
+                begin, end = max(begin, start), min(end, stop)
+            if begin < end:
+                by_source[source].append((begin + shift, begin - start, end - start))
+        return by_source
+
+    def _merged(self, blob: Blob, copies: list[_Copy]) -> list[_Request]:
+        """Cover the copies with requests of bounded size. Short gaps are read through."""
+        parts = (
+            (offset + at - begin, at, min(end, at + REMOTE_PIECE))
+            for offset, begin, end in copies
+            for at in range(begin, end, REMOTE_PIECE)
+        )
+        requests: list[_Request] = []
+        for offset, begin, end in sorted(parts):
+            stop, last = offset + end - begin, requests[-1] if requests else None
+            if last and offset - last.stop <= self._remote_gap and stop - last.start <= REMOTE_PIECE:
+                last.copies.append((offset, begin, end))
+                requests[-1] = _Request(blob, last.start, max(stop, last.stop), last.copies)
+            else:
+                requests.append(_Request(blob, offset, stop, [(offset, begin, end)]))
+        return requests
+
+    def _check_headers(self, piece: NDArray[np.uint8], start: int) -> None:
+        rows = slice(*self._header_targets.searchsorted((start, start + len(piece))))
+        found = header_hashes(piece.reshape(-1, BLOCK), (self._header_targets[rows] - start) // BLOCK)
+        wrong = self._checked[rows][found != self._headers[rows]]
+        if len(wrong):
+            chunk, name, offset = (self._members[key][wrong[0]].as_py() for key in ("chunk", "name", "offset"))
+            raise InputChanged(
+                f"{self._chunks[chunk].url} changed since it was scanned: the header of {quote(columns.text(name))} at "
+                f"offset {offset - BLOCK} is another. Run the job again once the input is at rest. If the store's "
+                "version of it is still the same, first delete the folder scans in the job's staging or cache folder."
+            )
 
 
-def wrong_header(member: Member) -> InputChanged:
-    """The error for a payload that came behind another header than the scan saw."""
-    assert member.chunk is not None
-    return InputChanged(
-        f"{member.chunk.url} changed since it was scanned: the header of {quote(member.name)} at offset "
-        f"{member.offset - BLOCK} is another. Run the job again once the input is at rest. If the store's version of "
-        "it is still the same, first delete the folder scans in the job's staging or cache folder."
-    )
+def _send(request: _Request) -> memoryview:
+    return memoryview(read(request.blob, request.start, request.stop - request.start))
 
 
-class _Run:
-    """One read, and the indexes of the members that it serves."""
-
-    __slots__ = ("blob", "end", "indexes", "start")
-
-    def __init__(self, blob: Blob, start: int) -> None:
-        self.blob, self.start, self.end = blob, start, start
-        self.indexes: list[int] = []
-
-
-def _plan_runs(members: Sequence[Member], remote_gap: int) -> list[list[_Run]]:
-    """The reads that cover the members, by blob. Members that have none are inline, sparse or large."""
-    by_chunk: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
-    for index, member in enumerate(members):
-        if member.extents is None:
-            by_chunk[id(member.chunk)].append((member.offset, member.size, index))
-    by_chunk.pop(id(None), None)
-    plans = []
-    for spans in by_chunk.values():
-        chunk = members[spans[0][2]].chunk
-        assert chunk is not None
-        gap, longest = (_LOCAL_GAP, LOCAL_PIECE) if chunk.blob.is_local else (remote_gap, REMOTE_PIECE)
-        runs: list[_Run] = []
-        run = _Run(chunk.blob, -1 << 62)
-        spans.sort()
-        for offset, size, index in spans:
-            if size > longest:
-                continue
-            if offset - run.end > gap or offset - run.start > longest:
-                run = _Run(chunk.blob, offset)
-                runs.append(run)
-            if offset + size > run.end:
-                run.end = offset + size
-            run.indexes.append(index)
-        if runs:
-            plans.append(runs)
-    return plans
+def _with_sparse_files(spans: Ints, members: MemberBatch) -> Ints:
+    """Replace the span of each sparse file by one for each of its extents and holes."""
+    is_sparse = columns.is_set(members["extents"])
+    parts = []
+    for (chunk, shift, start, stop), extents in zip(
+        spans[:, is_sparse].T.tolist(), members["extents"].drop_null().to_pylist(), strict=True
+    ):
+        stored, reached = start + shift, start
+        for offset, size in packing.unpack(extents):
+            parts += [(_ZEROS, 0, reached, start + offset)]
+            parts += [(chunk, stored - start - offset, start + offset, start + offset + size)]
+            stored, reached = stored + size, start + offset + size
+        parts.append((_ZEROS, 0, reached, stop))
+    spans = np.concatenate((spans[:, ~is_sparse], np.array(parts, np.int64).T), axis=1)
+    return spans[:, np.lexsort((spans[3], spans[2]))]
 
 
-def _batches(members: Iterable[Member]) -> Iterator[list[Member]]:
-    batch: list[Member] = []
-    weight, limit, chunk = 0, _LOCAL_BATCH, None
-    for member in members:
-        if member.chunk is not chunk:
-            chunk = member.chunk
-            limit = _REMOTE_BATCH if is_remote(member) else limit
-        batch.append(member)
-        weight += member.size + _MEMBER_OVERHEAD
-        if weight >= limit:
-            yield batch
-            batch, weight, limit, chunk = [], 0, _LOCAL_BATCH, None
-    if batch:
-        yield batch
+def fetch_whole(members: MemberBatch, remote_gap: int = _REMOTE_GAP) -> Iterator[Buffer]:
+    """Yield each member's payload in one piece. Gaps of up to `remote_gap` between members are read through."""
+    targets, end = tar_layout(members)
+    starts, stops = np.append(targets - BLOCK, end), targets + members.numbers("size")
+    with closing(PayloadReader(members, targets, remote_gap)) as reader:
+        for first, last in itertools.pairwise(columns.run_starts(starts[:-1] // reader.piece_size).tolist()):
+            base = int(starts[first])
+            buffer = np.empty(starts[last] - base, np.uint8)
+            for at in range(0, len(buffer), 2 * _REMOTE_PIECE):
+                reader.fill(buffer[at : at + 2 * _REMOTE_PIECE], base + at)
+            view = buffer.data
+            spans = zip((targets[first:last] - base).tolist(), (stops[first:last] - base).tolist(), strict=True)
+            yield from (view[start:stop] for start, stop in spans)
 
 
-def remote_requests(members: Iterable[Member]) -> tuple[int, int]:
-    """How many requests `fetch` would make for the small remote members, and the bytes of those members."""
-    requests = size = 0
-    for batch in _batches(filter(is_remote, members)):
-        for runs in _plan_runs(batch, _REMOTE_GAP):
-            requests += len(runs)
-            size += sum(batch[index].size + _MEMBER_OVERHEAD for run in runs for index in run.indexes)
-    return requests, size
-
-
-def fetch(members: Iterable[Member], remote_gap: int = _REMOTE_GAP) -> Iterator[tuple[list[Member], list[Payload]]]:
-    """The members in order, in batches, each with its payloads. Gaps up to `remote_gap` are read through."""
-    with closing(LocalFiles()) as files:
-        for batch in _batches(members):
-            payloads: list[Payload] = [member.data for member in batch]
-            others: list[_Run] = []
-            for runs in _plan_runs(batch, remote_gap):
-                blob = runs[0].blob
-                if blob.is_local and not blob.parts:
-                    _deal(runs, files.read(blob, [(run.start, run.end - run.start) for run in runs]), batch, payloads)
-                else:
-                    others += runs
-            if others:
-                _deal(others, in_order(_read_run, others, _REQUESTS_IN_FLIGHT), batch, payloads)
-            yield batch, payloads
-
-
-def _read_run(run: _Run) -> bytes:
-    return read(run.blob, run.start, run.end - run.start)
-
-
-def _deal(runs: list[_Run], bodies: Iterable[bytes], batch: list[Member], payloads: list[Payload]) -> None:
-    for run, body in zip(runs, bodies, strict=True):
-        view, start, is_input = memoryview(body), run.start, run.blob.is_input
-        for index in run.indexes:
-            member = batch[index]
-            at = member.offset - start
-            if at >= BLOCK and is_input and member.checksum and checksum_field(body, at - BLOCK) != member.checksum:
-                raise wrong_header(member)
-            payloads[index] = view[at : at + member.size]
-
-
-def fetch_whole(members: Iterable[Member]) -> Iterator[Buffer]:
-    """Each member's payload in one piece."""
-    for batch, payloads in fetch(members):
-        for member, payload in zip(batch, payloads, strict=True):
-            yield _whole(member) if payload is None else payload
-
-
-def _whole(member: Member) -> bytes:
-    if member.chunk and member.chunk.blob.is_local and member.extents is None:
-        return read(member.chunk.blob, member.offset, member.size)
-    return b"".join(stream_member(member))
-
-
-def content_of(member: Member, payload: Buffer) -> Buffer:
-    """The payload, unpacked if it was checked by its gzipped content."""
-    is_packed = member.facts is not None and member.facts.size is not None
+def content_of(facts: Facts | None, payload: Buffer) -> Buffer:
+    """Return the payload, unpacked if it was checked by its gzipped content."""
+    is_packed = facts is not None and facts.size is not None
     return b"".join(compression.unpacked((bytes(payload),))) if is_packed else payload
-
-
-def content_size(member: Member) -> int:
-    return member.size if member.facts is None or member.facts.size is None else member.facts.size

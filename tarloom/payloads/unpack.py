@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tarloom.errors import DataError
+from tarloom.payloads.content import Span, stream_span
 from tarloom.specs import Limits
 from tarloom.storage import compression, urls
 from tarloom.storage.blob import Blob
@@ -18,82 +20,129 @@ from tarloom.wording import byte_size
 _MAX_LAYERS = 3  # A server's Content-Encoding may lie over a file's own compression.
 _SPACE_CHECK_EVERY = 1 << 30
 _REMEDY = "set staging.path to a larger disk or a bucket"
+_SLOW_COMPRESSIONS = frozenset(("bzip2", "xz", "lzma"))
+_COUNTED_STEP = 64 << 10
 
 
 @dataclass
 class Unpacked:
     blob: Blob
+    head: bytes = b""
+    """The blob's first 512 bytes."""
     compressions: list[str] = field(default_factory=list)
     damage: Damage | None = None
     """Set if the stream broke. `blob` then holds what came before."""
     trailing: int | None = None
     """Where bytes start that follow the last compressed stream."""
+    is_cut: bool = False
+    """Whether unpacking stopped at `max_bytes`."""
+    consumed: int = 0
+    """How many of the stored bytes were read."""
+    share: float = 1
+    """The same as a share of all, if unpacking stopped."""
 
 
-def compression_of(head: bytes) -> compression.Compression | None:
+def is_plain(head: bytes) -> bool:
     # A plain tar's first name may look like any magic number.
-    return None if is_header(head[:BLOCK]) else compression.detect(head)
+    return is_header(head[:BLOCK]) or compression.detect(head) is None
 
 
-def plain_pieces(pieces: Iterable[bytes], result: Unpacked) -> Iterator[bytes]:
-    """The stream without its compression. What is found on the way is noted in `result`."""
+@dataclass(frozen=True)
+class Unpacker:
+    """Writes the plain form of a blob, or of a span of it, to `name` in `folder`."""
+
+    folder: Folder
+    name: str
+    label: str
+    """What errors call the archive."""
+    limits: Limits
+    on_progress: Callable[[int], None] = lambda consumed: None
+    max_bytes: int | None = None
+    """For a look at the start only. Bytes of a slow compression count four times."""
+
+    def __call__(self, blob: Blob, span: Span | None = None) -> Unpacked:
+        packed_size = span.size if span else blob.size
+        if self.max_bytes is None:
+            self.folder.require_space(packed_size, f"Unpacking {self.label}", _REMEDY)
+
+        def produce(upload: Upload) -> Unpacked:
+            result = Unpacked(blob)
+            try:
+                self._copy(stream_span(blob, span) if span else stream(blob), packed_size, upload, result)
+            except compression.BrokenStream as error:
+                result.damage = Damage(str(error), upload.size)
+            result.blob = Blob(upload.url, upload.size, options=self.folder.options)
+            return result
+
+        return self.folder.publish(self.name, produce, expected_size=4 * packed_size)
+
+    def _copy(self, stored: Iterable[bytes], packed_size: int, upload: Upload, result: Unpacked) -> None:
+        next_check = _SPACE_CHECK_EVERY
+        for piece in _plain_pieces(self._counted(stored, result), result):
+            effort = upload.size * (4 if _SLOW_COMPRESSIONS.intersection(result.compressions) else 1)
+            if self.max_bytes is not None and effort >= self.max_bytes and piece:
+                result.is_cut, result.share = True, min(1, result.consumed / packed_size) if packed_size else 1
+                return
+            if upload.size + len(piece) > self.limits.unpacked_chunk:
+                raise DataError(
+                    f"{self.label} unpacks to more than {byte_size(self.limits.unpacked_chunk)}. "
+                    "If that is right, raise limits.unpacked_chunk."
+                )
+            result.head += piece[: BLOCK - len(result.head)]
+            upload.write(piece)
+            if upload.size > next_check:
+                next_check += _SPACE_CHECK_EVERY
+                self.folder.require_space(packed_size - upload.size, f"Unpacking the rest of {self.label}", _REMEDY)
+
+    def _counted(self, stored: Iterable[bytes], result: Unpacked) -> Iterator[bytes]:
+        for piece in stored:
+            step = _COUNTED_STEP if self.max_bytes is not None else max(1, len(piece))
+            for at in range(0, len(piece), step):
+                result.consumed += min(step, len(piece) - at)
+                yield piece[at : at + step]
+            self.on_progress(result.consumed)
+
+
+def _plain_pieces(pieces: Iterable[bytes], result: Unpacked) -> Iterator[bytes]:
+    """Yield the stream without its compression, and note in `result` what is found on the way."""
 
     def note_trailing(offset: int) -> None:
         result.trailing = offset
 
     for _ in range(_MAX_LAYERS):
         head, pieces = compression.peek(pieces, BLOCK)
-        kind = compression_of(head)
-        if kind is None:
+        kind = compression.detect(head)
+        if kind is None or is_plain(head):
             break
         result.compressions.append(kind.name)
         pieces = compression.decompress(kind, pieces, note_trailing)
     yield from pieces
 
 
-def unpack(
-    source: Callable[[], Iterable[bytes]], packed_size: int, label: str, staging: Folder, name: str, limits: Limits
-) -> Unpacked:
-    """Write the plain archive to `name` in staging. `label` names it in errors."""
-    staging.require_space(packed_size, f"Unpacking {label}", _REMEDY)
+class TemporaryUnpacker:
+    """An `Unpacker` whose copy is a temporary file that lives as long as this object."""
 
-    def produce(upload: Upload) -> Unpacked:
-        result = Unpacked(Blob(upload.url, 0))
-        next_check = _SPACE_CHECK_EVERY
-        try:
-            for piece in plain_pieces(source(), result):
-                if upload.size + len(piece) > limits.unpacked_chunk:
-                    raise DataError(
-                        f"{label} unpacks to more than {byte_size(limits.unpacked_chunk)}. "
-                        "If that is right, raise limits.unpacked_chunk."
-                    )
-                upload.write(piece)
-                if upload.size > next_check:
-                    next_check += _SPACE_CHECK_EVERY
-                    staging.require_space(packed_size - upload.size, f"Unpacking the rest of {label}", _REMEDY)
-        except compression.BrokenStream as error:
-            result.damage = Damage(str(error), upload.size)
-        result.blob = Blob(upload.url, upload.size, options=staging.options)
-        return result
+    def __init__(self, limits: Limits, max_bytes: int | None = None) -> None:
+        self._limits, self._max_bytes = limits, max_bytes
 
-    return staging.publish(name, produce, expected_size=4 * packed_size)
+    def __call__(self, blob: Blob, span: Span | None = None) -> Unpacked:
+        folder = Folder(tempfile.mkdtemp(prefix="tarloom-"))
+        weakref.finalize(self, _remove, folder, os.getpid())
+        return Unpacker(folder, "plain", urls.public(blob.url), self._limits, max_bytes=self._max_bytes)(blob, span)
+
+
+def _remove(folder: Folder, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must leave the copy to its parent.
+        folder.clear()
 
 
 class PlainCopy:
-    """A blob without its compression. A temporary file, if one was needed, lives as long as this object."""
+    """A whole blob without its compression. A temporary file, if one was needed, lives as long as this object."""
 
     def __init__(self, blob: Blob, limits: Limits) -> None:
-        self.blob = blob
-        if blob.ranged and not compression_of(read(blob, 0, min(BLOCK, blob.size))):
-            return
-        folder = tempfile.mkdtemp(prefix="tarloom-")
-        self._folder, self._owner = Folder(folder), os.getpid()
-        result = unpack(lambda: stream(blob), blob.size, urls.public(blob.url), self._folder, "plain", limits)
-        if result.damage:
-            raise DataError(f"{urls.public(blob.url)} is damaged {result.damage}")
-        self.blob = result.blob
-
-    def __del__(self) -> None:
-        # A forked child must leave the file to its parent.
-        if getattr(self, "_owner", None) == os.getpid():
-            self._folder.clear()
+        self.blob, self._unpack = blob, TemporaryUnpacker(limits)
+        if not (blob.ranged and is_plain(read(blob, 0, min(BLOCK, blob.size)))):
+            unpacked = self._unpack(blob)
+            if unpacked.damage:
+                raise DataError(f"{urls.public(blob.url)} is damaged {unpacked.damage}")
+            self.blob = unpacked.blob

@@ -1,90 +1,97 @@
-"""Records cross a shuffle in packs, since a runner's cost is per element and hardly per byte."""
+"""Batches on their way through a shuffle. A runner's cost is per element and hardly per byte, so rows go in bulk."""
 
 import os
 import tempfile
-import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from tarloom.hashing import raw
-from tarloom.names import unescape_id
-from tarloom.runtime.codec import Codec
+from tarloom import columns
+from tarloom.batches import Batch, name_keys
+from tarloom.columns import Array, Ints
 from tarloom.storage.retry import storage_errors
 
-T = TypeVar("T")
+B = TypeVar("B", bound=Batch)
+Tagged = tuple[int, bytes]
+"""An encoded batch, after a tag that tells the kinds of batches under one key apart."""
+Keyed = tuple[str, Tagged]
+Group = tuple[str, Iterable[Tagged]]
 
-Pack = tuple[int, bytes]
-"""A tag that tells a group's packs apart, and the records."""
-Keyed = tuple[str, Pack]
-Group = tuple[str, Iterable[Pack]]
-
-_MAX_HELD = 100_000
+_MAX_BUFFERED = 16 << 20
 _SPILL_AFTER = 4 << 20
-_SPILLED = b"@"  # No pack starts with it.
+_SPILLED = b"@"  # No encoded batch starts with it.
 
 
-def bucket_of(id: str, buckets: int) -> int:
-    """Ids that would share a name in a shard share a bucket."""
-    if id.isascii() and "%" not in id:
-        return zlib.crc32(id.encode()) % buckets
-    return zlib.crc32(raw(unescape_id(id))) % buckets
+def partitions_of(ids: Array, count: int) -> Ints:
+    """Return each id's partition. Ids that would share a name in a shard share one."""
+    return (columns.hashes(name_keys(ids)) % np.uint64(count)).astype(np.int64)
 
 
-class Outbox(Generic[T]):
-    """Collects records by key. With a `spill` folder, packs past the first few megabytes travel as file ranges."""
+class ShuffleBuffer:
+    """Collects rows up to a bound in bytes, and gives them back as one element for each key.
 
-    def __init__(self, codec: Codec[T], spill: str | None, tag: int = 0) -> None:
-        self._codec, self._spill, self._tag = codec, spill, tag
-        self._held: defaultdict[int | str, list[T]] = defaultdict(list)
-        self._weight = self._sent = 0
+    The local runner would keep its shuffle in memory. It names a `spill` folder, and then all but the first few
+    megabytes travel as ranges of a file there.
+    """
 
-    def add(self, key: int | str, record: T, weight: int = 1) -> list[Keyed] | None:
-        """Gives packs once enough is held. A weight of 1 is about the memory of one member."""
-        self._held[key].append(record)
-        return self.weighed(weight)
+    def __init__(self, spill: str | None, tag: int = 0) -> None:
+        self._spill, self._tag = spill, tag
+        self._batches: list[Batch] = []
+        self._keys: list[NDArray[Any]] = []
+        self._buffered = self._sent = 0
+        self._spill_file: str | None = None
 
-    def held_for(self, key: int | str) -> list[T]:
-        """For a hot loop, which appends records itself and then calls `weighed`."""
-        return self._held[key]
-
-    def weighed(self, weight: int) -> list[Keyed] | None:
-        self._weight += weight
-        return self.drain() if self._weight >= _MAX_HELD else None
+    def add(self, batch: Batch, keys: NDArray[Any]) -> list[Keyed]:
+        """Take rows with an integer key each. Return elements once the buffer is full."""
+        if len(batch):
+            self._batches.append(batch)
+            self._keys.append(keys)
+            self._buffered += batch.nbytes
+        return self.drain() if self._buffered >= _MAX_BUFFERED else []
 
     def drain(self) -> list[Keyed]:
-        held, self._held, self._weight = self._held, defaultdict(list), 0
-        return self.packed((str(key), self._tag, records) for key, records in held.items())
+        if not self._batches:
+            return []
+        whole, keys = type(self._batches[0]).concat(self._batches), np.concatenate(self._keys)
+        self._batches, self._keys, self._buffered = [], [], 0
+        return [self.element(str(key), rows, self._tag) for key, rows in whole.groups(keys)]
 
-    def packed(self, lots: Iterable[tuple[str, int, list[T]]]) -> list[Keyed]:
-        """A pack for each key, tag and list of records."""
-        packs = [(key, (tag, self._codec.pack(records))) for key, tag, records in lots]
-        self._sent += sum(len(data) for _, (_, data) in packs)
-        return _spilled(packs, self._spill) if packs and self._spill and self._sent > _SPILL_AFTER else packs
-
-
-def _spilled(packs: list[Keyed], folder: str) -> list[Keyed]:
-    ranges = []
-    with storage_errors(folder, {}):
-        descriptor, path = tempfile.mkstemp(dir=folder)
-        with open(descriptor, "wb") as file:
-            for key, (tag, data) in packs:
-                ranges.append((key, (tag, _SPILLED + msgspec.msgpack.encode((raw(path), file.tell(), len(data))))))
+    def element(self, key: str, batch: Batch, tag: int) -> Keyed:
+        """Make one batch an element at once."""
+        data = batch.encode()
+        self._sent += len(data)
+        if self._spill is None or self._sent <= _SPILL_AFTER:
+            return key, (tag, data)
+        with storage_errors(self._spill, {}):
+            if self._spill_file is None:
+                descriptor, self._spill_file = tempfile.mkstemp(dir=self._spill)
+                os.close(descriptor)
+            with open(self._spill_file, "ab") as file:
+                place = os.fsencode(self._spill_file), file.tell(), len(data)
                 file.write(data)
-    return ranges
+        return key, (tag, _SPILLED + msgspec.msgpack.encode(place))
 
 
-def unpacked(codec: Codec[T], data: bytes) -> list[T]:
+def decode(kind: type[B], data: bytes) -> B:
     if data.startswith(_SPILLED):
         path, offset, size = msgspec.msgpack.decode(data[1:])
         with storage_errors(os.fsdecode(path), {}), open(path, "rb", buffering=0) as file:
             data = os.pread(file.fileno(), size, offset)
-    return codec.unpack(data)
+    return kind.decode(data)
 
 
-def records_in(packs: Iterable[Pack], codec: Codec[T], tag: int = 0) -> Iterator[T]:
-    for own_tag, data in packs:
-        if own_tag == tag:
-            yield from unpacked(codec, data)
+def batches_in(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> Iterator[B]:
+    return (decode(kind, data) for own_tag, data in values if own_tag == tag)
+
+
+def gather(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> B:
+    """Return all rows with this tag as one batch. There must be some."""
+    return kind.concat(list(batches_in(values, kind, tag)))
+
+
+def gather_if_any(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> B | None:
+    batches = list(batches_in(values, kind, tag))
+    return kind.concat(batches) if batches else None

@@ -3,19 +3,26 @@
 import functools
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, Protocol, Self, TypeVar
 
+import numpy as np
+import pyarrow.compute as pc
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Array, Ints
 from tarloom.model import Reject, Sample
 
 MAX_EXAMPLES = 5
 MAX_FIELDS = 1000
 MAX_PREVIEWS = 6
 MAX_VARIANTS = 100
+HISTOGRAM_BITS = 6
+"""A histogram keeps so many leading bits of a value: it is exact up to 63, and within 3% above."""
 
 
 class ChunkNote(Struct, frozen=True, order=True):
@@ -26,12 +33,34 @@ class ChunkNote(Struct, frozen=True, order=True):
 
 
 @dataclass
-class FieldSummary:
+class Counted:
+    """A count, with the first few examples in sort order."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, example: str | None = None) -> None:
+        self.merge(Counted(1, [] if example is None else [example]))
+
+    def add_column(self, examples: Array) -> None:
+        if len(examples):
+            unique = pc.unique(examples)
+            first = unique.take(pc.bottom_k_unstable(unique, MAX_EXAMPLES))
+            self.merge(Counted(len(examples), columns.to_texts(first)))
+
+    def merge(self, other: "Counted") -> None:
+        self.count += other.count
+        self.examples = sorted({*self.examples, *(example[:300] for example in other.examples)})[:MAX_EXAMPLES]
+
+
+@dataclass
+class FieldStats:
     """One field, over all samples that are written."""
 
     samples: int = 0
     size: int = 0
     types: set[str] = field(default_factory=set)
+    """With an empty one if some members were not checked."""
     exts: set[str] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     shapes: dict[int, tuple[int | None, ...]] = field(default_factory=dict)
@@ -42,7 +71,7 @@ class FieldSummary:
         known = self.shapes.setdefault(len(shape), shape)
         self.shapes[len(shape)] = tuple(a if a == b else None for a, b in zip(known, shape, strict=True))
 
-    def merge(self, other: "FieldSummary") -> None:
+    def merge(self, other: "FieldStats") -> None:
         self.samples += other.samples
         self.size += other.size
         self.types |= other.types
@@ -53,60 +82,153 @@ class FieldSummary:
             self.add_shape(shape)
 
 
+@dataclass
+class TableStats:
+    files: Counter[str] = field(default_factory=Counter)
+    """How many were read, by where the config says that they lie."""
+    rows: int = 0
+    samples_matched: int = 0
+    rows_without_sample: Counted = field(default_factory=Counted)
+    samples_without_row: Counted = field(default_factory=Counted)
+
+    def merge(self, other: "TableStats") -> None:
+        self.files.update(other.files)
+        self.rows += other.rows
+        self.samples_matched += other.samples_matched
+        self.rows_without_sample.merge(other.rows_without_sample)
+        self.samples_without_row.merge(other.samples_without_row)
+
+
+@dataclass
+class SplitStats:
+    shares: dict[str, float] = field(default_factory=dict)
+    hashed: Counter[str] = field(default_factory=Counter)
+    """The samples that the hash gave to each split."""
+    named: int = 0
+    """The samples whose split `split_from` named."""
+    unnamed: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
+    """The samples in which it was missing, by its text."""
+    written: Counter[str] = field(default_factory=Counter)
+
+    def merge(self, other: "SplitStats") -> None:
+        self.shares |= other.shares
+        self.hashed.update(other.hashed)
+        self.named += other.named
+        _merge_each(self.unnamed, other.unnamed)
+        self.written.update(other.written)
+
+
+@dataclass
+class FieldUsage:
+    """Whether the fields that an expression names exist."""
+
+    sightings: Counter[str] = field(default_factory=Counter)
+    """By field path. One that no sample has stays at 0."""
+    fields: set[str] = field(default_factory=set)
+    """Some of the fields that the samples do have."""
+
+    def merge(self, other: "FieldUsage") -> None:
+        self.sightings.update(other.sightings)
+        self.fields = set(sorted(self.fields | other.fields)[:MAX_VARIANTS])
+
+    @property
+    def unknown_paths(self) -> list[str]:
+        return sorted(path for path, count in self.sightings.items() if not count)
+
+
+class _Mergeable(Protocol):
+    def merge(self, other: Self, /) -> None: ...
+
+
+_M = TypeVar("_M", bound=_Mergeable)
+
+
+def _merge_each(own: defaultdict[str, _M], others: Mapping[str, _M]) -> None:
+    for key, other in others.items():
+        own[key].merge(other)
+
+
 def histogram_bin(value: int) -> int:
-    """The value with its six leading bits: exact up to 63, and within 3% above."""
-    dropped = max(0, value.bit_length() - 6)
+    dropped = max(0, value.bit_length() - HISTOGRAM_BITS)
     return value >> dropped << dropped
+
+
+def histogram_of(values: Ints) -> dict[int, int]:
+    """Count the values by `histogram_bin`."""
+    dropped = np.maximum(0, np.frexp(values)[1] - HISTOGRAM_BITS)
+    bins, counts = np.unique(values >> dropped << dropped, return_counts=True)
+    return dict(zip(bins.tolist(), counts.tolist(), strict=True))
 
 
 @dataclass
 class Stats:
     counts: Counter[str] = field(default_factory=Counter)
     """Also the job's Beam counters."""
-    topics: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    """Counts by kind within a topic, such as skipped members by reason."""
-    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)
-    """The first few in sort order, by topic and kind."""
-    histograms: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
-    fields: dict[str, FieldSummary] = field(default_factory=dict)
-    notes: list[ChunkNote] = field(default_factory=list)
+    skipped: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
+    """Members, by reason."""
+    filtered: Counter[str] = field(default_factory=Counter)
+    """Samples, by the setting that dropped them."""
+    rejected: Counter[str] = field(default_factory=Counter)
+    """Samples, by reason."""
     rejects: dict[str, list[Reject]] = field(default_factory=dict)
-    """Examples by reason."""
+    """Examples, by reason."""
+    warnings: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
+    notes: list[ChunkNote] = field(default_factory=list)
+    refused_damage: list[ChunkNote] = field(default_factory=list)
+    """The notes of damage from scans with `on_damage: fail`."""
+    matched_names: Counted = field(default_factory=Counted)
+    """Names that the naming rule took, for messages."""
+    filter_doubts: Counter[str] = field(default_factory=Counter)
+    """Samples, by the part of the filter that was missing or of the wrong type."""
+    filter_usage: FieldUsage = field(default_factory=FieldUsage)
+    """Of the filter."""
+    name_usage: FieldUsage = field(default_factory=FieldUsage)
+    """Of the names that `info` is asked for."""
+    unknown_ids: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
+    """Listed ids that no sample has, by the list's key."""
+    tables: defaultdict[str, TableStats] = field(default_factory=lambda: defaultdict(TableStats))
+    """By the field that each is joined into."""
+    splits: SplitStats = field(default_factory=SplitStats)
+    fields: defaultdict[str, FieldStats] = field(default_factory=lambda: defaultdict(FieldStats))
+    sample_sizes: Counter[int] = field(default_factory=Counter)
+    named_sizes: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
+    """A histogram for each name in a shape, such as T."""
     previews: list[Sample] = field(default_factory=list)
     times: dict[str, tuple[float, float]] = field(default_factory=dict)
     """When each stage was first and last at work."""
+    sample_hashes: int = 0
+    """Their sum identifies a job that has no config."""
 
     @classmethod
-    def sum(cls, all_stats: Iterable["Stats"]) -> Self:
-        return functools.reduce(cls.merge, all_stats, cls())
+    def sum(cls, parts: Iterable["Stats"]) -> Self:
+        return functools.reduce(cls.merge, parts, cls())
 
-    def note(self, topic: str, kind: str, example: str | None = None, count: int = 1) -> None:
-        self.topics[topic][kind] += count
-        if example is not None:
-            known = self.examples.get((topic, kind))
-            if known is None or len(known) < MAX_EXAMPLES or example < known[-1]:
-                self.add_examples(topic, kind, [example[:300]])
-
-    def add_examples(self, topic: str, kind: str, examples: Iterable[str]) -> None:
-        self.examples[topic, kind] = sorted({*self.examples.get((topic, kind), ()), *examples})[:MAX_EXAMPLES]
-
-    def skip(self, reason: str, name: str) -> None:
-        self.counts["members_skipped"] += 1
-        self.note("skipped", reason, name)
+    def skip(self, reason: str, names: Array) -> None:
+        if len(names):
+            self.counts["members_skipped"] += len(names)
+            self.skipped[reason].add_column(names)
 
     def warn(self, message: str, example: str | None = None) -> None:
-        self.note("warnings", message, example)
+        self.warnings[message].add(example)
+
+    def warn_of(self, message: str, examples: Array) -> None:
+        """Warn if there are any examples."""
+        if len(examples):
+            self.warnings[message].add_column(examples)
 
     def reject(self, reject: Reject) -> None:
         self.counts["samples_rejected"] += 1
         self.counts["members_rejected"] += len(reject.members)
-        self.note("rejected", reject.reason)
-        self._add_rejects(reject.reason, [replace(reject, members=reject.members[:MAX_EXAMPLES])])
+        self.rejected[reject.reason] += 1
+        known = self.rejects.get(reject.reason, [])
+        if len(known) < MAX_EXAMPLES or reject.id < known[-1].id:
+            self._add_rejects(reject.reason, [replace(reject, members=reject.members[:MAX_EXAMPLES])])
 
-    def filter_out(self, sample: Sample, by: str) -> None:
-        self.counts["samples_filtered"] += 1
-        self.counts["members_filtered"] += len(sample.entries)
-        self.note("filtered", by)
+    def filter_out(self, samples: SampleBatch, setting: str) -> None:
+        if len(samples):
+            self.counts["samples_filtered"] += len(samples)
+            self.counts["members_filtered"] += samples.entry_count
+            self.filtered[setting] += len(samples)
 
     def add_previews(self, samples: Iterable[Sample]) -> None:
         self.previews = sorted([*self.previews, *samples], key=lambda s: (s.position, s.id))[:MAX_PREVIEWS]
@@ -116,10 +238,9 @@ class Stats:
         first, last = self.times.get(stage, (start, end))
         self.times[stage] = min(first, start), max(last, end)
 
-    def add_fields(self, fields: dict[str, FieldSummary]) -> None:
-        for name, summary in fields.items():
-            self.fields.setdefault(name, FieldSummary()).merge(summary)
-        # One more than the most, to show that there were more.
+    def add_fields(self, fields: Mapping[str, FieldStats]) -> None:
+        _merge_each(self.fields, fields)
+        # One more than the limit, to show that there were more.
         for name in sorted(self.fields)[MAX_FIELDS + 1 :]:
             del self.fields[name]
 
@@ -128,12 +249,20 @@ class Stats:
 
     def merge(self, other: "Stats") -> Self:
         self.counts.update(other.counts)
-        for topic, counts in other.topics.items():
-            self.topics[topic].update(counts)
-        for (topic, kind), examples in other.examples.items():
-            self.add_examples(topic, kind, examples)
-        for name, bins in other.histograms.items():
-            self.histograms[name].update(bins)
+        self.filtered.update(other.filtered)
+        self.rejected.update(other.rejected)
+        self.filter_doubts.update(other.filter_doubts)
+        self.sample_sizes.update(other.sample_sizes)
+        _merge_each(self.skipped, other.skipped)
+        _merge_each(self.warnings, other.warnings)
+        _merge_each(self.unknown_ids, other.unknown_ids)
+        _merge_each(self.tables, other.tables)
+        self.matched_names.merge(other.matched_names)
+        self.filter_usage.merge(other.filter_usage)
+        self.name_usage.merge(other.name_usage)
+        self.splits.merge(other.splits)
+        for name, histogram in other.named_sizes.items():
+            self.named_sizes[name].update(histogram)
         for reason, rejects in other.rejects.items():
             self._add_rejects(reason, rejects)
         for stage, (start, end) in other.times.items():
@@ -141,4 +270,6 @@ class Stats:
         self.add_fields(other.fields)
         self.add_previews(other.previews)
         self.notes += other.notes
+        self.refused_damage += other.refused_damage
+        self.sample_hashes += other.sample_hashes
         return self

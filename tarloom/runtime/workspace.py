@@ -54,3 +54,16 @@ def temporary_folder(home: str | None = None) -> Folder:
 def _remove(folder: Folder, owner: int) -> None:
     if os.getpid() == owner:
         folder.clear()
+
+
+def hold_staging(staging: Folder, output: str) -> None:
+    """Note that the write to `output` reads from a staging folder, which several writes may share."""
+    staging.write(f"holders/{staging_name(output)}", b"")
+
+
+def release_staging(staging: Folder, output: str) -> None:
+    """Remove a staging folder, unless another write still holds it."""
+    holders = staging / "holders"
+    holders.delete([staging_name(output)])
+    if not holders.sizes():
+        staging.clear()

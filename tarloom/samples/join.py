@@ -1,160 +1,204 @@
-"""Pairs table rows with samples: first by key, then by sample id. Neither side is ever held whole."""
+"""Pairs table rows with samples: first by key, then by sample id. Neither side is ever held whole.
 
-import json
-import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+A sample claims each key that would fit it. Among the claims on one key, the lowest rank wins.
+"""
 
-from msgspec import Struct
-from msgspec.structs import replace
+import itertools
+from collections.abc import Collection, Iterator
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tarloom import columns
+from tarloom.batches import Batch, MemberBatch, SampleBatch
+from tarloom.columns import Array, Ints
+from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression
-from tarloom.expressions.paths import MISSING
-from tarloom.fields.json_depth import TOO_DEEP, is_too_deep
-from tarloom.fields.texts import parse_json
-from tarloom.hashing import raw
-from tarloom.model import Facts, Fault, Member, Sample
-from tarloom.names import clean_name, extension, key_text
-from tarloom.payloads.content import Content, Span
-from tarloom.runtime.stats import Stats
+from tarloom.fields.json_depth import MAX_DEPTH, TOO_DEEP, is_too_deep
+from tarloom.model import Fault
+from tarloom.names import clean_name, key_text
+from tarloom.runtime.stats import TableStats
 from tarloom.specs import TableSpec
-from tarloom.storage.range_reader import RangeReader
-from tarloom.storage.read import stream
-from tarloom.tables.rows import read_rows
-from tarloom.tables.source import TableSource
 from tarloom.wording import quote, quote_some
 
-ROWS, UNMATCHED_ROWS = "rows", "rows_without_sample"
-MATCHED, UNMATCHED_SAMPLES = "samples_matched", "samples_without_row"
 _BY_ID, _BY_NAME, _BY_NAME_PART = range(3)
+_EXTENSION = r"(\.[^./]*\.(?i:gz)|\.[^./]+)$"
+_MAX_MATCH_BYTES = 8 << 20
+_ROW_BYTES = 64
 
 
-class Row(Struct, array_like=True, gc=False):
-    key: str
-    order: tuple[int, int]
-    """The position of its file, and its number there."""
-    data: bytes
-    split: str | None
+def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection[bool]) -> Batch:
+    """Return the `key` and `rank` of each claim, and the `id` of its sample.
 
-
-class Claim(Struct, array_like=True, gc=False):
-    """A key that would fit a sample. The lowest rank among a key's claims wins."""
-
-    key: str
-    rank: int
-    sample_id: str
-
-
-class Match(Struct, array_like=True, gc=False):
-    sample_id: str
-    rows: list[Row]
-    rivals: list[str]
-    """If the key fits several samples, a few of them."""
-
-
-@contextmanager
-def opened(file: Member) -> Iterator[TableSource]:
-    """A table or list that lies in a chunk, or is a whole blob."""
-    assert file.chunk is not None
-    blob = file.chunk.blob
-    place = f"{quote(file.name)} in {file.chunk.url}" if file.offset else file.chunk.url
-    if not blob.ranged:
-        with tempfile.NamedTemporaryFile(prefix="tarloom-") as copy:
-            copy.writelines(stream(blob))
-            copy.flush()
-            yield TableSource(file.name, place, lambda: open(copy.name, "rb"))  # noqa: SIM115
-        return
-    span = Span(file.offset, file.size, file.extents)
-    with RangeReader(blob) as range_reader:
-        yield TableSource(file.name, place, lambda: Content(range_reader, span, 1 << 30).file())
-
-
-def rows_of(file: Member, source: TableSource, spec: TableSpec, warn: Callable[[str], None]) -> Iterator[Row]:
-    split = (file.groups or {}).get("split")
-    for number, (key, row) in enumerate(read_rows(source, spec, warn)):
-        # Under `id_scope: chunk`, a table inside a chunk speaks of that chunk alone.
-        scoped = key and file.id + clean_name(key)
-        yield Row(scoped, (file.position, number), raw(json.dumps(row, ensure_ascii=False)), split)
-
-
-def claims_of(sample: Sample, match: Expression | None, is_scoped: bool) -> Iterator[Claim]:
-    entries = sample.entries
-    scope = f"{entries[0].chunk.name}/" if is_scoped and entries and entries[0].chunk else ""
+    A table inside a chunk speaks of that chunk alone under `id_scope: chunk`. `scopes` says whether that holds for
+    the table's files.
+    """
+    members, everyone = samples.members, np.arange(len(samples))
+    is_entry = members.numbers("position") >= 0
+    found: list[tuple[int, Array, Ints]] = []
     if match:
-        value = match.value_in(sample)
-        if value is not MISSING and (key := key_text(value)):
-            yield Claim(scope + clean_name(key), _BY_ID, sample.id)
+        codes, values, _ = evaluate(match, samples)
+        keys = columns.from_texts(clean_name(text) if text else None for text in map(key_text, values)).take(codes)
+        found.append((_BY_ID, keys.drop_null().cast(columns.BINARY), everyone[columns.is_set(keys)]))
+    else:
+        names, owners = members["name"].filter(is_entry).cast(columns.BINARY), samples.owners[is_entry]
+        names, owners = columns.concat([names, pc.replace_substring_regex(names, _EXTENSION, "")]), np.tile(owners, 2)
+        found.append((_BY_NAME, names, owners))
+        while (in_folder := columns.contains(names, b"/")).any():
+            names = pc.replace_substring_regex(names.filter(in_folder), "^[^/]*/", "", max_replacements=1)
+            owners = owners[in_folder]
+            found.append((_BY_NAME_PART, names, owners))
+    chunks = columns.at(members.numbers("chunk"), samples.first_member(is_entry), -1)
+    prefixes = columns.from_texts([*(f"{chunk.name}/" for chunk in members.chunks), ""])
+    prefixes = prefixes.take(chunks % len(prefixes))
+    claims = [] if match else [(_BY_ID, samples["id"], everyone)]
+    for (rank, keys, owners), is_scoped in itertools.product(found, scopes):
+        claims.append((rank, columns.joined(prefixes.take(owners), keys) if is_scoped else keys, owners))
+    keys, owners = columns.concat([claim[1] for claim in claims]), np.concatenate([claim[2] for claim in claims])
+    ranks = np.concatenate([np.full(len(claim[2]), claim[0]) for claim in claims])
+    best = columns.first_rows(*columns.codes_of(keys, owners))
+    return Batch.of(key=keys.take(best), rank=ranks[best], id=samples["id"].take(owners[best]))
+
+
+def match_keys(rows: Batch, claims: Batch | None, spec: TableSpec, stats: TableStats) -> Iterator[Batch]:
+    """Yield the rows of one partition, each with the `id` of a sample that it belongs to.
+
+    `rivals` names a few samples if the key fits several, and `variants` counts the different rows of a key.
+    """
+    stats.rows += len(rows)
+    if claims is None:
+        stats.rows_without_sample.add_column(rows["key"])
         return
-    ranks = {sample.id: _BY_ID}
-    for member in entries:
-        ext = extension(member.name)
-        for name in {member.name, member.name[: -len(ext) - 1] if ext else member.name}:
-            ranks[scope + name] = min(_BY_NAME, ranks.get(scope + name, _BY_NAME))
-            while "/" in name:
-                name = name.partition("/")[2]
-                ranks.setdefault(scope + name, _BY_NAME_PART)
-    yield from (Claim(key, rank, sample.id) for key, rank in ranks.items())
+    codes, key_count = columns.codes_of(columns.concat([rows["key"], claims["key"]]))
+    row_keys, claim_keys = codes[: len(rows)], codes[len(rows) :]
+    stats.rows_without_sample.add_column(
+        rows["key"].filter(np.bincount(claim_keys, minlength=key_count)[row_keys] == 0)
+    )
+
+    best_ranks = np.full(key_count, _BY_NAME_PART)
+    np.minimum.at(best_ranks, claim_keys, claims.numbers("rank"))
+    has_won = (claims.numbers("rank") == best_ranks[claim_keys]) & (claim_keys <= row_keys.max())
+    claims = claims.with_columns(key=claim_keys).filter(has_won)
+
+    sent = np.lexsort((rows.numbers("number"), rows.numbers("file"), row_keys))
+    variants, rivals = np.ones(key_count, np.int64), pa.nulls(key_count)
+    if spec.match is None:
+        rivals = _rivals(claims, key_count)
+        is_first = np.diff(row_keys[sent], prepend=-1) != 0
+        sent = sent[is_first | ~columns.is_set(rivals)[row_keys[sent]]]
+    elif not spec.many:
+        # Many samples may share a key with many rows. That they differ is all that each of them needs to know.
+        variants = np.bincount(row_keys[columns.first_rows(*columns.codes_of(row_keys, rows["data"]))])
+        sent = sent[columns.first_rows(*columns.codes_of(row_keys[sent], rows["split"].take(sent)))]
+
+    counts = np.bincount(row_keys[sent], minlength=key_count)
+    starts = columns.starts_of(counts)
+    key_bytes = columns.run_sums(columns.lengths(rows["data"])[sent] + _ROW_BYTES, starts)
+    for part in claims.slices(key_bytes[claims.numbers("key")], _MAX_MATCH_BYTES):
+        keys = part.numbers("key")
+        chosen = sent[columns.ranges(starts[keys], counts[keys])]
+        yield rows.take(chosen).with_columns(
+            id=part["id"].take(np.repeat(np.arange(len(part)), counts[keys])),
+            variants=variants[row_keys[chosen]],
+            rivals=rivals.take(row_keys[chosen]),
+        )
 
 
-def match_keys(
-    rows: Iterable[Row], claims: Iterable[Claim], may_share: bool, topic: str, stats: Stats
-) -> Iterator[Match]:
-    """`may_share`: a row may serve several samples, as when it is joined on a value."""
-    by_key: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_key[row.key].append(row)
-    claimed: set[str] = set()
-    best: dict[str, tuple[int, list[str]]] = {}
-    for claim in claims:
-        if claim.key not in by_key:
-            continue
-        claimed.add(claim.key)
-        if may_share:
-            yield Match(claim.sample_id, by_key[claim.key], [])
-        elif claim.key not in best or claim.rank < best[claim.key][0]:
-            best[claim.key] = claim.rank, [claim.sample_id]
-        elif claim.rank == best[claim.key][0]:
-            best[claim.key][1].append(claim.sample_id)
-    for key, (_, ids) in best.items():
-        rivals = sorted(ids)[:3] if len(ids) > 1 else []
-        yield from (Match(id, by_key[key][:1] if rivals else by_key[key], rivals) for id in ids)
-    for key, found in by_key.items():
-        stats.note(topic, ROWS, count=len(found))
-        if key not in claimed:
-            stats.note(topic, UNMATCHED_ROWS, key, len(found))
+def _rivals(claims: Batch, key_count: int) -> Array:
+    """Return the first few ids, quoted, for each key that several samples have won."""
+    contested = claims.filter(np.bincount(claims.numbers("key"))[claims.numbers("key")] > 1)
+    ids: dict[int, list[str]] = {}
+    for key, id in zip(contested["key"].to_pylist(), columns.to_texts(contested["id"]), strict=True):
+        ids.setdefault(key, []).append(id)
+    quoted = columns.from_texts(quote_some(sorted(own)[:3]) for own in ids.values())
+    return columns.replaced(pa.nulls(key_count), np.array(list(ids), np.int64), quoted)
 
 
-def attach(sample: Sample, matches: list[Match], spec: TableSpec, topic: str, stats: Stats) -> Sample:
-    """The sample with its row as a field, or with a fault."""
-    stats.note(topic, MATCHED if matches else UNMATCHED_SAMPLES, None if matches else sample.id)
-    if sample.fault or not (matches or spec.required):
-        return sample
-    rows = sorted((row for match in matches for row in match.rows), key=lambda row: row.order)
-    splits = sorted({split for split in (sample.split, *(row.split for row in rows)) if split})
-    fault = _fault(sample, matches, rows, splits, spec)
-    if fault:
-        return replace(sample, fault=fault)
-    data = b"[%s]" % b", ".join(row.data for row in rows) if spec.many else rows[0].data
-    if is_too_deep(data):
-        return replace(sample, fault=Fault("bad_payload", f"{spec.into}: {TOO_DEEP}"))
-    value = parse_json(data) if data.isascii() else json.loads(data.decode(errors="surrogateescape"))
-    member = Member.holding(sample.id, spec.into, "json", data, Facts("json", value=value))
-    return replace(sample, members=[*sample.members, member], split=splits[0] if splits else None)
+def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, stats: TableStats) -> SampleBatch:
+    """Give each sample its row as a field, or a fault."""
+    counts = np.zeros(len(samples), np.int64)
+    if matches is not None:
+        codes, id_count = columns.codes_of(columns.concat([samples["id"], matches["id"]]))
+        sample_ids, match_ids = codes[: len(samples)], codes[len(samples) :]
+        order = np.lexsort((matches.numbers("number"), matches.numbers("file"), match_ids))
+        counts_by_id = np.bincount(match_ids, minlength=id_count)
+        counts = counts_by_id[sample_ids]
+        matches = matches.take(order[columns.ranges(columns.starts_of(counts_by_id)[sample_ids], counts)])
+    stats.samples_matched += int(np.count_nonzero(counts))
+    stats.samples_without_row.add_column(samples["id"].filter(counts == 0))
+    if spec.required:
+        missing = Fault("missing_row", f"{spec.into}: expected a row for {spec.match or 'this sample'}, found none")
+        samples = samples.with_faults(dict.fromkeys(np.flatnonzero(counts == 0).tolist(), missing))
+    if not matches:
+        return samples
+
+    starts, owners = columns.starts_of(counts), np.repeat(np.arange(len(samples)), counts)
+    samples = samples.with_faults(_rival_faults(matches, owners, spec))
+    if not spec.many:
+        samples = samples.with_faults(_variant_faults(matches, owners, starts, spec))
+    samples = _with_splits(samples, matches, owners, spec)
+    clash = Fault("duplicate_field", f"expected one {quote(spec.into)}, found a member and a row; set another into")
+    has_clash = (counts > 0) & (samples.sums(samples.members.has_field(spec.into)) > 0)
+    samples = samples.with_faults(dict.fromkeys(np.flatnonzero(has_clash).tolist(), clash))
+
+    data = columns.taken(matches["data"], np.where(counts > 0, starts[:-1], -1))
+    if spec.many:
+        lists = pa.LargeListArray.from_arrays(starts, matches["data"])
+        data = columns.joined(b"[", pc.binary_join(lists, pa.scalar(b", ", columns.BINARY)), b"]")
+    too_deep = Fault("bad_payload", f"{spec.into}: {TOO_DEEP}")
+    long_rows = np.flatnonzero(columns.lengths(data) > MAX_DEPTH).tolist()
+    samples = samples.with_faults({row: too_deep for row in long_rows if is_too_deep(data[row].as_py())})
+    rows = np.flatnonzero((counts > 0) & ~samples.is_faulty)
+    return samples.adding_members(
+        rows, MemberBatch.holding(samples["id"].take(rows), spec.into, "json", "json", data.take(rows))
+    )
 
 
-def _fault(sample: Sample, matches: list[Match], rows: list[Row], splits: list[str], spec: TableSpec) -> Fault | None:
-    if not rows:
-        return Fault("missing_row", f"{spec.into}: expected a row for {spec.match or 'this sample'}, found none")
-    shared = min((match for match in matches if match.rivals), key=lambda match: match.rows[0].key, default=None)
-    if shared:
-        detail = f"expected the key {quote(shared.rows[0].key)} to fit one sample, found {quote_some(shared.rivals)}"
-        return Fault("ambiguous_row", f"{spec.into}: {detail}")
-    if not spec.many and (count := len({row.data for row in rows})) > 1:
-        detail = f"expected one row for {quote(rows[0].key)}, found {count:,} different ones; many: true keeps them all"
-        return Fault("ambiguous_row", f"{spec.into}: {detail}")
-    if len(splits) > 1:
-        return Fault("conflicting_group", f"{spec.into}: expected one split, found {quote_some(splits)}")
-    if spec.into in sample.fields:
-        return Fault("duplicate_field", f"expected one {quote(spec.into)}, found a member and a row; set another into")
-    return None
+def _rival_faults(matches: Batch, owners: Ints, spec: TableSpec) -> dict[int, Fault]:
+    has_rivals = columns.is_set(matches["rivals"])
+    contested = matches.filter(has_rivals)
+    found = zip(
+        columns.to_texts(contested["key"]),
+        owners[has_rivals].tolist(),
+        columns.to_texts(contested["rivals"]),
+        strict=True,
+    )
+    return {
+        owner: Fault("ambiguous_row", f"{spec.into}: expected the key {quote(key)} to fit one sample, found {rivals}")
+        for key, owner, rivals in sorted(found, reverse=True)  # A sample's first key is the one that stays.
+    }
+
+
+def _variant_faults(matches: Batch, owners: Ints, starts: Ints, spec: TableSpec) -> dict[int, Fault]:
+    variants = np.zeros(len(starts) - 1, np.int64)
+    if (np.diff(starts) > 1).any():
+        different = columns.first_rows(*columns.codes_of(owners, matches["data"]))
+        variants = np.bincount(owners[different], minlength=len(variants))
+    np.maximum.at(variants, owners, matches.numbers("variants"))
+    rows, faults = np.flatnonzero(variants > 1), {}
+    for row, key in zip(rows.tolist(), columns.to_texts(matches["key"].take(starts[rows])), strict=True):
+        detail = f"expected one row for {quote(key)}, found {variants[row]:,} different ones; many: true keeps them all"
+        faults[row] = Fault("ambiguous_row", f"{spec.into}: {detail}")
+    return faults
+
+
+def _with_splits(samples: SampleBatch, matches: Batch, owners: Ints, spec: TableSpec) -> SampleBatch:
+    """Take each sample's split from its rows, which must agree with it and with each other."""
+    if matches["split"].null_count == len(matches):
+        return samples
+    splits = columns.concat([samples["split"], matches["split"]])
+    owners = np.concatenate((np.arange(len(samples)), owners))[columns.is_set(splits)]
+    splits = splits.drop_null()
+    different = columns.first_rows(*columns.codes_of(owners, splits))
+    conflicts = different[np.bincount(owners[different])[owners[different]] > 1]
+    names: dict[int, list[str]] = {}
+    for owner, name in zip(owners[conflicts].tolist(), columns.to_texts(splits.take(conflicts)), strict=True):
+        names.setdefault(owner, []).append(name)
+    faults = {
+        owner: Fault("conflicting_group", f"{spec.into}: expected one split, found {quote_some(sorted(own))}")
+        for owner, own in names.items()
+    }
+    return samples.with_columns(split=columns.taken(splits, columns.first_rows(owners, len(samples)))).with_faults(
+        faults
+    )

@@ -1,40 +1,55 @@
 """Probes payloads after the scan, for a step whose needs the scan was not told."""
 
-from msgspec.structs import replace
+import numpy as np
 
-from tarloom.fields.probe import Probe, examined
-from tarloom.model import Fault, Member, Sample
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.fields.probe import Probe
+from tarloom.model import Fault
+from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import FieldSpec, Limits
 from tarloom.wording import printable
 
 
-class LateProber:
-    def __init__(self, needs: Needs) -> None:
-        self._needs = needs
-        self._probes: dict[tuple[str, str, str | None], Probe | None] = {}
+def with_payload_faults(samples: SampleBatch) -> SampleBatch:
+    """Give each sample the fault of its first payload that is not of its type."""
+    (kind_codes, kinds), (codes, facts) = samples.members.kinds, samples.members.facts
+    faults = [each and each.fault for each in facts]
+    if not any(faults):
+        return samples
+    rows = samples.first_member(columns.spread([fault is not None for fault in faults], codes, bool))
+    found = {}
+    for sample in np.flatnonzero(rows >= 0).tolist():
+        fault, (field, _) = faults[codes[rows[sample]]], kinds[kind_codes[rows[sample]]]
+        assert fault is not None
+        found[sample] = Fault(fault.reason, f"{printable(field)}: {fault.detail}")
+    return samples.with_faults(found)
 
-    def completed(self, sample: Sample) -> Sample:
-        """The sample with the facts that are needed, and with a fault if a payload does not give them."""
-        members = [self._completed(member) for member in sample.members]
-        faults = (
-            Fault(member.facts.fault.reason, f"{printable(member.field)}: {member.facts.fault.detail}")
-            for member in members
-            if member.facts and member.facts.fault
-        )
-        return replace(sample, members=members, fault=sample.fault or next(faults, None))
 
-    def _completed(self, member: Member) -> Member:
-        type = member.facts.type if member.facts else None
-        key = member.field, member.ext, type
-        if key not in self._probes:
-            fields = {member.field: FieldSpec.of({"type": type})} if type else {}
-            self._probes[key] = FieldRules(fields, self._needs, Limits()).probe(member.field, member.ext)
-        probe = self._probes[key]
-        if not probe or member.chunk is None or (type and not (probe.keeps_value or probe.keys or probe.decode)):
-            return member
-        found = examined(member, probe)
-        old, new = member.facts, found.facts
-        if old and new and old.type == "json" and isinstance(old.value, dict) and isinstance(new.value, dict):
-            new.value = old.value | new.value  # Keys that were kept for another step.
-        return member if old and old.fault else found
+def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
+    """Add the facts that are needed, and a fault where a payload does not give them."""
+    members = samples.members
+    (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
+    types = [each.type if each else None for each in facts]
+    type_codes, _ = columns.codes_of(columns.from_texts(types))
+    codes, count = columns.codes_of(kind_codes, type_codes[facts_codes])
+    examples = columns.first_rows(codes, count).tolist()
+    probes = [_probe(kinds[kind_codes[row]], types[facts_codes[row]], needs) for row in examples]
+    is_sound = columns.spread([not (each and each.fault) for each in facts], facts_codes, bool)
+    is_wanted = columns.spread([probe is not None for probe in probes], codes, bool)
+    rows = np.flatnonzero(is_wanted & is_sound & (members.numbers("chunk") >= 0))
+    found = examine_members(members, rows, [probes[code] for code in codes[rows].tolist()])
+    value_codes, values = members.values(rows)
+    for new, code in zip(found, value_codes.tolist(), strict=True):
+        if new and new.type == "json" and isinstance(values[code], dict) and isinstance(new.value, dict):
+            new.value = values[code] | new.value  # Keys that were kept for another step.
+    return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
+
+
+def _probe(kind: tuple[str, str], known_type: str | None, needs: Needs) -> Probe | None:
+    """Return the probe for such members, or None if it would find nothing new."""
+    field, ext = kind
+    fields = {field: FieldSpec.of({"type": known_type})} if known_type else {}
+    probe = FieldRules(fields, needs, Limits()).probe(field, ext) if field else None
+    return None if probe and known_type and not (probe.keeps_value or probe.keys or probe.decode) else probe

@@ -1,82 +1,119 @@
 """From members in any order to samples."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from operator import attrgetter
+from collections import Counter
 
+import numpy as np
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch, SampleBatch, name_keys
+from tarloom.columns import Ints, Mask
 from tarloom.errors import DataError
-from tarloom.hashing import raw
-from tarloom.model import Facts, Fault, Member, Sample
-from tarloom.names import unescape_id
+from tarloom.model import Fault, Member, Sample
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OnDuplicate
 from tarloom.wording import quote
 
-_by_position = attrgetter("position")
+
+def regroup(members: MemberBatch, on_duplicate: OnDuplicate, stats: Stats) -> SampleBatch:
+    """Make one sample of each id. `members` must hold all members of the ids that it has.
+
+    Ids that would share a name in a tar shard are one sample, whose members are duplicates.
+    """
+    keys = name_keys(members["id"])
+    codes, _ = columns.codes_of(keys)
+    order = np.lexsort((members.numbers("position"), codes))
+    samples = _samples_of(members.take(order), np.bincount(codes))
+    may_mix_ids = keys is not members["id"] and not keys.equals(members["id"])
+    is_first = _winners(samples, may_mix_ids, prefers_last=on_duplicate == "last")
+    if not is_first.all():
+        if on_duplicate in ("first", "last"):
+            stats.skip("duplicate", samples.members["name"].filter(~is_first))
+            samples = _samples_of(samples.members.filter(is_first), samples.sums(is_first))
+        else:
+            samples = _with_duplicate_faults(samples, np.flatnonzero(samples.sums(~is_first)), on_duplicate)
+    return _with_name_groups(samples) if samples.members["groups"].null_count < len(samples.members) else samples
 
 
-def regroup(members: Iterable[Member], on_duplicate: OnDuplicate, stats: Stats) -> Iterator[Sample]:
-    """One sample for each id. `members` must hold all members of the ids that it has."""
-    by_id: defaultdict[str, list[Member]] = defaultdict(list)
-    for member in members:
-        by_id[member.id].append(member)
-    # Ids that would share a name in a tar shard are duplicates.
-    for id in [id for id in by_id if "%2E" in id and unescape_id(id) != id]:
-        by_id[unescape_id(id)] += by_id.pop(id)
+def _samples_of(members: MemberBatch, counts: Ints) -> SampleBatch:
+    firsts = columns.starts_of(counts)[:-1]
+    return SampleBatch.build(members["id"].take(firsts), members.numbers("position")[firsts], counts, members)
 
-    for key, group in by_id.items():
-        group.sort(key=_by_position)
-        fault = None
-        if len({m.field for m in group}) < len(group) or ("." in key and len({m.id for m in group}) > 1):
-            group, fault = _without_duplicates(group, on_duplicate, stats)
-        sample = Sample(group[0].id, group, group[0].position, None, fault)
-        for member in group:
-            if member.groups:
-                _apply_groups(sample)
-                break
-        yield sample
+
+def _winners(samples: SampleBatch, may_mix_ids: bool, prefers_last: bool) -> Mask:
+    """Return which members come first in their field, among those with the id of the sample's first. Or last."""
+    members = samples.members
+    rows = np.arange(len(members))
+    if may_mix_ids:
+        ids, _ = columns.codes_of(members["id"])
+        leaders = samples.starts[1:] - 1 if prefers_last else samples.starts[:-1]
+        rows = rows[ids == ids[leaders][samples.owners]]
+    if prefers_last:
+        rows = rows[::-1]
+    fields, field_count = columns.codes_of(members["field"])
+    _, firsts = np.unique((samples.owners * field_count + fields)[rows], return_index=True)
+    is_winner = np.zeros(len(members), np.bool_)
+    is_winner[rows[firsts]] = True
+    return is_winner
 
 
 def _where(member: Member) -> str:
     return f"{quote(member.name)} in {member.chunk.url if member.chunk else 'memory'} at offset {member.offset}"
 
 
-def _without_duplicates(group: list[Member], policy: OnDuplicate, stats: Stats) -> tuple[list[Member], Fault | None]:
-    if policy in ("first", "last"):
-        ranked = group if policy == "first" else group[::-1]
-        winners: dict[str, Member] = {}
-        for member in ranked:
-            if member.id != ranked[0].id or winners.setdefault(member.field, member) is not member:
-                stats.skip("duplicate", member.name)
-        return sorted(winners.values(), key=_by_position), None
-
-    field, count = Counter(member.field for member in group).most_common(1)[0]
-    other = next((member for member in group if member.id != group[0].id), None)
-    if other:
-        detail = f"expected one sample for each name in a shard, found {_where(group[0])} and {_where(other)}"
-    else:
-        first, second, *_ = (member for member in group if member.field == field)
-        detail = f"expected one member of field {quote(field)}, found {count:,}: {_where(first)} and {_where(second)}"
+def _with_duplicate_faults(samples: SampleBatch, rows: Ints, policy: OnDuplicate) -> SampleBatch:
+    faulty = samples.take(rows).to_samples()
     if policy == "fail":
         raise DataError(
-            f"Sample {quote(group[0].id)} has duplicates: {detail}. Set members.on_duplicate to reject, first or "
-            "last, or members.id_scope to chunk if equal ids in different chunks are different samples."
+            f"Sample {quote(faulty[0].id)} has duplicates: {_describe_duplicates(faulty[0])}. Set members.on_duplicate "
+            "to reject, first or last, or members.id_scope to chunk if equal ids in different chunks are different "
+            "samples."
         )
-    return group, Fault("duplicate_field", detail)
+    faults = (Fault("duplicate_field", _describe_duplicates(sample)) for sample in faulty)
+    return samples.with_faults(dict(zip(rows.tolist(), faults, strict=True)))
 
 
-def _apply_groups(sample: Sample) -> None:
+def _describe_duplicates(sample: Sample) -> str:
+    members = sample.members
+    if other := next((member for member in members if member.id != members[0].id), None):
+        return f"expected one sample for each name in a shard, found {_where(members[0])} and {_where(other)}"
+    field, count = Counter(member.field for member in members).most_common(1)[0]
+    first, second, *_ = (member for member in members if member.field == field)
+    return f"expected one member of field {quote(field)}, found {count:,}: {_where(first)} and {_where(second)}"
+
+
+def _with_name_groups(samples: SampleBatch) -> SampleBatch:
     """Take the split and the labels from the members' names."""
+    members, labelled = samples.members, samples
+    codes, packed = columns.distinct(members["groups"])
+    groups: list[dict[str, str]] = [packing.unpack(each) if each else {} for (each,) in packed]
+    is_faulty = np.zeros(len(samples), np.bool_)
+    for name in dict.fromkeys(name for own in groups for name in own):
+        texts = columns.from_texts(own.get(name) for own in groups).take(codes)
+        has_text, (text_codes, _) = columns.is_set(texts), columns.codes_of(texts)
+        firsts = samples.first_member(has_text)
+        is_faulty |= samples.sums(has_text & (text_codes != text_codes[firsts][samples.owners])) > 0
+        if name == "split":
+            labelled = labelled.with_columns(split=columns.taken(texts, firsts))
+        else:
+            is_faulty |= (firsts >= 0) & (samples.sums(members.has_field(name)) > 0)
+            rows = np.flatnonzero(firsts >= 0)
+            labels = MemberBatch.holding(samples["id"].take(rows), name, "txt", "text", texts.take(firsts[rows]))
+            labelled = labelled.adding_members(rows, labels)
+    rows = np.flatnonzero(is_faulty)
+    return labelled.with_faults(
+        dict(zip(rows.tolist(), map(_group_fault, samples.take(rows).to_samples()), strict=True))
+    )
+
+
+def _group_fault(sample: Sample) -> Fault:
+    """Describe the members that disagree on a group, or else the label that is named like a member's field."""
     agreed: dict[str, str] = {}
     for member in sample.members:
         for group, text in (member.groups or {}).items():
-            if agreed.setdefault(group, text) != text and not sample.fault:
+            if agreed.setdefault(group, text) != text:
                 detail = f"expected one {group}, found {quote(agreed[group])} and {quote(text)} in {quote(member.name)}"
-                sample.fault = Fault("conflicting_group", detail)
-    sample.split = agreed.pop("split", None)
-    fields = sample.fields
-    for label, text in agreed.items():
-        if label in fields and not sample.fault:
-            detail = f"expected one {quote(label)}, found a name group and {_where(fields[label])}"
-            sample.fault = Fault("duplicate_field", detail)
-        sample.members.append(Member.holding(sample.id, label, "txt", raw(text), Facts("text", value=text)))
+                return Fault("conflicting_group", detail)
+    label = next(group for group in agreed if group != "split" and group in sample.fields)
+    return Fault(
+        "duplicate_field", f"expected one {quote(label)}, found a name group and {_where(sample.fields[label])}"
+    )

@@ -1,23 +1,23 @@
 """Gives each sample its split."""
 
-import bisect
 import itertools
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Array, Ints
+from tarloom.expressions.evaluate import evaluate, members_at
 from tarloom.expressions.expression import Expression
-from tarloom.expressions.paths import MISSING
 from tarloom.hashing import unit_hash
-from tarloom.model import Rejection, Sample
+from tarloom.model import Fault
 from tarloom.names import key_text
-from tarloom.runtime.stats import Stats
+from tarloom.runtime.stats import SplitStats, Stats
 from tarloom.specs import SplitSpec
 from tarloom.wording import plural, quote, quote_some
 
-WRITTEN_BY_SPLIT = "written by split"
-_HASHED = "hashed by split"
-"""A stats's topic. Each kind is a split's name and its share, with a space between."""
-_NAMED = "split by split_from"
 _FAR_SIGMAS, _FAR_RATIO = 4, 0.1
 """A split is far from its share if chance does not explain the gap, and the gap is large enough to matter."""
 
@@ -26,56 +26,86 @@ class Splitter:
     """`split_from` decides where it finds a value, and the hash otherwise."""
 
     def __init__(self, spec: SplitSpec) -> None:
-        self._names = list(spec.splits or ())
-        self._bounds = list(itertools.accumulate((spec.splits or {}).values()))[:-1]
+        self._shares, self._seed = spec.splits or {}, spec.split_seed
+        self._bounds = list(itertools.accumulate(self._shares.values()))[:-1]
         self._by = Expression(spec.split_by or "id", "split_by")
         self._from = spec.split_from and Expression(spec.split_from.value, "split_from")
         self._mapping = spec.split_from.mapping if spec.split_from else {}
-        self._seed = spec.split_seed
-        self._kinds = [f"{name} {share}" for name, share in (spec.splits or {}).items()]
 
-    def announce(self, stats: Stats) -> None:
-        """Note every split, so that one without samples is noticed."""
-        for kind in self._kinds:
-            stats.note(_HASHED, kind, count=0)
+    def assign(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
+        stats.splits.shares |= self._shares
+        splits, rest = samples["split"], np.arange(len(samples))
+        if self._from:
+            codes, texts = _texts(self._from, samples)
+            names = columns.from_texts(text and self._mapping.get(text, text) for text in texts).take(codes)
+            is_named = columns.is_set(names)
+            splits, rest = columns.replaced(splits, rest[is_named], names.drop_null()), rest[~is_named]
+            stats.splits.named += int(is_named.sum())
+        if self._shares:
+            unnamed = samples.take(rest) if self._from else samples
+            names = self._hashed(unnamed, stats)
+            is_hashed = columns.is_set(names)
+            splits, rest = columns.replaced(splits, rest[is_hashed], names.drop_null()), rest[~is_hashed]
+        needed = self._by if self._shares or not self._from else self._from
+        return samples.with_columns(split=splits).with_faults(_missing_faults(samples, rest, needed))
 
-    def split_of(self, sample: Sample, stats: Stats) -> str:
-        if self._from and (name := _text(self._from, sample)):
-            stats.note(_NAMED, self._from.text)
-            return self._mapping.get(name, name)
-        needed = self._by if self._names or not self._from else self._from
-        text = _text(needed, sample)
-        if not text:
-            detail = f"expected {needed.text} to choose the split, found no value{_keys_beside(needed, sample)}"
-            raise Rejection("missing_field", detail)
-        number = bisect.bisect_right(self._bounds, unit_hash(text, self._seed))
-        if not sample.fault:
-            stats.note(_HASHED, self._kinds[number])
-            if self._from:
-                stats.note("split by hash", self._from.text, sample.id)
-            if sample.split:
-                stats.warn("splits replaces the splits that the samples had from their names or tables", sample.split)
-        return self._names[number]
+    def _hashed(self, samples: SampleBatch, stats: Stats) -> Array:
+        """Return each sample's split, or a null if it has no value to hash."""
+        codes, texts = _texts(self._by, samples)
+        points = np.array([unit_hash(text, self._seed) if text else -1.0 for text in texts])
+        numbers = np.where(points < 0, -1, np.searchsorted(self._bounds, points, "right"))[codes]
+        is_counted = (numbers >= 0) & ~samples.is_faulty
+        stats.splits.hashed.update(dict(zip(self._shares, np.bincount(numbers[is_counted]).tolist(), strict=False)))
+        if self._from and is_counted.any():
+            stats.splits.unnamed[self._from.text].add_column(samples["id"].filter(is_counted))
+        replaced = samples["split"].filter(is_counted).drop_null()
+        stats.warn_of("splits replaces the splits that the samples had from their names or tables", replaced)
+        return columns.taken(columns.from_texts(self._shares), numbers)
 
 
-def split_warnings(stats: Stats) -> Iterator[str]:
-    """Warn if `splits` decided nothing, and of each split that is empty or far from its share."""
-    hashed = stats.topics[_HASHED]
-    total = hashed.total()
-    if not hashed or not stats.topics[WRITTEN_BY_SPLIT]:
+def _texts(expression: Expression, samples: SampleBatch) -> tuple[Ints, list[str | None]]:
+    codes, values, _ = evaluate(expression, samples)
+    return codes, [key_text(value) or None for value in values]
+
+
+def _missing_faults(samples: SampleBatch, rows: Ints, expression: Expression) -> dict[int, Fault]:
+    """Where the value should be in a table's row, the detail lists its columns, for a name with a typo."""
+    if not len(rows):
+        return {}
+    lacking, hints = samples.take(rows), [""] * len(rows)
+    members = lacking.members
+    for path in reversed(expression.paths):
+        found, _ = members_at(path, lacking)
+        holders = np.flatnonzero(columns.at(members.numbers("chunk") < 0, found, False))
+        fields, (codes, values) = (
+            columns.to_texts(members["field"].take(found[holders])),
+            members.values(found[holders]),
+        )
+        for holder, field, code in zip(holders.tolist(), fields, codes.tolist(), strict=True):
+            if isinstance(values[code], dict):
+                hints[holder] = f"; {quote(field)} has {quote_some(values[code], 10)}"
+    detail = f"expected {expression.text} to choose the split, found no value"
+    return {row: Fault("missing_field", detail + hint) for row, hint in zip(rows.tolist(), hints, strict=True)}
+
+
+def split_warnings(stats: SplitStats) -> Iterator[str]:
+    """Warn if `splits` decided too much or nothing, and of each split that is empty or far from its share."""
+    for value, unnamed in sorted(stats.unnamed.items()):
+        some = quote_some(unnamed.examples[:3])
+        yield f"split_from: {value} is missing in {plural(unnamed.count, 'sample')}, so splits chose for {some}"
+    total = stats.hashed.total()
+    if not stats.shares or not stats.written:
         return
     if not total:
-        if stats.topics[_NAMED]:
+        if stats.named:
             yield "splits has no effect, since split_from names the split of every sample"
         return
     advice = "If an earlier job's splits chose these samples, set split_seed to a new number"
-    for kind, count in sorted(hashed.items()):
-        name, _, given = kind.partition(" ")
-        share = min(float(given), 1.0)
+    for name, given in sorted(stats.shares.items()):
+        count, share = stats.hashed[name], min(given, 1.0)
         expected = share * total
-        gap = abs(count - expected)
-        is_far = gap > max(_FAR_SIGMAS * math.sqrt(expected * (1 - share)), _FAR_RATIO * expected, 2)
-        if share and not stats.topics[WRITTEN_BY_SPLIT][name]:
+        is_far = abs(count - expected) > max(_FAR_SIGMAS * math.sqrt(expected * (1 - share)), _FAR_RATIO * expected, 2)
+        if share and not stats.written[name]:
             why = f"Its {plural(count, 'sample')} were dropped later" if count else advice
             if not count and expected < 3:
                 why = f"That is likely with only {plural(total, 'sample')}. {advice}"
@@ -85,17 +115,3 @@ def split_warnings(stats: Stats) -> Iterator[str]:
                 f"The split {name} got {count:,} of {plural(total, 'sample')} ({count / total:.1%}), far from its "
                 f"share of {share:g}. {advice}; with split_by, a few large groups can also cause it"
             )
-
-
-def _keys_beside(expression: Expression, sample: Sample) -> str:
-    """The columns of a table's row, for a name with a typo. Of a payload's keys, only those asked for are known."""
-    for path in expression.paths:
-        member, _ = path.member_in(sample.members)
-        if member and member.chunk is None and member.facts and isinstance(member.facts.value, dict):
-            return f"; {quote(member.field)} has {quote_some(member.facts.value, 10)}"
-    return ""
-
-
-def _text(expression: Expression, sample: Sample) -> str | None:
-    value = expression.value_in(sample)
-    return None if value is MISSING else key_text(value)

@@ -1,141 +1,144 @@
-"""Holds a sample against its field specs, from the facts of the scan."""
+"""Holds samples against their field specs, from the facts of the scan."""
 
+import itertools
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import replace
+import numpy as np
 
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.columns import Ints
+from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.paths import MISSING
-from tarloom.fields.probe import examined, usual_extension
+from tarloom.fields.constraints import Sizes, check_constraints, has_constraints
+from tarloom.fields.probe import usual_extension
 from tarloom.fields.texts import parse_int
 from tarloom.hashing import raw
-from tarloom.model import Facts, Member, Rejection, Sample
+from tarloom.model import Fault, Rejection
+from tarloom.runtime.stats import Stats, histogram_bin
+from tarloom.samples.on_demand import with_payload_faults
+from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs, value_sources
-from tarloom.specs import ArraySpec, Fields, FieldSpec, Limits
-from tarloom.wording import printable, quote, quote_some
-
-Sizes = dict[str, tuple[int, str]]
-"""Each named size of a sample, and the field that set it."""
+from tarloom.specs import Fields, FieldSpec, Limits
+from tarloom.wording import quote, quote_some
 
 
 class Validator:
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
         self._rules = FieldRules(fields, Needs(), Limits())
-        self._sources = {name: value_sources(spec) for name, spec in fields.items()}
-        self._constrained = {
-            name
-            for name, spec in fields.items()
-            if spec.dtype or spec.shape is not None or spec.type in ("npz", "audio")
-        }
+        self._value_sources = {name: value_sources(spec) for name, spec in fields.items()}
 
-    def validate(self, sample: Sample, sizes: Sizes) -> Sample:
-        """The sample with all of its fields, or a `Rejection`. Its named sizes are put into `sizes`."""
-        if sample.fault:
-            raise Rejection(sample.fault.reason, sample.fault.detail)
-        members = {member.field: member for member in sample.members} if self._fields else {}
+    def validate(self, samples: SampleBatch, stats: Stats) -> tuple[SampleBatch, SampleBatch]:
+        """Return the valid samples with all of their fields, and the others as they came, with their faults."""
+        checked = samples
         for name, spec in self._fields.items():
-            member = members.get(name)
-            if member is None or (spec.type and (member.facts is None or member.facts.type != spec.type)):
-                sample = self._completed(sample, name, spec)
-                members = sample.fields
-        for member in sample.members:
-            if member.facts and member.facts.fault:
-                raise Rejection(member.facts.fault.reason, f"{printable(member.field)}: {member.facts.fault.detail}")
-        for name in self._fields if self._constrained else ():
-            if name in self._constrained and name in members:
-                facts = members[name].facts
-                assert facts is not None
-                _check(name, self._fields[name], facts, sizes)
-        return sample
+            checked = self._with_field(checked, name, spec)
+        if checked.members["facts"].null_count < len(checked.members):
+            checked = self._with_constraint_faults(with_payload_faults(checked), stats)
+        is_faulty = checked.is_faulty
+        return checked.filter(~is_faulty), samples.with_columns(fault=checked["fault"]).filter(is_faulty)
 
-    def _completed(self, sample: Sample, name: str, spec: FieldSpec) -> Sample:
-        """The sample with a field that the scan did not give as `spec` wants it."""
-        members = sample.fields
-        sources = [source.lower() for source in spec.sources or () if source.lower() not in self._fields]
-        old = members.get(name) or next((members[s] for s in sources if s in members and members[s].chunk), None)
-        try:
-            new = self._examined(old, name, spec) if old else self._derived(sample, name, spec)
-        except Rejection as rejection:
-            raise Rejection(rejection.fault.reason, f"{name}: {rejection.fault.detail}") from None
-        if new:
-            return replace(sample, members=[*(member for member in sample.members if member is not old), new])
-        if spec.required:
-            source = f" (from {' or '.join(spec.sources)})" if spec.sources else ""
-            raise Rejection(
-                "missing_field", f"expected field {quote(name)}{source}, found {quote_some(sorted(members))}"
+    def _with_field(self, samples: SampleBatch, name: str, spec: FieldSpec) -> SampleBatch:
+        """Complete the samples in which the scan did not give this field as `spec` wants it."""
+        members = samples.members
+        rows = samples.first_member(members.has_field(name))
+        is_done = columns.at(members.has_type(spec.type), rows, False) if spec.type else rows >= 0
+        is_open = ~is_done & ~samples.is_faulty
+        if not is_open.any():
+            return samples
+        is_stored = members.numbers("chunk") >= 0
+        for source in map(str.lower, spec.sources or ()):
+            if source not in self._fields:
+                rows = np.where(rows < 0, samples.first_member(members.has_field(source) & is_stored), rows)
+        samples = samples.with_members(self._probed(members, rows[is_open & columns.at(is_stored, rows, False)], name))
+
+        # A label or a table's row under the field's own name takes its type.
+        is_held = ~is_stored & columns.is_set(members["facts"])
+        holders = np.flatnonzero(is_open & columns.at(is_held, rows, False))
+        if len(holders):
+            is_kept = np.ones(len(members), np.bool_)
+            is_kept[rows[holders]] = False
+            samples = _adding_values(
+                samples.keeping_members(is_kept), holders, *members.values(rows[holders]), name, spec
             )
-        return sample
 
-    def _examined(self, member: Member, name: str, spec: FieldSpec) -> Member:
-        if member.chunk is None:
-            return _holding(member.id, name, spec.type, member.facts.value) if member.facts and spec.type else member
-        # The slow way, for members that were exploded without `fields`.
-        probe = self._rules.probe(name, member.ext)
-        return replace(examined(member, probe) if probe else member, field=name)
+        lacking = np.flatnonzero(is_open & (rows < 0))
+        for expression in self._value_sources[name]:
+            codes, values, _ = evaluate(expression, samples.take(lacking))
+            is_found = columns.spread([value is not MISSING and value is not None for value in values], codes, bool)
+            samples = _adding_values(samples, lacking[is_found], codes[is_found], values, name, spec)
+            lacking = lacking[~is_found]
+        return samples.with_faults(_missing_faults(samples, lacking, name, spec)) if spec.required else samples
 
-    def _derived(self, sample: Sample, name: str, spec: FieldSpec) -> Member | None:
-        values = (source.value_in(sample) for source in self._sources[name])
-        value = next((value for value in values if value is not MISSING and value is not None), None)
-        return None if value is None or spec.type is None else _holding(sample.id, name, spec.type, value)
+    def _probed(self, members: MemberBatch, rows: Ints, name: str) -> MemberBatch:
+        """Rename and examine members that were exploded without `fields`. That takes a read for each."""
+        probes = [self._rules.probe(name, ext) for ext in columns.to_texts(members["ext"].take(rows))]
+        if any(probes):
+            members = members.with_facts(rows, examine_members(members, rows, probes))
+        return members.with_columns(
+            field=columns.replaced(members["field"], rows, columns.repeated(raw(name), len(rows)))
+        )
+
+    def _with_constraint_faults(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
+        """Check dtypes, shapes and the like, once for each combination of them that a sample has."""
+        specs = {name: spec for name, spec in self._fields.items() if has_constraints(spec)}
+        if not specs:
+            return samples
+        members, open_rows = samples.members, np.flatnonzero(~samples.is_faulty)
+        member_rows = [samples.first_member(members.has_field(name))[open_rows] for name in specs]
+        parts = [columns.taken(members[key], rows) for rows in member_rows for key in ("facts", "value")]
+        codes, combinations = columns.distinct(*parts)
+        faults: dict[int, Fault] = {}
+        for code, (packed, count) in enumerate(zip(combinations, np.bincount(codes).tolist(), strict=True)):
+            sizes: Sizes = {}
+            try:
+                for (name, spec), facts, value in zip(specs.items(), packed[::2], packed[1::2], strict=True):
+                    if found := packing.unpack_facts_with_value(facts, value, None):
+                        check_constraints(name, spec, found, sizes)
+            except Rejection as rejection:
+                faults[code] = rejection.fault
+            else:
+                for label, (size, _) in sizes.items():
+                    stats.named_sizes[label][histogram_bin(size)] += count
+        return samples.with_faults_by_code(open_rows, codes, faults)
 
 
-def _holding(id: str, field: str, type: str, value: Any) -> Member:
-    """A member made from a label or from a value in another field."""
+def _adding_values(
+    samples: SampleBatch, rows: Ints, codes: Ints, values: list[Any], name: str, spec: FieldSpec
+) -> SampleBatch:
+    """Give each of these samples a member that holds the value of its code."""
+    assert spec.type is not None
+    payloads: list[bytes | None] = [None] * len(values)
+    faults: dict[int, Fault] = {}
+    for code in np.unique(codes).tolist():
+        try:
+            payloads[code] = _payload(spec.type, values[code])
+        except Rejection as rejection:
+            faults[code] = Fault(rejection.fault.reason, f"{name}: {rejection.fault.detail}")
+    data = columns.binary(payloads).take(codes)
+    has_data, ext = columns.is_set(data), "cls" if spec.type == "class" else usual_extension(spec.type)
+    added = MemberBatch.holding(samples["id"].take(rows[has_data]), name, ext, spec.type, data.drop_null())
+    return samples.adding_members(rows[has_data], added).with_faults_by_code(rows, codes, faults)
+
+
+def _payload(type: str, value: Any) -> bytes:
+    """Encode a label, or a value from another field."""
     if type not in ("class", "text", "int", "json", "bytes"):
         raise Rejection("bad_payload", f"expected {type}, found a label or a table's row")
     text = value if isinstance(value, str) and type != "json" else json.dumps(value, ensure_ascii=False)
     if type == "int":
-        value = parse_int(text)
-    elif type != "json":
-        value = text
-    return Member.holding(
-        id, field, "cls" if type == "class" else usual_extension(type), raw(text), Facts(type, value=value)
-    )
+        parse_int(text)
+    return raw(text)
 
 
-def _check(name: str, spec: FieldSpec, facts: Facts, sizes: Sizes) -> None:
-    if facts.type == "npz":
-        for array, about in facts.value.items():
-            _check_array(f"{name}[{quote(array)}]", spec, about["dtype"], about["shape"], sizes)
-        for array, array_spec in (spec.arrays or {}).items():
-            if array not in facts.value:
-                raise Rejection(
-                    "bad_payload", f"{name}: expected array {quote(array)}, found {quote_some(facts.value)}"
-                )
-            about = facts.value[array]
-            _check_array(f"{name}[{quote(array)}]", array_spec, about["dtype"], about["shape"], sizes)
-    elif facts.type == "audio":
-        _check_audio(name, spec, facts.value)
-    else:
-        _check_array(name, spec, facts.dtype, facts.shape or (), sizes)
-
-
-def _check_array(name: str, spec: ArraySpec, dtype: str | None, shape: Sequence[int], sizes: Sizes) -> None:
-    if spec.dtype and dtype != spec.dtype:
-        raise Rejection("bad_dtype", f"{name}: expected dtype {spec.dtype}, found {printable(dtype or '')}")
-    if spec.shape is None:
-        return
-    clash = "" if len(shape) != len(spec.shape) else None
-    for wanted, found in zip(spec.shape, shape, strict=False):
-        if isinstance(wanted, str):
-            size, origin = sizes.setdefault(wanted, (found, name))
-            if size != found and clash is None:
-                clash = f" with {wanted} = {size} as in {origin}"
-        elif wanted is not None and wanted != found:
-            clash = ""
-    if clash is not None:
-        expected = ", ".join("any" if size is None else str(size) for size in spec.shape)
-        raise Rejection("bad_shape", f"{name}: expected shape ({expected}){clash}, found {tuple(shape)}")
-
-
-def _check_audio(name: str, spec: FieldSpec, about: dict[str, Any]) -> None:
-    for key, wanted in (("sample_rate", spec.sample_rate), ("channels", spec.channels)):
-        if wanted and about[key] != wanted:
-            raise Rejection("bad_shape", f"{name}: expected {key} {wanted}, found {about[key]}")
-    duration = about["duration"]
-    if duration < (spec.min_duration or 0):
-        raise Rejection("bad_shape", f"{name}: expected at least {spec.min_duration} s, found {duration:.3f} s")
-    if spec.max_duration is not None and duration > spec.max_duration:
-        raise Rejection("bad_shape", f"{name}: expected at most {spec.max_duration} s, found {duration:.3f} s")
+def _missing_faults(samples: SampleBatch, rows: Ints, name: str, spec: FieldSpec) -> dict[int, Fault]:
+    expected = quote(name) + (f" (from {' or '.join(spec.sources)})" if spec.sources else "")
+    lacking = samples.take(rows)
+    codes, kinds = lacking.members.kinds
+    fields, faults = (kinds[code][0] for code in codes.tolist()), {}
+    for row, count in zip(rows.tolist(), lacking.numbers("count").tolist(), strict=True):
+        found = sorted(set(itertools.islice(fields, count)) - {""})
+        faults[row] = Fault("missing_field", f"expected field {expected}, found {quote_some(found)}")
+    return faults

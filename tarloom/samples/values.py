@@ -4,12 +4,14 @@ import copy
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from tarloom.batches import SampleBatch
 from tarloom.dataset.reader import Values, identified
 from tarloom.errors import DataError
 from tarloom.fields.codecs.decode import decode_field
@@ -26,20 +28,22 @@ from tarloom.storage.folder import Folder
 from tarloom.storage.range_reader import RangeReader
 from tarloom.wording import printable, quote
 
+_MEMBERS_AT_ONCE = 20_000
 _STAGED_BLOCK = 32 << 20
 _CHECKED_ANYWAY = frozenset(("npy", "int", "json", "text"))
 
 
-def load(samples: list[Sample]) -> Iterator[Callable[[], Values]]:
-    """For each sample, a function that decodes it. The reads happen here, so those functions touch no storage."""
-    payloads = fetch_whole(member for sample in samples for member in sample.members)
-    for sample in samples:
-        own = list(itertools.islice(payloads, len(sample.members)))
+def load(samples: SampleBatch) -> Iterator[tuple[Sample, Callable[[], Values]]]:
+    """Yield each sample with a function that decodes it. The reads happen here, so those functions touch no storage."""
+    ordered = samples.take(np.argsort(samples.numbers("position"), kind="stable"))  # Neighbours share their reads.
+    for part in ordered.slices(ordered.numbers("count"), _MEMBERS_AT_ONCE):
+        payloads = fetch_whole(part.fields_only().members)
+        for sample in part.to_samples():
+            yield sample, partial(_decode_sample, sample, list(itertools.islice(payloads, len(sample.members))))
 
-        def decode_sample(sample: Sample = sample, own: list[Buffer] = own) -> Values:
-            return identified(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, own, strict=True)})
 
-        yield decode_sample
+def _decode_sample(sample: Sample, payloads: list[Buffer]) -> Values:
+    return identified(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, payloads, strict=True)})
 
 
 def _value(member: Member, payload: Buffer) -> Any:
@@ -197,7 +201,7 @@ class Stager:
     def is_full(self) -> bool:
         return self._size >= _STAGED_BLOCK
 
-    def drain(self) -> Iterable[Sample]:
+    def drain(self) -> list[Sample]:
         samples, self._samples, self._size = self._samples, [], 0
         members = [
             m for sample in samples for m in sample.members if m.data is not None and m.name and not sample.fault

@@ -1,62 +1,51 @@
-"""Where shards begin and end.
+"""The order of the samples, and where shards begin and end.
 
-Samples are dealt into blocks that are ranges of the output order. Prefix sums over the blocks' totals then tell each
-block where it stands, so it can be cut on its own and no worker sees all samples.
+Samples are dealt into ranges of the output order. Prefix sums over the ranges' totals then tell each range where it
+stands, so it can be cut on its own and no worker sees all samples.
 """
 
-import itertools
-import math
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tarloom.hashing import seeded_hash
-from tarloom.model import DEFAULT_SPLIT, Sample
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Ints
+from tarloom.hashing import raw
+from tarloom.model import CHUNK_SHIFT, DEFAULT_SPLIT
 
-_SOURCE_BLOCK_BITS = 14
-_BYTES_PER_BUCKET = 64 << 20
-_LINEAR_BUCKETS = 4096
+_POSITIONS_PER_RANGE_BITS = 17
 
 ShardKey = str
-"""A split and a cut's number in it. A cut may stay empty, so the plan numbers the shards anew."""
+"""A split and a shard's number in it. Such a shard may stay empty, so the plan numbers them anew."""
 Total = tuple[str, tuple[int, int]]
-"""The samples and bytes under a key: a split, and the number of a block or a cut."""
-
-
-def bucket_count(input_bytes: int) -> int:
-    """Enough buckets that one fits in memory even if every member is tiny.
-
-    Past 256 GB the count grows with the square root, so that both a bucket and the list of buckets stay small.
-    """
-    linear = input_bytes // _BYTES_PER_BUCKET
-    return max(16, min(linear, math.isqrt(linear * _LINEAR_BUCKETS)))
-
-
-def bucket_count_for_rows(sample_buckets: int, table_bytes: int) -> int:
-    """For a join. A row, and each key that a sample claims, take far more memory than they do in a file."""
-    return max(4 * sample_buckets, bucket_count(64 * table_bytes))
-
-
-class Sized(Struct, array_like=True, gc=False):
-    order: int
-    size: int
-    sample: Sample
+"""The samples and bytes under a key: a split, and the number of a range or a shard."""
 
 
 class Ordering(NamedTuple):
     seed: int | None
-    blocks: int
+    shuffled_ranges: int = 1
+    chunks_per_range: int = 1
 
-    def place(self, sample: Sample) -> tuple[int, int]:
-        """The sample's sort key and its block."""
+    def sort_keys(self, samples: SampleBatch) -> Ints:
         if self.seed is None:
-            return sample.position, sample.position >> _SOURCE_BLOCK_BITS
-        order = seeded_hash(self.seed, sample.id)
-        return order, order * self.blocks >> 64
+            return samples.numbers("order" if "order" in samples.table.schema.names else "position")
+        # `seeded_hash` of each id, with the top bit flipped so that it sorts as a signed number.
+        prefix, blake2b = raw(f"{self.seed}:"), hashlib.blake2b
+        digests = b"".join([blake2b(prefix + id, digest_size=8).digest() for id in samples["id"].to_pylist()])
+        return np.asarray(np.frombuffer(digests, ">u8") ^ np.uint64(1 << 63), np.uint64).view(np.int64)
+
+    def ranges(self, sort_keys: Ints) -> Ints:
+        if self.seed is not None:
+            return np.asarray(((sort_keys >> 33) + (1 << 30)) * self.shuffled_ranges >> 31, np.int64)
+        if self.chunks_per_range > 1:
+            return (sort_keys >> CHUNK_SHIFT) // self.chunks_per_range
+        return sort_keys >> _POSITIONS_PER_RANGE_BITS
 
 
 class Sizing(NamedTuple):
@@ -65,25 +54,36 @@ class Sizing(NamedTuple):
     num_shards: int | None = None
 
 
-class Run(NamedTuple):
+class Segment(NamedTuple):
     """Samples that are adjacent in one shard. `rank` is the first one's place in its split."""
 
     key: ShardKey
     rank: int
-    samples: int
-    size: int
+    samples: SampleBatch
+
+    @property
+    def total(self) -> Total:
+        return self.key, (len(self.samples), int(self.samples.numbers("size").sum()))
 
 
-def in_output_order(items: Iterable[Sized]) -> list[Sized]:
-    ordered = sorted(items, key=attrgetter("order"))
-    if len({item.order for item in ordered}) < len(ordered):
-        ordered.sort(key=attrgetter("order", "sample.id"))
-    return ordered
+def splits_of(samples: SampleBatch) -> tuple[Ints, list[str]]:
+    """Return each sample's code, and the split of each code."""
+    codes, splits = columns.distinct(samples["split"].cast(columns.BINARY).fill_null(raw(DEFAULT_SPLIT)))
+    return codes, [columns.text(split) for (split,) in splits]
+
+
+def range_totals(samples: SampleBatch, ranges: Ints) -> Iterator[Total]:
+    split_codes, splits = splits_of(samples)
+    codes, keys = columns.distinct(split_codes, ranges)
+    sizes = np.zeros(len(keys), np.int64)
+    np.add.at(sizes, codes, samples.numbers("size"))
+    for (split, number), count, size in zip(keys, np.bincount(codes).tolist(), sizes.tolist(), strict=True):
+        yield f"{splits[split]}/{number}", (count, size)
 
 
 def parse_key(key: ShardKey) -> tuple[str, int]:
-    split, _, cut = key.rpartition("/")
-    return split, int(cut)
+    split, _, number = key.rpartition("/")
+    return split, int(number)
 
 
 class Cutter:
@@ -91,49 +91,40 @@ class Cutter:
         self._sizing = sizing
         rows = defaultdict(list)
         for key, (count, size) in totals:
-            split, block = parse_key(key)
-            rows[split].append((block, count, size))
-        self._blocks, self._before = {}, {}
+            split, number = parse_key(key)
+            rows[split].append((number, count, size))
+        self._ranges, self._before = {}, {}
         for split, found in rows.items():
             table = np.array(sorted(found), np.int64)
-            self._blocks[split] = table[:, 0].copy()
+            self._ranges[split] = table[:, 0].copy()
             self._before[split] = np.vstack(([0, 0], table[:, 1:].cumsum(axis=0)))
 
-    def uncut(self, block: int) -> Run | None:
-        """The block as one run, if all of it lies in one shard."""
-        splits = [(split, at) for split in self._blocks if (at := self._place(split, block)) is not None]
-        if len(splits) != 1:
-            return None
-        ((split, at),) = splits
-        (rank, offset), (end_rank, end) = self._before[split][at : at + 2].tolist()
-        (first,), (last,) = self._cuts(split, rank, offset, [1]), self._cuts(split, end_rank - 1, end - 1, [1])
-        return Run(f"{split}/{first}", rank, end_rank - rank, end - offset) if first == last else None
-
-    def cut(self, block: int, items: Iterable[Sized]) -> Iterator[tuple[Run, list[Sized]]]:
-        """`items` is all of a block, in any order."""
-        by_split = defaultdict(list)
-        for item in in_output_order(items):
-            by_split[item.sample.split or DEFAULT_SPLIT].append(item)
-        for split, own in by_split.items():
-            rank, offset = self._before[split][self._place(split, block)].tolist()
+    def cut(self, number: int, samples: SampleBatch) -> Iterator[Segment]:
+        """Sort and cut a range. `samples` is all of it, with the columns `order` and `size`."""
+        codes, splits = splits_of(samples)
+        keys = samples.table.select(["order", "id"]).append_column("split", pa.array(codes))
+        order = pc.sort_indices(keys, [(name, "ascending") for name in ("split", "order", "id")]).to_numpy()
+        for code, own in samples.take(order.astype(np.int64)).groups(codes[order]):
+            split = splits[code]
+            rank, offset = self._before[split][np.searchsorted(self._ranges[split], number)].tolist()
+            points, numerator, denominator = self._scale(split, rank, offset, own.numbers("size"))
             start = 0
-            for cut, same in itertools.groupby(self._cuts(split, rank, offset, [item.size for item in own])):
-                run = own[start : start + len(list(same))]
-                yield Run(f"{split}/{cut}", rank + start, len(run), sum(item.size for item in run)), run
-                start += len(run)
+            while start < len(own):
+                # In Python's integers, since the products pass 64 bits on a large dataset.
+                shard = int(points[start]) * numerator // denominator
+                stop = int(np.searchsorted(points, -(-(shard + 1) * denominator // numerator)))
+                yield Segment(f"{split}/{shard}", rank + start, own.slice(start, stop))
+                start = stop
 
-    def _place(self, split: str, block: int) -> int | None:
-        at = int(np.searchsorted(self._blocks[split], block))
-        return at if block in self._blocks[split][at : at + 1] else None
-
-    def _cuts(self, split: str, rank: int, offset: int, sizes: list[int]) -> list[int]:
+    def _scale(self, split: str, rank: int, offset: int, sizes: Ints) -> tuple[Ints, int, int]:
+        """Return a point for each sample, and the fraction that turns a point into its shard's number."""
         total_count, total_size = self._before[split][-1].tolist()
         shard_size, shard_samples, num_shards = self._sizing
-        ranks = range(rank, rank + len(sizes))
+        ranks = rank + np.arange(len(sizes))
         if shard_samples:
-            return [rank // shard_samples for rank in ranks]
+            return ranks, 1, min(shard_samples, total_count)
         if num_shards:
-            return [rank * min(num_shards, total_count) // total_count for rank in ranks]
+            return ranks, min(num_shards, total_count), total_count
         # A sample goes where its middle lies, which keeps each shard within one sample of the mean.
-        count, starts = -(-total_size // shard_size), itertools.accumulate(sizes, initial=offset)
-        return [(2 * start + size) * count // (2 * total_size) for size, start in zip(sizes, starts, strict=False)]
+        doubled_middles = 2 * (offset + columns.starts_of(sizes)[:-1]) + sizes
+        return doubled_middles, -(-total_size // shard_size), 2 * total_size

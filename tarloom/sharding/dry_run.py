@@ -2,11 +2,12 @@
 
 from typing import Self
 
+import msgspec
 from msgspec import Struct
 
+from tarloom import packing
 from tarloom.dataset.manifest import Manifest
 from tarloom.errors import TarloomError
-from tarloom.runtime.codec import Codec
 from tarloom.runtime.stats import Stats
 from tarloom.sharding.plan import Plan
 from tarloom.storage.folder import Folder
@@ -30,11 +31,11 @@ class DryRun(Struct):
         )
 
     def store(self, folder: Folder) -> None:
-        folder.write(_FILE, Codec[DryRun](DryRun).pack([self]))
+        folder.write(_FILE, packing.pack(self))
 
     @classmethod
     def stored_in(cls, folder: Folder) -> "DryRun":
         data = folder.read(_FILE)
         if data is None:
             raise TarloomError(f"The workers left no plan in {folder}. Set staging.path to a place that all can reach.")
-        return Codec[DryRun](DryRun).unpack(data)[0]
+        return msgspec.convert(packing.unpack(data), DryRun)

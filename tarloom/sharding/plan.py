@@ -9,21 +9,21 @@ from msgspec import Struct
 
 import tarloom
 from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
-from tarloom.dataset.manifest import REPORT as REPORT
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
-from tarloom.hashing import fingerprint, seeded_hash
-from tarloom.model import FieldInfo, Sample, Shard
+from tarloom.hashing import fingerprint
+from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.sharding import preflight, summary
 from tarloom.sharding.boundaries import ShardKey, Total, parse_key
-from tarloom.specs import Fields, OnDamage, OutputSpec
+from tarloom.specs import Fields, OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.wording import quote_some
 
 _REJECTS_PER_FILE = 50_000
+_MAX_REJECT_FILES = 4096
 _MAX_SPLITS = 1000
 
 
@@ -47,9 +47,10 @@ class Job:
     """A hash of the inputs' versions and the settings that affect shard bytes. If empty, the samples give one."""
     config: dict[str, Any] = field(default_factory=dict)
     inputs: tuple[Blob, ...] = ()
-    on_damage: OnDamage = "salvage"
+    shared_stagings: tuple[Folder, ...] = ()
+    """Folders that other writes may share. The last commit removes them."""
     staging: Folder | None = None
-    """Removed at the commit."""
+    """The job's own, which its commit removes."""
     report: Report | None = None
     dry_run: Folder | None = None
     """If set, the plan is stored there and nothing else is written."""
@@ -68,7 +69,7 @@ class Assignment(Struct):
     """The version of another job's unedited shard at its name."""
 
 
-class Brief(NamedTuple):
+class WriteContext(NamedTuple):
     """The part of the plan that every task gets. It does not grow with the shards."""
 
     job: str
@@ -86,7 +87,7 @@ class Plan:
     manifest: Manifest
     """With planned sizes, and without checksums, config or inputs."""
     numbers: dict[ShardKey, int]
-    """Each cut's place in `manifest.shards`."""
+    """Each shard key's place in `manifest.shards`."""
     reject_files: list[str]
     stop: str | None
     """Why no shard is written, if none is."""
@@ -101,10 +102,10 @@ class Plan:
     is_same_plan: bool = False
     replaces: dict[str, str | None] = field(default_factory=dict)
 
-    def brief(self) -> Brief:
+    def write_context(self) -> WriteContext:
         assert self.destination is not None
         job, fields = self.manifest.job, self.manifest.fields
-        return Brief(
+        return WriteContext(
             job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
         )
 
@@ -119,26 +120,16 @@ def shard_settings(spec: OutputSpec) -> dict[str, Any]:
     return spec.model_dump(exclude={"path", "fsync", "dali_index"}, exclude_defaults=True)
 
 
-def sample_digest(sample: Sample) -> int:
-    """Summed over all samples, this identifies a job that has no config."""
-    members = [
-        (m.field, m.ext, m.name, m.size, m.data, m.position >= 0 and m.chunk and (m.chunk.blob.identity, m.offset))
-        for m in sorted(sample.members, key=lambda member: member.field)
-    ]
-    return seeded_hash("sample", repr((sample.id, sample.position, sample.split, members)))
-
-
 def make_plan(
     stats: Stats,
-    runs: Iterable[Total],
+    segments: Iterable[Total],
     job: Job,
     spec: OutputSpec,
     declared: Fields,
     max_rejected: float,
-    buckets: int,
 ) -> Plan:
-    """`runs` has the key, the count and the size of each run of samples."""
-    preflight.check_scan(stats, job.on_damage)
+    """Run the preflight checks and name the shards. `segments` has the key, count and size of each segment."""
+    preflight.check_scan(stats)
     if stats.counts["chunks"]:
         preflight.check_balance(stats)
     else:  # Without the scan's stats, the members that arrived here are all that is known.
@@ -150,22 +141,22 @@ def make_plan(
     shards: list[Shard] = []
     if not stop:
         warnings += format_for(spec).check(fields, stats.counts["samples_written"])
-        numbers, shards = _named_shards(runs, spec)
+        numbers, shards = _named_shards(segments, spec)
 
-    file_count = min(buckets, -(-stats.counts["samples_rejected"] // _REJECTS_PER_FILE))
+    file_count = min(_MAX_REJECT_FILES, -(-stats.counts["samples_rejected"] // _REJECTS_PER_FILE))
     reject_files = [f"rejects/{number:05d}.jsonl" for number in range(file_count)]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         format=spec.format,
         counts={name: stats.counts[name] for name in COUNTS},
         shards=shards,
-        job=job.id or fingerprint([stats.topics["digest"]["samples"], shard_settings(spec)]),
+        job=job.id or fingerprint([stats.sample_hashes, shard_settings(spec)]),
         tarloom_version=tarloom.__version__,
         compress=spec.compress,
         layout=spec.layout,
         fields=fields,
-        skipped={reason: summary.kind_of(stats, "skipped", reason) for reason in sorted(+stats.topics["skipped"])},
-        rejected=dict(sorted(stats.topics["rejected"].items())),
+        skipped={reason: summary.as_kind(counted) for reason, counted in sorted(stats.skipped.items())},
+        rejected=dict(sorted(stats.rejected.items())),
         tables=summary.table_reports(stats),
         notes=sorted(stats.notes),
         warnings=warnings,
@@ -178,27 +169,27 @@ def listed_inputs(job: Job) -> list[Input]:
     return [Input(urls.public(blob.url), blob.size, blob.version) for whole in job.inputs for blob in whole.objects]
 
 
-def _named_shards(runs: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
-    cuts: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
-    for key, (count, size) in runs:
-        split, cut = parse_key(key)
-        cuts[split][cut][0] += count
-        cuts[split][cut][1] += size
-    if len(cuts) > _MAX_SPLITS:
-        raise DataError(f"There are {len(cuts):,} splits: {quote_some(sorted(cuts))}. Check what gives the split.")
+def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
+    totals: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    for key, (count, size) in segments:
+        split, number = parse_key(key)
+        totals[split][number][0] += count
+        totals[split][number][1] += size
+    if len(totals) > _MAX_SPLITS:
+        raise DataError(f"There are {len(totals):,} splits: {quote_some(sorted(totals))}. Check what gives the split.")
 
     numbers: dict[ShardKey, int] = {}
     shards: list[Shard] = []
-    for split in sorted(cuts, key=split_order):
-        count = len(cuts[split])
+    for split in sorted(totals, key=split_order):
+        count = len(totals[split])
         pattern = spec.pattern or format_for(spec).default_pattern(count)
-        for index, (cut, (samples, size)) in enumerate(sorted(cuts[split].items())):
+        for index, (number, (samples, size)) in enumerate(sorted(totals[split].items())):
             path = pattern.format(split=split, index=index, count=count)
-            numbers[f"{split}/{cut}"] = len(shards)
+            numbers[f"{split}/{number}"] = len(shards)
             shards.append(Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None))
     if len({shard.path for shard in shards}) < len(shards):
         raise ConfigError(
-            f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(cuts)}."
+            f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(totals)}."
         )
     return numbers, shards
 

@@ -3,9 +3,7 @@
 from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import ConfigError, DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
-from tarloom.samples.field_watch import never_seen
 from tarloom.sharding.summary import table_reports
-from tarloom.specs import OnDamage
 from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
 
 _ADVICE = {
@@ -27,17 +25,18 @@ def damage_error(notes: list[ChunkNote]) -> DataError:
     )
 
 
-def check_scan(stats: Stats, on_damage: OnDamage) -> None:
+def check_scan(stats: Stats) -> None:
     """Raise for the faults after which nothing at all is written."""
     damage = [note for note in stats.notes if note.kind == "damage"]
-    if damage and (on_damage == "fail" or not stats.counts["members_read"]):
-        raise damage_error(damage)
-    for place, count in sorted(stats.topics["files of tables"].items()):
-        if not count:
-            raise DataError(
-                f"No table was found at {place}. Members are named like {_names(stats)}. Use **/ for any folder."
-            )
-    for path, fields in never_seen("filter", stats):
+    if stats.refused_damage or (damage and not stats.counts["members_read"]):
+        raise damage_error(stats.refused_damage or damage)
+    lacking = sorted(place for table in stats.tables.values() for place, count in table.files.items() if not count)
+    if lacking:
+        raise DataError(
+            f"No table was found at {lacking[0]}. Members are named like {_names(stats)}. Use **/ for any folder."
+        )
+    if stats.filter_usage.unknown_paths:
+        path, fields = stats.filter_usage.unknown_paths[0], sorted(stats.filter_usage.fields)
         raise ConfigError(
             f"filter: no sample has the field in {quote(path)}.{suggestion(path.split('.')[0], fields)} "
             f"The fields are {quote_some(fields, 20)}."
@@ -55,14 +54,15 @@ def check_balance(stats: Stats) -> None:
 
 
 def _names(stats: Stats) -> str:
-    kinds = (("names", "matched"), ("skipped", "no_match"), ("skipped", "unlisted_field"))
-    return quote_some(list(dict.fromkeys(name for kind in kinds for name in stats.examples.get(kind, ())))[:5])
+    skipped = (stats.skipped[reason] for reason in ("no_match", "unlisted_field") if reason in stats.skipped)
+    names = (name for counted in (stats.matched_names, *skipped) for name in counted.examples)
+    return quote_some(list(dict.fromkeys(names))[:5])
 
 
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
     written, rejected = stats.counts["samples_written"], stats.counts["samples_rejected"]
-    validated = written + rejected + stats.topics["filtered"]["filter"] + stats.topics["filtered"]["map"]
+    validated = written + rejected + stats.filtered["filter"] + stats.filtered["map"]
     if rejected and rejected == validated:
         return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
     if rejected and rejected / validated > max_rejected:
@@ -75,7 +75,7 @@ def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
 
 
 def _rejects(stats: Stats) -> str:
-    by_count = sorted(stats.topics["rejected"].items(), key=lambda pair: (-pair[1], pair[0]))
+    by_count = sorted(stats.rejected.items(), key=lambda pair: (-pair[1], pair[0]))
     lines = [
         f"{reason} ({count:,}), such as {quote(stats.rejects[reason][0].id)}: {stats.rejects[reason][0].detail}"
         for reason, count in by_count
@@ -85,33 +85,30 @@ def _rejects(stats: Stats) -> str:
         for table in table_reports(stats)
         if table.rows_without_sample.count and "missing_row" in stats.rejects
     ]
-    if unlisted := stats.examples.get(("skipped", "unlisted_field")):
-        lines.append(f"skipped, since fields does not list them: {quote_some(unlisted)}")
+    if unlisted := stats.skipped.get("unlisted_field"):
+        lines.append(f"skipped, since fields does not list them: {quote_some(unlisted.examples)}")
     names = [place.name for reject in stats.rejects[by_count[0][0]] for place in reject.members][:5]
     advice = _ADVICE.get(by_count[0][0], "Check fields against what was found.")
     return f"{bullets(lines)}\n" + (f"Their members are named like {quote_some(names)}. " if names else "") + advice
 
 
 def _why_nothing(stats: Stats) -> str:
-    skipped = stats.topics["skipped"]
     if filtered := stats.counts["samples_filtered"]:
-        doubts = "".join(f"; {doubt} in {count:,}" for doubt, count in sorted(stats.topics["filter"].items()))
-        return (
-            f"All {filtered:,} were filtered out{doubts}. Members are named like {_names(stats)}. "
-            f"Check {' and '.join(sorted(+stats.topics['filtered']))}."
-            + " A table's cells are text unless its types say otherwise, and so are labels."
-            * ("type" in doubts)
-        )
-    if skipped["unlisted_field"]:
+        doubts = "".join(f"; {doubt} in {count:,}" for doubt, count in sorted(stats.filter_doubts.items()))
+        advice = f"Check {' and '.join(sorted(stats.filtered))}."
+        if "type" in doubts:
+            advice += " A table's cells are text unless its types say otherwise, and so are labels."
+        return f"All {filtered:,} were filtered out{doubts}. Members are named like {_names(stats)}. {advice}"
+    if "unlisted_field" in stats.skipped:
         return (
             f"No member belongs to a listed field. They are named like {_names(stats)}. "
             "Check fields and members.pattern."
         )
-    if skipped["no_match"]:
+    if "no_match" in stats.skipped:
         return (
             f"No name matches the naming rule. They look like {_names(stats)}. "
             "Set members.pattern to fit them (and check chunk_pattern); `tarloom inspect` suggests one."
         )
-    if reasons := ", ".join(f"{reason} {count:,}" for reason, count in sorted((+skipped).items())):
+    if reasons := ", ".join(f"{reason} {each.count:,}" for reason, each in sorted(stats.skipped.items())):
         return f"All members were skipped: {reasons}."
     return "The input is empty."

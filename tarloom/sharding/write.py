@@ -1,23 +1,27 @@
 """The write stage: shards, rejects, and the commit."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
+from tarloom import columns
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.folder import OutputFolder, Owners, Receipt
-from tarloom.dataset.manifest import Manifest, shard_files
-from tarloom.dataset.ownership import IfForeign, checksum_of, reject_lines
+from tarloom.dataset.manifest import REPORT, Manifest, shard_files
+from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
 from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, index_bytes
 from tarloom.formats.card import CARD
-from tarloom.model import Facts, Member, Reject, Sample, Shard
+from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
+from tarloom.runtime.workspace import release_staging
 from tarloom.sharding.digest import ShardDigest, digest_of
-from tarloom.sharding.plan import REPORT, Assignment, Brief, Job, Outcome, Plan, listed_inputs
+from tarloom.sharding.plan import Assignment, Job, Outcome, Plan, WriteContext, listed_inputs
 from tarloom.specs import OutputSpec
 from tarloom.storage.read import check_unchanged, in_order
 from tarloom.storage.upload import Upload
@@ -25,9 +29,9 @@ from tarloom.wording import quote_some
 
 _CHECKS_IN_FLIGHT = 32
 
-Runs = Callable[[], Iterable[list[Sample]]]
+Segments = Callable[[], Iterable[SampleBatch]]
 """Gives a shard's samples in order, anew for each try."""
-Redirect = Callable[[Iterable[list[Sample]]], Iterable[list[Sample]]]
+Redirect = Callable[[Iterable[SampleBatch]], Iterable[SampleBatch]]
 """Points samples at copies of their payloads."""
 
 
@@ -54,7 +58,7 @@ class ShardStore:
     def __post_init__(self) -> None:
         self.output = OutputFolder(self.spec)
 
-    def prepare(self, plan: Plan, job: Job, ousted: Owners | None, attempt: str) -> None:
+    def prepare(self, plan: Plan, job: Job, previous_owners: Owners | None, attempt: str) -> None:
         """Claim the folder, or find a place for the rejects of a job that stops."""
         manifest, output = plan.manifest, self.output
         if job.report:
@@ -62,7 +66,7 @@ class ShardStore:
         if plan.stop:
             plan.destination = output.place_for_stopped_job(manifest.files)
             return
-        output.check_takeover(manifest.job, manifest.all_files, ousted, job.inputs)
+        output.check_takeover(manifest.job, manifest.all_files, previous_owners, job.inputs)
         finished = output.manifest() or output.previous_manifest()
         if finished and finished.job != manifest.job:
             finished = None
@@ -74,7 +78,7 @@ class ShardStore:
             needed = sum(shard.bytes - present.get(shard.path, 0) for shard in manifest.shards)
             output.folder.require_space(needed, "The output", "choose another output.path")
         plan.destination, plan.attempt, plan.was_claimed = output.folder, attempt, bool(output.files.claims())
-        output.claim(manifest.job, attempt, manifest.all_files, ousted)
+        output.claim(manifest.job, attempt, manifest.all_files, previous_owners)
         if finished:
             manifest.tarloom_version = finished.tarloom_version  # It says how the job's id was made.
             plan.committed = {shard.path: shard for shard in finished.shards}
@@ -98,41 +102,41 @@ class ShardStore:
             manifest.warnings.append(f"not part of this dataset, but edited or not tarloom's: {quote_some(left)}")
         plan.replaces = {name: blob.version for name, blob in own.items() if name in planned}
 
-    def kept(self, brief: Brief, assignment: Assignment, runs: Runs) -> Written | None:
+    def kept(self, context: WriteContext, assignment: Assignment, segments: Segments) -> Written | None:
         """Return the shard if an earlier try finished it with these samples."""
         started, committed = time.time(), assignment.committed
-        receipt = self.output.receipt(brief.job, assignment.number, assignment.shard)
-        if brief.is_same_plan and committed:
+        receipt = self.output.receipt(context.job, assignment.number, assignment.shard)
+        if context.is_same_plan and committed:
             if not receipt or receipt.shard != committed:
                 receipt = Receipt(committed, None)
-        elif not (receipt and receipt.digest and receipt.digest == digest_of(runs(), brief.fields)):
+        elif not (receipt and receipt.digest and receipt.digest == digest_of(segments(), context.fields)):
             return None
         receipt = self.output.finished(receipt, assignment.shard)
         return Written(assignment.number, receipt, started, time.time()) if receipt else None
 
     def write_shard(
         self,
-        brief: Brief,
+        context: WriteContext,
         assignment: Assignment,
-        runs: Runs,
+        segments: Segments,
         on_progress: Callable[[int], None],
         redirect: Redirect = iter,
     ) -> Written:
         """Write one shard and its receipt, calling `on_progress` with the bytes so far."""
         number, planned, started, output = assignment.number, assignment.shard, time.time(), self.output
         # Damage cannot be told from an edit. So a shard that this job wrote is mended, and what was there is kept.
-        was_written = assignment.committed or output.receipt(brief.job, number, planned)
+        was_written = assignment.committed or output.receipt(context.job, number, planned)
         if_foreign: IfForeign = "back up" if was_written else "refuse"
 
         def produce(upload: Upload) -> tuple[Receipt, list[str]]:
-            digest, upload.on_progress = ShardDigest(brief.fields), on_progress
-            samples = _with_class_numbers(redirect(digest.watch(runs())), brief.fields)
-            index = format_for(self.spec).write(samples, brief.fields, upload)
+            digest, upload.on_progress = ShardDigest(context.fields), on_progress
+            samples = (_with_class_numbers(each, context.fields) for each in redirect(digest.watch(segments())))
+            index = format_for(self.spec).write(samples, context.fields, upload)
             if digest.samples != planned.samples:
                 raise TarloomError(f"{planned.path} got {digest.samples:,} of its {planned.samples:,} samples.")
             receipt = Receipt(replace(planned, bytes=upload.size, crc32c=upload.crc32c), None, digest.hexdigest())
             is_new = output.files.make_room(planned.path, upload.size, upload.crc32c, if_foreign, assignment.replaces)
-            output.check_claim(brief.job, brief.attempt)
+            output.check_claim(context.job, context.attempt)
             if assignment.committed and assignment.committed.crc32c != upload.crc32c:
                 output.withdraw_manifest()
             if not is_new:
@@ -151,12 +155,12 @@ class ShardStore:
         stored = output.folder.stat(shard.path)
         try:
             # Asked again: had the folder changed hands, the version just seen might be the other job's.
-            output.check_claim(brief.job, brief.attempt)
+            output.check_claim(context.job, context.attempt)
         except DataError:
             self._withdraw_if_spoilt(shard.path)
             raise
         receipt.version = stored.version if stored else None
-        output.write_receipt(brief.job, number, receipt)
+        output.write_receipt(context.job, number, receipt)
         return Written(number, receipt, started, time.time())
 
     def _withdraw_if_spoilt(self, path: str) -> None:
@@ -165,41 +169,40 @@ class ShardStore:
         if manifest and any(s.path == path and not self.output.confirmed(Receipt(s, None)) for s in manifest.shards):
             self.output.withdraw_manifest()
 
-    def write_rejects(self, brief: Brief, number: int, rejects: Iterable[Reject]) -> int:
-        data = reject_lines(rejects)
-        self._write_file(brief, brief.reject_files[number], data)
-        return data.count(b"\n")
+    def write_rejects(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
+        self._write_file(context, context.reject_files[number], b"".join(sorted(lines)))
+        return len(lines)
 
-    def _write_file(self, brief: Brief, name: str, data: bytes) -> None:
+    def _write_file(self, context: WriteContext, name: str, data: bytes) -> None:
         """Write a file other than a shard and its index."""
-        if brief.destination != self.output.folder:
-            brief.destination.write(name, data)
+        if context.destination != self.output.folder:
+            context.destination.write(name, data)
             return
-        if brief.attempt:
-            self.output.check_claim(brief.job, brief.attempt)
-        if name in (CARD, REPORT) or brief.is_same_plan:
+        if context.attempt:
+            self.output.check_claim(context.job, context.attempt)
+        if name in (CARD, REPORT) or context.is_same_plan:
             self.output.files.write(name, data, "keep")
         else:
-            self.output.files.write(name, data, "back up" if brief.was_finished else "refuse")
+            self.output.files.write(name, data, "back up" if context.was_finished else "refuse")
 
     def finish(self, plan: Plan, job: Job, stats: Stats, written: Sequence[Written], rejects: int) -> Manifest:
         """Commit the dataset, or raise for a job that was stopped."""
-        report, brief = job.report, plan.brief()
+        report, context = job.report, plan.write_context()
         manifest = replace(plan.manifest, config=job.config, inputs=listed_inputs(job))
         receipts = [receipt for _, receipt in sorted({shard.number: shard.receipt for shard in written}.items())]
         if not plan.stop:
             manifest.shards = self._confirmed_shards(plan, job, receipts, rejects)
             for name, data in format_for(self.spec).sidecars(manifest.shards).items():
                 if name in manifest.files:
-                    self._write_file(brief, name, data)
+                    self._write_file(context, name, data)
         for shard in written:
             stats.add_time("write", shard.started, shard.ended)
         # A commit that is repeated may find the staged payloads behind the previews gone.
         is_repeat = not plan.stop and self.output.manifest() == manifest and self.output.folder.stat(REPORT)
         if report and REPORT in manifest.files and not is_repeat:
-            self._write_file(brief, REPORT, report(Outcome(manifest, stats, str(self.output.folder), plan.stop)))
+            self._write_file(context, REPORT, report(Outcome(manifest, stats, str(self.output.folder), plan.stop)))
         if plan.stop:
-            written_here = ["rejects/"] * bool(plan.reject_files) + [REPORT] * bool(report)
+            written_here = [name for name, is_there in (("rejects/", plan.reject_files), (REPORT, report)) if is_there]
             see = f"\nSee {' and '.join(written_here)} in {plan.destination}." if written_here else ""
             raise DataError(f"{plan.stop}{see}")
         self.output.commit(manifest, plan.attempt)
@@ -212,6 +215,8 @@ class ShardStore:
         self.output.tidy(manifest)
         for staging in {self.output.staging, job.staging or self.output.staging}:
             staging.clear()
+        for staging in job.shared_stagings:
+            release_staging(staging, self.output.folder.url)
         return manifest
 
     def _confirmed_shards(self, plan: Plan, job: Job, receipts: list[Receipt], rejects: int) -> list[Shard]:
@@ -238,13 +243,15 @@ def _outline(manifest: Manifest) -> object:
     return shards, manifest.counts, manifest.rejected, manifest.fields
 
 
-def _with_class_numbers(runs: Iterable[list[Sample]], fields: FieldInfos) -> Iterator[list[Sample]]:
-    numbers = {name: {label: n for n, label in enumerate(f.classes)} for name, f in fields.items() if f.classes}
-    for run in runs:
-        for sample in run if numbers else ():
-            for place, member in enumerate(sample.members):
-                if member.facts and member.facts.type == "class":
-                    number = numbers[member.field][member.facts.value]
-                    facts = Facts("int", value=number)
-                    sample.members[place] = Member.holding(sample.id, member.field, "cls", b"%d" % number, facts)
-        yield run
+def _with_class_numbers(samples: SampleBatch, fields: FieldInfos) -> SampleBatch:
+    """Replace each class label by a member that holds its number."""
+    for name, field in fields.items():
+        if not field.classes:
+            continue
+        numbers = {label: b"%d" % number for number, label in enumerate(field.classes)}
+        is_label = samples.members.has_field(name) & samples.members.has_type("class")
+        codes, labels = samples.members.values(np.flatnonzero(is_label))
+        owners, data = samples.owners[is_label], columns.binary(numbers[label] for label in labels).take(codes)
+        numbered = MemberBatch.holding(samples["id"].take(owners), name, "cls", "int", data)
+        samples = samples.keeping_members(~is_label).adding_members(owners, numbered)
+    return samples

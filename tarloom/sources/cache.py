@@ -1,206 +1,243 @@
-"""Scans a chunk, or replays an earlier scan of it. The cache has one file a chunk, and holds no secret."""
+"""Scans a chunk or a split, or replays an earlier scan of it. The cache has one file for each, and holds no secret."""
 
+import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import IO
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
-from tarloom.fields.probe import DECODED_IMAGE, Probe, examined
+from tarloom import columns, packing
+from tarloom.batches import Batch, MemberBatch
+from tarloom.fields.probe import DECODED_IMAGE, Probe
 from tarloom.hashing import crc32c, fingerprint
-from tarloom.model import CHUNK_SHIFT, Chunk, Member
-from tarloom.runtime.codec import Codec
-from tarloom.runtime.stats import ChunkNote, Stats
+from tarloom.model import CHUNK_SHIFT, Chunk, Facts
+from tarloom.payloads.content import Span
+from tarloom.runtime.stats import ChunkNote, Counted, Stats
+from tarloom.sources.base import Split, SplitEnds
+from tarloom.sources.examine import examine_members
+from tarloom.sources.scan import MemberScan, ScanResult, chunk_unpacker, staged_name
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
-from tarloom.sources.tar import ChunkWalk, staged_name, unpack_chunk
+from tarloom.sources.side_files import TableFile
 from tarloom.storage import signatures, urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
+from tarloom.storage.read import stream
+from tarloom.storage.retry import InputChanged, storage_errors
+from tarloom.storage.upload import Upload
 
-_VERSION = 3
-_MEMBERS: Codec[Member] = Codec(Member)
-
-
-class _Findings(Struct):
-    """The stats of a walk."""
-
-    counts: dict[str, int]
-    topics: dict[str, dict[str, int]]
-    examples: list[tuple[tuple[str, str], list[str]]]
-    notes: list[ChunkNote]
+_VERSION = 4
+_SPOOLED_IN_MEMORY = 8 << 20
+_PIECE = 1 << 20
 
 
-_FINDINGS: Codec[_Findings] = Codec(_Findings)
-_KINDS: Codec[tuple[str, str]] = Codec(tuple[str, str])
+class _Table(Struct):
+    """A `TableFile`, with the number of its copy in place of its chunk."""
+
+    copy: int
+    name: str
+    span: Span
+    position: int
+    groups: dict[str, str] | None
+    table: int
+    id_prefix: str
 
 
-class _Record(Struct):
+class _Index(Struct):
+    """A cache file is the batches, then this, then its size in 8 bytes, and then the CRC-32C of all that."""
+
     key: str
     needs: Needs
     chunk_index: int
-    staged: list[tuple[str, int]]
-    """The name and size of each unpacked copy."""
-    kinds: bytes
-    """Each field and extension that a member has."""
-    findings: bytes
-    tables: bytes
-    batches: list[bytes]
+    batches: list[tuple[int, int]] = []
+    """Each one's size, and the number of the copy that its members lie in. 0 is the chunk itself."""
+    kinds: set[tuple[str, str]] = set()
+    copies: list[tuple[str, int]] = []
+    """The name and size of each unpacked copy in staging."""
+    tables: list[_Table] = []
+    ends: SplitEnds = msgspec.field(default_factory=SplitEnds)
+    counts: dict[str, int] = {}
+    skipped: dict[str, Counted] = {}
+    warnings: dict[str, Counted] = {}
+    matched_names: Counted = msgspec.field(default_factory=Counted)
+    notes: list[ChunkNote] = []
 
 
-class ChunkScan:
-    """`batches()` gives the members. After that, `stats` and `tables` are complete."""
+@dataclass(frozen=True)
+class Scanner:
+    """How a job scans its chunks."""
+
+    settings: ScanSettings
+    staging: Folder
+    cache: Folder | None = None
+    needs_payloads: bool = True
+    """If not, a cached scan will do even if its unpacked copies are gone."""
+
+
+class CachedScan:
+    """`batches()` gives the members. After that, `result` is complete."""
 
     def __init__(
         self,
+        scanner: Scanner,
         chunk: Chunk,
-        settings: ScanSettings,
-        staging: Folder,
-        cache: Folder | None = None,
-        reached: Callable[[int], None] = lambda offset: None,
+        split: Split | None = None,
+        on_progress: Callable[[int], None] = lambda done: None,
     ) -> None:
-        self.stats = Stats()
-        self.tables: list[Member] = []
-        self._chunk, self._settings, self._staging, self._reached = chunk, settings, staging, reached
-        self._cache = cache if chunk.blob.has_version else None
-        scope = chunk.name if settings.naming.id_scope == "chunk" else ""
-        self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, settings.key])
+        self.result = ScanResult()
+        self._scanner, self._settings = scanner, scanner.settings
+        self._chunk, self._split, self._on_progress = chunk, split, on_progress
+        self._cache = scanner.cache if chunk.blob.has_version else None
+        scope = chunk.name if self._settings.naming.id_scope == "chunk" else ""
+        self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, self._settings.key])
         # Named by place and not by version, so that a new scan replaces an outdated one.
         places = [signatures.unsigned(blob.url) for blob in chunk.blob.objects]
         stamp = "" if chunk.blob.is_local else chunk.blob.stamp
-        self._file = f"{fingerprint([places, stamp, settings.key])}.scan"
+        self._name = f"{fingerprint([places, stamp, self._settings.key, repr(split)])}.scan"
 
-    def batches(self, *, needs_payloads: bool = True) -> Iterator[list[Member]]:
-        needs = self._settings.needs.union(self._settings.wishes)
-        record = self._load()
-        if record:
-            needs = needs.union(record.needs)  # A new scan keeps what earlier callers asked for.
-        views = self._views(record, needs_payloads) if record and self._suffices(record, needs) else None
-        for batch in self._replay(record, views) if record and views else self._walk(needs):
-            if needs != self._settings.needs:
-                self._forget_unasked(batch)
-            yield batch
+    def batches(self) -> Iterator[MemberBatch]:
+        needs = self._settings.required.union(self._settings.optional)
+        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as file:
+            index = self._load(file)
+            if index:
+                needs = needs.union(index.needs)  # A new scan keeps what earlier callers asked for.
+            copies = self._copies(index) if index and self._suffices(index, needs) else None
+            for batch in self._replay(index, copies, file) if index and copies else self._scan(needs, file):
+                yield batch if needs == self._settings.required else forget_unasked(batch, self._settings)
 
-    def _suffices(self, record: _Record, needs: Needs) -> bool:
-        """Whether a new walk would find nothing more, as when a new expression only asks for a known shape."""
-        if record.needs == needs:
-            return True
-        settings = self._settings
-        old, new = (FieldRules(settings.fields, each, settings.limits) for each in (record.needs, needs))
-        kinds = _KINDS.decode(record.kinds, ())
-        return all(_essence(old.probe(*kind)) == _essence(new.probe(*kind)) for kind in kinds)
+    def _suffices(self, index: _Index, needs: Needs) -> bool:
+        """Whether a new scan would find nothing more, as when a new expression only asks for a known shape."""
+        old, new = (FieldRules(self._settings.fields, each, self._settings.limits) for each in (index.needs, needs))
+        return all(_essence(old.probe(*kind)) == _essence(new.probe(*kind)) for kind in index.kinds)
 
-    def _forget_unasked(self, batch: list[Member]) -> None:
-        """Keep the result from depending on what the cache happens to hold."""
-        settings = self._settings
-        binding = FieldRules(settings.fields, settings.needs, settings.limits)
-        wished = FieldRules(settings.fields, settings.needs.union(settings.wishes), settings.limits)
-        verdicts: dict[tuple[str, str], tuple[Probe | None, bool]] = {}
-        for member in batch:
-            if member.facts:
-                key = member.field, member.ext
-                if key not in verdicts:
-                    verdicts[key] = binding.probe(*key), wished.probe(*key) is not None
-                probe, is_wished = verdicts[key]
-                if probe is None and (member.facts.fault or not is_wished):
-                    member.facts = None
-                elif probe and _is_too_long(member) and not probe.keeps_value:
-                    member.facts = examined(member, probe).facts
-
-    def _walk(self, needs: Needs) -> Iterator[list[Member]]:
-        walk = ChunkWalk(self._chunk, self._settings, needs, self._staging, self._reached)
-        numbers = _ViewNumbers(walk.views)
-        batches, cache = [], self._cache
-        kinds: set[tuple[str, str]] = set()
-        for batch in walk.batches():
-            if cache and any(map(_is_too_long, batch)):
+    def _scan(self, needs: Needs, file: IO[bytes]) -> Iterator[MemberBatch]:
+        scan = MemberScan(self._chunk, self._settings, needs, self._scanner.staging, self._on_progress)
+        index, cache = _Index(self._key, needs, self._chunk.index), self._cache
+        numbers = {self._chunk: 0}
+        file.seek(0)
+        file.truncate()
+        for batch in scan.batches(self._split):
+            if cache and batch["facts"].null_count < len(batch) and any(map(_is_too_long, batch.facts[1])):
                 cache = None
             if cache:
-                batches.append(_MEMBERS.encode(batch, numbers.of))
-                kinds |= {(member.field, member.ext) for member in batch}
+                with storage_errors(tempfile.gettempdir(), {}):
+                    size = file.write(Batch(batch.table).encode())
+                numbers |= {copy: n for n, copy in enumerate(scan.copies[len(numbers) - 1 :], len(numbers))}
+                index.batches.append((size, numbers[batch.chunks[0]]))
+                index.kinds.update(batch.kinds[1])
             yield batch
-        self.stats, self.tables = walk.stats, walk.tables
+        self.result = scan.result
         if cache:
-            stats = walk.stats
-            topics = {topic: dict(counts) for topic, counts in stats.topics.items()}
-            findings = _Findings(dict(stats.counts), topics, list(stats.examples.items()), stats.notes)
-            record = _Record(
-                self._key,
-                needs,
-                self._chunk.index,
-                [(f"chunks/{urls.basename(view.blob.url)}", view.blob.size) for view in walk.views[1:]],
-                _KINDS.encode(sorted(kinds), numbers.of),
-                _FINDINGS.encode([findings], numbers.of),
-                _MEMBERS.encode(walk.tables, numbers.of),
-                batches,
-            )
-            data = msgspec.msgpack.encode(record)
-            cache.write(self._file, crc32c(data).to_bytes(4) + data)
-        self.stats.counts["chunks_scanned"] += 1
+            cache.publish(self._name, partial(_store, file, _completed(index, scan, self._chunk)))
+        self.result.stats.counts["chunks_scanned"] += int(not self._split or self._split.start == 0)
 
-    def _load(self) -> _Record | None:
-        data = self._cache.read(self._file) if self._cache else None
-        if not data or crc32c(memoryview(data)[4:]).to_bytes(4) != data[:4]:
+    def _load(self, file: IO[bytes]) -> _Index | None:
+        blob = self._cache.stat(self._name) if self._cache else None
+        if blob is None or blob.size < 12:
             return None
+        crc = 0
         try:
-            record = msgspec.msgpack.decode(memoryview(data)[4:], type=_Record)
-        except msgspec.DecodeError:
-            return None  # Another release's.
-        if record.key != self._key:
+            for piece in stream(blob):
+                crc = crc32c(piece[: max(0, blob.size - 4 - file.tell())], crc)
+                with storage_errors(tempfile.gettempdir(), {}):
+                    file.write(piece)
+        except InputChanged:  # Another job is replacing it.
             return None
-        # A full decode changes the verdict on images, so such a scan cannot stand in for one without.
-        asked = self._settings.needs.types
-        return None if DECODED_IMAGE in record.needs.types - asked else record
+        file.seek(-12, 2)
+        size, stored_crc = int.from_bytes(file.read(8)), int.from_bytes(file.read(4))
+        if stored_crc != crc:
+            return None
+        file.seek(-12 - size, 2)
+        try:
+            index = msgspec.convert(packing.unpack(file.read(size)), _Index)
+        except msgspec.MsgspecError:
+            return None  # Another release's.
+        # A full decode changes which images are rejected, so such a scan cannot stand in for one without.
+        is_stricter = DECODED_IMAGE in index.needs.types - self._settings.required.types
+        return index if index.key == self._key and not is_stricter else None
 
-    def _views(self, record: _Record, needs_payloads: bool) -> list[Chunk] | None:
-        """The chunk and its unpacked copies, or None if only a new walk can bring those back."""
-        for name, size in record.staged if needs_payloads else ():
-            found = self._staging.stat(name)
-            if found is None or found.size != size:
-                if name != staged_name(self._chunk):
-                    return None
-                unpack_chunk(self._chunk, self._settings, self._staging, self._reached)
-        copies = (Blob(self._staging.url_of(name), size, options=self._staging.options) for name, size in record.staged)
-        return [self._chunk, *map(self._chunk.stored_in, copies)]
+    def _copies(self, index: _Index) -> list[Chunk] | None:
+        """Return the chunk and its unpacked copies, or None if only a new scan can bring those back."""
+        chunk, staging = self._chunk, self._scanner.staging
+        if self._scanner.needs_payloads:
+            for name, size in index.copies:
+                found = staging.stat(name)
+                if found is None or found.size != size:
+                    if name != staged_name(chunk):
+                        return None
+                    chunk_unpacker(chunk, self._settings, staging, self._on_progress)(chunk.blob)
+        blobs = (Blob(staging.url_of(name), size, options=staging.options) for name, size in index.copies)
+        return [chunk, *map(chunk.stored_in, blobs)]
 
-    def _replay(self, record: _Record, views: list[Chunk]) -> Iterator[list[Member]]:
-        shift = (self._chunk.index - record.chunk_index) << CHUNK_SHIFT
+    def _replay(self, index: _Index, copies: list[Chunk], file: IO[bytes]) -> Iterator[MemberBatch]:
+        shift = (self._chunk.index - index.chunk_index) << CHUNK_SHIFT
+        file.seek(0)
+        for size, copy in index.batches:
+            batch = MemberBatch(Batch.decode(file.read(size)).table, [copies[copy]])
+            yield batch.with_columns(position=batch.numbers("position") + shift)
+        stats = Stats(matched_names=index.matched_names, notes=index.notes)
+        stats.counts.update(index.counts, chunks_from_cache=int(not self._split or self._split.start == 0))
+        stats.skipped.update(index.skipped)
+        stats.warnings.update(index.warnings)
+        tables = [
+            TableFile(copies[t.copy], t.name, t.span, t.position + shift, t.groups, t.table, t.id_prefix)
+            for t in index.tables
+        ]
+        self.result = ScanResult(stats, tables, index.ends)
 
-        def decoded(encoded: bytes) -> list[Member]:
-            members = _MEMBERS.decode(encoded, views)
-            for member in members if shift else ():
-                member.position += shift
-            return members
 
-        yield from map(decoded, record.batches)
-        (findings,) = _FINDINGS.decode(record.findings, views)
-        self.tables = decoded(record.tables)
-        self.stats = Stats(examples=dict(findings.examples), notes=findings.notes)
-        self.stats.counts.update(findings.counts, chunks_from_cache=1)
-        for topic, counts in findings.topics.items():
-            self.stats.topics[topic].update(counts)
+def _completed(index: _Index, scan: MemberScan, chunk: Chunk) -> _Index:
+    stats, numbers = scan.result.stats, {copy: number for number, copy in enumerate([chunk, *scan.copies])}
+    return msgspec.structs.replace(
+        index,
+        copies=[(f"chunks/{urls.basename(copy.blob.url)}", copy.blob.size) for copy in scan.copies],
+        tables=[
+            _Table(numbers[t.chunk], t.name, t.span, t.position, t.groups, t.table, t.id_prefix)
+            for t in scan.result.tables
+        ],
+        ends=scan.result.ends,
+        counts=dict(stats.counts),
+        skipped=dict(stats.skipped),
+        warnings=dict(stats.warnings),
+        matched_names=stats.matched_names,
+        notes=stats.notes,
+    )
 
 
-def _is_too_long(member: Member) -> bool:
-    """Text is refused for its length only if its value is asked for, so that verdict holds for no other caller."""
-    facts = member.facts
+def _store(batches: IO[bytes], index: _Index, upload: Upload) -> None:
+    batches.seek(0)
+    for piece in iter(partial(batches.read, _PIECE), b""):
+        upload.write(piece)
+    upload.write(upload.write(packing.pack(index)).to_bytes(8))
+    upload.write(bytes.fromhex(upload.crc32c))
+
+
+def forget_unasked(members: MemberBatch, settings: ScanSettings) -> MemberBatch:
+    """Drop the facts that this job did not ask for, so that its result does not depend on what the cache holds."""
+    required = FieldRules(settings.fields, settings.required, settings.limits)
+    optional = FieldRules(settings.fields, settings.required.union(settings.optional), settings.limits)
+    (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
+    probes = [required.probe(*kind) for kind in kinds]
+    is_required = columns.spread([probe is not None for probe in probes], kind_codes, bool)
+    is_optional = columns.spread([optional.probe(*kind) is not None for kind in kinds], kind_codes, bool)
+    is_faulty = columns.spread([bool(each and each.fault) for each in facts], facts_codes, bool)
+    forgotten = np.flatnonzero(~is_required & (is_faulty | ~is_optional) & columns.is_set(members["facts"]))
+    needs_no_value = columns.spread([probe is not None and not probe.keeps_value for probe in probes], kind_codes, bool)
+    retried = np.flatnonzero(needs_no_value & columns.spread(list(map(_is_too_long, facts)), facts_codes, bool))
+    found = examine_members(members, retried, [probes[code] for code in kind_codes[retried].tolist()])
+    return members.with_facts(np.concatenate((forgotten, retried)), [None] * len(forgotten) + [*found])
+
+
+def _is_too_long(facts: Facts | None) -> bool:
+    """Text is refused for its length only if its value is asked for, so that fault holds for no other caller."""
     return facts is not None and facts.fault is not None and (facts.type, facts.fault.reason) == ("text", "too_large")
 
 
 def _essence(probe: Probe | None) -> Probe | None:
-    """The probe without the settings that its type does not heed."""
+    """Return the probe without the settings that its type does not heed."""
     if probe is None or (probe.type == "json" and not probe.keeps_value):
         return probe
     return replace(probe, keys=(), keeps_value=probe.keeps_value and probe.type in ("json", "text"))
-
-
-class _ViewNumbers:
-    """Each view's place in a list that is still growing."""
-
-    def __init__(self, views: list[Chunk]) -> None:
-        self._views = views
-        self._numbers: dict[int, int] = {}
-
-    def of(self, view: Chunk) -> int:
-        while id(view) not in self._numbers:
-            self._numbers[id(self._views[len(self._numbers)])] = len(self._numbers)
-        return self._numbers[id(view)]

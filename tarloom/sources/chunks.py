@@ -8,16 +8,16 @@ from collections.abc import Iterable, Sequence
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
 from tarloom.sources.locate import expand_braces, locate
+from tarloom.sources.registry import has_archive_name
+from tarloom.sources.tar import ENDS_LIKE_TAR, TAR_ENDING
 from tarloom.specs import InputSpec, Limits
 from tarloom.storage import signatures, urls
 from tarloom.storage.blob import Blob, with_stamps
 from tarloom.storage.read import stream
 from tarloom.wording import quote_some
 
-_TAR_ENDING = r"\.(?:tar(?:\.(?:gz|bz2|xz|lzma|p?zstd?))?|tgz|tbz2?|txz|tzst)"
-ENDS_LIKE_TAR = re.compile(rf"{_TAR_ENDING}$", re.IGNORECASE)
 _PIECE = re.compile(
-    rf"(?P<whole>.*{_TAR_ENDING})(?P<number>[._-]?(?:part[._-]?)?(?:\d+|[a-z]{{2}})|[._-]a[a-z]{{2,3}})", re.IGNORECASE
+    rf"(?P<whole>.*{TAR_ENDING})(?P<number>[._-]?(?:part[._-]?)?(?:\d+|[a-z]{{2}})|[._-]a[a-z]{{2,3}})", re.IGNORECASE
 )
 
 
@@ -79,7 +79,7 @@ def _piece(url: str) -> re.Match[str] | None:
 
 
 def _is_chunk_or_piece(url: str) -> bool:
-    return bool(ENDS_LIKE_TAR.search(urls.basename(url)) or _piece(url))
+    return has_archive_name(urls.basename(url)) or bool(_piece(url))
 
 
 def _ordinal(number: str) -> int:

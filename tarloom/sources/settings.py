@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tarloom.errors import ConfigError
@@ -24,11 +24,6 @@ class Needs(NamedTuple):
 
     def union(self, other: "Needs") -> "Needs":
         return Needs(self.expressions | other.expressions, self.types | other.types)
-
-
-class FieldRule(NamedTuple):
-    field: str
-    probe: Probe | None
 
 
 def value_sources(spec: FieldSpec) -> list[Expression]:
@@ -55,14 +50,20 @@ def fields_by_source(fields: Fields) -> dict[str, str]:
 class ScanSettings:
     naming: NamingSpec = field(default_factory=NamingSpec)
     fields: Fields = field(default_factory=dict)
-    needs: Needs = field(default_factory=Needs)
+    required: Needs = field(default_factory=Needs)
     """A payload that these cannot be read from rejects its sample."""
-    wishes: Needs = field(default_factory=Needs)
-    """Like `needs`, but a payload that cannot be read only leaves them missing."""
+    optional: Needs = field(default_factory=Needs)
+    """Like `required`, but a payload that cannot be read only leaves them missing."""
     table_globs: Sequence[str | None] = ()
     """By table; None for a table beside the chunks."""
     nested: bool = False
     limits: Limits = field(default_factory=Limits)
+
+    @property
+    def keeps_values(self) -> bool:
+        """Whether members may carry values or table rows, and not only references."""
+        has_sources = any(value_sources(spec) for spec in self.fields.values())
+        return bool(self.required.expressions or self.optional.expressions or has_sources or any(self.table_globs))
 
     @cached_property
     def key(self) -> str:
@@ -71,22 +72,20 @@ class ScanSettings:
         return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, self.limits.model_dump()])
 
 
-class FieldRules(dict[tuple[str, str], FieldRule | None]):
-    """The rule for each (field, extension) that a name gives, or None if that field is not wanted."""
+class FieldRules:
+    """Says which field a member belongs to, and what to find out about its payload."""
 
     def __init__(self, fields: Fields, needs: Needs, limits: Limits) -> None:
         self._fields, self._types, self._limits = fields, needs.types, limits
         self._owners: Mapping[str, str] = fields_by_source(fields)
         self._paths = _paths(needs.expressions, fields)
+        self.probe = lru_cache(maxsize=10_000)(self._make_probe)
 
-    def __missing__(self, key: tuple[str, str]) -> FieldRule | None:
-        name = self._owners.get(key[0]) if self._fields else key[0]
-        rule = None if name is None else FieldRule(name, self.probe(name, key[1]))
-        if len(self) < 10_000:
-            self[key] = rule
-        return rule
+    def owner(self, field: str) -> str | None:
+        """Return the configured field for the field that a name gives, or None if it is not wanted."""
+        return self._owners.get(field) if self._fields else field
 
-    def probe(self, name: str, ext: str) -> Probe | None:
+    def _make_probe(self, name: str, ext: str) -> Probe | None:
         spec = self._fields.get(name) or FieldSpec()
         lengths = ((path, path.length_in(name, ext)) for path in self._paths)
         wanted = [path.steps_after(length) for path, length in lengths if length]

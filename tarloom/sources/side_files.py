@@ -1,10 +1,12 @@
 """Finds the tables and id lists that lie beside the chunks."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tarloom.errors import StorageError
-from tarloom.model import Chunk, Member
-from tarloom.names import clean_name, extension
+from tarloom.model import Chunk
+from tarloom.names import clean_name
+from tarloom.payloads.content import Span
 from tarloom.sources.locate import expand_braces, locate
 from tarloom.specs import Limits
 from tarloom.specs.naming import compile_pattern
@@ -16,11 +18,27 @@ from tarloom.storage.retry import NotFound
 _BEFORE_ALL_CHUNKS = -(1 << 32)
 
 
+@dataclass(frozen=True)
+class TableFile:
+    """A table or an id list: a file in a chunk, or a whole blob."""
+
+    chunk: Chunk
+    name: str
+    span: Span
+    position: int
+    """Its place in source order, which orders the rows of several files."""
+    groups: dict[str, str] | None
+    """What its name gave, such as a split."""
+    table: int = -1
+    """For a file in a chunk, the number of its table in the config."""
+    id_prefix: str = ""
+
+
 def side_files(
     path: str, options: Options, what: str, bases: Sequence[str | None] = (None,), *, may_lack: bool = False
-) -> list[Member]:
-    """The files as members, sorted. A relative `path` starts at each base, and may hold `{split}`."""
-    found: dict[str, Member] = {}
+) -> list[TableFile]:
+    """List the files, sorted. A relative `path` starts at each base, and may hold `{split}`."""
+    found: dict[str, TableFile] = {}
     misses: list[StorageError] = []
     for pattern in dict.fromkeys(urls.absolute(path, base) for base in bases):
         paths = expand_braces(pattern.replace("{split}", "*"), Limits())
@@ -32,13 +50,11 @@ def side_files(
         for blob in with_stamps(blobs):
             name = urls.basename(blob.url)
             groups = _groups(pattern, blob.url) if "{split}" in pattern else None
-            found[blob.url] = Member("", "", extension(name), blob.size, Chunk.of(blob, -1), 0, name, groups=groups)
+            found[blob.url] = TableFile(Chunk.of(blob, -1), name, Span(0, blob.size), 0, groups)
     if not found and not may_lack:
         raise misses[0] if misses else NotFound(f"{urls.public(path)} holds no {what}.")
     files = [found[url] for url in sorted(found, key=signatures.sort_key)]
-    for position, file in enumerate(files, _BEFORE_ALL_CHUNKS):
-        file.position = position
-    return files
+    return [replace(file, position=position) for position, file in enumerate(files, _BEFORE_ALL_CHUNKS)]
 
 
 def _groups(pattern: str, url: str) -> dict[str, str] | None:

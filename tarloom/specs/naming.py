@@ -81,32 +81,15 @@ class ChunkNaming:
     """The rules as they apply within one chunk. No member matches in a chunk that `chunk_pattern` does not fit."""
 
     def __init__(self, rules: list[Rule], chunk_groups: dict[str, str], id_prefix: str) -> None:
-        self._rules, self._id_prefix = rules, id_prefix
+        self._rules, self.id_prefix = rules, id_prefix
         self._chunk_field = chunk_groups.pop("field", "").lower()
         chunk_groups.pop("ext", None)
         self._chunk_groups = chunk_groups
-        self._is_plain = [rule.pattern for rule in rules] == [WEBDATASET_RULE] and not (
-            chunk_groups or self._chunk_field
-        )
-        self._suffixes: dict[str, tuple[str, str]] = {}
+        has_chunk_groups = bool(chunk_groups or self._chunk_field)
+        self.is_plain = [rule.pattern for rule in rules] == [WEBDATASET_RULE] and not has_chunk_groups
+        """Whether WebDataset's rule alone decides."""
 
     def parse(self, name: str) -> Parsed | None:
-        if not self._is_plain:
-            return self._parse_by_rules(name)
-        # WebDataset's rule without the regex, which takes three times as long.
-        start = name.rfind("/") + 1
-        dot = name.find(".", start)
-        if dot <= start:
-            return None
-        suffix = name[dot + 1 :]
-        known = self._suffixes.get(suffix)
-        if known is None:
-            known = suffix.lower(), extension(name)
-            if len(self._suffixes) < 1000:
-                self._suffixes[suffix] = known
-        return (self._id_prefix + name[:dot], known[0], known[1], None) if suffix else None
-
-    def _parse_by_rules(self, name: str) -> Parsed | None:
         own = _first_match(self._rules, name)
         if own is None:
             return None
@@ -117,4 +100,4 @@ class ChunkNaming:
             return None
         ext = groups.pop("ext", "").lower().replace("/", ".") or extension(name)
         field = ".".join(filter(None, (self._chunk_field, groups.pop("field", ext).lower().replace("/", "."))))
-        return self._id_prefix + id, field or "bin", ext, {key.lower(): text for key, text in groups.items()} or None
+        return self.id_prefix + id, field or "bin", ext, {key.lower(): text for key, text in groups.items()} or None

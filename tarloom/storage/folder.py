@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tarloom.errors import StorageError
+from tarloom.hashing import Buffer
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import connect
@@ -55,7 +56,7 @@ class Folder:
 
         return retrying(attempt, self.options)
 
-    def write(self, name: str, data: bytes) -> Blob:
+    def write(self, name: str, data: Buffer) -> Blob:
         self.publish(name, lambda upload: upload.write(data))
         return Blob(self.url_of(name), len(data), options=self.options)
 

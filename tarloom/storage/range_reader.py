@@ -22,7 +22,7 @@ class RangeReader:
         self.buffer = b""
         self.start = 0
         self._least, self._most, self._short_step = (
-            (4 << 10, 1 << 20, 16 << 10) if blob.is_local else (8 << 10, REMOTE_PIECE, 256 << 10)
+            (4 << 10, 4 << 20, 32 << 10) if blob.is_local else (8 << 10, REMOTE_PIECE, 256 << 10)
         )
         self._size = self._least
         self._files = LocalFiles()
@@ -32,7 +32,14 @@ class RangeReader:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._files.close()
+
+    def buffered(self, offset: int) -> memoryview:
+        """Return the bytes from `offset` on that can be had without a read."""
+        return memoryview(self.buffer)[offset - self.start if offset >= self.start else len(self.buffer) :]
 
     def cover(self, offset: int, size: int) -> None:
         """Make `buffer` hold this range, as far as the blob goes."""

@@ -1,6 +1,7 @@
 """The 512-byte header block, and the records of extended headers."""
 
 import re
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from tarloom.errors import DataError
 
 BLOCK = 512
+_Size = TypeVar("_Size", int, NDArray[np.int64])
+_HASH_FACTORS = np.cumprod(np.full(20, 0x9E3779B97F4A7C15, np.uint64))
 
 _OCTAL = re.compile(rb"[ \0]*([0-7]*)(?: *\0.*| *)", re.DOTALL)
 _PAX_LENGTH = re.compile(rb"(\d{1,19}) ")
@@ -35,7 +38,7 @@ class Damage(DataError):
         return f"at offset {self.offset}: {self.cause}"
 
 
-def padded(size: int) -> int:
+def padded(size: _Size) -> _Size:
     return (size + BLOCK - 1) & -BLOCK
 
 
@@ -67,14 +70,14 @@ def is_header(block: bytes) -> bool:
     return stored == sum(counted) or (stored != 0 and stored == sum(memoryview(counted).cast("b")))
 
 
-def checksum_field(data: bytes | memoryview, header: int = 0) -> int:
-    """The eight bytes of the checksum in the header at this offset, unparsed, as one number."""
-    return int.from_bytes(data[header + 148 : header + 156], "little")
+def header_hashes(blocks: NDArray[np.uint8], rows: NDArray[np.int64] | slice) -> NDArray[np.int64]:
+    """Hash the name, size and checksum of the headers in these rows. No hash is 0."""
+    words = blocks.view("<u8")[rows, : len(_HASH_FACTORS)]
+    return np.asarray((words ^ words >> np.uint64(29)) @ _HASH_FACTORS >> np.uint64(33) | np.uint64(1), np.int64)
 
 
-def checksum_fields(headers: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    """`checksum_field` of each row."""
-    return headers[:, 148:156].copy().view("<u8").ravel()
+def header_hash(block: bytes) -> int:
+    return int(header_hashes(np.frombuffer(block, np.uint8).reshape(1, BLOCK), slice(None))[0])
 
 
 def header_name(block: bytes) -> bytes:

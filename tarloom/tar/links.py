@@ -1,42 +1,30 @@
 """Gives links the bytes of their targets."""
 
+import contextlib
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from tarloom.names import clean_name
+from tarloom.tar.entries import FILE, HARD_LINK, SYMLINK, Entry
 from tarloom.tar.header import Damage
-from tarloom.tar.reader import FILE, HARD_LINK, SYMLINK, Entry
 
 _LONGEST_CHAIN = 40
 
 
-def with_links_resolved(read: Callable[[], Iterable[Entry]]) -> Iterator[Entry]:
-    """The entries of an archive, links last. A link to a file has that file's bytes and an empty `target`.
+def resolve_links(links: Sequence[Entry], entries: Iterable[Entry]) -> list[Entry]:
+    """Give each link that leads to a file that file's bytes and an empty `target`.
 
-    Only an archive with links is read twice, so no index of all names is ever held.
+    `entries` is a second pass over the archive, so no index of all names is ever held.
     """
-    links: list[Entry] = []
-    damage = None
-    try:
-        for entry in read():
-            if entry.kind in (HARD_LINK, SYMLINK):
-                links.append(entry)
-            else:
-                yield entry
-    except Damage as error:
-        damage = error
-    if links:
-        candidates = _candidates(read(), set(map(_target_name, links)))
-        yield from (_resolved(link, candidates) for link in links)
-    if damage:
-        raise damage
-
-
-def is_readable(entry: Entry) -> bool:
-    return entry.kind == FILE or (entry.kind in (HARD_LINK, SYMLINK) and not entry.target)
+    names, candidates = set(map(_target_name, links)), defaultdict(list)
+    with contextlib.suppress(Damage):  # The first pass met the same damage, and reports it.
+        for entry in entries:
+            if (name := posixpath.normpath(entry.name)) in names:
+                candidates[name].append(entry)
+    return [_resolved(link, candidates) for link in links]
 
 
 def _target_name(link: Entry) -> str:
@@ -44,17 +32,6 @@ def _target_name(link: Entry) -> str:
         return posixpath.normpath(clean_name(link.target))
     # An absolute target keeps its slash, and so matches no member.
     return posixpath.normpath(posixpath.join(posixpath.dirname(link.name), link.target))
-
-
-def _candidates(entries: Iterable[Entry], names: set[str]) -> dict[str, list[Entry]]:
-    found = defaultdict(list)
-    try:
-        for entry in entries:
-            if (name := posixpath.normpath(entry.name)) in names:
-                found[name].append(entry)
-    except Damage:
-        pass  # The first pass met the same damage, and reports it.
-    return found
 
 
 def _resolved(link: Entry, candidates: dict[str, list[Entry]]) -> Entry:

@@ -1,21 +1,19 @@
 """Walks the headers of a plain archive."""
 
-import itertools
-import re
-import struct
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from isal.isal_zlib import adler32
+import numpy as np
 from msgspec import Struct
 
 from tarloom.names import clean_name
 from tarloom.tar import dense, sparse
+from tarloom.tar.entries import HARD_LINK, SPECIAL, SYMLINK, Entries, Entry
 from tarloom.tar.header import (
     BLOCK,
     Damage,
-    checksum_field,
     describe_non_tar,
+    header_hash,
     header_name,
     is_header,
     padded,
@@ -26,141 +24,141 @@ from tarloom.tar.header import (
 from tarloom.tar.sparse import Extents
 from tarloom.wording import quote
 
-FILE, HARD_LINK, SYMLINK, SPECIAL = "file", "hard link", "symbolic link", "special"
+NO_STOP = 1 << 62
 _KINDS = {b"1": HARD_LINK, b"2": SYMLINK, **dict.fromkeys((b"3", b"4", b"6", b"M"), SPECIAL)}
 _BODYLESS = (b"1", b"2", b"3", b"4", b"5", b"6")
 # Folders, GNU's folder listings, volume labels and old rename lists; Solaris's ACLs and attributes; star's inodes.
 _NOT_MEMBERS = (b"5", b"D", b"V", b"N", b"A", b"E", b"I")
-_RECORD = 20 * BLOCK
-_DENSE_BUFFER = 256 << 10
 _EXTENDED = (b"x", b"X", b"g", b"L", b"K")
-_NAME_SIZE_CHECKSUM = struct.Struct("100s24x12s12x8s")
-_ONLY_A_TIME = re.compile(rb"(\d\d) mtime=[\d.]+\n")
+_RECORD = 20 * BLOCK
+_DENSE_BUFFER = 32 << 10
+_MIN_DENSE_FILES = 16
+_MAX_SINGLE_ENTRIES = 1024
 
 
 class ByteSource(Protocol):
-    """An archive's bytes. The hot loop reads `buffer`, which holds those from `start` on, without a call."""
+    def read(self, offset: int, size: int) -> bytes: ...
 
-    buffer: bytes
-    start: int
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Return the bytes of a range, fewer at the end. This may move the buffer."""
+    def buffered(self, offset: int) -> memoryview:
+        """Return the bytes from `offset` on that can be had without a read."""
 
 
-class Entry(Struct, gc=False):
-    """Anything in an archive but a folder. `offset` is that of the payload."""
+class Cursor(Struct, frozen=True):
+    """A place between two entries."""
 
-    name: str
     offset: int
-    size: int
-    ordinal: int
-    kind: str = FILE
-    target: str = ""
-    extents: Extents | None = None
-    checksum: int = 0
-    """See `Member.checksum`."""
+    count: int = 0
+    """The entries before it."""
 
 
 class MissingEndMarker(Damage):
     """The archive stops cleanly after a member, so it may or may not be whole."""
 
 
-class _AdlerLow(dict[bytes, int]):
-    """The low half of Adler-32 (one plus the byte sum) for an ASCII header, by its checksum field."""
-
-    def __missing__(self, field: bytes) -> int:
-        try:
-            value = 1 + parse_number(field) - 8 * ord(" ") + sum(field)
-        except ValueError:
-            return -1
-        if len(self) < 1 << 16:
-            self[field] = value
-        return value
-
-
-_ADLER_LOW = _AdlerLow()
-
-
 class TarReader:
-    """Yields the whole entries of the archive in `start:end`, then raises `Damage` if there is any."""
+    """Yields the whole entries of the archive in `start:end`, then raises `Damage` if there is any.
+
+    It refuses extended headers and sparse files over the two limits.
+    """
 
     def __init__(
         self, source: ByteSource, start: int, end: int, max_extended_header: int, max_sparse_size: int
     ) -> None:
         self._source, self._start, self._end = source, start, end
         self._max_extended_header, self._max_sparse_size = max_extended_header, max_sparse_size
-        self._at = start
-        self._count = 0
+        self._at, self._count = start, 0
+        self._last_header = -1
         self._global: dict[bytes, bytes] = {}
+        self._dense_pause = self._headers_until_dense = 0
+        self.is_at_end = False
         self.trailing: int | None = None
         """Where bytes start that follow the end marker and are no archive."""
 
-    def __iter__(self) -> Iterator[Entry]:
-        while True:
-            if not self._global:
-                yield from self._plain_files()
-            block = self._block()
-            if any(block) or not block:
-                if entry := self._entry(block):
-                    yield entry
-            elif not self._seek_next_archive():
-                return
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self._at, self._count)
 
-    def _plain_files(self) -> Iterator[Entry]:
-        """The hot loop. It stops at the first header that is not an ordinary file's, which `_entry` then takes.
+    def seek(self, cursor: Cursor) -> None:
+        self._at, self._count = cursor.offset, cursor.count
 
-        The bytes of an ASCII header sum to less than 65521, so Adler-32 gives their exact sum.
+    def find_entry(self, start: int, stop: int) -> int | None:
+        """Guess where the entry after the first header in `start:stop` begins. A tar in a payload can mislead this.
+
+        That is where a reader ends which was told to stop at `start`.
         """
-        source, end, unpack, sums = self._source, self._end, _NAME_SIZE_CHECKSUM.unpack_from, _ADLER_LOW
-        at = self._at
-        while at + BLOCK <= end:
-            start = at - source.start
-            block = source.buffer[start : start + BLOCK] if start >= 0 else b""
-            if len(block) < BLOCK:
-                block = source.read(at, BLOCK)
-                if files := self._dense_files(at):
-                    yield from files
-                    at = self._at
+        for offset, block in self._headers_in(start, min(stop, self._end)):
+            if block[156:157] not in _EXTENDED:
+                try:
+                    return offset + BLOCK + padded(0 if block[156:157] in _BODYLESS else parse_number(block[124:136]))
+                except ValueError:
                     continue
-            name, digits, checksum = unpack(block)
-            if not block.isascii() or adler32(block) & 0xFFFF != sums[checksum] or block[345]:
-                return
-            digits = digits.rstrip(b" \0")
-            if not digits.isdigit():
-                return
-            try:
-                size = int(digits, 8)
-            except ValueError:
-                return
-            offset = at + BLOCK
-            at = offset + (size + 511 & -512)
-            if block[156] == 120 and size < 100:  # "x": Python's tarfile writes one before each member.
-                record = _ONLY_A_TIME.fullmatch(source.read(offset, size))
-                if record and int(record[1]) == size and offset == self._at + BLOCK:
-                    continue
-            text = name.partition(b"\0")[0].decode()
-            if block[156] not in (48, 0) or offset + size > end or text[-1:] in "/":
-                return
-            if text[0] in "./" or "//" in text:
-                text = clean_name(text)
-            self._at = at
-            self._count += 1
-            yield Entry(text, offset, size, self._count, checksum=checksum_field(block))
+        return None
 
-    def _dense_files(self, at: int) -> list[Entry]:
-        """The files at the start of a new buffer. The source's buffer is long only if members are small."""
-        source = self._source
-        if len(source.buffer) < _DENSE_BUFFER:
-            return []
-        names, offsets, sizes, checksums = dense.leading_files(
-            memoryview(source.buffer)[at - source.start :], at, self._end
-        )
-        first = self._count + 1
-        if names:
-            self._at, self._count = offsets[-1] + padded(sizes[-1]), self._count + len(names)
-        defaults = map(itertools.repeat, (FILE, "", None))
-        return list(map(Entry, names, offsets, sizes, itertools.count(first), *defaults, checksums))
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self.batches() for entry in entries)
+
+    def batches(self, stop: int = NO_STOP, *, while_buffered: bool = False) -> Iterator[Entries]:
+        """Yield entries up to the first whose own header lies at `stop` or beyond, and that one too.
+
+        With `while_buffered`, each batch comes before the source reads on, so its payloads' starts are still at hand.
+        """
+        single: list[Entry] = []
+        try:
+            # Another reader could not go on from here without the global header that is in force.
+            while not self.is_at_end and (self._last_header < stop or self._global):
+                found = self._next(stop)
+                if isinstance(found, Entry):
+                    single.append(found)
+                is_due = len(single) >= _MAX_SINGLE_ENTRIES or (while_buffered and not self._source.buffered(self._at))
+                if single and (is_due or isinstance(found, Entries)):
+                    yield Entries.of(single)
+                    single = []
+                if isinstance(found, Entries) and len(found):
+                    yield found
+        except Damage:
+            self.is_at_end = True
+            if single:
+                yield Entries.of(single)
+            raise
+        if single:
+            yield Entries.of(single)
+
+    def _next(self, stop: int) -> Entries | Entry | None:
+        block = self._block()
+        if block and not any(block):
+            self.is_at_end = not self._seek_next_archive()
+            return None
+        files = self._plain_files(stop)
+        return self._entry(block) if files is None else files
+
+    def _plain_files(self, stop: int) -> Entries | None:
+        """Parse the buffered headers at once. The buffer is long only where members are small."""
+        self._headers_until_dense -= 1
+        if self._global or self._headers_until_dense > 0:
+            return None
+        buffer = self._source.buffered(self._at)[: self._end - self._at]
+        if len(buffer) < _DENSE_BUFFER:
+            return None
+        files = dense.leading_files(buffer, self._at, self._end, stop)
+        # A try costs as much as dozens of single headers, so back off in an archive where most are unusual.
+        is_poor = files is None or len(files.sizes) < _MIN_DENSE_FILES
+        self._dense_pause = min(2 * self._dense_pause + 2, _MAX_SINGLE_ENTRIES) if is_poor else 0
+        self._headers_until_dense = self._dense_pause
+        if files is None:
+            return None
+        entries = Entries.of_plain_files(files, self._count + 1)
+        self._at, self._count, self._last_header = files.end, self._count + len(entries), files.last_header
+        return entries
+
+    def _headers_in(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+        """Yield each block that looks like a ustar or GNU header, with its offset."""
+        for offset in range(start, stop, 256 * BLOCK):
+            piece = self._source.read(offset, min(256 * BLOCK, stop - offset))
+            blocks = np.frombuffer(piece, np.uint8, len(piece) & -BLOCK).reshape(-1, BLOCK)
+            for row in np.flatnonzero(blocks[:, 257] == ord("u")).tolist():
+                block = blocks[row].tobytes()
+                if block[257:262] == b"ustar" and is_header(block):
+                    yield offset + row * BLOCK, block
 
     def _block(self) -> bytes:
         return self._source.read(self._at, min(BLOCK, self._end - self._at)) if self._at < self._end else b""
@@ -224,7 +222,7 @@ class TarReader:
         target = values.get(b"linkpath", values.get(b"GNU.longlink", block[157:257].partition(b"\0")[0]))
         text = name.decode("utf-8", "surrogateescape")
         stored = parse_decimal(values[b"size"]) if values.get(b"size") else parse_number(block[124:136])
-        self._at += BLOCK
+        self._at, self._last_header = first + BLOCK, first
         if kind in _BODYLESS and not (kind == b"1" and self._link_has_body(block, stored)):
             stored = 0
 
@@ -253,7 +251,7 @@ class TarReader:
             if entry.size > self._max_sparse_size:
                 raise Damage(f"the sparse file {quote(text)} is over limits.unpacked_chunk", first)
         else:
-            entry.checksum = checksum_field(block)
+            entry.header = header_hash(block)
         return entry
 
     def _link_has_body(self, block: bytes, size: int) -> bool:
@@ -299,7 +297,7 @@ class TarReader:
             return True
         if block[257:262] == b"ustar":
             raise Damage("a further archive starts with a broken header", self._at)
-        if self._header_follows():
+        if any(self._headers_in(self._at, self._end)):  # As when a download left a hole.
             raise Damage("a stretch of zeros hides part of the archive, which goes on after it", marker)
         self.trailing = self._at
         return False
@@ -308,14 +306,3 @@ class TarReader:
         """Some writers fill their last record with what was in their buffer. No end marker follows that."""
         is_in_last_record = (self._end - self._start) % _RECORD == 0 and self._end - self._at < _RECORD
         return is_in_last_record and any(self._source.read(self._end - 2 * BLOCK, 2 * BLOCK))
-
-    def _header_follows(self) -> bool:
-        """Whether any later block is a header, as when a download left a hole."""
-        for offset in range(self._at, self._end, 256 * BLOCK):
-            piece = self._source.read(offset, min(256 * BLOCK, self._end - offset))
-            blocks = (
-                piece[at : at + BLOCK] for at in range(0, len(piece), BLOCK) if piece[at + 257 : at + 262] == b"ustar"
-            )
-            if any(map(is_header, blocks)):
-                return True
-        return False

@@ -12,11 +12,11 @@ PADDINGS = [bytes(-size % BLOCK) for size in range(BLOCK)]
 """What follows a payload, by its size modulo 512."""
 
 LONGEST_NAME = 100
-_LARGEST_SIZE = 8**11 - 1
+LARGEST_SIZE = 8**11 - 1
 
 
 def needs_pax(name: str, size: int) -> bool:
-    return len(name) > LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii()
+    return len(name) > LONGEST_NAME or size > LARGEST_SIZE or not name.isascii()
 
 
 def _pax_record(key: bytes, value: bytes) -> bytes:
@@ -33,7 +33,7 @@ def _pax_body(name: str, size: int) -> bytes:
         except UnicodeEncodeError:
             records.append(_pax_record(b"hdrcharset", b"BINARY"))
         records.append(_pax_record(b"path", raw(name)))
-    if size > _LARGEST_SIZE:
+    if size > LARGEST_SIZE:
         records.append(_pax_record(b"size", b"%d" % size))
     return b"".join(records)
 
@@ -64,7 +64,7 @@ class HeaderBuilder:
 
     def header(self, name: str, size: int) -> bytes:
         """All that goes before a file's payload."""
-        if len(name) > LONGEST_NAME or size > _LARGEST_SIZE or not name.isascii():
+        if len(name) > LONGEST_NAME or size > LARGEST_SIZE or not name.isascii():
             return self._pax_header(name, size)
         # The hot path. The low half of a short name's Adler-32 is one more than the sum of its bytes.
         encoded = name.encode()
@@ -76,4 +76,4 @@ class HeaderBuilder:
         middle, partial_sum = self._middle(len(body))
         extended = label.ljust(100, b"\0") + middle + self._build_end(partial_sum + 1 + sum(label), b"x")
         fallback = name.encode("ascii", "replace").decode()[-LONGEST_NAME:].lstrip("/")
-        return extended + body + PADDINGS[len(body) % BLOCK] + self.header(fallback, size * (size <= _LARGEST_SIZE))
+        return extended + body + PADDINGS[len(body) % BLOCK] + self.header(fallback, size * (size <= LARGEST_SIZE))

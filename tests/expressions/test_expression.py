@@ -1,6 +1,8 @@
 import pytest
 
 from tarloom import ConfigError
+from tarloom.batches import SampleBatch
+from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression, is_true
 from tarloom.model import Facts, Member, Sample
 
@@ -13,6 +15,7 @@ SAMPLE = Sample(
         Member("007", "caption.txt", "txt", 5, facts=Facts("text", value="a cat")),
     ],
 )
+BATCH = SampleBatch.from_samples([SAMPLE])
 
 
 @pytest.mark.parametrize(
@@ -28,7 +31,7 @@ SAMPLE = Sample(
     ],
 )
 def test_true(text):
-    assert is_true(Expression(text).value_in(SAMPLE))
+    assert is_true(*evaluate(Expression(text), BATCH).each())
 
 
 @pytest.mark.parametrize(
@@ -45,9 +48,9 @@ def test_true(text):
     ],
 )
 def test_missing_and_mistyped_values_make_a_comparison_false_and_are_noted(text):
-    doubts = set()
-    assert not is_true(Expression(text).value_in(SAMPLE, doubts))
-    assert doubts
+    found = evaluate(Expression(text), BATCH)
+    assert not is_true(*found.each())
+    assert found.doubts
 
 
 @pytest.mark.parametrize(

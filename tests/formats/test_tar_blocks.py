@@ -3,7 +3,8 @@ import tarfile
 
 import pytest
 
-from tarloom import StorageError
+from tarloom import StorageError, columns
+from tarloom.batches import MemberBatch
 from tarloom.formats import tar_blocks
 from tarloom.model import Chunk, Facts, Member
 from tarloom.storage.read import stat
@@ -13,7 +14,7 @@ from tests.support import write_tar
 
 def members_of(path, rng):
     """With their payloads. The padding in the chunk is not zeros, as some writers leave it."""
-    sizes = [rng.choice([0, 1, 511, 512, 513, rng.randrange(20_000)]) for _ in range(400)] + [1 << 20] * 2
+    sizes = [rng.choice([0, 1, 511, 512, 513, rng.randrange(20_000)]) for _ in range(400)] + [1 << 20, 5 << 20]
     payloads = {f"{number}.bin": rng.randbytes(size) for number, size in enumerate(rng.sample(sizes, len(sizes)))}
     with tarfile.open(write_tar(path, payloads)) as tar, path.open("r+b") as file:
         infos = tar.getmembers()
@@ -22,6 +23,10 @@ def members_of(path, rng):
             file.write(b"?" * (-info.size % 512))
     chunk = Chunk.of(stat(str(path), {}))
     return [(Member("", "", "", info.size, chunk, info.offset_data), payloads[info.name]) for info in infos]
+
+
+def tar_of(names, members):
+    return b"".join(map(bytes, tar_blocks.tar_pieces(columns.from_texts(names), MemberBatch.from_members(members))))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -34,12 +39,11 @@ def test_the_same_bytes_as_one_member_at_a_time(tmp_path, seed):
         rng.shuffle(pairs)
     members, names = (
         [member for member, _ in pairs],
-        [f"{n}~".ljust(rng.randint(1, 100), "z") for n in range(len(pairs))],
+        [f"{n}{rng.choice('~~~é')}".ljust(rng.randint(1, 105), "z") for n in range(len(pairs))],
     )
     header = HeaderBuilder().header
 
-    assert tar_blocks.suits(names, members)
-    assert b"".join(map(bytes, tar_blocks.tar_pieces(names, members))) == b"".join(
+    assert tar_of(names, members) == b"".join(
         header(name, len(data)) + data + PADDINGS[len(data) % 512] for name, (_, data) in zip(names, pairs, strict=True)
     )
 
@@ -48,9 +52,4 @@ def test_a_chunk_that_has_changed(tmp_path):
     members = [member for member, _ in members_of(tmp_path / "a.tar", random.Random(0))]
     (tmp_path / "a.tar").touch()
     with pytest.raises(StorageError, match="changed"):
-        list(tar_blocks.tar_pieces(["x"] * len(members), members))
-
-
-@pytest.mark.parametrize("name", ["x" * 101, "é"])
-def test_names_that_need_pax_do_not_suit(name):
-    assert not tar_blocks.suits(["x"] * 99 + [name], [Member("", "", "", 0)] * 100)
+        tar_of(["x"] * len(members), members)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import tarloom.pipeline
+from tarloom.batches import MemberBatch
 from tarloom.inspection import inspect
 from tarloom.payloads.fetch import fetch_whole
 from tarloom.pipeline.config.file import load_config
@@ -10,7 +11,7 @@ from tarloom.pipeline.listing import Listing
 from tarloom.runtime.stats import Stats
 from tarloom.samples.regroup import regroup
 from tarloom.samples.validate import Validator
-from tarloom.sources.cache import ChunkScan
+from tarloom.sources.cache import CachedScan, Scanner
 from tarloom.sources.settings import ScanSettings
 from tarloom.storage.folder import Folder
 from tests.support import read_manifest, written
@@ -38,12 +39,15 @@ def scan_inspected(paths, folder):
     config = load_config(folder / "job.yaml")
     assert not config.tables
     settings = ScanSettings(config.members, config.fields, nested=config.input.nested)
-    scans = [ChunkScan(chunk, settings, Folder(str(folder / "staging"))) for chunk in Listing.of(config).chunks]
-    members = [member for scan in scans for batch in scan.batches() for member in batch]
+    scanner = Scanner(settings, Folder(str(folder / "staging")))
+    batches = [batch for chunk in Listing.of(config).chunks for batch in CachedScan(scanner, chunk).batches()]
+    regrouped = regroup(MemberBatch.concat(batches), config.members.on_duplicate, Stats())
+    valid, faulty = Validator(config.fields).validate(regrouped, Stats())
+    assert not faulty
     samples = []
-    for sample in regroup(members, config.members.on_duplicate, Stats()):
-        entries = Validator(config.fields).validate(sample, {}).entries
-        samples.append({m.field: bytes(data) for m, data in zip(entries, fetch_whole(entries), strict=True)})
+    for sample in valid.to_samples():
+        payloads = fetch_whole(MemberBatch.from_members(sample.entries))
+        samples.append({member.field: bytes(data) for member, data in zip(sample.entries, payloads, strict=True)})
     return inspection, samples
 
 

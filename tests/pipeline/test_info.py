@@ -19,7 +19,7 @@ from tarloom import ConfigError, DataError, TarloomWarning, get_info
 from tarloom.pipeline import cli
 from tarloom.pipeline.info.names import split_names
 from tarloom.pipeline.runners.runner import Runner
-from tarloom.sources.tar import ChunkWalk
+from tarloom.sources.scan import MemberScan
 from tests.support import npy, read_manifest, tar_bytes, write_tar
 
 FIELDS = {
@@ -48,8 +48,10 @@ def info_command(*arguments):
 @pytest.fixture
 def walks(monkeypatch):
     """The names of the chunks that get scanned."""
-    names, batches = [], ChunkWalk.batches
-    monkeypatch.setattr(ChunkWalk, "batches", lambda walk: names.append(walk.views[0].name) or batches(walk))
+    names, batches = [], MemberScan.batches
+    monkeypatch.setattr(
+        MemberScan, "batches", lambda scan, split: names.append(scan._chunk.name) or batches(scan, split)
+    )
     return names
 
 

@@ -14,14 +14,16 @@ from PIL import Image
 
 import tarloom.pipeline
 from tarloom import DataError
+from tarloom.batches import MemberBatch
 from tarloom.dataset.manifest import COUNTS, Kind, Manifest, TableReport
-from tarloom.fields.probe import Probe, examined
+from tarloom.fields.probe import Probe
 from tarloom.model import Chunk, Facts, FieldInfo, Member, Place, Reject, Sample, Shard
 from tarloom.pipeline.report import previews as report_previews
 from tarloom.pipeline.report import render_report
 from tarloom.pipeline.report.charts import histogram
 from tarloom.runtime.stats import ChunkNote, Stats, histogram_bin
 from tarloom.sharding.plan import Outcome
+from tarloom.sources.examine import examine_members
 from tarloom.storage.read import stat
 from tests.support import npy, write_tar
 
@@ -162,7 +164,7 @@ def test_the_page_is_bounded_for_any_dataset(tmp_path):
     for reason in range(11):
         stats.rejects[str(reason)] = [Reject(long, "", long, [Place(long, long, 0, 0)] * 5)] * 5
     for n in many:
-        stats.histograms[f"{n}{long}"] = Counter(range(64))
+        stats.named_sizes[f"{n}{long}"] = Counter(range(64))
     noise = picture(np.random.default_rng(0).integers(0, 256, (120, 160, 3), "u1"))
     members = stored(tmp_path, png=noise, bmp=noise, gif=noise).members
     members += [Member.holding("", f"{n}{long}".replace("0", "z"), "txt", b'"' * 9999, Facts("text")) for n in many]
@@ -198,8 +200,8 @@ def test_previews_read_little_and_never_fail(tmp_path, monkeypatch):
         jpg=picture(np.zeros((64, 64), "u1"), "JPEG")[:-60],
         gif=b"GIF89a",
     )
-    calls, fetch = [], report_previews.fetch
-    monkeypatch.setattr(report_previews, "fetch", lambda members: calls.append(list(members)) or fetch(calls[-1]))
+    calls, fetch = [], report_previews.fetch_whole
+    monkeypatch.setattr(report_previews, "fetch_whole", lambda batch: calls.append(batch.to_members()) or fetch(batch))
     fields = {field.name: field for field in report_previews.previews_of([sample])[0].fields}
     assert len(calls) == 1 and sum(member.size for member in calls[0]) < 10_000
     assert fields["txt"].text == "é" * 147 + "…"
@@ -217,7 +219,9 @@ def test_sounds_and_archives_of_arrays_are_described_from_the_scan(tmp_path):
     soundfile.write(sound, np.zeros(4000), 8000, format="WAV")
     np.savez(arrays, x=np.zeros(3))
     npz, wav = stored(tmp_path, npz=arrays.getvalue(), wav=sound.getvalue()).members
-    sample = Sample("a", [examined(npz, Probe("npz")), examined(wav, Probe("audio"))])
+    members = MemberBatch.from_members([npz, wav])
+    npz.facts, wav.facts = examine_members(members, np.arange(2), [Probe("npz"), Probe("audio")])
+    sample = Sample("a", [npz, wav])
     abouts = [field.about for field in report_previews.previews_of([sample])[0].fields]
     assert abouts == [f"x float64 [3], {npz.size} B", "0.50 s, 8,000 Hz, 8.0 kB"]
 

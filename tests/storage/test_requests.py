@@ -5,10 +5,13 @@ import random
 import tarfile
 import tempfile
 
+import numpy as np
 import pytest
 
 from benchmarks import requests
 from benchmarks.workloads import ensure
+from tarloom import columns
+from tarloom.batches import MemberBatch
 from tarloom.model import Chunk, Member
 from tarloom.pipeline import run
 from tarloom.pipeline.config.file import load_config
@@ -44,8 +47,8 @@ def test_relayed_members_give_the_bytes_of_a_local_run(web, tmp_path, mixed, for
 
 
 def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypatch):
-    filled, fill = [], payload_shuffle.fill
-    monkeypatch.setattr(payload_shuffle, "fill", lambda orders: filled.append(1) or fill(orders))
+    filled, fill = [], payload_shuffle.read_region
+    monkeypatch.setattr(payload_shuffle, "read_region", lambda orders: filled.append(1) or fill(orders))
     run(job(web, tmp_path / "direct"))
     assert not filled
     run(job(web, tmp_path / "relayed", **RELAYED))
@@ -56,10 +59,9 @@ def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypa
 def test_many_orders_for_one_payload_are_filled_in_bounded_lots(web):
     size = payload_shuffle.SMALL - 1
     member = Member("", "", "", size, Chunk.of(stat(web.put("a.tar", bytes(size)), {})), 0)
-    lots = [
-        len(lot["train/0"])
-        for lot in payload_shuffle.fill(payload_shuffle.Order("train/0", n, member) for n in range(500))
-    ]
+    requests = MemberBatch.from_members([member] * 500)
+    requests = requests.with_columns(shard=columns.repeated(b"train/0", 500), number=np.arange(500))
+    lots = [len(payloads) for _, payloads in payload_shuffle.read_region(requests)]
     assert sum(lots) == 500
     assert max(lots) * size < 40 << 20
 

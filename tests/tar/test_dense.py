@@ -8,7 +8,8 @@ from tarloom.specs import Limits
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import stat
 from tarloom.tar import dense, reader
-from tarloom.tar.header import Damage, checksum_field
+from tarloom.tar.entries import Entries
+from tarloom.tar.header import Damage, header_hash
 
 ODD_NAMES = ["./a.txt", "/b", "c//d", ".hidden", "é.txt", "\udcff", "old-folder/", "x" * 100, "deep/" * 25 + "x"]
 
@@ -33,6 +34,10 @@ def archive(rng, format, odd_share):
     return bytearray(file.getvalue())
 
 
+def dense_entries(data):
+    return Entries.of_plain_files(dense.leading_files(memoryview(data), 0, len(data), reader.NO_STOP), 1)
+
+
 def entries_of(path):
     found = []
     with RangeReader(stat(str(path), {})) as range_reader:
@@ -51,8 +56,8 @@ def entries_of(path):
 def test_ordinary_files_are_all_taken(format):
     data = archive(random.Random(0), format, 0)
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        wanted = [(i.name, i.offset_data, i.size, checksum_field(data, i.offset_data - 512)) for i in tar]
-    assert list(zip(*dense.leading_files(memoryview(data), 0, len(data)), strict=True)) == wanted
+        wanted = [(i.name, i.offset_data, i.size, header_hash(data[i.offset_data - 512 : i.offset_data])) for i in tar]
+    assert [(e.name, e.offset, e.size, e.header) for e in dense_entries(data)] == wanted
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -74,4 +79,4 @@ def test_names_as_the_reader_gives_them(tmp_path, name):
     headers = (tarfile.TarInfo(each).tobuf(tarfile.USTAR_FORMAT) for each in ("first", name))
     (tmp_path / "a.tar").write_bytes(data := b"".join(headers) + bytes(1024))
     names = [entry.name for entry in entries_of(tmp_path / "a.tar")]
-    assert dense.leading_files(memoryview(data), 0, len(data)).names == names
+    assert [entry.name for entry in dense_entries(data)] == names

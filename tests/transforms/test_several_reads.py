@@ -45,7 +45,7 @@ def test_the_last_member_is_that_of_the_last_read(tmp_path, folders):
 def test_a_plain_job_has_no_shuffle_for_repeated_ids(tmp_path, folders):
     def has_shuffle(pipeline):
         names = [each.unique_name for each in pipeline.to_runner_api().components.transforms.values()]
-        return any("StageValues" in name for name in names)
+        return any("GroupByIdRange" in name for name in names)
 
     plain, own = beam.Pipeline("FnApiRunner"), beam.Pipeline("FnApiRunner")
     config = {"input": {"paths": folders[0]}, "filter": "id != 'c'", "splits": {"train": 0.5, "test": 0.5}}

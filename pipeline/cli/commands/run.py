@@ -12,7 +12,7 @@ from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.config.function import allow_imports
 from tarloom.pipeline.runners.beam_patches import import_beam_for_local_job
-from tarloom.sources.chunks import ENDS_LIKE_TAR
+from tarloom.sources.tar import ENDS_LIKE_TAR
 from tarloom.storage import urls
 from tarloom.wording import plural, quote, quote_some, suggestion
 

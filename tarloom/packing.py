@@ -1,0 +1,64 @@
+"""Small Python values as bytes, for the columns of a batch and for caches."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from tarloom.hashing import Buffer, raw
+from tarloom.model import Facts, Fault
+
+_JSON = b"\xc1"  # No MessagePack value starts with it.
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+def pack(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except (UnicodeEncodeError, OverflowError):  # A name that is not UTF-8, or an integer of over 64 bits.
+        return _JSON + json.dumps(msgspec.to_builtins(value)).encode()
+
+
+def unpack(data: Buffer) -> Any:
+    """Return the value in plain types. `msgspec.convert` makes a record of it again."""
+    return json.loads(bytes(data[1:])) if data[:1] == _JSON else _decode(data)
+
+
+def pack_fault(fault: Fault) -> bytes:
+    return raw(f"{fault.reason} {fault.detail}")
+
+
+def unpack_fault(data: bytes) -> Fault:
+    reason, _, detail = data.decode(errors="surrogateescape").partition(" ")
+    return Fault(reason, detail)
+
+
+def pack_facts(facts: Facts) -> bytes:
+    """Pack all but the value."""
+    return pack((facts.type, facts.dtype, facts.shape, None, facts.size, facts.fault))
+
+
+@lru_cache(maxsize=4096)
+def unpack_facts(data: bytes | None) -> Facts | None:
+    return None if data is None else msgspec.convert(unpack(data), Facts)
+
+
+def unpack_facts_with_value(packed: bytes | None, value: bytes | None, data: bytes | None) -> Facts | None:
+    """A member that holds its payload in `data` need not store its value a second time."""
+    facts = unpack_facts(packed)
+    if facts is None:
+        return None
+    found: Any = None
+    if value is not None:
+        found = unpack(value)
+    elif data is not None:
+        found = data.decode(errors="surrogateescape")
+        if facts.type in ("json", "int"):
+            found = json.loads(found) if facts.type == "json" else int(found)
+    return Facts(facts.type, facts.dtype, facts.shape, found, facts.size, facts.fault)
+
+
+def unpack_extents(data: bytes | None) -> list[tuple[int, int]] | None:
+    return None if data is None else [(offset, size) for offset, size in unpack(data)]

@@ -1,0 +1,49 @@
+"""Rejected samples, as the lines of `rejects/*.jsonl`."""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import msgspec
+
+from tarloom import columns, packing
+from tarloom.batches import Batch, SampleBatch
+from tarloom.model import Place, Reject
+from tarloom.runtime.stats import Stats
+
+_MEMBERS_AT_ONCE = 20_000
+
+
+class RejectBatch(Batch):
+    """A row for each reject, with its `id` and its `line`."""
+
+    @classmethod
+    def from_rejects(cls, rejects: Sequence[Reject]) -> Self:
+        lines = (json.dumps(msgspec.to_builtins(reject)).encode() + b"\n" for reject in rejects)
+        return cls.of(id=columns.from_texts(reject.id for reject in rejects), line=columns.binary(lines))
+
+    def to_rejects(self) -> list[Reject]:
+        return [msgspec.convert(json.loads(line), Reject) for line in self["line"].to_pylist()]
+
+
+def reject(samples: SampleBatch, stats: Stats) -> Iterator[RejectBatch]:
+    """Count samples with faults as rejected, and yield their lines."""
+    for part in samples.slices(samples.numbers("count") + 1, _MEMBERS_AT_ONCE):
+        rejects = list(_rejects_of(part))
+        for each in rejects:
+            stats.reject(each)
+        yield RejectBatch.from_rejects(rejects)
+
+
+def _rejects_of(samples: SampleBatch) -> Iterator[Reject]:
+    samples = samples.keeping_members(samples.members.numbers("position") >= 0)
+    members = samples.members
+    chunk_urls = [*(chunk.url for chunk in members.chunks), ""]
+    urls = (chunk_urls[number] for number in members["chunk"].to_pylist())
+    places = map(
+        Place, urls, columns.to_texts(members["name"]), members["offset"].to_pylist(), members["size"].to_pylist()
+    )
+    faults = map(packing.unpack_fault, samples["fault"].to_pylist())
+    for id, fault, count in zip(columns.to_texts(samples["id"]), faults, samples["count"].to_pylist(), strict=True):
+        yield Reject(id, fault.reason, fault.detail, list(itertools.islice(places, count)))

@@ -1,0 +1,258 @@
+"""One pass over a chunk or a split: unpack it if need be, open inner archives, and name and probe each file."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch
+from tarloom.columns import Mask
+from tarloom.errors import DataError
+from tarloom.hashing import fingerprint, raw
+from tarloom.model import CHUNK_SHIFT, Chunk
+from tarloom.names import is_junk
+from tarloom.payloads.content import Span
+from tarloom.payloads.unpack import Unpacker
+from tarloom.runtime.stats import MAX_EXAMPLES, ChunkNote, Stats
+from tarloom.sources.base import Source, Split, SplitEnds
+from tarloom.sources.chunks import looks_like_piece
+from tarloom.sources.examine import examine_members
+from tarloom.sources.member_names import junk_names, parse_names
+from tarloom.sources.registry import has_archive_name, has_archive_start, open_source
+from tarloom.sources.settings import FieldRules, Needs, ScanSettings
+from tarloom.sources.side_files import TableFile
+from tarloom.specs.naming import Naming, compile_pattern
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+from tarloom.storage.range_reader import RangeReader
+from tarloom.tar.entries import SPECIAL, Entries, Entry
+from tarloom.tar.header import BLOCK
+from tarloom.wording import quote
+
+CUT_IDS = (
+    "The default rule ends an id at the first dot of a file name, and seems to cut these. "
+    'If the dots belong to the id, set members.pattern to "{id}.{ext}"'
+)
+_BATCH_ROWS = 1 << 15
+_MAX_VALUE_BYTES = 4 << 20
+_MANY_DOTTED_FIELDS = 20
+_MAX_SEEN_FIELDS = 1000
+
+
+@dataclass
+class ScanResult:
+    """All that a scan finds beside the members."""
+
+    stats: Stats = field(default_factory=Stats)
+    tables: list[TableFile] = field(default_factory=list)
+    ends: SplitEnds = field(default_factory=SplitEnds)
+
+
+def staged_name(chunk: Chunk, inner: str = "") -> str:
+    return f"chunks/{fingerprint([chunk.blob.cache_key, inner])}.bin"
+
+
+def chunk_unpacker(
+    chunk: Chunk, settings: ScanSettings, staging: Folder, on_progress: Callable[[int], None]
+) -> Unpacker:
+    return Unpacker(staging, staged_name(chunk), chunk.url, settings.limits, on_progress)
+
+
+class MemberScan:
+    """Turns a chunk's entries into members. Once they are all taken, `result` is complete."""
+
+    def __init__(
+        self, chunk: Chunk, settings: ScanSettings, needs: Needs, staging: Folder, on_progress: Callable[[int], None]
+    ) -> None:
+        self.result = ScanResult()
+        self.copies: list[Chunk] = []
+        """The chunk as it lies in each unpacked copy."""
+        self._chunk, self._settings, self._staging, self._on_progress = chunk, settings, staging, on_progress
+        self._stats = self.result.stats
+        naming = Naming(settings.naming)
+        self._cuts_at_dots = naming.is_default
+        self._naming = naming.for_chunk(chunk.name, urls.basename(chunk.url))
+        self._rules = FieldRules(settings.fields, needs, settings.limits)
+        self._may_probe = needs != Needs() or any(spec.type for spec in settings.fields.values())
+        self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
+        self._seen_fields: set[str] = set()
+
+    def batches(self, split: Split | None = None) -> Iterator[MemberBatch]:
+        with self._open() as source:
+            yield from self._archive(source, "", 0, split)
+        self.result.ends = source.ends
+
+    def links(self, links: Sequence[Entry]) -> Iterator[MemberBatch]:
+        """Yield the members for links that the scans of splits have left."""
+        with self._open() as source:
+            yield from self._members(source.resolve(links), source, self._chunk, "", 0)
+
+    def _open(self) -> Source:
+        unpack = chunk_unpacker(self._chunk, self._settings, self._staging, self._on_progress)
+        return open_source(self._chunk.blob, None, self._settings.limits, unpack)
+
+    def _archive(self, source: Source, prefix: str, depth: int, split: Split | None = None) -> Iterator[MemberBatch]:
+        chunk = self._chunk
+        if source.reader.blob != chunk.blob:
+            chunk = chunk.stored_in(source.reader.blob)
+        if source.unpacked:
+            self.copies.append(chunk)
+            self._stats.counts["bytes_unpacked"] += chunk.blob.size
+        reads_payloads = self._may_probe or self._settings.nested
+        is_eager = reads_payloads and not chunk.blob.is_local
+        found = source.scan_split(split, while_buffered=is_eager) if split else source.scan(while_buffered=is_eager)
+        for entries in found if reads_payloads else _coalesced(found):
+            if len(entries) and chunk is self._chunk:
+                self._on_progress(int(entries.offsets[-1]) - (split.start if split else 0))
+            yield from self._members(entries, source, chunk, prefix, depth)
+        self._note_oddities(source, f"in {quote(prefix[:-1])}, " if prefix else "")
+
+    def _note_oddities(self, source: Source, within: str) -> None:
+        url, notes = self._chunk.url, self._stats.notes
+        if source.damage:
+            detail = within + source.damage.cause
+            if looks_like_piece(self._chunk):
+                detail += "; if it is a piece of a larger file, give all pieces and set input.join_parts"
+            notes.append(ChunkNote(url, source.damage.offset, "damage", detail))
+        elif source.trailing is not None:
+            self._note_trailing(source.trailing, within, "end marker")
+        if source.unpacked and source.unpacked.trailing is not None:
+            self._note_trailing(source.unpacked.trailing, within, "compressed stream")
+
+    def _note_trailing(self, offset: int, within: str, after: str) -> None:
+        detail = f"{within}trailing bytes after the {after} were not read"
+        self._stats.notes.append(ChunkNote(self._chunk.url, offset, "trailing", detail))
+
+    def _members(
+        self, entries: Entries, source: Source, chunk: Chunk, prefix: str, depth: int
+    ) -> Iterator[MemberBatch]:
+        files, is_readable = self._files(entries, chunk, prefix)
+        start = 0
+        for row, entry in enumerate(entries if self._settings.nested else ()):
+            if self._is_archive(entry, prefix + entry.name, source.reader):
+                yield from self._named(files.slice(start, row), is_readable[start:row], source.reader)
+                self._stats.counts["members_read"] += 1
+                self._stats.skip("nested_archive", columns.from_texts([prefix + entry.name]))
+                with self._open_inner(entry, chunk, prefix + entry.name, depth + 1) as inner:
+                    yield from self._archive(inner, f"{prefix}{entry.name}/", depth + 1)
+                start = row + 1
+        yield from self._named(files.slice(start, len(files)), is_readable[start:], source.reader)
+
+    def _files(self, entries: Entries, chunk: Chunk, prefix: str) -> tuple[MemberBatch, Mask]:
+        """Return the entries as members without ids, and which of them have a payload. The others are counted."""
+        names = columns.joined(raw(prefix), entries.names) if prefix else entries.names
+        is_readable = np.ones(len(entries), np.bool_)
+        extents: list[bytes | None] = [None] * (len(entries) if entries.unusual else 0)
+        for row, entry in entries.unusual.items():
+            extents[row] = None if entry.extents is None else packing.pack(entry.extents)
+            if not entry.is_readable:
+                is_readable[row] = False
+                self._stats.skip("special" if entry.kind == SPECIAL else "link", names[row : row + 1])
+        given = {"name": names, "offset": entries.offsets, "size": entries.sizes, "header": entries.headers}
+        given |= {"position": (chunk.index << CHUNK_SHIFT) + entries.ordinals, "chunk": np.zeros_like(entries.sizes)}
+        if extents:
+            given["extents"] = columns.binary(extents)
+        return MemberBatch.build(len(entries), given, [chunk]), is_readable
+
+    def _named(self, files: MemberBatch, is_readable: Mask, reader: RangeReader) -> Iterator[MemberBatch]:
+        """Yield the files that belong to samples, with their ids, fields and facts."""
+        if not len(files):
+            return
+        if self._settings.nested:  # Each inner archive counts its entries anew.
+            first = (self._chunk.index << CHUNK_SHIFT) + self._stats.counts["members_read"] + 1
+            files = files.with_columns(position=first + np.arange(len(files)))
+        self._stats.counts["members_read"] += len(files)
+        files = files.filter(is_readable)
+        files = self._skip(files, junk_names(files["name"]), "junk")
+        if self._globs:
+            files = self._skip(files, self._take_tables(files), "table")
+        is_match, parsed = parse_names(files["name"], self._naming)
+        members = self._skip(files, ~is_match, "no_match").with_columns(**parsed)
+        codes, kinds = members.kinds
+        self._meet_fields(members)
+        owners = [self._rules.owner(field) for field, _ in kinds]
+        if owners != [field for field, _ in kinds]:
+            members = members.with_columns(field=columns.from_texts(owners).take(codes))
+            members = self._skip(members, ~columns.is_set(members["field"]), "unlisted_field")
+        if len(members):
+            yield from self._probed(members, reader) if self._may_probe else [members]
+
+    def _probed(self, members: MemberBatch, reader: RangeReader) -> Iterator[MemberBatch]:
+        probes = [self._rules.probe(*kind) for kind in members.kinds[1]]
+        keeps = [probe is not None and (probe.keeps_value or bool(probe.keys)) for probe in probes]
+        value_bytes = members.numbers("size") * columns.spread(keeps, members.kinds[0])
+        for part in members.slices(value_bytes, _MAX_VALUE_BYTES) if any(keeps) else [members]:
+            own = columns.spread([self._rules.probe(*kind) for kind in part.kinds[1]], part.kinds[0], object)
+            rows = np.flatnonzero(own.astype(np.bool_))
+            yield part.with_facts(rows, examine_members(part, rows, own[rows].tolist(), reader))
+
+    def _skip(self, files: MemberBatch, is_skipped: Mask, reason: str) -> MemberBatch:
+        if not is_skipped.any():
+            return files
+        self._stats.skip(reason, files["name"].filter(is_skipped))
+        return files.filter(~is_skipped)
+
+    def _meet_fields(self, members: MemberBatch) -> None:
+        """Keep a name of each of the first fields for messages, and warn if ids seem to be cut at a dot."""
+        codes, kinds = members.kinds
+        if all(field in self._seen_fields for field, _ in kinds):
+            return
+        for (name, ext), row in zip(kinds, columns.first_rows(codes, len(kinds)).tolist(), strict=True):
+            if name in self._seen_fields or len(self._seen_fields) > _MAX_SEEN_FIELDS:
+                continue
+            self._seen_fields.add(name)
+            example = columns.text(members["name"][row].as_py())
+            if len(self._seen_fields) <= MAX_EXAMPLES:
+                self._stats.matched_names.add(example)
+            if (
+                self._cuts_at_dots
+                and name != ext
+                and (name[0].isdigit() or len(self._seen_fields) > _MANY_DOTTED_FIELDS)
+            ):
+                self._stats.warn(CUT_IDS, example)
+
+    def _take_tables(self, files: MemberBatch) -> Mask:
+        is_table = np.zeros(len(files), np.bool_)
+        for row, name in enumerate(columns.to_texts(files["name"])):
+            for number, glob in self._globs:
+                if match := glob.fullmatch(name):
+                    is_table[row] = True
+                    offset, size, extents, position = (
+                        files[key][row].as_py() for key in ("offset", "size", "extents", "position")
+                    )
+                    span = Span(offset, size, packing.unpack_extents(extents))
+                    table = TableFile(files.chunks[0], name, span, position, match.groupdict())
+                    self.result.tables.append(replace(table, table=number, id_prefix=self._naming.id_prefix))
+        return is_table
+
+    def _is_archive(self, entry: Entry, name: str, reader: RangeReader) -> bool:
+        if not entry.is_readable or is_junk(name) or any(glob.fullmatch(name) for _, glob in self._globs):
+            return False
+        return has_archive_name(name) or has_archive_start(reader.read(entry.offset, min(BLOCK, entry.size)))
+
+    def _open_inner(self, entry: Entry, outer: Chunk, name: str, depth: int) -> Source:
+        limits = self._settings.limits
+        if depth > limits.nesting_depth:
+            raise DataError(
+                f"{outer.url}: {quote(name)} lies {depth} archives deep, which is over limits.nesting_depth."
+            )
+        # Inner archives share the chunk's allowance, or nesting would multiply it.
+        left = limits.model_copy(
+            update={"unpacked_chunk": limits.unpacked_chunk - self._stats.counts["bytes_unpacked"]}
+        )
+        target = staged_name(self._chunk, f"{name}@{entry.offset}@{outer.blob.size}")
+        unpack = Unpacker(self._staging, target, f"{quote(name)} in {outer.url}", left)
+        return open_source(outer.blob, Span(entry.offset, entry.size, entry.extents), limits, unpack)
+
+
+def _coalesced(batches: Iterable[Entries]) -> Iterator[Entries]:
+    """Join small batches, since each has a fixed cost."""
+    held: list[Entries] = []
+    for entries in batches:
+        held.append(entries)
+        if sum(map(len, held)) >= _BATCH_ROWS:
+            yield Entries.concat(held)
+            held = []
+    if held:
+        yield Entries.concat(held)

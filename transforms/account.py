@@ -1,0 +1,69 @@
+"""What a transform knows of the graph before it. Each output carries the account of the branch that led to it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from apache_beam.pvalue import PCollection
+
+from tarloom.model import Chunk
+from tarloom.runtime.stats import Stats
+from tarloom.samples.rejects import RejectBatch
+from tarloom.sources.settings import ScanSettings
+from tarloom.sources.side_files import TableFile
+from tarloom.specs import Fields
+from tarloom.storage.folder import Folder
+from tarloom.transforms.ledger import Ledger
+
+_ATTRIBUTE = "_tarloom_output"
+
+
+class Scan(NamedTuple):
+    settings: ScanSettings
+    table_files: Sequence[PCollection[TableFile]]
+
+
+@dataclass(eq=False)
+class Posting:
+    """What one transform adds to the account of its branch. Only that transform fills it in."""
+
+    ledger: Ledger
+    stats: list[PCollection[Stats]] = field(default_factory=list)
+    rejects: list[PCollection[RejectBatch]] = field(default_factory=list)
+    chunks: Sequence[Chunk] = ()
+    scan: Scan | None = None
+    staging: Folder | None = None
+    """A folder of its own, which the last commit removes."""
+    fields: Fields | None = None
+    """What its samples are known to be, if it decides that."""
+
+
+class Output(NamedTuple):
+    """Goes with each PCollection that one of tarloom's transforms gives."""
+
+    account: Sequence[Posting]
+    batches: Sequence[PCollection[Any]]
+    """The same elements as batches, which the next transform takes if no other step comes between."""
+    has_unique_ids: bool
+
+
+def mark(elements: PCollection[Any], output: Output) -> None:
+    setattr(elements, _ATTRIBUTE, output)
+
+
+def output_of(elements: Any) -> Output | None:
+    return getattr(elements, _ATTRIBUTE, None)
+
+
+def account_of(elements: Any) -> list[Posting]:
+    """Return the postings that lead to these elements, also through a user's own steps and `Flatten`."""
+    postings: dict[Posting, None] = {}
+    waiting, seen = [elements], set()
+    while waiting:
+        current = waiting.pop()
+        if output := output_of(current):
+            postings |= dict.fromkeys(output.account)
+        elif current.producer is not None and current.producer not in seen:
+            seen.add(current.producer)
+            waiting += reversed(current.producer.inputs)
+    return list(postings)

@@ -1,0 +1,112 @@
+"""What a transform builds its part of the graph with."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+
+from tarloom.batches import Batch
+from tarloom.model import Chunk
+from tarloom.runtime import partitions
+from tarloom.runtime.stats import Stats
+from tarloom.sources.chunks import expected_bytes
+from tarloom.storage.folder import Folder
+from tarloom.transforms.account import Output, Posting, account_of, mark, output_of
+from tarloom.transforms.elements import to_batches, to_elements
+from tarloom.transforms.ledger import Ledger, context_of
+from tarloom.transforms.shuffle import flatten
+from tarloom.transforms.step import STATS, Step
+
+
+class Branch:
+    """The account that a transform takes over with its input, and its own posting."""
+
+    def __init__(self, elements: Any, ledger: Ledger | None) -> None:
+        self.posting = Posting(ledger or Ledger())
+        self.context = context_of(self.posting.ledger)
+        self.spill = self.context.workspace.spill
+        self._elements, self._input = elements, output_of(elements)
+        self._account = [*account_of(elements), self.posting]
+
+    @property
+    def postings(self) -> list[Posting]:
+        """Those that were made with this transform's ledger."""
+        return [posting for posting in self._account if posting.ledger is self.posting.ledger]
+
+    @property
+    def reads(self) -> list[Sequence[Chunk]]:
+        """The chunks of each `ReadChunks` before this transform, in the order in which they were applied."""
+        return sorted((posting.chunks for posting in self._account if posting.chunks), key=lambda own: own[0].read)
+
+    @property
+    def has_unique_ids(self) -> bool:
+        return bool(self._input and self._input.has_unique_ids)
+
+    @property
+    def stagings(self) -> list[Folder]:
+        """The staging folders that transforms with this ledger have made for themselves."""
+        return [posting.staging for posting in self.postings if posting.staging]
+
+    def partition_count(self, *, has_values: bool = True) -> int:
+        """Size a shuffle. Without `has_values`, it moves references alone."""
+        if not self.reads:
+            return partitions.FOR_UNKNOWN_INPUT
+        size = expected_bytes(chunk.blob for read in self.reads for chunk in read)
+        if has_values and any(posting.scan.settings.keeps_values for posting in self._account if posting.scan):
+            return partitions.partition_count(size, partitions.BYTES_PER_PARTITION_OF_VALUES)
+        return partitions.partition_count(size, partitions.BYTES_PER_PARTITION)
+
+    def input_parts(self, kind: type[Batch]) -> Sequence[PCollection[Any]]:
+        """Return the input as batches. Objects are converted only if a user's step made them."""
+        return self._input.batches if self._input and self._input.batches else [to_batches(self._elements, kind)]
+
+    def input(self, kind: type[Batch]) -> PCollection[Any]:
+        return flatten("Batches", self.input_parts(kind))
+
+    def apply(
+        self, elements: Any, label: str, step: Step, makes: Any, *side_inputs: Any, **side_outputs: Any
+    ) -> list[PCollection[Any]]:
+        """Apply a step and post its stats. Return the main output, of the type `makes`, then each side output."""
+        outputs = elements | label >> beam.ParDo(step, *side_inputs).with_outputs(STATS, *side_outputs, main="main")
+        self.posting.stats.append(outputs[STATS])
+        types = {"main": makes, **side_outputs}
+        for tag, element_type in types.items():
+            outputs[tag].element_type = beam.typehints.typehints.normalize(element_type)
+        return [outputs[tag] for tag in types]
+
+    def output(
+        self, kind: type[Batch], *batches: PCollection[Any], has_unique_ids: bool | None = None
+    ) -> PCollection[Any]:
+        """Return batches as the transform's output, whose elements are objects to any step but tarloom's."""
+        elements = to_elements(batches, kind) if self.context.has_user_steps else batches[0]
+        is_unique = self.has_unique_ids if has_unique_ids is None else has_unique_ids
+        mark(elements, Output(self._account, batches, is_unique))
+        return elements
+
+    def plain_output(self, elements: PCollection[Any]) -> PCollection[Any]:
+        """Return elements that have no batches as the transform's output."""
+        mark(elements, Output(self._account, (), has_unique_ids=False))
+        return elements
+
+    def total(self) -> PCollection[Stats]:
+        """Add up the stats of all steps so far."""
+        parts = [stats for posting in self.postings for stats in posting.stats]
+        total: PCollection[Stats] = (
+            flatten("Stats", parts) | "AddUp" >> beam.CombineGlobally(_AddStats()).without_defaults()
+        )
+        return total
+
+
+class _AddStats(beam.CombineFn):
+    def create_accumulator(self) -> Stats:
+        return Stats()
+
+    def add_input(self, total: Stats, stats: Stats) -> Stats:
+        return total.merge(stats)
+
+    def merge_accumulators(self, totals: Iterable[Stats]) -> Stats:
+        return Stats.sum(totals)
+
+    def extract_output(self, total: Stats) -> Stats:
+        return total
