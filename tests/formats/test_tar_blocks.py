@@ -5,7 +5,7 @@ import pytest
 
 from tarloom import StorageError, columns
 from tarloom.batches import MemberBatch
-from tarloom.formats import tar_blocks
+from tarloom.formats.webdataset import tar_blocks
 from tarloom.model import Chunk, Facts, Member
 from tarloom.storage.read import stat
 from tarloom.tar.writer import PADDINGS, HeaderBuilder

@@ -15,8 +15,8 @@ from tarloom.columns import Ints
 from tarloom.errors import DataError
 from tarloom.formats.base import Cell, FieldInfos, Stored
 from tarloom.formats.card import CARD, by_split, dataset_card
-from tarloom.formats.tar_blocks import pax_members, tar_pieces
-from tarloom.formats.tar_names import ShardNames, naming_faults, warn_of_names
+from tarloom.formats.webdataset.tar_blocks import pax_members, tar_pieces
+from tarloom.formats.webdataset.tar_names import ShardNames, naming_faults, warn_of_names
 from tarloom.model import Fault, Shard
 from tarloom.names import extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
