@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from tarloom.inspection.findings import FieldFindings, Findings, TableFindings
+from tarloom.inspection.findings import DatasetFindings, FieldFindings, TableFindings
 from tarloom.inspection.report import coverage, extent_summary, fault_summary, table_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, printable, quote_some
@@ -14,7 +14,7 @@ from tarloom.wording import plural, printable, quote_some
 _TOLERATED_DUPLICATES = 0.04  # Just under the default of max_rejected.
 
 
-def config_text(findings: Findings, folder: str) -> str:
+def config_text(findings: DatasetFindings, folder: str) -> str:
     sections = [
         _comments(
             [
@@ -52,7 +52,7 @@ def _comments(lines: Iterable[str], indent: str = "") -> Iterator[str]:
     return (f"{indent}# {printable(line)}" for line in lines)
 
 
-def _input(findings: Findings) -> Iterator[str]:
+def _input(findings: DatasetFindings) -> Iterator[str]:
     yield "input:"
     yield f"  paths: {_flow(findings.inputs)}"
     if findings.join_parts:
@@ -64,7 +64,7 @@ def _input(findings: Findings) -> Iterator[str]:
         yield "  on_damage: salvage  # Keeps the members before the damage. Better: fetch the chunk again."
 
 
-def _members(findings: Findings) -> Iterator[str]:
+def _members(findings: DatasetFindings) -> Iterator[str]:
     layout, other = findings.layout, findings.other_layout
     rule = dict(layout.rule)
     name = "Names" if rule.keys() & {"pattern", "regex"} else "Names follow WebDataset's rule, the default"
@@ -84,7 +84,7 @@ def _members(findings: Findings) -> Iterator[str]:
         yield from _comments(["members:", *_settings(other.rule)] if other.rule else ["members: {}"])
 
 
-def _fields(findings: Findings) -> Iterator[str]:
+def _fields(findings: DatasetFindings) -> Iterator[str]:
     lines = ["fields:", *map(_field, findings.fields)]
     if not findings.are_all_fields_known:
         yield "# The part that was not read may hold other fields, and a list would skip them. These were seen:"

@@ -86,7 +86,7 @@ class TableFindings(Struct):
     """Why it is not joined, if it is not."""
 
 
-class Findings(Struct):
+class DatasetFindings(Struct):
     inputs: list[str]
     extent: Extent
     nested: bool

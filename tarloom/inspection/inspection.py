@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 
 from tarloom.errors import DataError
-from tarloom.inspection import strays, table_sources
+from tarloom.inspection import non_samples, table_sources
 from tarloom.inspection.config_text import config_text
 from tarloom.inspection.fields import describe_fields
-from tarloom.inspection.findings import Example, Extent, Findings, Layout, TableFindings, Tally
+from tarloom.inspection.findings import DatasetFindings, Example, Extent, Layout, TableFindings, Tally
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
 from tarloom.inspection.rules import simplest_rule, with_split_of_chunks
-from tarloom.inspection.sampling import ChunkSample, Survey, survey
+from tarloom.inspection.survey import ChunkSurvey, Survey, survey_chunks
 from tarloom.inspection.tables import MAX_ROWS, KeyIndex, examine_tables
 from tarloom.model import Chunk
 from tarloom.sources.chunks import PiecesGiven, list_chunks
@@ -31,7 +31,7 @@ _UNSEEN_FIELDS = "The part that was not read may hold other fields or tables, an
 
 @dataclass(frozen=True)
 class Inspection:
-    findings: Findings
+    findings: DatasetFindings
 
     def as_text(self) -> str:
         return printable_lines(report_text(self.findings))
@@ -50,30 +50,30 @@ def inspect(
     """Inspect a bounded part of the chunks, or with `read_all` every member."""
     paths, options = [urls.absolute(path) for path in paths], dict(storage_options or {})
     chunks, join_parts = _list_chunks(paths, options)
-    found = survey(chunks, read_all=read_all)
-    samples, members, is_whole = found.samples, found.members, found.is_whole
-    damage = [f"{sample.chunk.url} is damaged {cause}" for sample in samples for cause in sample.damage]
+    found = survey_chunks(chunks, read_all=read_all)
+    surveys, members, is_whole = found.chunks, found.members, found.is_whole
+    damage = [f"{survey.chunk.url} is damaged {cause}" for survey in surveys for cause in survey.damage]
     if not members:
         reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
         raise DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, damage[:10])))}")
 
-    named = [seen for seen in members if not strays.is_paperwork(seen.name)] or members
+    named = [seen for seen in members if not non_samples.is_documentation(seen.name)] or members
     best, *others = best_readings(named, is_whole=is_whole)
     everything = Grouping(with_split_of_chunks(simplest_rule(best, named, is_whole=is_whole), chunks, named), members)
     tables, joined = _find_tables(everything, found, paths, options, read_all)
-    unused = strays.stray_fields(everything, joined)
+    unused = non_samples.non_sample_fields(everything, joined)
     left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
-    grouping = Grouping(everything.rule, _complete_members(everything, samples, left_out | joined))
+    grouping = Grouping(everything.rule, _complete_members(everything, surveys, left_out | joined))
     other_layouts = (
         _layout(other, Grouping(simplest_rule(other, named, is_whole=is_whole), named)) for other in others
     )
     chunk_counts = (len({each.seen.chunk.index for each in sample.values()}) for sample in grouping.samples.values())
-    are_all_fields_known = is_whole or _are_interleaved(grouping, samples)
+    are_all_fields_known = is_whole or _are_interleaved(grouping, surveys)
 
     return Inspection(
-        Findings(
+        DatasetFindings(
             inputs=list(map(_without_secrets, paths)),
-            extent=_extent(chunks, samples, grouping, is_whole),
+            extent=_extent(chunks, surveys, grouping, is_whole),
             nested=found.nested,
             join_parts=join_parts,
             layout=_layout(best, grouping),
@@ -85,10 +85,10 @@ def inspect(
             tables=tables,
             strays=Tally.of([seen.name for seen in members if seen in left_out and seen not in joined]),
             duplicates=Tally.of([duplicate.seen.name for duplicate in grouping.duplicates]),
-            junk=Tally.of([name for sample in samples for name in sample.junk]),
-            unreadable=Tally.of([name for sample in samples for name in sample.unreadable]),
+            junk=Tally.of([name for survey in surveys for name in survey.junk]),
+            unreadable=Tally.of([name for survey in surveys for name in survey.unreadable]),
             damage=damage,
-            notes=_notes(samples) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
+            notes=_notes(surveys) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
         )
     )
 
@@ -98,12 +98,16 @@ def _find_tables(
 ) -> tuple[list[TableFindings], set[Seen]]:
     """Return the tables, and the members that hold the joined ones."""
     with ExitStack() as stack:
-        candidates = list(table_sources.inside(strays.lone_files(grouping), found.members, found.budget, stack))
-        index = KeyIndex(grouping, strays.stray_fields(grouping, {seen for c in candidates for seen in c.members}))
-        candidates += table_sources.beside([sample.chunk for sample in found.samples], paths, options, stack)
+        candidates = list(
+            table_sources.find_in_chunks(non_samples.lone_files(grouping), found.members, found.budget, stack)
+        )
+        index = KeyIndex(
+            grouping, non_samples.non_sample_fields(grouping, {seen for c in candidates for seen in c.members})
+        )
+        candidates += table_sources.find_beside_chunks([survey.chunk for survey in found.chunks], paths, options, stack)
         taken = {*grouping.fields, "image", "audio", "label", "id", "split"}
-        most_rows = None if read_all else MAX_ROWS
-        tables = examine_tables(candidates, index, taken, is_whole=found.is_whole, most_rows=most_rows)
+        max_rows = None if read_all else MAX_ROWS
+        tables = examine_tables(candidates, index, taken, is_whole=found.is_whole, max_rows=max_rows)
     joined = {seen for candidate, table in tables if not table.doubt for seen in candidate.members}
     return [table for _, table in tables], joined
 
@@ -121,37 +125,37 @@ def _without_secrets(path: str) -> str:
     return path if urls.is_local(path) else urls.public(path)
 
 
-def _complete_members(grouping: Grouping, samples: Sequence[ChunkSample], left_out: set[Seen]) -> list[Seen]:
+def _complete_members(grouping: Grouping, surveys: Sequence[ChunkSurvey], left_out: set[Seen]) -> list[Seen]:
     """Return the members but for `left_out` and the last sample of a partly read chunk, which may be incomplete."""
-    last = {sample.members[-1] for sample in samples if not sample.is_whole and len(sample.members) > 20}
+    last = {survey.members[-1] for survey in surveys if not survey.is_whole and len(survey.members) > 20}
     cut = [each for each in grouping.samples.values() if any(named.seen in last for named in each.values())]
     left_out = left_out | {named.seen for each in cut for named in each.values()}
-    return [seen for sample in samples for seen in sample.members if seen not in left_out]
+    return [seen for survey in surveys for seen in survey.members if seen not in left_out]
 
 
-def _are_interleaved(grouping: Grouping, samples: Sequence[ChunkSample]) -> bool:
+def _are_interleaved(grouping: Grouping, surveys: Sequence[ChunkSurvey]) -> bool:
     """Whether the part that was read likely shows every field. Not if a chunk holds one field after another."""
     field_of = {named.seen: field for field, members in grouping.fields.items() for named in members}
-    for sample in samples:
-        fields = [field_of[seen] for seen in sample.members if seen in field_of]
+    for survey in surveys:
+        fields = [field_of[seen] for seen in survey.members if seen in field_of]
         third = len(fields) // 3
-        if not sample.is_whole and (len(set(fields)) < 2 or set(fields[:third]) != set(fields[-third:])):
+        if not survey.is_whole and (len(set(fields)) < 2 or set(fields[:third]) != set(fields[-third:])):
             return False
     return bool(grouping.paired)
 
 
-def _extent(chunks: Sequence[Chunk], samples: Sequence[ChunkSample], grouping: Grouping, is_whole: bool) -> Extent:
-    size, members = sum(chunk.blob.size for chunk in chunks), sum(len(sample.members) for sample in samples)
-    size_seen = sum(sample.chunk.blob.size * sample.share for sample in samples)
-    scale = 1.0 if is_whole else max(1.0, size / size_seen if size_seen else len(chunks) / len(samples))
+def _extent(chunks: Sequence[Chunk], surveys: Sequence[ChunkSurvey], grouping: Grouping, is_whole: bool) -> Extent:
+    size, members = sum(chunk.blob.size for chunk in chunks), sum(len(survey.members) for survey in surveys)
+    size_seen = sum(survey.chunk.blob.size * survey.share for survey in surveys)
+    scale = 1.0 if is_whole else max(1.0, size / size_seen if size_seen else len(chunks) / len(surveys))
     # The members of a sample may lie in chunks that were not read, so the fullest field is counted, not the ids.
     fullest = max(map(len, grouping.fields.values()), default=0)
     return Extent(
         is_exact=is_whole,
         chunks=len(chunks),
-        chunks_read=len(samples),
+        chunks_read=len(surveys),
         bytes=size,
-        compression=dict(Counter(sample.compression for sample in samples)),
+        compression=dict(Counter(survey.compression for survey in surveys)),
         members_read=members,
         members=round(members * scale),
         samples_read=len(grouping.samples),
@@ -178,11 +182,11 @@ def _group_values(grouping: Grouping) -> dict[str, Tally]:
     return {group: Tally.of(sorted(each)) for group, each in values.items()}
 
 
-def _notes(samples: Sequence[ChunkSample]) -> list[str]:
+def _notes(surveys: Sequence[ChunkSurvey]) -> list[str]:
     chunks_by_note = defaultdict(list)
-    for sample in samples:
-        for note in sample.notes:
-            chunks_by_note[note].append(sample.chunk.name)
-        if sample.is_whole and not (sample.members or sample.damage):
-            chunks_by_note["it holds no files"].append(sample.chunk.name)
+    for survey in surveys:
+        for note in survey.notes:
+            chunks_by_note[note].append(survey.chunk.name)
+        if survey.is_whole and not (survey.members or survey.damage):
+            chunks_by_note["it holds no files"].append(survey.chunk.name)
     return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]

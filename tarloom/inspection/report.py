@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator
 
-from tarloom.inspection.findings import Axis, Extent, FieldFindings, Findings, Layout, TableFindings, Tally
+from tarloom.inspection.findings import Axis, DatasetFindings, Extent, FieldFindings, Layout, TableFindings, Tally
 from tarloom.wording import byte_size, plural, printable, quote
 
 _MAX_LINES = 40
 
 
-def report_text(findings: Findings) -> str:
+def report_text(findings: DatasetFindings) -> str:
     sections = {
         "Dataset": _dataset(findings),
         "Layout": _layout(findings.layout),
@@ -39,7 +39,7 @@ def extent_summary(extent: Extent) -> str:
     )
 
 
-def _dataset(findings: Findings) -> Iterator[str]:
+def _dataset(findings: DatasetFindings) -> Iterator[str]:
     extent = findings.extent
     about = "" if extent.is_exact else "about "
     kinds = ", ".join(
@@ -78,7 +78,7 @@ def _other_layout(layout: Layout | None) -> Iterator[str]:
         yield from _layout(layout)
 
 
-def _fields(findings: Findings) -> Iterator[str]:
+def _fields(findings: DatasetFindings) -> Iterator[str]:
     rows = [["field", "coverage", "size (least, median, most)", "type", "dtype", "shape"]]
     axes: dict[str, list[tuple[str, Axis]]] = {}
     for field in findings.fields:
@@ -125,7 +125,7 @@ def table_summary(table: TableFindings) -> str:
     return key + rate + (f"; not joined: {table.doubt}" if table.doubt else "")
 
 
-def _left_out(findings: Findings) -> Iterator[str]:
+def _left_out(findings: DatasetFindings) -> Iterator[str]:
     for tally, what in (
         (findings.strays, "of no sample"),
         (findings.duplicates, "with the id and field of another"),

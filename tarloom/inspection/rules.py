@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from tarloom.inspection.evidence import is_split_name
 from tarloom.inspection.grouping import Grouping, Named, Seen
+from tarloom.inspection.non_samples import sample_members
 from tarloom.inspection.readings import WEBDATASET, Reading
-from tarloom.inspection.strays import without_strays
 from tarloom.inspection.templates import ALL_KEPT, ALL_SKIPPED, KEPT, SKIPPED, Level, Template, named_level
 from tarloom.model import Chunk
 from tarloom.specs import NamingSpec
@@ -20,7 +20,7 @@ def simplest_rule(reading: Reading, members: Sequence[Seen], *, is_whole: bool) 
     found = reading.grouping.rule
     if reading.template == WEBDATASET and reading.grouping.paired:
         return found.model_copy(update={"regex": None})
-    wanted = Grouping(found, without_strays(Grouping(found, members)))
+    wanted = Grouping(found, sample_members(Grouping(found, members)))
     members = wanted.members
     expected = _sample_contents(wanted)
     for choice in _rule_choices(reading.template, wanted, is_whole):

@@ -13,8 +13,8 @@ from typing import BinaryIO
 
 from tarloom.errors import StorageError
 from tarloom.inspection.grouping import Seen
-from tarloom.inspection.sampling import Budget, entries_of, open_start
-from tarloom.inspection.strays import TABLE_ENDINGS, ending_of, is_paperwork
+from tarloom.inspection.non_samples import TABLE_ENDINGS, ending_of, is_documentation
+from tarloom.inspection.survey import Budget, entries_of, open_start
 from tarloom.model import Chunk
 from tarloom.names import is_junk
 from tarloom.sources.base import Source
@@ -36,7 +36,7 @@ _MAX_FOLDERS = 6
 
 @dataclass
 class Candidate:
-    """One file, or several of one kind under a glob."""
+    """A possible table: one file, or a series of files under a glob."""
 
     setting: str
     """`member` or `path`."""
@@ -47,19 +47,22 @@ class Candidate:
 
 
 def _glob_of(name: str) -> str:
-    """`19-198.trans.txt` and `part-0001.csv` each stand for a series of files."""
+    """Return the glob for the series that a file such as `19-198.trans.txt` or `part-0001.csv` belongs to."""
     stem, dot, rest = name.rpartition("/")[2].partition(".")
     return re.sub(r"\d+(?:[-_]\d+)*", "*", stem) + dot + re.sub(r"\d{2,}", "*", rest)
 
 
-def _opener(range_reader: RangeReader, offset: int, size: int) -> BinaryIO:
+def _open_range(range_reader: RangeReader, offset: int, size: int) -> BinaryIO:
     return io.BufferedReader(RangeFile(range_reader, offset, size))
 
 
-def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack: ExitStack) -> Iterator[Candidate]:
+def find_in_chunks(
+    lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack: ExitStack
+) -> Iterator[Candidate]:
+    """Yield the candidates among the `lone` members of the chunks. Their chunks stay open on `stack`."""
     series = defaultdict(list)
     for seen in lone:
-        if seen.size and ending_of(seen.name) in TABLE_ENDINGS and not is_paperwork(seen.name):
+        if seen.size and ending_of(seen.name) in TABLE_ENDINGS and not is_documentation(seen.name):
             series[_glob_of(seen.name)].append(seen)
     listings: dict[Chunk, tuple[Source, dict[str, Entry]]] = {}
 
@@ -74,7 +77,9 @@ def inside(lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack:
         entry = entries.get(seen.name)
         if entry is None or entry.extents:
             return None
-        return TableSource(seen.name, printable(seen.name), partial(_opener, archive.reader, entry.offset, entry.size))
+        return TableSource(
+            seen.name, printable(seen.name), partial(_open_range, archive.reader, entry.offset, entry.size)
+        )
 
     for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MAX_TABLES]:
         rule, own = compile_pattern(re.sub("[{}]", "*", f"**/{pattern}"), "member"), set(group)
@@ -99,26 +104,28 @@ def _entries_named(archive: Source, names: set[str], budget: Budget) -> dict[str
     return found
 
 
-def beside(chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stack: ExitStack) -> Iterator[Candidate]:
-    """Those in the chunks' folders, and in the folders that were given."""
+def find_beside_chunks(
+    chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stack: ExitStack
+) -> Iterator[Candidate]:
+    """Yield the candidates in the chunks' folders, and in the folders that were given."""
     given = [path for path in paths if any(urls.is_below(chunk.blob.url, path) for chunk in chunks)]
     folders = dict.fromkeys([*(path.rstrip("/") for path in given), *(urls.parent(c.blob.url) for c in chunks)])
     series = defaultdict(list)
     for folder in list(folders)[:_MAX_FOLDERS]:
         try:
-            # A web server has no listing to speak of.
+            # A web server has no reliable listing.
             sizes = {} if urls.scheme(folder) == "http" else Folder(folder, options).sizes()
         except StorageError:  # One may be allowed to read an object, but not to list its neighbours.
             continue
         for name, size in sorted(sizes.items()):
-            if size and ending_of(name) in TABLE_ENDINGS and not is_paperwork(name) and not is_junk(name):
+            if size and ending_of(name) in TABLE_ENDINGS and not is_documentation(name) and not is_junk(name):
                 series[folder, _glob_of(glob.escape(name))].append(urls.join(folder, name))
     for (folder, pattern), files in list(series.items())[:_MAX_TABLES]:
         sources = []
         for url in files[:_MAX_FILES_READ]:
             range_reader = stack.enter_context(RangeReader(stat(url, options)))
             if range_reader.blob.ranged:
-                open_file = partial(_opener, range_reader, 0, range_reader.blob.size)
+                open_file = partial(_open_range, range_reader, 0, range_reader.blob.size)
                 sources.append((None, TableSource(urls.basename(url), printable(urls.public(url)), open_file)))
         if sources:
             place = urls.join(folder, pattern) if len(files) > 1 else files[0]

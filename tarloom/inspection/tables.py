@@ -23,17 +23,17 @@ from tarloom.tables.rows import read_rows
 
 MAX_ROWS = 50_000
 _MAX_COLUMNS = 40
-_NAME_OF_ROW = ""
+_OBJECT_KEY = ""
 
 Row = dict[str, Any]
 
 
 class KeyIndex:
-    """The samples that a job would join each key to."""
+    """Finds the samples that a job would join a key to."""
 
-    def __init__(self, grouping: Grouping, strays: set[str]) -> None:
+    def __init__(self, grouping: Grouping, ignored_fields: set[str]) -> None:
         self.is_scoped = grouping.rule.id_scope == "chunk"
-        self._samples = {id: sample for id, sample in grouping.samples.items() if sample.keys() - strays}
+        self._samples = {id: sample for id, sample in grouping.samples.items() if sample.keys() - ignored_fields}
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -57,11 +57,11 @@ class KeyIndex:
         return {id for rank, id in claims if rank == best}
 
     def key_in(self, chunk_name: str | None, text: str) -> str:
-        """Under `id_scope: chunk`, a table inside a chunk speaks of that chunk alone."""
+        """Return the join key. With `id_scope: chunk`, a table inside a chunk applies only to that chunk."""
         return (f"{chunk_name}/" if self.is_scoped and chunk_name else "") + clean_name(text)
 
 
-class _Line(NamedTuple):
+class _KeyedRow(NamedTuple):
     chunk_name: str | None
     key: str
     row: Row
@@ -69,6 +69,8 @@ class _Line(NamedTuple):
 
 @dataclass
 class _Match:
+    """How well one column names the samples."""
+
     guess: Guess
     column: str
     rows: list[Row]
@@ -79,20 +81,17 @@ class _Match:
 
 
 def examine_tables(
-    candidates: Iterable[Candidate], index: KeyIndex, taken: set[str], *, is_whole: bool, most_rows: int | None
+    candidates: Iterable[Candidate], index: KeyIndex, taken: set[str], *, is_whole: bool, max_rows: int | None
 ) -> list[tuple[Candidate, TableFindings]]:
-    """`taken` are the names of the fields, which a table must not go into."""
+    """Find each candidate's key column and settings. `taken` are the field names that `into` must avoid."""
     found = []
     taken = set(taken)
     for candidate in candidates:
         place = {candidate.setting: candidate.place}
         try:
-            matches = [
-                m for guess in guesses(candidate.sources[0][1]) for m in _matches(candidate, guess, index, most_rows)
-            ]
-            best = max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous), default=None)
-            if best and best.hits:
-                findings = _settled(candidate, best, index, is_whole, most_rows)
+            best = _best_match(candidate, index, max_rows)
+            if best:
+                findings = _describe_table(candidate, best, index, is_whole, max_rows)
                 findings.settings["into"] = into = _field_name(candidate.place, taken)
                 taken.add(into)
             else:
@@ -105,27 +104,41 @@ def examine_tables(
     return found
 
 
-def _rows(candidate: Candidate, settings: dict[str, Any], most_rows: int | None) -> list[_Line]:
+def _best_match(candidate: Candidate, index: KeyIndex, max_rows: int | None) -> _Match | None:
+    """Return the settings and column whose keys fit the most samples, or None if none fits any."""
+    matches: list[_Match] = []
+    errors = []
+    for guess in guesses(candidate.sources[0][1]):
+        try:
+            matches += [match for match in _match_columns(candidate, guess, index, max_rows) if match.hits]
+        except DataError as error:  # A wrong delimiter can make a good table unreadable.
+            errors.append(error)
+    if errors and not matches:
+        raise errors[0]
+    return max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous), default=None)
+
+
+def _read_rows(candidate: Candidate, settings: dict[str, Any], max_rows: int | None) -> list[_KeyedRow]:
     spec = TableSpec.of({candidate.setting: candidate.place, **settings})
     rows = (
-        _Line(chunk_name, *row)
+        _KeyedRow(chunk_name, *row)
         for chunk_name, source in candidate.sources
         for row in read_rows(source, spec, lambda warning: None)
     )
-    return list(itertools.islice(rows, most_rows))
+    return list(itertools.islice(rows, max_rows))
 
 
-def _matches(candidate: Candidate, guess: Guess, index: KeyIndex, most_rows: int | None) -> Iterable[_Match]:
-    lines = _rows(candidate, guess.settings, most_rows)
+def _match_columns(candidate: Candidate, guess: Guess, index: KeyIndex, max_rows: int | None) -> Iterable[_Match]:
+    lines = _read_rows(candidate, guess.settings, max_rows)
     rows = [line.row for line in lines]
-    columns = [_NAME_OF_ROW] if guess.is_keyed_object else [name for name in (rows or [{}])[0] if name]
+    columns = [_OBJECT_KEY] if guess.is_keyed_object else [name for name in (rows or [{}])[0] if name]
     for column in columns[:_MAX_COLUMNS]:
         texts = (key_text(line.row.get(column)) or "" if column else line.key for line in lines)
         keys = [index.key_in(line.chunk_name, text) for line, text in zip(lines, texts, strict=True)]
-        yield _match(guess, column, rows, keys, index)
+        yield _match_column(guess, column, rows, keys, index)
 
 
-def _match(guess: Guess, column: str, rows: list[Row], keys: list[str], index: KeyIndex) -> _Match:
+def _match_column(guess: Guess, column: str, rows: list[Row], keys: list[str], index: KeyIndex) -> _Match:
     hits: Counter[str] = Counter()
     is_ambiguous = False
     for key, times in Counter(keys).items():
@@ -141,18 +154,18 @@ def _has_header(match: _Match, index: KeyIndex) -> bool:
     return bool(is_word) and not has_number and not index.samples_of(match.keys[0])
 
 
-def _settled(
-    candidate: Candidate, match: _Match, index: KeyIndex, is_whole: bool, most_rows: int | None
+def _describe_table(
+    candidate: Candidate, match: _Match, index: KeyIndex, is_whole: bool, max_rows: int | None
 ) -> TableFindings:
-    """The table as the job would read it."""
+    """Describe the table as a job would read it."""
     settings = dict(match.guess.settings)
     if match.column:
         settings["key"] = match.column
     if "columns" in settings and _has_header(match, index):
         settings = {"key": match.rows[0][match.column]}
-        lines = _rows(candidate, settings, most_rows)
+        lines = _read_rows(candidate, settings, max_rows)
         keys = [index.key_in(line.chunk_name, line.key) for line in lines]
-        match = _match(match.guess, match.column, [line.row for line in lines], keys, index)
+        match = _match_column(match.guess, match.column, [line.row for line in lines], keys, index)
 
     rows_by_key: dict[str, Row] = {}
     if any(rows_by_key.setdefault(key, row) != row for key, row in zip(match.keys, match.rows, strict=True) if key):
@@ -171,6 +184,7 @@ def _settled(
 
 
 def _doubt(match: _Match, sample_count: int, is_whole: bool) -> str | None:
+    """Return why the table should not be joined, or None."""
     distinct = set(match.keys)
     covered, used = len(match.hits) / sample_count, len(match.hits) / max(1, len(distinct))
     if match.is_ambiguous:

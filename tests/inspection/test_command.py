@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from tarloom import ConfigError, StorageError
-from tarloom.inspection import sampling
+from tarloom.inspection import survey
 from tarloom.pipeline import cli
 from tests.support import write_tar, written
 
@@ -30,7 +30,7 @@ def test_json_alone_is_printed_and_the_config_runs_from_anywhere(tmp_path, monke
 
 
 def test_all_reads_past_the_bounds(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_CHUNKS", 2)
+    monkeypatch.setattr(survey, "MAX_CHUNKS", 2)
     for n in range(3):
         write_tar(tmp_path / f"{n}.tar", {f"{n}.txt": "x"})
     assert "Totals are estimates" in tarloom("inspect", tmp_path).stdout

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tarloom.errors import DataError
-from tarloom.inspection import inspect, readings, sampling
+from tarloom.inspection import inspect, readings, survey
 from tarloom.specs import NamingSpec, field_specs
 from tests.inspection.jobs import run_inspected
 from tests.inspection.layouts import LAYOUTS, lines
@@ -98,8 +98,8 @@ def test_trying_rules_on_some_of_the_names_gives_the_same_samples(tmp_path, monk
 
 
 def test_a_large_dataset_is_sampled_and_estimated(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_CHUNKS", 4)
-    monkeypatch.setattr(sampling, "MAX_MEMBERS", 204)
+    monkeypatch.setattr(survey, "MAX_CHUNKS", 4)
+    monkeypatch.setattr(survey, "MAX_MEMBERS", 204)
     for n in range(8):
         write_tar(tmp_path / f"{n}.tar", pairs(100, 100 * n))
     extent = findings_of(tmp_path)["extent"]
@@ -113,7 +113,7 @@ def test_a_large_dataset_is_sampled_and_estimated(tmp_path, monkeypatch):
 
 
 def test_a_compressed_chunk_is_read_in_part_and_unseen_fields_are_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MAX_UNPACKED", 1 << 20)
+    monkeypatch.setattr(survey, "MAX_UNPACKED", 1 << 20)
     noise = random.Random(1)
     members = {f"{n}.bin": noise.randbytes(100_000) for n in range(40)} | {f"{n}.cls": "1" for n in range(40)}
     (tmp_path / "a.tgz").write_bytes(gzip.compress(tar_bytes(members), 1))
@@ -158,6 +158,53 @@ def test_tables_are_joined_only_beyond_doubt(tmp_path):
     text = inspect([str(tmp_path)]).config_text("/elsewhere")
     assert f"# - {{path: {tmp_path}/classes.csv, key: class" in text
     assert "cannot be read as Parquet" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "delimiter"),
+    [
+        ("t.csv", "{}.jpg,a b", ","),
+        ("t.csv", "{}.jpg;1,5", ";"),
+        ("t.csv", '{}.jpg|Well, "no" he said', "|"),
+        ("t.txt", "{}.jpg,a b", ","),
+        ("t.txt", "{}.jpg a, b", " "),
+        ("t.tsv", '{}.jpg\t"a, b', "\t"),
+    ],
+)
+def test_the_delimiter_is_the_one_whose_keys_fit(tmp_path, name, row, delimiter):
+    write_tar(tmp_path / "a.tar", {f"{n}.jpg": "x" for n in range(5)})
+    (tmp_path / name).write_text(lines(*map(row.format, range(5))), "utf-16")
+    [table] = config_of(tmp_path)["tables"]
+    assert (table["delimiter"], table["key"]) == (delimiter, "column_1")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("t.jsonl", '{"n": 0, "file": "a.jpg"}\n', {"key": "file"}),
+        ("t.json", '{"n": 0, "file": "a.jpg"}\n{"n": 1, "file": "b.jpg"}\n', {"key": "file"}),
+        ("t.json", '[{"n": 0, "file": "a.jpg"}]', {"key": "file"}),
+        ("t.json", '{"info": 1, "images": [{"n": 0, "file": "a.jpg"}]}', {"key": "file", "rows": "images"}),
+    ],
+)
+def test_the_key_of_a_json_table_is_found(tmp_path, name, text, expected):
+    write_tar(tmp_path / "a.tar", {"a.jpg": "x"})
+    (tmp_path / name).write_text(text, "utf-8-sig")
+    assert config_of(tmp_path)["tables"] == [{"path": name, "into": "t", **expected}]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "doubt"),
+    [
+        ("t.json", b'[{"file": "a.jpg"},]', "Remove the comma"),
+        ("t.csv", b"file,x\na.jpg,caf\xe9\n", "line 2: the byte 0xE9"),
+        ("t.csv", b'file,x\na.jpg,"open\n', "no quote closes it"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(tmp_path, name, data, doubt):
+    write_tar(tmp_path / "a.tar", {"a.jpg": "x"})
+    (tmp_path / name).write_bytes(data)
+    assert doubt in findings_of(tmp_path)["tables"][0]["doubt"]
 
 
 def test_a_table_in_each_chunk_speaks_of_that_chunk(tmp_path):

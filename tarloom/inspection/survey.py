@@ -1,4 +1,4 @@
-"""Reads a bounded sample of the members of some chunks, and examines their payloads."""
+"""Lists a bounded number of the members of some chunks, and examines their payloads."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _MAX_REMOTE_UNPACKED = 128 << 20
 _MAX_REMOTE_READS = 200
 _MAX_EXAMINED = 2000
 _MAX_EXAMINED_BYTES = 256 << 20
-_LEAST_PER_INNER_TAR = 50
+_MIN_PER_INNER_TAR = 50
 _FEW_MEMBERS = 8
 # These are judged by all of their bytes, the others by their headers.
 _READ_WHOLE = ("json", "text", "int", "npz")
@@ -37,7 +37,7 @@ _READ_WHOLE = ("json", "text", "int", "npz")
 
 @dataclass(frozen=True)
 class Budget:
-    """What may be spent on one chunk. None is no bound."""
+    """The limits on reading one chunk. None is no limit."""
 
     members: int | None = None
     unpacked: int | None = None
@@ -56,14 +56,15 @@ class Budget:
 
 
 @dataclass
-class ChunkSample:
+class ChunkSurvey:
+    """What was found in the part of a chunk that was read."""
+
     chunk: Chunk
     members: list[Seen] = field(default_factory=list)
     compression: str = "none"
     is_whole: bool = True
     share: float = 1.0
     """About how much of the chunk's members was seen."""
-    inner_tars: int = 0
     junk: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     """Devices, FIFOs and links that lead to no file."""
@@ -71,8 +72,8 @@ class ChunkSample:
     notes: list[str] = field(default_factory=list)
 
 
-def _spread_over(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
-    """Some chunks from all over the list: the first few of each kind of name, then evenly spaced ones."""
+def _choose_chunks(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
+    """Choose chunks from all over the list: the first few of each kind of name, then evenly spaced ones."""
     if len(chunks) <= MAX_CHUNKS:
         return chunks
     kinds = defaultdict(list)
@@ -87,38 +88,40 @@ def _spread_over(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
 
 @dataclass(frozen=True)
 class Survey:
-    samples: list[ChunkSample]
+    chunks: list[ChunkSurvey]
     budget: Budget
     nested: bool
     is_whole: bool
 
     @cached_property
     def members(self) -> list[Seen]:
-        return [seen for sample in self.samples for seen in sample.members]
+        return [seen for survey in self.chunks for seen in survey.members]
 
 
-def survey(chunks: Sequence[Chunk], *, read_all: bool) -> Survey:
-    chosen = chunks if read_all else _spread_over(chunks)
+def survey_chunks(chunks: Sequence[Chunk], *, read_all: bool) -> Survey:
+    """Read the start of some chunks, or with `read_all` all of every chunk."""
+    chosen = chunks if read_all else _choose_chunks(chunks)
     budget = Budget() if read_all else Budget.shared_by(chosen)
-    samples = _sample_chunks(chosen, budget, nested=False)
-    if len(chosen) > 2 and all(not sample.is_whole and len(sample.members) < _FEW_MEMBERS for sample in samples):
+    surveys = _survey_each(chosen, budget, nested=False)
+    if len(chosen) > 2 and all(not survey.is_whole and len(survey.members) < _FEW_MEMBERS for survey in surveys):
         # The members are so large that a chunk's share of the budget shows next to nothing.
         chosen = [chosen[0], chosen[-1]]
         budget = Budget.shared_by(chosen)
-        samples = _sample_chunks(chosen, budget, nested=False)
-    if nested := _holds_tars(samples):
-        samples = _sample_chunks(chosen, budget, nested=True)
-    return Survey(samples, budget, nested, len(chosen) == len(chunks) and all(sample.is_whole for sample in samples))
+        surveys = _survey_each(chosen, budget, nested=False)
+    nested = _holds_tars(surveys)
+    if nested:
+        surveys = _survey_each(chosen, budget, nested=True)
+    return Survey(surveys, budget, nested, len(chosen) == len(chunks) and all(survey.is_whole for survey in surveys))
 
 
-def _sample_chunks(chunks: Sequence[Chunk], budget: Budget, *, nested: bool) -> list[ChunkSample]:
+def _survey_each(chunks: Sequence[Chunk], budget: Budget, *, nested: bool) -> list[ChunkSurvey]:
     ahead = 1 if chunks[0].blob.is_local else 16  # Local threads would only fight over the GIL.
-    return list(in_order(lambda chunk: _Sampler(chunk, budget, nested).run(), chunks, ahead))
+    return list(in_order(lambda chunk: _Surveyor(chunk, budget, nested).run(), chunks, ahead))
 
 
-def _holds_tars(samples: Sequence[ChunkSample]) -> bool:
+def _holds_tars(surveys: Sequence[ChunkSurvey]) -> bool:
     """Whether tars within the chunks hold members, rather than being one field of a sample."""
-    names = [seen.name for sample in samples for seen in sample.members]
+    names = [seen.name for survey in surveys for seen in survey.members]
     tars = [ENDS_LIKE_TAR.sub("", name) for name in names if ENDS_LIKE_TAR.search(name)]
     others = {name.rpartition(".")[0] for name in names if not ENDS_LIKE_TAR.search(name)}
     return 2 * sum(stem not in others for stem in tars) > len(tars)
@@ -136,69 +139,67 @@ def entries_of(source: Source) -> Iterator[Entry]:
     return (entry for entries in source.scan(while_buffered=True) for entry in entries)
 
 
-class _Sampler:
+class _Surveyor:
     def __init__(self, chunk: Chunk, budget: Budget, nested: bool) -> None:
         self._budget, self._nested = budget, nested
-        self._sample = ChunkSample(chunk)
+        self._survey = ChunkSurvey(chunk)
         self._examined: Counter[str] = Counter()
         self._examined_bytes = self._unpacked_within = self._reads = 0
         self._probes: dict[str, Probe | None] = {}
 
-    def run(self) -> ChunkSample:
-        with open_start(self._sample.chunk.blob, self._budget.unpacked) as archive:
-            self._sample.compression = (
-                " in ".join(reversed(archive.unpacked.compressions if archive.unpacked else [])) or "none"
-            )
-            self._sample.share = self._walk(archive, "", self._budget.members, depth=0)
-        return self._sample
+    def run(self) -> ChunkSurvey:
+        with open_start(self._survey.chunk.blob, self._budget.unpacked) as archive:
+            if archive.unpacked and archive.unpacked.compressions:
+                self._survey.compression = " in ".join(reversed(archive.unpacked.compressions))
+            self._survey.share = self._walk(archive, "", self._budget.members, depth=0)
+        return self._survey
 
-    def _walk(self, archive: Source, prefix: str, most: int | None, depth: int) -> float:
-        """Take in the archive's members. Returns the share of them that this was, judged by bytes."""
-        sample, range_reader = self._sample, archive.reader
+    def _walk(self, archive: Source, prefix: str, max_members: int | None, depth: int) -> float:
+        """Record the archive's members. Return the share of the archive that was read, by bytes."""
+        survey, range_reader = self._survey, archive.reader
         reached, unseen, position, is_stopped = archive.start, 0.0, range_reader.start, False
         for entry in entries_of(archive):
-            self._reads += not range_reader.blob.is_local and range_reader.start != position
+            if not range_reader.blob.is_local and range_reader.start != position:
+                self._reads += 1
             position = range_reader.start
-            if is_stopped := (most is not None and entry.ordinal > most) or self._is_spent():
+            is_stopped = (max_members is not None and entry.ordinal > max_members) or self._is_over_budget()
+            if is_stopped:
                 break
             reached = max(reached, entry.offset + entry.size)
             name = prefix + entry.name
             if is_junk(name):
-                sample.junk.append(name)
+                survey.junk.append(name)
             elif not entry.is_readable:
-                sample.unreadable.append(name)
+                survey.unreadable.append(name)
             elif self._nested and has_archive_name(name) and depth < LIMITS.nesting_depth and not entry.extents:
                 unseen += entry.size * (1 - self._walk_inner(archive, entry, name, depth))
             else:
-                sample.members.append(Seen(sample.chunk, name, entry.size, self._examine(archive, entry)))
+                survey.members.append(Seen(survey.chunk, name, entry.size, self._examine(archive, entry)))
         within = f"in {prefix[:-1]} " if prefix else ""
         if archive.damage:
-            sample.damage.append(f"{within}{archive.damage}")
+            survey.damage.append(f"{within}{archive.damage}")
         unpacked = archive.unpacked
         trailing = unpacked.trailing if unpacked and unpacked.trailing is not None else archive.trailing
         if trailing is not None:
-            sample.notes.append(f"{within}bytes that are no archive follow from offset {trailing:,}")
+            survey.notes.append(f"{within}bytes that are no archive follow from offset {trailing:,}")
         if not (is_stopped or (unpacked and unpacked.is_cut)):
             return 1 - unseen / max(1, reached - archive.start)
-        sample.is_whole = False
-        return (
-            (unpacked.share if unpacked else 1)
-            * (reached - archive.start - unseen)
-            / max(1, archive.end - archive.start)
-        )
+        survey.is_whole = False
+        share_unpacked = unpacked.share if unpacked else 1
+        return share_unpacked * (reached - archive.start - unseen) / max(1, archive.end - archive.start)
 
     def _walk_inner(self, outer: Source, entry: Entry, name: str, depth: int) -> float:
-        self._sample.inner_tars += 1
         members, unpacked = self._budget.members, self._budget.unpacked
-        most = members and max(_LEAST_PER_INNER_TAR, members * entry.size // (outer.end - outer.start))
+        max_members = members and max(_MIN_PER_INNER_TAR, members * entry.size // (outer.end - outer.start))
         with open_start(outer.reader.blob, unpacked and unpacked // 8, Span(entry.offset, entry.size)) as inner:
-            self._unpacked_within += inner.end if inner.unpacked else 0
-            return self._walk(inner, f"{name}/", most, depth + 1)
+            if inner.unpacked:
+                self._unpacked_within += inner.end
+            return self._walk(inner, f"{name}/", max_members, depth + 1)
 
-    def _is_spent(self) -> bool:
+    def _is_over_budget(self) -> bool:
         budget = self._budget
         return (
-            _is_over(len(self._sample.members), budget.members)
+            _is_over(len(self._survey.members), budget.members)
             or _is_over(self._reads, budget.reads)
             or _is_over(self._unpacked_within, budget.unpacked)
         )
@@ -220,7 +221,7 @@ class _Sampler:
             return probe.examine(archive.reader, Span(entry.offset, entry.size, entry.extents)) if probe else None
         except ConfigError as lacking:  # An optional package.
             self._probes[ext] = None
-            self._sample.notes.append(f"{ext} members were not examined: {lacking}")
+            self._survey.notes.append(f"{ext} members were not examined: {lacking}")
             return None
 
 

@@ -36,7 +36,7 @@ def lone_files(grouping: Grouping) -> list[Seen]:
     return [*grouping.unmatched, *(named.seen for sample in alone for named in sample.values())]
 
 
-def stray_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
+def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
     """Return the fields that are never part of a sample: those of tables, and small ones of documentation."""
     main = _main_field(grouping)
     excluded = set()
@@ -52,14 +52,14 @@ def stray_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
     return excluded
 
 
-def without_strays(grouping: Grouping) -> list[Seen]:
+def sample_members(grouping: Grouping) -> list[Seen]:
     """Return the members that a rule has to fit, judged before any table is read."""
     endings = {field: ending_of(members[0].seen.name) for field, members in grouping.fields.items()}
     # A plain .txt or .json may be anything, but a .csv or a .trans.txt that stands alone is a table.
     fields = [
         f for f, ending in endings.items() if ending in TABLE_ENDINGS and (f != ending or f not in ("txt", "json"))
     ]
-    excluded = stray_fields(grouping, {named.seen for field in fields for named in grouping.fields[field]})
+    excluded = non_sample_fields(grouping, {named.seen for field in fields for named in grouping.fields[field]})
     return [named.seen for field, members in grouping.fields.items() if field not in excluded for named in members]
 
 
@@ -76,6 +76,6 @@ def _main_field(grouping: Grouping) -> str:
     return max(grouping.fields, key=weight, default="")
 
 
-def is_paperwork(name: str) -> bool:
+def is_documentation(name: str) -> bool:
     """Whether the file is a README, a licence or the like."""
     return bool(re.search(r"(?:^|/)(?:readme|licen[cs]e|copying|changelog|citation)(?:\.(?:txt|md|rst))?$", name, re.I))
