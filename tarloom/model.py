@@ -79,6 +79,11 @@ class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     """The size of the content, if the payload is gzipped."""
     fault: Fault | None = None
 
+    @property
+    def has_value(self) -> bool:
+        """Whether expressions can read `value`. JSON's may be null, and the text that `bytes` was made from is none."""
+        return self.type == "json" or (self.value is not None and self.type != "bytes")
+
 
 class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     """One field of a sample: a file in a chunk, or a value that tarloom made, such as a table's row."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
 from tarloom.dataset.reader import folder_at, shards_of, stored_shard
 from tarloom.errors import ConfigError, DataError, require
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import field_type
 from tarloom.formats.example import TENSOR_DTYPES
 from tarloom.formats.records import records_in
 from tarloom.formats.tfrecord import LAYOUTS, laid_out_fields, laid_out_name
@@ -87,9 +89,10 @@ def _features(manifest: Manifest) -> list[_Feature]:
 
 
 def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
+    storage = field_type(field.type).storage
     # Arrays of several dtypes stay serialized, since a tensor in a graph has one.
-    dtype = field.dtype if field.type == "npy" and field.dtype in TENSOR_DTYPES else None
-    return _Feature(name, name, field.samples < total, field.type in ("int", "class"), dtype, field.shape)
+    dtype = field.dtype if storage is Storage.TENSOR and field.dtype in TENSOR_DTYPES else None
+    return _Feature(name, name, field.samples < total, storage is Storage.INT64, dtype, field.shape)
 
 
 def _parse(tf: Any, features: list[_Feature], record: Any) -> dict[str, Any]:

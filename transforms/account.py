@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection
 
+from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
 from tarloom.runtime.stats import Stats
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sources.settings import ScanSettings
 from tarloom.sources.side_files import TableFile
-from tarloom.specs import Fields
 from tarloom.storage.folder import Folder
 from tarloom.transforms.ledger import Ledger
 

@@ -9,13 +9,14 @@ from apache_beam.pvalue import PCollection
 
 from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError
+from tarloom.fields.spec import FieldsLike, field_specs
 from tarloom.model import Chunk, Member
 from tarloom.runtime.stats import ChunkNote
 from tarloom.runtime.workspace import temporary_folder
 from tarloom.sharding.preflight import damage_error
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
-from tarloom.specs import FieldsLike, Limits, NamingSpec, OnDamage, TableSpec, field_specs, table_specs
+from tarloom.specs import Limits, NamingSpec, OnDamage, TableSpec, table_specs
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.transforms.account import Scan

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
+from tarloom.fields.spec import Fields, FieldsLike, field_specs
 from tarloom.model import Reject, Sample
 from tarloom.samples.rejects import RejectBatch
 from tarloom.samples.validate import Validator
-from tarloom.specs import Fields, FieldsLike, field_specs
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform

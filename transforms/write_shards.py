@@ -12,6 +12,7 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 from tarloom.batches import Batch, SampleBatch
 from tarloom.dataset.folder import Owners
 from tarloom.errors import ConfigError
+from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
 from tarloom.runtime.progress import WRITE_TOTAL, Meter
 from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
@@ -22,7 +23,7 @@ from tarloom.sharding.dry_run import DryRun
 from tarloom.sharding.plan import Job, Plan, WriteContext, make_plan
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
-from tarloom.specs import Fields, OutputSpec
+from tarloom.specs import OutputSpec
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.cut_shards import cut_shards
 from tarloom.transforms.ledger import Ledger

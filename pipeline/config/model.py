@@ -7,10 +7,10 @@ from pydantic import Field, PlainSerializer, PrivateAttr, field_validator, model
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
+from tarloom.fields.spec import FieldSpec, field_specs
 from tarloom.formats import format_for
 from tarloom.sources.settings import Needs, fields_by_source
 from tarloom.specs import (
-    FieldSpec,
     InputSpec,
     Limits,
     NamingSpec,
@@ -21,7 +21,6 @@ from tarloom.specs import (
     SplitSpec,
     TableSpec,
     Url,
-    field_specs,
     table_specs,
 )
 from tarloom.specs.naming import Naming, compile_pattern

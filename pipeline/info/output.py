@@ -10,6 +10,7 @@ from tarloom.dataset.reader import folder_at, open_dataset
 from tarloom.errors import DataError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import MISSING, FieldPath
+from tarloom.fields.registry import field_type
 from tarloom.formats.cells import Description
 from tarloom.hashing import fingerprint
 from tarloom.pipeline.info.cache import Column
@@ -49,7 +50,7 @@ class Output:
                 value = info.get(name)
                 if field.classes and value is not None:
                     info[name] = field.classes[value]
-                elif field.type in ("json", "text") and isinstance(value, Description):  # Too long for `getinfo`.
+                elif field_type(field.type).is_value and isinstance(value, Description):  # Too long for `getinfo`.
                     info[name] = self._decoded[index][name]
 
             def lookup(field_path: FieldPath) -> Any:

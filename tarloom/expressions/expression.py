@@ -12,7 +12,7 @@ from tarloom.wording import quote
 Lookup = Callable[[FieldPath], Any]
 _Node = Callable[[Lookup, set[str]], Any]
 
-_WORDS = {"true": True, "false": False, "null": None}
+_CONSTANTS = {"true": True, "false": False, "null": None}
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -52,7 +52,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 
 
 class Expression:
-    """`key` names the setting in errors."""
+    """A parsed expression, and the field paths that it reads. `key` names its setting in errors."""
 
     def __init__(self, text: str, key: str = "filter") -> None:
         self.text, self._key = text.strip(), key
@@ -67,62 +67,62 @@ class Expression:
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression, (self.text, self._key)
 
-    def evaluate(self, lookup: Lookup, doubts: set[str]) -> Any:
-        """The value, or MISSING. Parts that were missing or of the wrong type are added to `doubts`."""
-        return self._root(lookup, doubts)
+    def evaluate(self, lookup: Lookup, warnings: set[str]) -> Any:
+        """Return the value, or MISSING. Add a warning for each part that was missing or of the wrong type."""
+        return self._root(lookup, warnings)
 
     def _compile(self, node: ast.expr) -> _Node:
         match node:
             case ast.Constant(value=str() | int() | float() | None as value):
-                return lambda lookup, doubts: value
-            case ast.Name(id=word) if word in _WORDS:
-                return lambda lookup, doubts: _WORDS[word]
+                return lambda lookup, warnings: value
+            case ast.Name(id=word) if word in _CONSTANTS:
+                return lambda lookup, warnings: _CONSTANTS[word]
             case ast.Name() | ast.Attribute() | ast.Subscript():
-                return self._field_path(node)
+                return self._compile_path(node)
             case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
-                return self._applied(node, lambda *values: list(values), *items)
+                return self._compile_call(node, lambda *values: list(values), *items)
             case ast.Call(func=ast.Name(id="len"), args=[argument], keywords=[]):
-                return self._applied(node, len, argument)
+                return self._compile_call(node, len, argument)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return self._applied(node, operator.neg, operand)
+                return self._compile_call(node, operator.neg, operand)
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 inner = self._compile(operand)
-                return lambda lookup, doubts: not is_true(inner(lookup, doubts))
+                return lambda lookup, warnings: not is_true(inner(lookup, warnings))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-                return self._applied(node, _on_numbers(type(op)), left, right)
+                return self._compile_call(node, _arithmetic(type(op)), left, right)
             case ast.BoolOp(op=op, values=values):
-                return _joined([self._compile(value) for value in values], stop_at=isinstance(op, ast.Or))
+                return _short_circuit([self._compile(value) for value in values], stop_at=isinstance(op, ast.Or))
             case ast.Compare(left=left, ops=ops, comparators=others) if all(type(op) in _COMPARISONS for op in ops):
                 pairs = zip(ops, [left, *others], others, strict=False)
-                return _joined([self._applied(node, _COMPARISONS[type(op)], a, b) for op, a, b in pairs], stop_at=False)
-        raise self._refusal(node)
+                parts = [self._compile_call(node, _COMPARISONS[type(op)], a, b) for op, a, b in pairs]
+                return _short_circuit(parts, stop_at=False)
+        raise self._not_allowed(node)
 
-    def _refusal(self, node: ast.expr) -> ConfigError:
+    def _not_allowed(self, node: ast.expr) -> ConfigError:
         return ConfigError(
             f"{self._key}: {quote(ast.unparse(node))} is not allowed. "
             "Use fields, constants, comparisons, and, or, not, in, arithmetic and len."
         )
 
-    def _applied(self, node: ast.expr, function: Callable[..., Any], *operands: ast.expr) -> _Node:
-        parts, doubt = (
-            [self._compile(operand) for operand in operands],
-            f"{ast.unparse(node)} met a value of another type",
-        )
+    def _compile_call(self, node: ast.expr, function: Callable[..., Any], *operands: ast.expr) -> _Node:
+        """Compile a function of operands. It gives MISSING if one is missing, or if their types do not fit."""
+        parts = [self._compile(operand) for operand in operands]
+        warning = f"{ast.unparse(node)} met a value of another type"
 
-        def apply(lookup: Lookup, doubts: set[str]) -> Any:
-            values = [part(lookup, doubts) for part in parts]
+        def apply(lookup: Lookup, warnings: set[str]) -> Any:
+            values = [part(lookup, warnings) for part in parts]
             for value in values:
                 if value is MISSING:
                     return MISSING
             try:
                 return function(*values)
             except (TypeError, ValueError, ArithmeticError):
-                doubts.add(doubt)
+                warnings.add(warning)
                 return MISSING
 
         return apply
 
-    def _field_path(self, node: ast.expr) -> _Node:
+    def _compile_path(self, node: ast.expr) -> _Node:
         names: list[str] = []
         subscripts: list[PathStep] = []
         inner = node
@@ -134,15 +134,15 @@ class Expression:
                 names = []
             inner = inner.value
         if not isinstance(inner, ast.Name) or any(name.startswith("__") for name in (inner.id, *names)):
-            raise self._refusal(node)
+            raise self._not_allowed(node)
         path = FieldPath((inner.id, *names), tuple(subscripts))
         self.paths.append(path)
-        doubt = f"{path} was missing"
+        warning = f"{path} was missing"
 
-        def look_up(lookup: Lookup, doubts: set[str]) -> Any:
+        def look_up(lookup: Lookup, warnings: set[str]) -> Any:
             value = lookup(path)
             if value is MISSING:
-                doubts.add(doubt)
+                warnings.add(warning)
             return value
 
         return look_up
@@ -153,14 +153,14 @@ class Expression:
                 return step
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() as step)):
                 return -step
-        raise self._refusal(node)
+        raise self._not_allowed(node)
 
 
 def is_true(value: Any) -> bool:
     return value is not MISSING and bool(value)
 
 
-def _on_numbers(op: type) -> Callable[[Any, Any], Any]:
+def _arithmetic(op: type) -> Callable[[Any, Any], Any]:
     def calculate(left: Any, right: Any) -> Any:
         # Text times a number could fill the memory.
         if op is not ast.Add and (isinstance(left, str | list | tuple) or isinstance(right, str | list | tuple)):
@@ -170,10 +170,12 @@ def _on_numbers(op: type) -> Callable[[Any, Any], Any]:
     return calculate
 
 
-def _joined(parts: list[_Node], stop_at: bool) -> _Node:
-    def evaluate(lookup: Lookup, doubts: set[str]) -> bool:
+def _short_circuit(parts: list[_Node], stop_at: bool) -> _Node:
+    """Join the parts with `or` if `stop_at` is true, and else with `and`."""
+
+    def evaluate(lookup: Lookup, warnings: set[str]) -> bool:
         for part in parts:
-            if is_true(part(lookup, doubts)) == stop_at:
+            if is_true(part(lookup, warnings)) == stop_at:
                 return stop_at
         return not stop_at
 

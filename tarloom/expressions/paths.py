@@ -9,7 +9,6 @@ from tarloom.model import Facts
 MISSING: Final = object()
 BUILT_IN = ("id", "split")
 _DESCRIPTIONS = ("shape", "dtype", "size")
-_HAVE_VALUES = ("json", "text", "int", "class", "audio", "npz")
 
 PathStep = str | int
 
@@ -50,7 +49,7 @@ class FieldPath:
     def value_in_member(self, length: int, size: int, facts: Facts | None) -> Any:
         """Return the value in the member whose field the first `length` names spell, or MISSING."""
         steps = self.steps_after(length)
-        value = _follow(facts.value, steps) if facts and facts.type in _HAVE_VALUES else MISSING
+        value = _follow(facts.value, steps) if facts and facts.has_value else MISSING
         # A JSON key outranks a description of the same name.
         if value is MISSING and length < len(self.names) and steps[0] in _DESCRIPTIONS:
             described = size if steps[0] == "size" else facts and getattr(facts, str(steps[0]))

@@ -1,1 +1,1 @@
-"""Field types: what the scan finds in a payload (`probe`), and how values are encoded (`codecs`)."""
+"""Field types. Each is a `FieldType` in a file of its own, and has a line in `registry.py`."""

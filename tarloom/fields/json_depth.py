@@ -12,7 +12,7 @@ import numpy as np
 MAX_DEPTH = 200
 TOO_DEEP = f"expected JSON nested at most {MAX_DEPTH} deep, found deeper"
 
-_PIECE = 1 << 20
+_BLOCK_SIZE = 1 << 20
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STEPS = np.zeros(256, np.int32)
 _STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
@@ -21,7 +21,7 @@ _NOT_NEWLINE = re.compile(r"[^\r\n]")
 
 
 def is_too_deep(text: bytes | str, limit: int = MAX_DEPTH) -> bool:
-    """Whether lists and objects nest deeper than the limit. The text need not be valid JSON."""
+    """Return whether lists and objects nest deeper than the limit. The text need not be valid JSON."""
     if len(text) <= limit:
         return False
     data = text.encode(errors="replace") if isinstance(text, str) else text
@@ -29,8 +29,8 @@ def is_too_deep(text: bytes | str, limit: int = MAX_DEPTH) -> bool:
         return False
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     depth = quotes = 0
-    for start in range(0, len(marks), _PIECE):
-        piece = np.frombuffer(marks[start : start + _PIECE], np.uint8)
+    for start in range(0, len(marks), _BLOCK_SIZE):
+        piece = np.frombuffer(marks[start : start + _BLOCK_SIZE], np.uint8)
         in_string = (quotes + np.cumsum(piece == ord('"'))) & 1
         depths = depth + np.cumsum(_STEPS[piece] * (1 - in_string))
         if depths.max() > limit:
@@ -40,13 +40,15 @@ def is_too_deep(text: bytes | str, limit: int = MAX_DEPTH) -> bool:
 
 
 def is_value_too_deep(value: Any) -> bool:
-    """Whether a Python value would nest deeper than the limit as JSON."""
+    """Return whether a Python value would nest deeper than the limit as JSON."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         containers = {id(item): item for item in level if isinstance(item, (dict, list, tuple))}
         if not containers:
             return False
-        level = [item for one in containers.values() for item in (one.values() if isinstance(one, dict) else one)]
+        level = []
+        for container in containers.values():
+            level += container.values() if isinstance(container, dict) else container
     return True
 
 

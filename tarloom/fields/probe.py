@@ -1,38 +1,21 @@
-"""Looks at one payload during the scan. A new field type is a function in `_EXAMINERS`."""
+"""Examines one payload during the scan."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from tarloom.fields import arrays, media, texts
+from tarloom.fields.registry import BYTES, FIELD_TYPES
 from tarloom.model import Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
 from tarloom.storage.range_reader import RangeReader
 
-DECODED_IMAGE = "decoded image"
-"""As a type to infer: `image`, with a full decode."""
 
-_EXTENSIONS = {
-    "npy": "npy",
-    "npz": "npz",
-    "json": "json jsn",
-    "text": "txt text transcript html htm",
-    "int": "cls cls2 class count index inx id",
-    "image": "jpg jpeg png webp tif tiff bmp gif ppm pgm pbm",
-    "audio": "wav flac mp3 ogg opus",
-}
-_TYPES = {ext: type for type, exts in _EXTENSIONS.items() for ext in exts.split()}
+def as_array_need(type: str | None) -> str:
+    """Return the entry of `Needs.types` that asks for payloads of this type to be probed with `as_array`."""
+    return f"decoded {type}"
 
 
-def type_by_extension(ext: str) -> str | None:
-    return _TYPES.get(ext.removesuffix(".gz"))
-
-
-def usual_extension(type: str) -> str:
-    return _EXTENSIONS.get(type, "bin").split()[0]
-
-
-def is_gzipped(ext: str) -> bool:
-    return ext == "gz" or ext.endswith(".gz")
+DECODED_IMAGE = as_array_need("image")
 
 
 @dataclass(frozen=True)
@@ -41,34 +24,24 @@ class Probe:
 
     type: str
     is_gzipped: bool = False
-    finite: bool = False
-    decode: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The values of the type's `probe_keys`, but for those that are None or False."""
+    as_array: bool = False
+    """The payload will be written as an array, so it must decode in full, and the facts describe that array."""
     keeps_value: bool = False
     keys: tuple[str, ...] = ()
-    """The keys to keep of a JSON object, if not the whole value."""
+    """The keys to keep, if the whole value is not kept."""
     limit: int = 256 << 20
 
     def examine(self, range_reader: RangeReader, span: Span) -> Facts:
-        """The facts, with a fault if the payload is not of this type."""
-        if self.type == "bytes":
-            return Facts("bytes")
-        content = (GzippedContent if self.is_gzipped else Content)(range_reader, span, self.limit)
+        """Return the payload's facts, with a fault if it is not of this type."""
+        type = FIELD_TYPES[self.type]
+        is_gzipped = self.is_gzipped and type is not BYTES
+        content = (GzippedContent if is_gzipped else Content)(range_reader, span, self.limit)
         try:
-            facts = _EXAMINERS[self.type](content, self)
+            facts = type.examine(content, self)
+            if is_gzipped:
+                facts.size = content.size
         except Rejection as rejection:
             return Facts(self.type, fault=rejection.fault)
-        if self.is_gzipped:
-            facts.size = content.size
         return facts
-
-
-_EXAMINERS: dict[str, Callable[[Content, Probe], Facts]] = {
-    "npy": arrays.examine_npy,
-    "npz": arrays.examine_npz,
-    "json": texts.examine_json,
-    "text": texts.examine_text,
-    "int": texts.examine_int,
-    "class": texts.examine_class,
-    "image": media.examine_image,
-    "audio": media.examine_audio,
-}

@@ -8,7 +8,7 @@ import numpy as np
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
-from tarloom.fields.probe import is_gzipped
+from tarloom.fields.registry import is_gzipped
 from tarloom.hashing import raw
 from tarloom.model import Fault, FieldInfo, Member, Rejection, Sample, Shard
 from tarloom.runtime.stats import MAX_FIELDS, Stats

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tarloom.fields.codecs.decode import decode_field
-from tarloom.fields.probe import Probe, is_gzipped, type_by_extension
+from tarloom.fields.codec import decode_field
+from tarloom.fields.probe import Probe
+from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
 from tarloom.formats.base import Cell, Stored
 from tarloom.model import Facts, FieldInfo
 from tarloom.payloads.content import Span
@@ -48,7 +49,7 @@ def checked_type(field: FieldInfo | None) -> str | None:
     """The type that every stored payload of the field is known to have."""
     if field is None or not field.checked or field.type == "mixed":
         return None
-    return "int" if field.type == "class" else field.type
+    return "int" if field_type(field.type).has_classes else field.type
 
 
 def value_of(cell: Cell, field: FieldInfo | None, *, allow_pickle: bool = False) -> Any:
@@ -74,7 +75,7 @@ def info_of(cell: Cell, field: FieldInfo | None) -> Any:
     if isinstance(cell, np.ndarray):
         return Description(cell.nbytes, cell.shape, cell.dtype.name)
     type = checked_type(field) or type_by_extension(cell.ext) or "bytes"
-    if type in ("json", "text", "int"):
+    if field_type(type).is_value:
         return value_of(cell, field) if cell.size <= _LARGEST_SHOWN_VALUE else Description(cell.size)
     facts = facts_of(cell, type)
     return Description(cell.size, facts.shape, facts.dtype, facts.value)

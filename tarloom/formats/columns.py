@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tarloom.fields.npy import as_array
+from tarloom.fields.base import FieldType, Storage
+from tarloom.fields.registry import BYTES, field_type
 from tarloom.formats.base import Cell, Stored
 from tarloom.hashing import Buffer, raw
 from tarloom.model import FieldInfo, Member
@@ -25,7 +26,7 @@ Content = tuple[Member, Buffer] | None
 
 
 class Column(NamedTuple):
-    kind: str
+    type: FieldType[Any]
     field: Any
     feature: dict[str, Any]
 
@@ -35,19 +36,22 @@ def _value(dtype: str) -> dict[str, Any]:
 
 
 def column_for(name: str, info: FieldInfo) -> Column:
-    kind = info.type if info.checked or info.type in ("image", "audio") else "bytes"
-    if kind == "npy":
+    """Return the column for a field. One that was not checked is binary, unless its type is stored as a file."""
+    type = field_type(info.type)
+    if not info.checked and type.storage is not Storage.FILE:
+        type = BYTES
+    if type.storage is Storage.TENSOR:
         assert info.dtype and info.shape is not None
-        return Column(kind, *_array_field(name, info.dtype, info.shape, may_be_tensor=True))
+        return Column(type, *_array_field(name, info.dtype, info.shape, may_be_tensor=True))
     arrow_type, feature = {
-        "json": (pa.string(), _value("string")),
-        "text": (pa.string(), _value("string")),
-        "int": (pa.int64(), _value("int64")),
-        "class": (pa.int64(), {"names": info.classes, "_type": "ClassLabel"}),
-        "image": (_MEDIA, {"_type": "Image"}),
-        "audio": (_MEDIA, {"_type": "Audio"}),
-    }.get(kind, (pa.binary(), _value("binary")))
-    return Column(kind, pa.field(name, arrow_type), feature)
+        Storage.BINARY: (pa.binary(), _value("binary")),
+        Storage.FILE: (_MEDIA, {"_type": type.hf_feature}),
+        Storage.STRING: (pa.string(), _value("string")),
+        Storage.INT64: (pa.int64(), _value("int64")),
+    }[type.storage]
+    if type.has_classes:
+        feature = {"names": info.classes, "_type": "ClassLabel"}
+    return Column(type, pa.field(name, arrow_type), feature)
 
 
 def _array_field(name: str, dtype: str, shape: Sequence[int | None], may_be_tensor: bool) -> tuple[Any, dict[str, Any]]:
@@ -72,20 +76,20 @@ def as_utf8(data: Buffer) -> str:
 
 
 def build(column: Column, rows: Sequence[Content]) -> Any:
-    if column.kind == "npy":
-        arrays = [row and as_array(row[1]) for row in rows]
+    if column.type.storage is Storage.TENSOR:
+        arrays = [row and column.type.to_array(row[1]) for row in rows]
         if sum(len(row[1]) for row in rows if row) < _WORTH_OWN_CHUNK * len(rows):
             return _nested_lists(arrays, column.field.type)
         return pa.chunked_array([_nested_lists([array], column.field.type) for array in arrays])
-    return pa.array([row and _scalar(column.kind, *row) for row in rows], column.field.type)
+    return pa.array([row and _scalar(column.type, *row) for row in rows], column.field.type)
 
 
-def _scalar(kind: str, member: Member, content: Buffer) -> Any:
-    if kind in ("int", "class"):
+def _scalar(type: FieldType[Any], member: Member, content: Buffer) -> Any:
+    if type.storage is Storage.INT64:
         return member.facts and member.facts.value
-    if kind in ("json", "text"):
-        return as_utf8(content).removeprefix("\ufeff" if kind == "json" else "")
-    if kind in ("image", "audio"):
+    if type.storage is Storage.STRING:
+        return type.to_string(content)
+    if type.storage is Storage.FILE:
         name = f"{member.id.rpartition('/')[2]}.{member.ext.removesuffix('.gz')}"
         return {"bytes": bytes(content), "path": as_utf8(raw(name))}
     return bytes(content)
@@ -115,7 +119,7 @@ def cell_of(values: Any, info: FieldInfo) -> Cell | None:
     """The one row of the Arrow array `values`."""
     if values.null_count:
         return None
-    if info.checked and info.type == "npy":
+    if info.checked and field_type(info.type).storage is Storage.TENSOR:
         shape = []
         for known in info.shape or ():
             values = getattr(values, "storage", values)  # An extension type, where `datasets` is loaded.

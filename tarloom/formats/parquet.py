@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError, TarloomError
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats import columns
 from tarloom.formats.base import (
     Cell,
@@ -89,7 +91,7 @@ class _Sink(io.RawIOBase):
 
 class Parquet:
     default_size = 500 * 10**6
-    inferred_types = frozenset(("npy", "int", "json", "text"))
+    inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING))
 
     def __init__(self, spec: OutputSpec) -> None:
         self._codec = _CODECS.get(spec.compress or "")
@@ -102,9 +104,12 @@ class Parquet:
 
     def _measure(self, sample: Sample, stats: Stats) -> int:
         for member in sample.members:
-            if member.facts and member.facts.type == "int":
+            if member.facts is None:
+                continue
+            type = field_type(member.facts.type)
+            if type.storage is Storage.INT64 and not type.has_classes:
                 checked_int64(member)
-            elif member.facts and member.facts.type == "npy" and member.facts.dtype not in columns.ARRAY_DTYPES:
+            elif type.storage is Storage.TENSOR and member.facts.dtype not in columns.ARRAY_DTYPES:
                 raise unsupported_dtype(member, "Parquet")
         if _stored_id(sample.id) != sample.id:
             if _LOOKS_ESCAPED.search(sample.id):
@@ -121,7 +126,7 @@ class Parquet:
         for name, field in fields.items():
             if (
                 field.checked
-                and field.type == "npy"
+                and field_type(field.type).storage is Storage.TENSOR
                 and (field.shape is None or field.dtype not in columns.ARRAY_DTYPES)
             ):
                 mixed = "ranks" if field.shape is None else f"dtypes ({printable(field.dtype or '')})"
@@ -139,8 +144,8 @@ class Parquet:
             metadata={"huggingface": json.dumps({"info": {"features": features}})},
         )
         # Arrays and media gain little from a codec, dictionary or statistics, which would halve the speed.
-        scalars = ["id", *(name for name, column in layout.items() if column.kind in ("int", "class"))]
-        texts = ["id", *(name for name, column in layout.items() if column.kind in ("json", "text"))]
+        scalars = ["id", *(name for name, column in layout.items() if column.type.storage is Storage.INT64)]
+        texts = ["id", *(name for name, column in layout.items() if column.type.storage is Storage.STRING)]
         codecs = self._codec or dict.fromkeys(texts, "snappy")
         sink = _Sink()
         with pq.ParquetWriter(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
-from tarloom.fields.media import image_array
-from tarloom.fields.npy import as_array
+from tarloom.fields.base import Storage
 from tarloom.fields.probe import DECODED_IMAGE
+from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats import example
 from tarloom.formats.base import (
     Cell,
@@ -55,7 +55,9 @@ class TFRecord:
 
     def __init__(self, spec: OutputSpec) -> None:
         self._compress, self._layout, self._makes_index = spec.compress, spec.layout, spec.dali_index
-        self.inferred_types = frozenset(("npy", "int", *[DECODED_IMAGE] * (spec.layout == "image")))
+        self.inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64))
+        if spec.layout == "image":
+            self.inferred_types |= {DECODED_IMAGE}
 
     def default_pattern(self, count: int) -> str:
         return f"{{split}}.tfrecords-{{index:0{len(str(count))}d}}-of-{{count}}"
@@ -64,7 +66,7 @@ class TFRecord:
         if self._layout is None:
             return None
         rank = len(LAYOUTS[self._layout])
-        arrays = [(m, m.facts) for m in sample.members if m.facts and m.facts.type in ("npy", "image")]
+        arrays = [(m, m.facts) for m in sample.members if m.facts and field_type(m.facts.type).has_array]
         ranked = [(member, facts) for member, facts in arrays if len(facts.shape or ()) == rank]
         fitting = [member for member, facts in ranked if facts.dtype == "uint8"]
         if len(fitting) == 1:
@@ -85,11 +87,12 @@ class TFRecord:
 
     def _feature(self, member: Member, is_laid_out: bool) -> _Feature:
         facts = member.facts
-        if facts and facts.type == "int":
-            return example.int_feature(member.field, checked_int64(member)), 0, False
-        if facts and facts.type == "class":  # Its number is not known until the plan is made.
+        type = field_type(facts.type if facts else None)
+        if type.has_classes:  # Its number is not known until the plan is made.
             return example.int_feature(member.field, 0), 0, False
-        if not facts or not (is_laid_out or facts.type == "npy"):
+        if type.storage is Storage.INT64:
+            return example.int_feature(member.field, checked_int64(member)), 0, False
+        if not facts or not (is_laid_out or type.storage is Storage.TENSOR):
             size = content_size(member)
             return example.bytes_feature(member.field, size), size, False
         if facts.dtype not in example.TENSOR_DTYPES:
@@ -152,8 +155,8 @@ class TFRecord:
             parts.append(start)
             if length:
                 content = content_of(member.facts, payload)
-                if is_tensor:
-                    array = as_array(content) if member.facts and member.facts.type == "npy" else image_array(content)
+                if is_tensor and member.facts:
+                    array = field_type(member.facts.type).to_array(content)
                     content = array.reshape(-1).view("u1").data
                 parts.append(content)
         if size < _BLOCK:
@@ -198,7 +201,7 @@ class _Reader:
                     cells[name] = value
             elif self._layout and name == f"raw_{self._layout}":
                 cells[self._laid_out_name] = example.parse_tensor(value)
-            elif field and field.checked and field.type == "npy":
+            elif field and field.checked and field_type(field.type).storage is Storage.TENSOR:
                 cells[name] = example.parse_tensor(value)
             else:
                 cells[name] = Stored.of(bytes(value), field)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from tarloom.fields.probe import type_by_extension
+from tarloom.fields.registry import type_by_extension
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.templates import FieldPosition
 

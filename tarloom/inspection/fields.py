@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
-from tarloom.fields.probe import type_by_extension
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import type_by_extension, types_stored_as
 from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
 from tarloom.inspection.grouping import Grouping, Named
 
@@ -22,7 +23,7 @@ def describe_fields(grouping: Grouping) -> list[FieldFindings]:
 def _with_alternatives_joined(grouping: Grouping) -> dict[str, list[Named]]:
     """Where a sample has a jpg or a png but never both, they are one field."""
     fields = dict(grouping.fields)
-    for kind in ("image", "audio"):
+    for kind in types_stored_as(Storage.FILE):
         names = [name for name, members in fields.items() if name == members[0].ext and type_by_extension(name) == kind]
         members = [named for name in names for named in fields[name]]
         if len(names) > 1 and kind not in fields and len({named.id for named in members}) == len(members):

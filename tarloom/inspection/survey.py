@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tarloom.errors import ConfigError
-from tarloom.fields.probe import Probe, type_by_extension
+from tarloom.fields.probe import Probe
+from tarloom.fields.registry import field_type, type_by_extension
 from tarloom.inspection.grouping import Seen
 from tarloom.model import Chunk, Facts
 from tarloom.names import extension, is_junk
@@ -31,8 +32,6 @@ _MAX_EXAMINED = 2000
 _MAX_EXAMINED_BYTES = 256 << 20
 _MIN_PER_INNER_TAR = 50
 _FEW_MEMBERS = 8
-# These are judged by all of their bytes, the others by their headers.
-_READ_WHOLE = ("json", "text", "int", "npz")
 
 
 @dataclass(frozen=True)
@@ -209,7 +208,7 @@ class _Surveyor:
         kind = type_by_extension(ext)
         if kind is None or _is_over(self._examined[ext], self._budget.examined):
             return None
-        if kind in _READ_WHOLE or ext.endswith(".gz"):
+        if field_type(kind).reads_whole or ext.endswith(".gz"):
             if _is_over(self._examined_bytes + entry.size, self._budget.examined_bytes):
                 return None
             self._examined_bytes += entry.size

@@ -5,10 +5,12 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.fields.probe import Probe
+from tarloom.fields.registry import field_type
+from tarloom.fields.spec import FieldSpec
 from tarloom.model import Fault
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
-from tarloom.specs import FieldSpec, Limits
+from tarloom.specs import Limits
 from tarloom.wording import printable
 
 
@@ -42,7 +44,7 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     found = examine_members(members, rows, [probes[code] for code in codes[rows].tolist()])
     value_codes, values = members.values(rows)
     for new, code in zip(found, value_codes.tolist(), strict=True):
-        if new and new.type == "json" and isinstance(values[code], dict) and isinstance(new.value, dict):
+        if new and field_type(new.type).has_keys and isinstance(values[code], dict) and isinstance(new.value, dict):
             new.value = values[code] | new.value  # Keys that were kept for another step.
     return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
 
@@ -52,4 +54,4 @@ def _probe(kind: tuple[str, str], known_type: str | None, needs: Needs) -> Probe
     field, ext = kind
     fields = {field: FieldSpec.of({"type": known_type})} if known_type else {}
     probe = FieldRules(fields, needs, Limits()).probe(field, ext) if field else None
-    return None if probe and known_type and not (probe.keeps_value or probe.keys or probe.decode) else probe
+    return None if probe and known_type and not (probe.keeps_value or probe.keys or probe.as_array) else probe

@@ -1,7 +1,6 @@
 """Holds samples against their field specs, from the facts of the scan."""
 
 import itertools
-import json
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,15 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints
 from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.paths import MISSING
-from tarloom.fields.constraints import Sizes, check_constraints, has_constraints
-from tarloom.fields.probe import usual_extension
-from tarloom.fields.texts import parse_int
+from tarloom.fields.base import NamedSizes
+from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import raw
 from tarloom.model import Fault, Rejection
 from tarloom.runtime.stats import Stats, histogram_bin
 from tarloom.samples.on_demand import with_payload_faults
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs, value_sources
-from tarloom.specs import Fields, FieldSpec, Limits
+from tarloom.specs import Limits
 from tarloom.wording import quote, quote_some
 
 
@@ -83,7 +81,7 @@ class Validator:
 
     def _with_constraint_faults(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         """Check dtypes, shapes and the like, once for each combination of them that a sample has."""
-        specs = {name: spec for name, spec in self._fields.items() if has_constraints(spec)}
+        specs = {name: spec for name, spec in self._fields.items() if spec.active_options}
         if not specs:
             return samples
         members, open_rows = samples.members, np.flatnonzero(~samples.is_faulty)
@@ -92,11 +90,11 @@ class Validator:
         codes, combinations = columns.distinct(*parts)
         faults: dict[int, Fault] = {}
         for code, (packed, count) in enumerate(zip(combinations, np.bincount(codes).tolist(), strict=True)):
-            sizes: Sizes = {}
+            sizes: NamedSizes = {}
             try:
                 for (name, spec), facts, value in zip(specs.items(), packed[::2], packed[1::2], strict=True):
                     if found := packing.unpack_facts_with_value(facts, value, None):
-                        check_constraints(name, spec, found, sizes)
+                        spec.field_type.check(name, spec, found, sizes)
             except Rejection as rejection:
                 faults[code] = rejection.fault
             else:
@@ -114,23 +112,13 @@ def _adding_values(
     faults: dict[int, Fault] = {}
     for code in np.unique(codes).tolist():
         try:
-            payloads[code] = _payload(spec.type, values[code])
+            payloads[code] = spec.field_type.from_value(values[code])
         except Rejection as rejection:
             faults[code] = Fault(rejection.fault.reason, f"{name}: {rejection.fault.detail}")
     data = columns.binary(payloads).take(codes)
-    has_data, ext = columns.is_set(data), "cls" if spec.type == "class" else usual_extension(spec.type)
+    has_data, ext = columns.is_set(data), spec.field_type.default_extension
     added = MemberBatch.holding(samples["id"].take(rows[has_data]), name, ext, spec.type, data.drop_null())
     return samples.adding_members(rows[has_data], added).with_faults_by_code(rows, codes, faults)
-
-
-def _payload(type: str, value: Any) -> bytes:
-    """Encode a label, or a value from another field."""
-    if type not in ("class", "text", "int", "json", "bytes"):
-        raise Rejection("bad_payload", f"expected {type}, found a label or a table's row")
-    text = value if isinstance(value, str) and type != "json" else json.dumps(value, ensure_ascii=False)
-    if type == "int":
-        parse_int(text)
-    return raw(text)
 
 
 def _missing_faults(samples: SampleBatch, rows: Ints, name: str, spec: FieldSpec) -> dict[int, Fault]:

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import itertools
-import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -14,13 +13,12 @@ from msgspec.structs import replace
 from tarloom.batches import SampleBatch
 from tarloom.dataset.reader import Values, identified
 from tarloom.errors import DataError
-from tarloom.fields.codecs.decode import decode_field
-from tarloom.fields.codecs.encode import encode, has_encoder
-from tarloom.fields.json_depth import TOO_DEEP, is_value_too_deep
-from tarloom.fields.probe import DECODED_IMAGE, Probe, is_gzipped, type_by_extension, usual_extension
+from tarloom.fields.base import Storage
+from tarloom.fields.codec import decode_field, encode_field
+from tarloom.fields.probe import Probe, as_array_need
+from tarloom.fields.registry import field_type, is_gzipped, types_stored_as
 from tarloom.hashing import Buffer, raw
 from tarloom.model import Chunk, Facts, Fault, Member, Sample
-from tarloom.names import extension
 from tarloom.payloads.content import Span
 from tarloom.payloads.fetch import fetch_whole
 from tarloom.storage.blob import Blob
@@ -30,7 +28,7 @@ from tarloom.wording import printable, quote
 
 _MEMBERS_AT_ONCE = 20_000
 _STAGED_BLOCK = 32 << 20
-_CHECKED_ANYWAY = frozenset(("npy", "int", "json", "text"))
+_CHECKED_ANYWAY = types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)
 
 
 def load(samples: SampleBatch) -> Iterator[tuple[Sample, Callable[[], Values]]]:
@@ -47,7 +45,7 @@ def _decode_sample(sample: Sample, payloads: list[Buffer]) -> Values:
 
 
 def _value(member: Member, payload: Buffer) -> Any:
-    if member.facts and member.facts.type == "class":
+    if member.facts and field_type(member.facts.type).has_classes:
         return member.facts.value
     return decode_field(member.ext, member.facts.type if member.facts else None, payload, limit_depth=True)
 
@@ -62,40 +60,6 @@ def _is_same(a: Any, b: Any) -> bool:
     if isinstance(a, list):
         return len(a) == len(b) and all(map(_is_same, a, b))
     return bool(a == b)
-
-
-def _extension_for(field: str, value: Any) -> str:
-    ext = extension(f"x.{field}")
-    # To WebDataset, `image` and `img` mean JPEG, but a field's name should not make it lossy.
-    if isinstance(value, Buffer) or (has_encoder(ext) and ext not in ("image", "img")):
-        return ext
-    if isinstance(value, np.ndarray):
-        return "npy"
-    if type(value).__module__.startswith("PIL."):
-        return "png"
-    return "txt" if isinstance(value, str) else "cls" if type(value) is int or isinstance(value, np.integer) else "json"
-
-
-def _encoding(field: str, value: Any, old: Member | None) -> tuple[str, str | None, bytes]:
-    """The extension, type and payload for a value. Where it can, it keeps those of the member that it replaces."""
-    old_type = old and old.facts and old.facts.type
-    if old and old_type == "bytes" and isinstance(value, Buffer):
-        return old.ext, old_type, bytes(value)
-    if old and old_type and old_type not in ("bytes", "audio", type_by_extension(old.ext)):
-        # The config's type outranks the extension, as for an array in a .txt file.
-        ext, encoded_as = old.ext, "png" if old_type == "image" else usual_extension(old_type)
-        type: str | None = old_type
-        encoded_as += ".gz" * is_gzipped(ext)
-    elif old and (isinstance(value, Buffer) or (has_encoder(old.ext) and old_type != "bytes")):
-        ext, encoded_as, type = old.ext, old.ext, old_type or type_by_extension(old.ext)
-    else:
-        ext = encoded_as = _extension_for(field, value)
-        type = type_by_extension(ext)
-    if type == "json" and is_value_too_deep(value):
-        raise DataError(f"{printable(field)}: {TOO_DEEP}")
-    # To the encoder, text is already encoded. Here it is a decoded JSON string.
-    is_json_string = old and type == "json" and isinstance(value, str)
-    return ext, type, encode(encoded_as, json.dumps(value) if is_json_string else value)
 
 
 def _id_of(values: Any) -> str:
@@ -123,7 +87,7 @@ class Stager:
     """Encodes values, and stores them in staging in blocks, so that they travel as references like any member."""
 
     def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
-        self._staging, self._decodes_images = staging, DECODED_IMAGE in inferred_types
+        self._staging, self._inferred_types = staging, inferred_types
         self._samples: list[Sample] = []
         self._size = self.staged_bytes = 0
 
@@ -177,16 +141,18 @@ class Stager:
         return list(members.values())
 
     def _member(self, id: str, field: str, value: Any, old: Member | None) -> Member:
-        old_type = old and old.facts and old.facts.type
-        if old_type == "class":
-            return Member.holding(id, field, "cls", raw(str(value)), Facts("class", value=str(value)))
-        ext, type, data = _encoding(field, value, old)
+        old_type = old.facts.type if old and old.facts else None
+        if old_type and field_type(old_type).has_classes:
+            label, ext = str(value), field_type(old_type).default_extension
+            return Member.holding(id, field, ext, raw(label), Facts(old_type, value=label))
+        ext, type, data = encode_field(field, value, old.ext if old else None, old_type)
         # A field that the scan left unchecked stays so, like the members that were not changed.
         was_unchecked = old and not old_type and old.ext == ext
-        is_wanted = type in _CHECKED_ANYWAY or type == old_type or (type == "image" and self._decodes_images)
+        as_array = as_array_need(type) in self._inferred_types
+        is_wanted = type in _CHECKED_ANYWAY or type == old_type or as_array
         facts = None
         if type and is_wanted and not was_unchecked:
-            probe = Probe(type, is_gzipped(ext), decode=self._decodes_images, limit=1 << 62)
+            probe = Probe(type, is_gzipped(ext), as_array=as_array, limit=1 << 62)
             facts = probe.examine(_MemoryRangeReader(data), Span(0, len(data)))
         if facts and facts.fault:
             raise DataError(f"{printable(field)}: {facts.fault.detail}")

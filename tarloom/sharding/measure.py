@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import types_stored_as
 from tarloom.formats.base import Format
 from tarloom.model import Chunk, Fault
 from tarloom.runtime.stats import Stats
@@ -15,6 +17,7 @@ from tarloom.storage.folder import Folder
 from tarloom.wording import quote
 
 _LARGE_VALUE, _MAX_LARGE_VALUE_BYTES = 256, 256 << 10
+_INT_TYPES = types_stored_as(Storage.INT64)
 
 
 def measure(samples: SampleBatch, format: Format, stats: Stats) -> tuple[SampleBatch, SampleBatch]:
@@ -44,7 +47,7 @@ def slimmed(samples: SampleBatch, staging: Folder) -> SampleBatch:
     members = samples.members
     unset, values = pa.nulls(len(members)), members["value"]
     if values.null_count < len(members):
-        is_written = members.has_type("int", "class")
+        is_written = members.has_type(*_INT_TYPES)
         values = columns.taken(values, np.where(is_written, np.arange(len(members)), -1)) if is_written.any() else unset
     members = members.with_columns(id=unset, groups=unset, value=values)
     if members["data"].null_count < len(members):
@@ -54,7 +57,7 @@ def slimmed(samples: SampleBatch, staging: Folder) -> SampleBatch:
 
 def _with_large_values_staged(members: MemberBatch, staging: Folder) -> MemberBatch:
     sizes = members.numbers("size")
-    rows = np.flatnonzero((members.numbers("chunk") < 0) & (sizes > _LARGE_VALUE) & ~members.has_type("int", "class"))
+    rows = np.flatnonzero((members.numbers("chunk") < 0) & (sizes > _LARGE_VALUE) & ~members.has_type(*_INT_TYPES))
     if sizes[rows].sum() <= _MAX_LARGE_VALUE_BYTES:
         return members
     offsets, data = columns.offsets_and_bytes(members["data"].take(rows))

@@ -10,13 +10,14 @@ from msgspec import Struct
 import tarloom
 from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
 from tarloom.errors import ConfigError, DataError
+from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
 from tarloom.hashing import fingerprint
 from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.sharding import preflight, summary
 from tarloom.sharding.boundaries import ShardKey, Total, parse_key
-from tarloom.specs import Fields, OutputSpec
+from tarloom.specs import OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder

@@ -9,12 +9,12 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.manifest import Kind, TableReport
-from tarloom.fields.probe import is_gzipped, type_by_extension
+from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by_extension
+from tarloom.fields.spec import Fields
 from tarloom.model import FieldInfo
 from tarloom.runtime.stats import MAX_FIELDS, MAX_PREVIEWS, Counted, FieldStats, Stats, histogram_of
 from tarloom.samples.splits import split_warnings
 from tarloom.sharding.boundaries import splits_of
-from tarloom.specs import Fields
 from tarloom.wording import plural, quote_some
 
 
@@ -45,21 +45,23 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
         own.samples += count
         own.size += size
         own.types.add(facts.type if facts else "")
-        own.exts.add("cls" if facts and facts.type == "class" else ext)
+        own.exts.add(field_type(facts.type).default_extension if facts and facts.type in LABEL_TYPES else ext)
         if facts and facts.dtype:
             own.dtypes.add(facts.dtype)
         if facts and facts.shape is not None:
             own.add_shape(facts.shape)
     for name, own in found.items():
-        if "class" in own.types:
-            own.labels = set(members.values(np.flatnonzero(members.has_field(name) & members.has_type("class")))[1])
+        if own.types.intersection(LABEL_TYPES):
+            rows = np.flatnonzero(members.has_field(name) & members.has_type(*LABEL_TYPES))
+            own.labels = set(members.values(rows)[1])
     return found
 
 
 def field_infos(stats: Stats, declared: Fields) -> dict[str, FieldInfo]:
     """Describe the fields that were written: in the config's order, and then by name."""
     names = [name for name in declared if name in stats.fields] + sorted(set(stats.fields) - set(declared))
-    return {name: _field_info(stats.fields[name], declared[name].shape if name in declared else None) for name in names}
+    shapes = {name: spec.active_options.get("shape") for name, spec in declared.items()}
+    return {name: _field_info(stats.fields[name], shapes.get(name)) for name in names}
 
 
 def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:

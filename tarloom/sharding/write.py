@@ -14,6 +14,7 @@ from tarloom.dataset.folder import OutputFolder, Owners, Receipt
 from tarloom.dataset.manifest import REPORT, Manifest, shard_files
 from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
+from tarloom.fields.registry import LABEL_TYPES
 from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, index_bytes
 from tarloom.formats.card import CARD
@@ -249,7 +250,7 @@ def _with_class_numbers(samples: SampleBatch, fields: FieldInfos) -> SampleBatch
         if not field.classes:
             continue
         numbers = {label: b"%d" % number for number, label in enumerate(field.classes)}
-        is_label = samples.members.has_field(name) & samples.members.has_type("class")
+        is_label = samples.members.has_field(name) & samples.members.has_type(*LABEL_TYPES)
         codes, labels = samples.members.values(np.flatnonzero(is_label))
         owners, data = samples.owners[is_label], columns.binary(numbers[label] for label in labels).take(codes)
         numbered = MemberBatch.holding(samples["id"].take(owners), name, "cls", "int", data)

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from tarloom import columns, packing
 from tarloom.batches import Batch, MemberBatch
-from tarloom.fields.probe import DECODED_IMAGE, Probe
+from tarloom.fields.probe import DECODED_IMAGE
+from tarloom.fields.registry import field_type
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.model import CHUNK_SHIFT, Chunk, Facts
 from tarloom.payloads.content import Span
@@ -111,7 +112,7 @@ class CachedScan:
     def _suffices(self, index: _Index, needs: Needs) -> bool:
         """Whether a new scan would find nothing more, as when a new expression only asks for a known shape."""
         old, new = (FieldRules(self._settings.fields, each, self._settings.limits) for each in (index.needs, needs))
-        return all(_essence(old.probe(*kind)) == _essence(new.probe(*kind)) for kind in index.kinds)
+        return all(old.probe(*kind) == new.probe(*kind) for kind in index.kinds)
 
     def _scan(self, needs: Needs, file: IO[bytes]) -> Iterator[MemberBatch]:
         scan = MemberScan(self._chunk, self._settings, needs, self._scanner.staging, self._on_progress)
@@ -233,11 +234,7 @@ def forget_unasked(members: MemberBatch, settings: ScanSettings) -> MemberBatch:
 
 def _is_too_long(facts: Facts | None) -> bool:
     """Text is refused for its length only if its value is asked for, so that fault holds for no other caller."""
-    return facts is not None and facts.fault is not None and (facts.type, facts.fault.reason) == ("text", "too_large")
-
-
-def _essence(probe: Probe | None) -> Probe | None:
-    """Return the probe without the settings that its type does not heed."""
-    if probe is None or (probe.type == "json" and not probe.keeps_value):
-        return probe
-    return replace(probe, keys=(), keeps_value=probe.keeps_value and probe.type in ("json", "text"))
+    if facts is None or facts.fault is None or facts.fault.reason != "too_large":
+        return False
+    type = field_type(facts.type)
+    return type.value_on_demand and not type.has_keys

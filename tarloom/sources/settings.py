@@ -9,9 +9,11 @@ from typing import NamedTuple
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import FieldPath
-from tarloom.fields.probe import DECODED_IMAGE, Probe, is_gzipped, type_by_extension
+from tarloom.fields.probe import Probe, as_array_need
+from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
+from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import fingerprint
-from tarloom.specs import Fields, FieldSpec, Limits, NamingSpec
+from tarloom.specs import Limits, NamingSpec
 from tarloom.wording import quote
 
 
@@ -28,8 +30,10 @@ class Needs(NamedTuple):
 
 def value_sources(spec: FieldSpec) -> list[Expression]:
     """The readings of `from` as a value in another field, such as `meta.label`."""
+    if not spec.field_type.is_value:
+        return []
     found = []
-    for source in spec.sources or () if spec.type in ("class", "text", "int", "json") else ():
+    for source in spec.sources or ():
         with contextlib.suppress(ConfigError):  # A member's field need not be a valid expression.
             found.append(Expression(source))
     return found
@@ -68,7 +72,7 @@ class ScanSettings:
     @cached_property
     def key(self) -> str:
         """Scans with equal keys differ only in how much they kept of payloads."""
-        fields = {name: (spec.sources, spec.type, spec.finite, spec.decode) for name, spec in self.fields.items()}
+        fields = {name: (spec.sources, spec.type, spec.probe_options) for name, spec in self.fields.items()}
         return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, self.limits.model_dump()])
 
 
@@ -90,17 +94,19 @@ class FieldRules:
         lengths = ((path, path.length_in(name, ext)) for path in self._paths)
         wanted = [path.steps_after(length) for path, length in lengths if length]
         guessed = type_by_extension(ext)
-        must_decode = (spec.type or guessed) == "image" and DECODED_IMAGE in self._types
-        is_needed = (
-            must_decode or guessed in self._types or any(steps != ("size",) or guessed == "json" for steps in wanted)
-        )
-        type = spec.type or (guessed if is_needed else None)
-        if type is None:
+        as_array = as_array_need(spec.type or guessed) in self._types
+        # A member's size needs no probe, unless it may have a key of that name.
+        is_read = any(steps != ("size",) or field_type(guessed).has_keys for steps in wanted)
+        if spec.type is None and (guessed is None or not (as_array or is_read or guessed in self._types)):
             return None
-        keys = sorted({steps[0] for steps in wanted if steps and isinstance(steps[0], str)})
-        keeps_value = any(not steps or isinstance(steps[0], int) for steps in wanted)
-        decode = spec.decode or must_decode
-        return Probe(type, is_gzipped(ext), spec.finite, decode, keeps_value, tuple(keys), self._limits.parsed_member)
+        type = field_type(spec.type or guessed)
+        # Only what the type heeds is set, so that equal probes mean equal facts.
+        keeps_value = type.value_on_demand and any(not steps or isinstance(steps[0], int) for steps in wanted)
+        keys = set()
+        if type.has_keys and not keeps_value:
+            keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
+        limit = self._limits.parsed_member
+        return Probe(type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit)
 
 
 def _paths(texts: Iterable[str], fields: Fields) -> list[FieldPath]:

@@ -1,7 +1,9 @@
-"""Validated settings. Each transform takes the few that it needs, and the config is made of them."""
+"""Validated settings. Each transform takes the few that it needs, and the config is made of them.
+
+The `fields` section depends on the field types, so it is in `tarloom.fields.spec`.
+"""
 
 from tarloom.specs.base import Count, OnDuplicate, Secrets, Size, Spec, Texts, Url, Urls
-from tarloom.specs.fields import ArraySpec, Fields, FieldsLike, FieldSpec, FieldType, Shape, dtype_name, field_specs
 from tarloom.specs.input import InputSpec, OnDamage
 from tarloom.specs.limits import Limits
 from tarloom.specs.naming import NamingSpec
@@ -11,12 +13,7 @@ from tarloom.specs.tables import TableSpec, table_specs
 
 __all__ = [
     "SPLIT_NAME",
-    "ArraySpec",
     "Count",
-    "FieldSpec",
-    "FieldType",
-    "Fields",
-    "FieldsLike",
     "InputSpec",
     "Limits",
     "NamingSpec",
@@ -24,7 +21,6 @@ __all__ = [
     "OnDuplicate",
     "OutputSpec",
     "Secrets",
-    "Shape",
     "Shares",
     "Size",
     "Spec",
@@ -34,7 +30,5 @@ __all__ = [
     "Texts",
     "Url",
     "Urls",
-    "dtype_name",
-    "field_specs",
     "table_specs",
 ]

@@ -16,7 +16,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | PathLike) else value
 
 
-def _not_bool(value: Any) -> Any:
+def _reject_bool(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value  # pydantic would take true for 1.
 
 
@@ -24,12 +24,14 @@ Url = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(v
 Urls = Annotated[list[Url], BeforeValidator(_as_list)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Size = Annotated[ByteSize, Field(gt=0)]
-Count = Annotated[int, BeforeValidator(_not_bool), Field(gt=0)]
+Count = Annotated[int, BeforeValidator(_reject_bool), Field(gt=0)]
 OnDuplicate = Literal["reject", "first", "last", "fail"]
 Secrets = Annotated[dict[str, Any], Field(default_factory=dict, repr=False, exclude=True)]
 
 
 class Spec(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -42,23 +44,25 @@ class Spec(BaseModel):
 
     @classmethod
     def of(cls, value: "Self | Mapping[str, Any] | None", where: str = "") -> Self:
-        """Validate, with errors that name the key."""
+        """Validate the settings, or raise a `ConfigError` that names each wrong key, starting from `where`."""
         try:
             return cls.model_validate({} if value is None else value)
         except ValidationError as error:
             lines = list(dict.fromkeys(_explain(cls, problem, where) for problem in error.errors()))
-            raise ConfigError(
-                lines[0] if len(lines) == 1 else f"{len(lines)} settings are wrong:{bullets(lines)}"
-            ) from None
+        if len(lines) == 1:
+            raise ConfigError(lines[0])
+        raise ConfigError(f"{len(lines)} settings are wrong:{bullets(lines)}")
 
 
 def _spec_within(annotation: Any) -> type[Spec] | None:
+    """Return the first `Spec` class in a type annotation."""
     if isinstance(annotation, type) and issubclass(annotation, Spec):
         return annotation
     return next(filter(None, map(_spec_within, typing.get_args(annotation))), None)
 
 
 def _explain(spec: type[Spec], problem: Mapping[str, Any], where: str) -> str:
+    """Return one line for one of pydantic's errors."""
     path = [str(part) for part in problem["loc"] if not str(part).startswith("constrained-")]
     key = printable(".".join(filter(None, [where, *path])))
     if problem["type"] == "extra_forbidden":
@@ -68,8 +72,9 @@ def _explain(spec: type[Spec], problem: Mapping[str, Any], where: str) -> str:
         known = [info.alias or name for name, info in spec.model_fields.items()]
         return f"{key}: unknown key.{suggestion(path[-1], known) or ' Known here: ' + ', '.join(known) + '.'}"
     message = problem["msg"].removeprefix("Value error, ")
-    if str(problem["loc"][-1:]).startswith("('constrained-"):
+    if problem["loc"] and str(problem["loc"][-1]).startswith("constrained-"):
         message = "a size is a number, null, or a name such as T"
     shows_value = problem["type"] != "value_error" and isinstance(problem["input"], str | int | float)
-    found = f", not {quote(redact(str(problem['input'])))}" if shows_value and "storage_options" not in path else ""
-    return f"{key}: {message}{found}" if key else f"{message}{found}"
+    if shows_value and "storage_options" not in path:
+        message += f", not {quote(redact(str(problem['input'])))}"
+    return f"{key}: {message}" if key else message

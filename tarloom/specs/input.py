@@ -21,7 +21,7 @@ class InputSpec(Spec):
     join_parts: bool = False
 
     @model_validator(mode="after")
-    def _list_has_path(self) -> Self:
+    def _check_chunk_list(self) -> Self:
         if (self.chunk_list is None) != (self.chunk_path is None):
             raise ValueError("chunk_list and chunk_path go together")
         return self

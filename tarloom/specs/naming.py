@@ -12,7 +12,7 @@ from tarloom.specs.patterns import Pattern, compile_regex
 from tarloom.wording import quote
 
 WEBDATASET_RULE = r"(?P<id>(?:.*/)?[^./]+)\.(?P<field>[^/]+)"
-_STRUCTURE = frozenset(("id", "id2", "id3", "field", "ext"))
+_RESERVED_GROUPS = frozenset(("id", "id2", "id3", "field", "ext"))
 
 Rule = Pattern | re.Pattern[str]
 Parsed = tuple[str, str, str, dict[str, str] | None]
@@ -28,7 +28,7 @@ class NamingSpec(Spec):
     id_scope: Literal["global", "chunk"] = "global"
 
     @model_validator(mode="after")
-    def _compiles(self) -> Self:
+    def _check_rules_compile(self) -> Self:
         Naming(self)
         return self
 
@@ -39,6 +39,7 @@ def compile_pattern(pattern: str, key: str) -> Pattern:
 
 
 def _first_match(rules: list[Rule], name: str) -> dict[str, str] | None:
+    """Return the non-empty groups of the first rule that matches the name."""
     for rule in rules:
         if match := rule.fullmatch(name):
             return {group: text for group, text in match.groupdict().items() if text}
@@ -68,13 +69,13 @@ class Naming:
     def labels(self) -> set[str]:
         """The text fields that name groups give."""
         groups = {group for rule in self._rules + self._chunk_rules for group in rule.groupindex}
-        return {group.lower() for group in groups - _STRUCTURE - {"split"}}
+        return {group.lower() for group in groups - _RESERVED_GROUPS - {"split"}}
 
     def for_chunk(self, name: str, file_name: str) -> "ChunkNaming":
+        """Return the rules for the members of one chunk."""
         groups = _first_match(self._chunk_rules, file_name) if self._chunk_rules else {}
-        return ChunkNaming(
-            self._rules if groups is not None else [], groups or {}, f"{name}/" if self._is_scoped else ""
-        )
+        rules = [] if groups is None else self._rules
+        return ChunkNaming(rules, groups or {}, f"{name}/" if self._is_scoped else "")
 
 
 class ChunkNaming:

@@ -1,7 +1,7 @@
 """Matches names against patterns such as `{field}_{id}.{ext}`.
 
 A pattern stands for a regex. But `re` backtracks: with k wildcards it may take n**k steps to refuse a name of n
-characters. Such names are matched by hand, in linear time and with the same result.
+characters. Such names are matched by a search of our own, in linear time and with the same result.
 """
 
 import bisect
@@ -65,7 +65,7 @@ def _parse(pattern: str, key: str) -> list[_Part]:
 
 
 class Pattern:
-    """A compiled pattern, with as much of the interface of `re.Pattern` as tarloom uses."""
+    """A compiled pattern, with the `fullmatch`, `pattern` and `groupindex` of `re.Pattern`."""
 
     def __init__(self, pattern: str, key: str) -> None:
         self._parts = _parse(pattern, key)
@@ -77,19 +77,21 @@ class Pattern:
             for part, following in zip(self._parts, self._parts[1:], strict=False)
             if part.kind in _REGEXES
         ]
-        # Names up to this length are quick whatever they hold, so ordinary ones cost no look.
+        # The regex is quick for any name below this length, so ordinary names need no estimate of its steps.
         wildcards = len(self._separators) + 1
-        self._short = bisect.bisect(range(1000), _MAX_REGEX_STEPS, key=lambda length: math.comb(length, wildcards))
+        self._max_safe_length = bisect.bisect(
+            range(1000), _MAX_REGEX_STEPS, key=lambda length: math.comb(length, wildcards)
+        )
 
     def fullmatch(self, name: str) -> re.Match[str] | None:
-        if len(name) < self._short:
+        if len(name) < self._max_safe_length:
             return self._regex.fullmatch(name)
         if len(name) * math.prod([name.count(text[:1]) + 1 for text in self._separators]) < _MAX_REGEX_STEPS:
             return self._regex.fullmatch(name)
-        return self.fullmatch_by_hand(name)
+        return self.fullmatch_linear(name)
 
-    def fullmatch_by_hand(self, name: str) -> re.Match[str] | None:
-        """Find from the end where each part can start, then take the choices that the regex would prefer."""
+    def fullmatch_linear(self, name: str) -> re.Match[str] | None:
+        """Match without backtracking: find from the end where each part can start, then choose as the regex would."""
         starts = [bytes(len(name)) + b"\1"]
         for part in reversed(self._parts):
             starts.insert(0, _possible_starts(part, name, starts[0]))
@@ -114,7 +116,7 @@ class Pattern:
 
 
 def _possible_starts(part: _Part, name: str, may_end: bytes) -> bytes:
-    """For each place in the name, whether the part can start there and end at one that `may_end` allows.
+    """Return for each index in the name whether the part can start there and end at one that `may_end` allows.
 
     A repeated group is taken to match any text.
     """
@@ -133,7 +135,7 @@ def _possible_starts(part: _Part, name: str, may_end: bytes) -> bytes:
 
 
 def _ends(part: _Part, name: str, start: int, groups: dict[str, str]) -> Iterator[int]:
-    """Where the part can end, in the order in which the regex tries."""
+    """Yield the indexes at which the part can end, in the order in which the regex tries."""
     if part.kind in ("text", "repeat"):
         text = part.text or groups[part.group]
         if name.startswith(text, start):

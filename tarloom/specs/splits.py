@@ -13,7 +13,7 @@ from tarloom.wording import quote
 SPLIT_NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
-def _are_shares(shares: dict[str, float]) -> dict[str, float]:
+def _check_shares(shares: dict[str, float]) -> dict[str, float]:
     for name in shares:
         if not SPLIT_NAME.fullmatch(name):
             raise ValueError(f"{quote(name)} cannot be part of a file name; use letters, digits, _, - and .")
@@ -22,7 +22,7 @@ def _are_shares(shares: dict[str, float]) -> dict[str, float]:
     return shares
 
 
-Shares = Annotated[dict[str, Annotated[float, Field(ge=0)]], AfterValidator(_are_shares)]
+Shares = Annotated[dict[str, Annotated[float, Field(ge=0)]], AfterValidator(_check_shares)]
 
 
 class SplitFrom(Spec):
@@ -33,7 +33,7 @@ class SplitFrom(Spec):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_value(cls, given: Any) -> Any:
+    def _accept_bare_value(cls, given: Any) -> Any:
         return {"value": given} if isinstance(given, str) else given
 
     @field_validator("mapping", mode="before")
@@ -49,7 +49,7 @@ class SplitSpec(Spec):
     split_seed: Annotated[int, Field(strict=True)] | None = None
 
     @model_validator(mode="after")
-    def _has_shares(self) -> "SplitSpec":
+    def _check_has_shares(self) -> "SplitSpec":
         if not self.splits and (self.split_by or self.split_seed is not None):
             key = "split_by" if self.split_by else "split_seed"
             raise ValueError(f"{key} needs splits, such as {{train: 0.9, validation: 0.1}}")

@@ -34,17 +34,17 @@ class TableSpec(Spec):
 
     @field_validator("into")
     @classmethod
-    def _folds(cls, name: str) -> str:
+    def _lower_case(cls, name: str) -> str:
         return name.lower()
 
     @field_validator("delimiter", mode="before")
     @classmethod
-    def _spelt_out(cls, delimiter: Any) -> Any:
+    def _expand_delimiter_name(cls, delimiter: Any) -> Any:
         return {"\\t": "\t", "tab": "\t", "space": " "}.get(str(delimiter), delimiter)
 
     @field_validator("encoding")
     @classmethod
-    def _is_encoding(cls, name: str | None) -> str | None:
+    def _check_encoding(cls, name: str | None) -> str | None:
         try:
             "".encode(name or "utf-8")
         except LookupError:
@@ -52,13 +52,14 @@ class TableSpec(Spec):
         return name
 
     @model_validator(mode="after")
-    def _has_a_place(self) -> Self:
+    def _check_has_location(self) -> Self:
         if self.member is None and self.path is None:
             raise ValueError("give member (a table inside the chunks) or path (a file beside them)")
         return self
 
 
 def table_specs(tables: Sequence[TableSpec | Mapping[str, Any]]) -> list[TableSpec]:
+    """Validate the specs, and that no two tables fill the same field."""
     specs = [TableSpec.of(table, f"tables.{number}") for number, table in enumerate(tables)]
     for number, spec in enumerate(specs):
         if spec.into in (earlier.into for earlier in specs[:number]):

@@ -85,11 +85,12 @@ class _Command:
 
 
 def resolve(name: str) -> str:
-    """A name that means the same after the working directory has changed."""
+    """Return a name that means the same after the working directory has changed."""
     return name if name == "-" or name.startswith(_PIPE) else urls.absolute(name)
 
 
 def open_destination(name: str, options: Options) -> Destination:
+    """Open a path, a URL, `pipe:COMMAND`, or `-` for standard output."""
     if name == "-":
         return OpenFile(sys.stdout.buffer, closes=False)
     if name.startswith(_PIPE):

@@ -1,4 +1,4 @@
-"""From the dict that a script hands to a writer to the members of one sample."""
+"""Turns the dict that a script gives a writer into the tar members of one sample."""
 
 import tarfile
 import warnings
@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tarloom.errors import ConfigError, DataError, TarloomWarning
-from tarloom.fields.codecs.encode import HANDLERS, Handlers, encode
+from tarloom.fields.codec import ENCODERS, Encoders, encode
 from tarloom.names import escape_id
 from tarloom.tar.header import BLOCK
 from tarloom.tar.writer import PADDINGS, HeaderBuilder, needs_pax
 from tarloom.wording import quote
 
 Sample = Mapping[str, Any]
-Encoder = bool | Handlers | Callable[[Any], Sample] | None
+Encoder = bool | Encoders | Callable[[Any], Sample] | None
 
 _FORMATS = {"USTAR": tarfile.USTAR_FORMAT, "GNU": tarfile.GNU_FORMAT, "PAX": tarfile.PAX_FORMAT}
-_LATEST_TIME = 8**11 - 1
+_MAX_MTIME = 8**11 - 1
 
 
 def header_maker(
     user: str, group: str, mode: int, mtime: float | None, format: int | str | None
 ) -> Callable[[str, int], bytes]:
-    """A function from a member's name and size to all that goes before its payload."""
-    if not 0 <= (mtime or 0) <= _LATEST_TIME:
+    """Return a function that makes the header blocks for a member's name and size."""
+    if not 0 <= (mtime or 0) <= _MAX_MTIME:
         raise ConfigError(f"mtime: {mtime} does not fit a tar header. Give seconds since 1970.")
     seconds = int(mtime or 0)
     builder = HeaderBuilder(user, group, mode, seconds)
@@ -54,13 +54,15 @@ class SamplePacker:
         if not (encoder is None or isinstance(encoder, bool | Mapping) or callable(encoder)):
             raise ConfigError(f"encoder: {encoder!r} is not True, False, a dict of extensions or a function")
         self._prepare = encoder if callable(encoder) else None
-        self._handlers = HANDLERS if encoder is True else encoder if isinstance(encoder, Mapping) else None
+        self._encoders = encoder if isinstance(encoder, Mapping) else None
+        if encoder is True:
+            self._encoders = ENCODERS
         self._keep_meta = keep_meta
         self._header = header
         self._has_warned = False
 
     def pack(self, sample: Sample) -> tuple[list[bytes], int]:
-        """Header, payload and padding of each member in name order, and the sum of the payloads' sizes."""
+        """Return the header, payload and padding of each member in name order, and the payloads' total size."""
         if self._prepare:
             sample = self._prepare(sample)
         key = self._key(sample)
@@ -98,8 +100,8 @@ class SamplePacker:
         try:
             if field[0] == "_":
                 return encode("txt", value)
-            if self._handlers is not None:
-                return encode(field, value, self._handlers)
+            if self._encoders is not None:
+                return encode(field, value, self._encoders)
         except DataError as error:
             raise DataError(f"sample {quote(key)}, field {quote(field)}: {error}") from error.__cause__
         if not isinstance(value, (bytes, bytearray, memoryview)):

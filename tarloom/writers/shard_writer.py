@@ -9,7 +9,7 @@ from tarloom.errors import ConfigError
 from tarloom.storage import urls
 from tarloom.wording import printable, quote
 from tarloom.writers.samples import Sample
-from tarloom.writers.tar_writer import ByOpener, TarWriter
+from tarloom.writers.tar_writer import OpenerTarget, TarWriter
 
 
 class ShardWriter:
@@ -76,12 +76,12 @@ class ShardWriter:
         except (TypeError, ValueError):
             shown = quote(urls.public(self.pattern))
             raise ConfigError(f"pattern: {shown} needs one place for the number, as in shard-%06d.tar") from None
-        stream = TarWriter(ByOpener(name, self.opener) if self.opener else name, **self.kw)
+        writer = TarWriter(OpenerTarget(name, self.opener) if self.opener else name, **self.kw)
         if callable(self.post):
-            stream._archive.after_rescue = partial(self.post, name)
+            writer._stream.after_finalize = partial(self.post, name)
         if self.verbose and name != self.fname:
             print(f"# writing {urls.public(name)} {self.count} {self.size / 1e9:.1f} GB {self.total}")
-        self.tarstream, self.fname, self._unused_number = stream, name, self.shard
+        self.tarstream, self.fname, self._unused_number = writer, name, self.shard
         self.shard += 1
         self.count = self.size = 0
 
@@ -89,12 +89,12 @@ class ShardWriter:
         """Publish the current shard. A later `write` starts a new one."""
         if self.tarstream is None:
             return
-        archive = self.tarstream._archive
-        archive.close()
+        stream = self.tarstream._stream
+        stream.close()
         self.tarstream = None
-        if archive.samples:
+        if stream.samples:
             self._unused_number = None
-            if callable(self.post) and not archive.is_rescued:
+            if callable(self.post) and not stream.is_finalized:
                 self.post(self.fname)
 
     def close(self) -> None:
@@ -107,6 +107,6 @@ class ShardWriter:
 
     def __exit__(self, failure: object, *_: object) -> None:
         if failure is not None and self.tarstream is not None:
-            self.tarstream._archive.discard()
+            self.tarstream._stream.discard()
             self.tarstream = None
         self.close()

@@ -12,14 +12,15 @@ from tarloom.storage import urls
 from tarloom.storage.compression import COMPRESSORS
 from tarloom.storage.options import Options
 from tarloom.wording import printable, quote
-from tarloom.writers.archive import Archive
 from tarloom.writers.destinations import Destination, OpenFile, open_destination, resolve
 from tarloom.writers.samples import Encoder, Sample, SamplePacker, header_maker
+from tarloom.writers.stream import TarStream
 
 _BLOCK_SIZE = 1 << 20
 
 
 def _compression(compress: bool | str | None, name: str) -> str | None:
+    """Return the key of `COMPRESSORS` that the argument or the file name asks for."""
     if compress is None:
         return next((ending for ending in COMPRESSORS if name.endswith(ending)), None)  # Also .tgz, .tbz2 and so on.
     if not isinstance(compress, str) or not compress:
@@ -32,7 +33,7 @@ def _compression(compress: bool | str | None, name: str) -> str | None:
 
 
 @dataclass(frozen=True)
-class ByOpener:
+class OpenerTarget:
     """A shard that the caller's function opens, once it has a sample."""
 
     name: str
@@ -83,32 +84,32 @@ class TarWriter:
         if isinstance(fileobj, str | os.PathLike):
             name = os.fsdecode(fileobj)
             begin = partial(open_destination, resolve(name), options)
-            self._archive = Archive(printable(urls.public(name)), begin, _compression(compress, name), _BLOCK_SIZE)
-        elif isinstance(fileobj, ByOpener):
+            self._stream = TarStream(printable(urls.public(name)), begin, _compression(compress, name), _BLOCK_SIZE)
+        elif isinstance(fileobj, OpenerTarget):
             name = fileobj.name
             label = printable(urls.public(name))
-            self._archive = Archive(label, partial(fileobj.open, options), _compression(compress, ""), _BLOCK_SIZE)
+            self._stream = TarStream(label, partial(fileobj.open, options), _compression(compress, ""), _BLOCK_SIZE)
         else:
             # No sample is held back, since the caller may close the file without closing the writer.
             file = OpenFile(fileobj, closes=False)
-            self._archive = Archive(f"<{type(fileobj).__name__}>", lambda: file, _compression(compress, ""), 0)
-            self._archive.begin()
+            self._stream = TarStream(f"<{type(fileobj).__name__}>", lambda: file, _compression(compress, ""), 0)
+            self._stream.begin()
         self._warns_if_empty = isinstance(fileobj, str | os.PathLike)
-        self._archive.guard(self, is_remote=not urls.is_local(resolve(name)))
+        self._stream.finalize_with(self, is_remote=not urls.is_local(resolve(name)))
 
     def write(self, obj: Sample) -> int:
         """Add a sample and return the size of its payloads. One that raises `DataError` adds nothing."""
         pieces, size = self._packer.pack(obj)
-        self._archive.add(pieces)
+        self._stream.add(pieces)
         return size
 
     def close(self) -> None:
         """End the tar and publish it. Without a sample, no file is made."""
-        archive = self._archive
-        is_skipped = self._warns_if_empty and not archive.samples and not archive.is_closed
-        archive.close()
+        stream = self._stream
+        is_skipped = self._warns_if_empty and not stream.samples and not stream.is_closed
+        stream.close()
         if is_skipped:
-            warnings.warn(f"{archive.label} was not written, since it has no sample", TarloomWarning, stacklevel=2)
+            warnings.warn(f"{stream.label} was not written, since it has no sample", TarloomWarning, stacklevel=2)
 
     def __enter__(self) -> Self:
         return self
@@ -117,4 +118,4 @@ class TarWriter:
         if failure is None:
             self.close()
         else:
-            self._archive.discard()
+            self._stream.discard()

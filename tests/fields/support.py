@@ -1,8 +1,8 @@
 from tarloom.batches import SampleBatch
+from tarloom.fields.spec import field_specs
 from tarloom.model import Chunk, Member, Sample
 from tarloom.runtime.stats import Stats
 from tarloom.samples.validate import Validator
-from tarloom.specs import field_specs
 from tarloom.storage.read import stat
 
 

@@ -12,8 +12,8 @@ from PIL import Image
 from webdataset import tenbin, writer
 
 from tarloom import ConfigError, DataError
-from tarloom.fields.codecs.decode import decode
-from tarloom.fields.codecs.encode import encode, has_encoder
+from tarloom.fields.codec import decode_field, encode, has_encoder
+from tarloom.fields.registry import type_by_extension
 from tests.support import npy
 
 RNG = np.random.default_rng(0)
@@ -22,6 +22,10 @@ RGBA = RNG.integers(0, 256, (9, 7, 4), np.uint8)
 GREY = RGB[:, :, 0]
 ARRAY = RNG.random((2, 3), np.float32)
 RECORD = {"a": [1, 2.5, None, True], "é": "ü"}
+
+
+def decode(suffix, data, **options):
+    return decode_field(suffix, type_by_extension(suffix), data, **options)
 
 
 def cases(*groups):
@@ -162,21 +166,27 @@ def test_nothing_is_unpickled_unless_asked():
     assert decode("npz", encode("npz", decode("npz", archive)), allow_pickle=True)["o"][0] == RECORD
 
 
+def assert_does_not_decode(suffix, data):
+    """A payload that was checked is an error, and any other stays bytes."""
+    assert decode_field(suffix, None, data, allow_pickle=True) == data
+    if type := type_by_extension(suffix):
+        with pytest.raises(DataError, match=f"does not decode as {type}|cut short|gzip"):
+            decode_field(suffix, type, data)
+
+
 @pytest.mark.parametrize("suffix", ["txt", "cls", "json", "npy", "npz", "ten", "mp", "cbor", "png", "pyd", "bin.gz"])
-def test_garbage_is_a_data_error(suffix):
-    with pytest.raises(DataError, match=f"does not decode as '{suffix}'"):
-        decode(suffix, b"\x9b\xff\xfegarbage", allow_pickle=True)
+def test_garbage_does_not_decode(suffix):
+    assert_does_not_decode(suffix, b"\x9b\xff\xfegarbage")
 
 
 @pytest.mark.parametrize(
     ("suffix", "value"), cases(("npy ten npy.gz", ARRAY), ("npz", {"a": ARRAY}), ("json mp cbor", RECORD), ("ppm", RGB))
 )
-def test_cut_payloads_are_data_errors(suffix, value):
+def test_cut_payloads_do_not_decode(suffix, value):
     data, rng = encode(suffix, value), random.Random(0)
     end = len(data) - (40 if suffix == "ten" else 0)  # The padding is not needed.
     for _ in range(30):
-        with pytest.raises(DataError):
-            decode(suffix, data[: rng.randrange(1, end)])
+        assert_does_not_decode(suffix, data[: rng.randrange(1, end)])
 
 
 @pytest.mark.parametrize(

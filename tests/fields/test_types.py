@@ -6,8 +6,8 @@ import pytest
 import soundfile
 from PIL import Image
 
+from tarloom.fields.shapes import dtype_name
 from tarloom.model import Facts, Fault
-from tarloom.specs import dtype_name
 from tests.fields.support import checked
 from tests.support import expected, npy
 

@@ -13,8 +13,9 @@ import pytest
 import yaml
 
 from tarloom.errors import DataError
+from tarloom.fields.spec import field_specs
 from tarloom.inspection import inspect, readings, survey
-from tarloom.specs import NamingSpec, field_specs
+from tarloom.specs import NamingSpec
 from tests.inspection.jobs import run_inspected
 from tests.inspection.layouts import LAYOUTS, lines
 from tests.support import npy, tar_bytes, write_tar

@@ -7,8 +7,7 @@ import torch
 import webdataset
 
 import tarloom
-from tarloom.fields.codecs.decode import decode
-from tarloom.fields.codecs.encode import encode
+from tarloom.fields.codec import decode_field, encode
 
 
 def collate(samples):
@@ -36,8 +35,8 @@ def pth(folder):
     (member,) = tarloom.list_members(f"{folder}/a.tar")
     data = member.read()
     assert data == encode("pth", sample["pth"]) == webdataset.writer.make_encoder(True)(sample)["pth"]
-    assert decode("pth", data) == data  # Nothing is unpickled unless asked.
-    return decode("pth", data, allow_pickle=True)["weights"].tolist()
+    assert decode_field("pth", None, data) == data  # Nothing is unpickled unless asked.
+    return decode_field("pth", None, data, allow_pickle=True)["weights"].tolist()
 
 
 if __name__ == "__main__":

@@ -207,7 +207,7 @@ def test_previews_read_little_and_never_fail(tmp_path, monkeypatch):
     assert fields["txt"].text == "é" * 147 + "…"
     assert [name for name, field in fields.items() if field.thumbnail] == ["png"]
 
-    monkeypatch.setattr(report_previews, "find_spec", lambda name: None)
+    monkeypatch.setattr("tarloom.fields.image.Image.has_thumbnail", False)  # As without Pillow.
     report_previews.previews_of([sample])
     assert [member.field for member in calls[1]] == ["txt"]
     (tmp_path / "txt").unlink()

@@ -15,7 +15,7 @@ def test_matching_by_hand_gives_the_groups_of_the_regex():
         pattern = compile_pattern("".join(draw.choices(PARTS, k=draw.randint(1, 5))), "pattern")
         for _ in range(40):
             name = "".join(draw.choices(PIECES, k=draw.randint(0, 8)))
-            wanted, found = pattern._regex.fullmatch(name), pattern.fullmatch_by_hand(name)
+            wanted, found = pattern._regex.fullmatch(name), pattern.fullmatch_linear(name)
             assert (found and found.groupdict()) == (wanted and wanted.groupdict()), (pattern.pattern, name)
             matched += bool(wanted)
     assert matched > 1000
@@ -31,5 +31,5 @@ def test_a_long_name_does_not_backtrack(text):
 
 
 def test_an_ordinary_long_name_takes_the_regex(monkeypatch):
-    monkeypatch.delattr(Pattern, "fullmatch_by_hand")
+    monkeypatch.delattr(Pattern, "fullmatch_linear")
     assert compile_pattern("{id}_{field}_{id2}.{ext}", "").fullmatch("folder/" * 100 + "a_b_c.txt")["field"] == "b"

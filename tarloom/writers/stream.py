@@ -1,4 +1,4 @@
-"""One tar file in the making, from its first sample until it is published or discarded."""
+"""Buffers, compresses and publishes one tar file, and finishes it if its writer is never closed."""
 
 import concurrent.futures.thread  # noqa: F401 - registers its exit hook first, so that it runs after ours
 import sys
@@ -16,14 +16,14 @@ from tarloom.wording import plural
 from tarloom.writers.destinations import Destination
 
 
-class Archive:
-    """The destination is opened for the first sample, so an archive without samples leaves nothing behind."""
+class TarStream:
+    """One tar file being written. Its destination is opened for the first sample, so an empty one leaves no file."""
 
     def __init__(self, label: str, open: Callable[[], Destination], compression: str | None, block_size: int) -> None:
         self.label = label
         self.samples = 0
-        self.is_closed = self.is_rescued = False
-        self.after_rescue: Callable[[], object] | None = None
+        self.is_closed = self.is_finalized = False
+        self.after_finalize: Callable[[], object] | None = None
         self._open, self._compression, self._block_size = open, compression, block_size
         self._destination: Destination | None = None
         self._pending: list[bytes] = []
@@ -31,10 +31,10 @@ class Archive:
         self._has_failed = False
         self._earlier_crash = getattr(sys, "last_value", None)
 
-    def guard(self, owner: object, is_remote: bool) -> None:
+    def finalize_with(self, owner: object, is_remote: bool) -> None:
         """Finish the file if `owner` is collected, or the process ends, before it was closed."""
         # Unlike weakref.finalize, this also runs when a multiprocessing worker ends, and never in a forked copy.
-        self._guard = util.Finalize(owner, self._rescue, exitpriority=0)
+        self._finalizer = util.Finalize(owner, self._finalize, exitpriority=0)
         if is_remote:
             _REMOTE.add(self)
 
@@ -52,12 +52,12 @@ class Archive:
         self.samples += 1
         self._pending_size += sum(map(len, pieces))
         if self._pending_size >= self._block_size:
-            self._attempt(self._flush)
+            self._run_or_discard(self._flush)
 
     def close(self) -> None:
         self._raise_failure()
         if self._destination is not None:
-            self._attempt(self._publish)
+            self._run_or_discard(self._publish)
         self._release()
 
     def discard(self) -> None:
@@ -68,13 +68,15 @@ class Archive:
 
     def _release(self) -> None:
         self.is_closed, self._destination, self._pending = True, None, []
-        self._guard.cancel()
+        self._finalizer.cancel()
 
     def _flush(self) -> None:
         pieces, is_large = self._pending, self._pending_size > 4 << 20
         self._pending, self._pending_size = [], 0
-        for block in pieces if is_large else (b"".join(pieces),):  # A large payload is not worth a copy.
-            self._stream.write(block)
+        if not is_large:  # Joining would copy a large payload.
+            pieces = [b"".join(pieces)]
+        for piece in pieces:
+            self._stream.write(piece)
 
     def _publish(self) -> None:
         assert self._destination is not None
@@ -83,8 +85,8 @@ class Archive:
         self._stream.finish()
         self._destination.commit()
 
-    def _attempt(self, step: Callable[[], None]) -> None:
-        """After a failed write the stream has a hole, so it must never be published, even if the caller goes on."""
+    def _run_or_discard(self, step: Callable[[], None]) -> None:
+        """Run a step, and discard the file if it fails. The stream then has a hole, even if the caller goes on."""
         try:
             step()
         except BaseException:
@@ -97,10 +99,11 @@ class Archive:
             lost = plural(self.samples, "sample")
             raise StorageError(f"{self.label}: a write failed, so this file of {lost} is lost. Write it again.")
 
-    def _rescue(self) -> None:
+    def _finalize(self) -> None:
+        """Publish the file of a writer that was never closed, unless the program is crashing, and warn."""
         if not self.samples:
             return
-        self.is_rescued = True
+        self.is_finalized = True
         start = f"{self.label}: the writer was never closed"
         samples = plural(self.samples, "sample")
         if self._is_crashing():
@@ -113,34 +116,34 @@ class Archive:
                 outcome = f", and this file of {samples} could not be finished ({error})"
                 # Not a warning, which a filter could hide.
                 raise StorageError(f"{start}{outcome}. Call close() or use `with`.") from None
-            if self.after_rescue:
-                self.after_rescue()
+            if self.after_finalize:
+                self.after_finalize()
             outcome = f", so this file of {samples} was finished for it"
         warnings.warn(f"{start}{outcome}. Call close() or use `with`.", TarloomWarning, stacklevel=1)
 
     def _is_crashing(self) -> bool:
-        """Whether an uncaught exception is ending the process. At a prompt, one ends nothing."""
+        """Return whether an uncaught exception is ending the process. At a prompt, one ends nothing."""
         error = sys.exception() or getattr(sys, "last_value", None)
         is_new = error is not None and error is not self._earlier_crash and not isinstance(error, SystemExit)
         return is_new and (_MAIN_ENDED.is_set() or util.is_exiting()) and not hasattr(sys, "ps1")
 
 
-_REMOTE: weakref.WeakSet[Archive] = weakref.WeakSet()
+_REMOTE: weakref.WeakSet[TarStream] = weakref.WeakSet()
 _MAIN_ENDED = threading.Event()
 
 
-def _rescue_remote() -> None:
-    """Cloud clients need thread pools, which refuse work by the time that `atexit` functions run."""
+def _finalize_remote() -> None:
+    """Finalize remote files early. Cloud clients need thread pools, which refuse work once `atexit` runs."""
     _MAIN_ENDED.set()
     if any(not thread.daemon and thread is not threading.main_thread() for thread in threading.enumerate()):
         return  # It may still be writing.
-    for archive in list(_REMOTE):
+    for stream in list(_REMOTE):
         try:
-            archive._guard()
+            stream._finalizer()
         except Exception:  # noqa: BLE001 - shown in full; raising would skip the other files and exit hooks
             traceback.print_exc()
 
 
 # Python has no public hook that runs this early.
 if register := getattr(threading, "_register_atexit", None):
-    register(_rescue_remote)
+    register(_finalize_remote)

@@ -1,1 +1,0 @@
-"""Python values to payloads and back, by WebDataset's extensions."""

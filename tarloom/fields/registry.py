@@ -1,0 +1,45 @@
+"""The field types, by name and by extension."""
+
+import pkgutil
+from typing import Any
+
+from tarloom.fields.base import FieldType, Storage
+
+# A field without `type` gets the first of these that has its config keys.
+_CLASSES = (
+    "tarloom.fields.npy:Npy",
+    "tarloom.fields.npz:Npz",
+    "tarloom.fields.json:Json",
+    "tarloom.fields.text:Text",
+    "tarloom.fields.integer:Integer",
+    "tarloom.fields.image:Image",
+    "tarloom.fields.audio:Audio",
+    "tarloom.fields.binary:Binary",
+    "tarloom.fields.class_label:ClassLabel",
+)
+
+FIELD_TYPES: dict[str, FieldType[Any]] = {cls.name: cls() for cls in map(pkgutil.resolve_name, _CLASSES)}
+BY_EXTENSION = {ext: type for type in FIELD_TYPES.values() for ext in (*type.extensions, *type.codec_extensions)}
+BYTES = FIELD_TYPES["bytes"]
+LABEL_TYPES = tuple(name for name, type in FIELD_TYPES.items() if type.has_classes)
+
+
+def field_type(name: str | None) -> FieldType[Any]:
+    """Return the type of this name. No name, or one such as a manifest's `mixed`, gives `bytes`."""
+    return FIELD_TYPES.get(name or "", BYTES)
+
+
+def type_by_extension(ext: str) -> str | None:
+    """Return the name of the type that an extension implies, with or without `.gz`."""
+    plain = ext.removesuffix(".gz")
+    type = BY_EXTENSION.get(plain, BYTES)
+    return type.name if plain in type.extensions else None
+
+
+def types_stored_as(*kinds: Storage) -> tuple[str, ...]:
+    """Return the names of the types that are stored in one of these ways."""
+    return tuple(name for name, type in FIELD_TYPES.items() if type.storage in kinds)
+
+
+def is_gzipped(ext: str) -> bool:
+    return ext == "gz" or ext.endswith(".gz")

@@ -1,0 +1,104 @@
+"""The `fields` section of a config. Its keys are those of all field types together."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self, get_type_hints
+
+from pydantic import Field, create_model, model_validator
+
+from tarloom.errors import ConfigError
+from tarloom.fields import option_types
+from tarloom.fields.base import FieldType
+from tarloom.fields.registry import FIELD_TYPES, field_type
+from tarloom.specs import Spec, Texts
+from tarloom.wording import quote
+
+
+def _keys_of(type: FieldType[Any]) -> dict[str, Any]:
+    """Return the annotation and the default of each config key of a type."""
+    hints = get_type_hints(type.options, localns=vars(option_types), include_extras=True)
+    return {key: (annotation, getattr(type.options, key)) for key, annotation in hints.items()}
+
+
+_KEYS_BY_TYPE = {name: _keys_of(type) for name, type in FIELD_TYPES.items()}
+_KEYS: dict[str, Any] = {}
+for _name, _keys in _KEYS_BY_TYPE.items():
+    for _key, _definition in _keys.items():
+        if _KEYS.setdefault(_key, _definition) != _definition:
+            raise TypeError(f"The field type {_name} must give {_key} the annotation and default that other types do.")
+
+if TYPE_CHECKING:
+    TypeName = str
+else:
+    TypeName = Literal[tuple(FIELD_TYPES)]
+
+
+class _CommonKeys(Spec):
+    sources: Texts | None = Field(default=None, alias="from")
+    type: TypeName | None = None
+    required: bool = True
+
+
+if TYPE_CHECKING:
+    _AllKeys = _CommonKeys
+else:
+    _AllKeys = create_model("_AllKeys", __base__=_CommonKeys, **_KEYS)
+
+
+def _given_keys(values: Mapping[str, Any]) -> list[str]:
+    """Return the keys of field types whose values are neither their default, nor None, False or 0."""
+    return [key for key, (_, default) in _KEYS.items() if values.get(key) not in (None, False, default)]
+
+
+class FieldSpec(_AllKeys):
+    """What one field of every sample must be."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _infer_type(cls, value: Any) -> Any:
+        if value is None:
+            return {}
+        if not isinstance(value, Mapping) or value.get("type") is not None:
+            return value
+        keys = set(_given_keys(value))
+        best = max(_KEYS_BY_TYPE, key=lambda name: len(keys & _KEYS_BY_TYPE[name].keys()))
+        return {**value, "type": best if keys else None}
+
+    @model_validator(mode="after")
+    def _check_keys_fit_type(self) -> Self:
+        for key in _given_keys(vars(self)):
+            if key not in _KEYS_BY_TYPE[self.field_type.name]:
+                owners = (name for name, keys in _KEYS_BY_TYPE.items() if key in keys)
+                raise ValueError(f"{key} applies to the type {' or '.join(owners)}, not to {self.type}")
+        return self
+
+    @property
+    def field_type(self) -> FieldType[Any]:
+        return field_type(self.type)
+
+    @property
+    def active_options(self) -> dict[str, Any]:
+        """The keys of the field's type, but for those that are None or False."""
+        values = {key: getattr(self, key) for key in _KEYS_BY_TYPE[self.field_type.name]}
+        return {key: value for key, value in values.items() if value is not None and value is not False}
+
+    @property
+    def probe_options(self) -> dict[str, Any]:
+        """The active options that the scan reads."""
+        return {key: value for key, value in self.active_options.items() if key in self.field_type.probe_keys}
+
+
+Fields = Mapping[str, FieldSpec]
+FieldsLike = Mapping[str, FieldSpec | Mapping[str, Any]]
+
+
+def field_specs(fields: FieldsLike | None) -> dict[str, FieldSpec]:
+    """Validate the specs, and return them under their lower-case names."""
+    specs: dict[str, FieldSpec] = {}
+    for name, spec in (fields or {}).items():
+        if not re.fullmatch(r"[^/\0.][^/\0]*", name) or name.lower() in specs:
+            raise ConfigError(
+                f"fields: {quote(name)} must differ from the other names, hold no / and start with no dot"
+            )
+        specs[name.lower()] = FieldSpec.of(spec, f"fields.{name}")
+    return specs

@@ -1,0 +1,72 @@
+"""The type `text`: UTF-8."""
+
+import codecs
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from tarloom.fields.base import FieldType, Storage
+from tarloom.hashing import raw
+from tarloom.model import Facts, Rejection
+from tarloom.payloads.content import Content
+
+if TYPE_CHECKING:
+    from tarloom.fields.probe import Probe
+
+_MAX_DECODED_AT_ONCE = 1 << 20
+
+
+class Text(FieldType[object]):
+    name = "text"
+    extensions = ("txt", "text", "transcript", "html", "htm")
+    storage = Storage.STRING
+    reads_whole = is_value = value_on_demand = True
+
+    def examine(self, content: Content, probe: "Probe") -> Facts:
+        if probe.keeps_value:
+            return Facts(self.name, value=decode_utf8(content.whole()))
+        size = content.size
+        if size <= _MAX_DECODED_AT_ONCE:
+            decode_utf8(content.head(size))
+        else:
+            check_utf8(content.pieces())
+        return Facts(self.name)
+
+    def decode(self, data: bytes, ext: str, allow_pickle: bool) -> str:
+        return data.decode()
+
+    def encode(self, value: Any, ext: str) -> bytes:
+        raise TypeError("text must be given as a str")
+
+    def from_value(self, value: Any) -> bytes:
+        return raw(as_text(value))
+
+
+def as_text(value: Any) -> str:
+    """Return a str as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def decode_utf8(data: bytes) -> str:
+    """Return the text, or raise `Rejection`."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise _not_utf8(error, 0) from None
+
+
+def check_utf8(pieces: Iterable[bytes]) -> None:
+    """Raise `Rejection` unless the pieces together are UTF-8."""
+    decoder, offset = codecs.getincrementaldecoder("utf-8")(), 0
+    try:
+        for piece in pieces:
+            decoder.decode(piece)
+            offset += len(piece)
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError as error:
+        raise _not_utf8(error, offset - len(decoder.getstate()[0])) from None
+
+
+def _not_utf8(error: UnicodeDecodeError, offset: int) -> Rejection:
+    found = error.object[error.start]
+    return Rejection("bad_payload", f"expected UTF-8, found the byte 0x{found:02x} at {offset + error.start:,}")
