@@ -75,7 +75,8 @@ def load_config(
         name = os.fspath(source)
         is_shipped = name in shipped_names() and not os.path.isfile(name)
         folder = None if is_shipped else os.path.dirname(os.path.abspath(name))
-        document = _parse(_read_shipped(name) if is_shipped else _read(name), printable(name))
+        data = (resources.files("tarloom.configs") / f"{name}.yaml").read_bytes() if is_shipped else _read(name)
+        document = _parse(data, printable(name))
     document = {key: value for key, value in document.items() if value is not None}
     if inputs:
         _set(document, "input.paths", list(inputs))
@@ -89,10 +90,6 @@ def load_config(
     if document.get("input", {}) == {} and set(document) <= set(Config.model_fields):
         raise ConfigError("input.paths is needed: give -i INPUT, or set it in the config.")
     return Config.of(document).with_origin(folder, is_shipped)
-
-
-def _read_shipped(name: str) -> bytes:
-    return (resources.files("tarloom.configs") / f"{name}.yaml").read_bytes()
 
 
 def _read(path: str) -> bytes:

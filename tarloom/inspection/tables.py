@@ -19,6 +19,7 @@ from tarloom.model import Member, Sample
 from tarloom.names import clean_name, key_text
 from tarloom.samples.join import claims_of
 from tarloom.specs import TableSpec
+from tarloom.tables.columns import unique_name
 from tarloom.tables.rows import read_rows
 
 MAX_ROWS = 50_000
@@ -87,25 +88,19 @@ def examine_tables(
     found = []
     taken = set(taken)
     for candidate in candidates:
-        place = {candidate.setting: candidate.place}
         try:
             best = _best_match(candidate, index, max_rows)
-            if best:
-                findings = _describe_table(candidate, best, index, is_whole, max_rows)
-                findings.settings["into"] = into = _field_name(candidate.place, taken)
-                taken.add(into)
-            else:
-                findings = TableFindings(
-                    candidate.place, place, None, 0, 0, 0, "no column names a sample that was read"
-                )
+            findings = _describe_table(candidate, best, index, is_whole, max_rows)
+            findings.settings["into"] = into = _field_name(candidate.place, taken)
+            taken.add(into)
         except DataError as error:
-            findings = TableFindings(candidate.place, place, None, 0, 0, 0, str(error))
+            findings = TableFindings(candidate.place, {candidate.setting: candidate.place}, None, 0, 0, 0, str(error))
         found.append((candidate, findings))
     return found
 
 
-def _best_match(candidate: Candidate, index: KeyIndex, max_rows: int | None) -> _Match | None:
-    """Return the settings and column whose keys fit the most samples, or None if none fits any."""
+def _best_match(candidate: Candidate, index: KeyIndex, max_rows: int | None) -> _Match:
+    """Return the settings and column whose keys fit the most samples, or raise `DataError`."""
     matches: list[_Match] = []
     errors = []
     for guess in guesses(candidate.sources[0][1]):
@@ -113,9 +108,9 @@ def _best_match(candidate: Candidate, index: KeyIndex, max_rows: int | None) -> 
             matches += [match for match in _match_columns(candidate, guess, index, max_rows) if match.hits]
         except DataError as error:  # A wrong delimiter can make a good table unreadable.
             errors.append(error)
-    if errors and not matches:
-        raise errors[0]
-    return max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous), default=None)
+    if not matches:
+        raise errors[0] if errors else DataError("no column names a sample that was read")
+    return max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous))
 
 
 def _read_rows(candidate: Candidate, settings: dict[str, Any], max_rows: int | None) -> list[_KeyedRow]:
@@ -202,5 +197,4 @@ def _doubt(match: _Match, sample_count: int, is_whole: bool) -> str | None:
 
 def _field_name(place: str, taken: set[str]) -> str:
     words = re.findall("[a-z]+[0-9]*", place.lower().removesuffix(".gz").rpartition("/")[2].rpartition(".")[0])
-    base = "_".join(words) or "meta"
-    return next(name for name in (base, *(f"{base}_{n}" for n in range(2, len(taken) + 3))) if name not in taken)
+    return unique_name("_".join(words) or "meta", taken)

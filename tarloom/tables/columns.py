@@ -33,9 +33,8 @@ def rename_columns(names: Sequence[str], spec: TableSpec, place: str) -> list[st
     for wanted in configured:
         if wanted in names:
             continue
-        matches = list(
-            dict.fromkeys(name for name in names if normalize(name) == normalize(wanted) and name not in configured)
-        )
+        others = [name for name in dict.fromkeys(names) if name not in configured]
+        matches = [name for name in others if normalize(name) == normalize(wanted)]
         if len(matches) > 1:
             raise DataError(
                 f"{place}: {quote(wanted)} fits the columns {quote_some(matches)}. Spell one of them exactly."
@@ -55,9 +54,8 @@ def resolve_header(names: Sequence[str], spec: TableSpec, place: str, warnings: 
         if name and name in seen:
             renamed[at] = unique_name(name, taken)
             taken.add(renamed[at])
-            warnings.once(
-                "repeated", f"two columns are named {quote(name)}. The later is kept as {quote(renamed[at])}."
-            )
+            message = f"two columns are named {quote(name)}. The later is kept as {quote(renamed[at])}."
+            warnings.once("repeated", message)
         seen.add(name)
     return renamed
 

@@ -118,11 +118,8 @@ def _make_records(
         if not cells[key_at] and not "".join(cells).strip():
             continue
         # A header again, where files were concatenated, or one that `columns` repeats.
-        if (
-            cells[key_at].lower() == header_key
-            and (width > 1 or number == 1)
-            and normalize("".join(cells)) == header_text
-        ):
+        may_be_header = cells[key_at].lower() == header_key and (width > 1 or number == 1)
+        if may_be_header and normalize("".join(cells)) == header_text:
             continue
         row = dict(zip(names, cells, strict=False))
         if count < width and "short" not in warnings.given:

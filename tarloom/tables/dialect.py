@@ -96,9 +96,8 @@ def _find_header(filled: NumberedLines, delimiters: str, spec: TableSpec) -> Dia
                 continue
             above = [text for _, text in filled[:index] if _filled_cells(text, delimiter)]
             # Below a line as wide as itself, a line is rather a row, unless a blank line or a # sets it apart.
-            is_set_apart = at > 0 and (
-                filled[index - 1][0] < at - 1 or not _filled_cells(filled[index - 1][1], delimiter)
-            )
+            previous_at, previous = filled[index - 1]
+            is_set_apart = at > 0 and (previous_at < at - 1 or not _filled_cells(previous, delimiter))
             widths = [len(_filled_cells(text, delimiter)) for text in above if not text.startswith("#")]
             if is_set_apart or all(width < max(len(names), 2) for width in widths):
                 found = Dialect(delimiter, at, title=above[0] if above else "")
@@ -108,12 +107,9 @@ def _find_header(filled: NumberedLines, delimiters: str, spec: TableSpec) -> Dia
     if weak:
         return weak
     # The key is not there, so this only picks the columns that the error lists.
-    delimiter = max(delimiters, key=lambda mark: 0 if mark == " " else sum(mark in line for _, line in filled))
-    if " " in delimiters and not any(delimiter in line for _, line in filled):
-        delimiter = " "
-    return Dialect(
-        delimiter, next((at for at, line in filled if len(_filled_cells(line, delimiter)) > 1), filled[0][0])
-    )
+    delimiter = _most_common(delimiters, [line for _, line in filled])
+    wide_lines = (at for at, line in filled if len(_filled_cells(line, delimiter)) > 1)
+    return Dialect(delimiter, next(wide_lines, filled[0][0]))
 
 
 def _count_title_lines(filled: NumberedLines, delimiters: str) -> int:
@@ -144,6 +140,9 @@ def _find_delimiter(lines: Sequence[str], source: TableSource, width: int) -> st
     matches = [mark for mark in present if all(len(_filled_cells(line, mark)) == width for line in lines)] or present
     if len(matches) > 1 and "\t" not in matches and "|" not in matches:
         raise DataError(f"{source.place}: {quote_some(matches)} could each separate the cells. Set delimiter.")
-    if matches:
-        return matches[-1]
-    return max(_DELIMITERS_BY_ENDING[source.ending], key=lambda mark: sum(mark in line for line in lines))
+    return matches[-1] if matches else _most_common(_DELIMITERS_BY_ENDING[source.ending], lines)
+
+
+def _most_common(delimiters: str, lines: Sequence[str]) -> str:
+    """Return the delimiter that the most lines hold. A space wins only if no other occurs."""
+    return max(delimiters, key=lambda mark: 0.5 if mark == " " else sum(mark in line for line in lines))

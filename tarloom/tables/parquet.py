@@ -3,10 +3,10 @@
 import base64
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +51,12 @@ def column_names(source: TableSource) -> list[str]:
 @contextmanager
 def _open_parquet(source: TableSource) -> Iterator[Any]:
     """Open the file, and turn pyarrow's errors about its content into a `DataError`."""
-    with _open_decompressed(source) as file:
+    with ExitStack() as stack:
+        file = stack.enter_context(source.open())
+        if compression.detect(file.read(16)):  # Parquet is read from its end, so it is decompressed to disk first.
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.writelines(source.pieces())
+        file.seek(0)
         try:
             # Without these two settings, pyarrow holds a whole row group or more in memory.
             yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
@@ -63,20 +68,6 @@ def _open_parquet(source: TableSource) -> Iterator[Any]:
                 f"{source.place} cannot be read as Parquet ({printable(str(error).strip()[:300])}). "
                 "It may be cut short, a Git LFS pointer or of another format. Fetch or write it again."
             ) from None
-
-
-@contextmanager
-def _open_decompressed(source: TableSource) -> Iterator[BinaryIO]:
-    """Open the file for seeking. A compressed one is decompressed to disk first."""
-    with source.open() as stored:
-        if not compression.detect(stored.read(16)):
-            stored.seek(0)
-            yield stored
-            return
-    with tempfile.TemporaryFile() as copy:
-        copy.writelines(source.pieces())
-        copy.seek(0)
-        yield copy
 
 
 def _read_batches(table: Any) -> Iterator[Any]:
@@ -106,11 +97,8 @@ def _make_converter(kind: Any, parse_float: FloatParser) -> _Converter:
     if types.is_dictionary(kind):
         return _make_converter(kind.value_type, parse_float)
     if isinstance(kind, pa.BaseExtensionType):
-        return (
-            _Converter(kind, str)
-            if kind.extension_name == "arrow.uuid"
-            else _make_converter(kind.storage_type, parse_float)
-        )
+        is_uuid = kind.extension_name == "arrow.uuid"
+        return _Converter(kind, str) if is_uuid else _make_converter(kind.storage_type, parse_float)
     if types.is_nested(kind):
         return _make_nested_converter(kind, parse_float)
     # Times are taken as numbers or text, because Python's own types hold no nanoseconds and no year past 9999.
