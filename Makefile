@@ -36,9 +36,12 @@ fuzz: .venv/development
 chaos: .venv/development
 	CHAOS_ROUNDS=100 $(BIN)/pytest --numprocesses 2 tests/test_chaos.py
 
+# ARGS takes the options of `python -m benchmarks`. Without cargo, the figures that need wds are skipped.
+bench: export PATH := $(PATH):$(CURDIR)/.tools/bin
 bench: .venv/development
+	if ! command -v wds >/dev/null && command -v cargo >/dev/null; then cargo install webdataset-cli --root .tools; fi
 	$(BIN)/python -m compileall -q tarloom pipeline transforms benchmarks
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks $(ONLY) $(ARGS)
 
 # Pins the newest versions that fit pyproject.toml.
 constraints: $(BIN)/uv

@@ -1,9 +1,11 @@
 """Checks that a command's output holds its workload."""
 
+import csv
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,63 +13,123 @@ import pyarrow.parquet as pq
 import tarloom
 from benchmarks.workloads import digest_of
 
-Check = tuple[object, object]
-"""What was found, and what is right."""
+_ROW_SUFFIX = b".meta.json"
+
+
+class Paths(NamedTuple):
+    workload: Path
+    output: Path
+    table: Path | None = None
+
+
+Comparison = tuple[object, object]
+"""What was found, and what was expected."""
+Check = Callable[[Paths], Comparison]
+
+
+def fingerprint(output: Path) -> object:
+    """Return the shards' names and sizes, and their checksums if there is a manifest. No shard is read."""
+    shards = (path for path in output.rglob("*") if path.suffix in (".tar", ".parquet", ".tfrecord", ".tfrecords"))
+    sizes = {path: path.stat().st_size for path in shards}
+    return sizes, _manifest(output)["shards"] if (output / "manifest.json").exists() else None
+
+
+def _manifest(output: Path) -> Any:
+    return json.loads((output / "manifest.json").read_text())
 
 
 def _truth(workload: Path) -> dict[str, int]:
     return dict(json.loads((workload / "truth.json").read_text()))
 
 
-def _members(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """Each id and payload. tarloom's reader is not used, and `tarfile` would take longer than the benchmarks."""
+def _members(folder: Path) -> Iterator[tuple[str, bytes, bytes]]:
+    """Yield each id, name and payload. tarloom's reader is under test, and `tarfile` is slower than the benchmarks."""
     for path in folder.rglob("*.tar"):
-        with path.open("rb") as tar:
-            while (header := tar.read(512))[0]:
+        with path.open("rb", buffering=1 << 20) as tar:
+            while (header := tar.read(512)) and header[0]:
                 size = int(header[124:135], 8)
                 payload = tar.read(size + -size % 512)[:size]
                 if header[156:157] != b"x":
-                    yield header.partition(b".")[0].rpartition(b"_")[2].decode(), payload
+                    name = header.partition(b"\0")[0]
+                    yield name.partition(b".")[0].rpartition(b"_")[2].decode(), name, payload
 
 
-def same_tars(workload: Path, output: Path) -> Check:
-    return sum(digest_of(*member) for member in _members(output)), _truth(workload)["digest"]
+def _digest_of_tars(folder: Path) -> int:
+    return sum(digest_of(id, payload) for id, _, payload in _members(folder))
 
 
-def filtered_tars(workload: Path, output: Path) -> Check:
-    """For the filter `json.score >= 0.1`."""
-    kept = {
-        id
-        for id, payload in _members(workload)
-        if payload.startswith(b'{"key"') and json.loads(payload)["score"] >= 0.1
-    }
-    wanted = sum(digest_of(id, payload) for id, payload in _members(workload) if id in kept)
-    return sum(digest_of(*member) for member in _members(output)), wanted
+def _ids_with_high_score(workload: Path) -> set[str]:
+    """Return the ids that pass the filter `json.score >= 0.1`."""
+    members = _members(workload)
+    return {id for id, name, payload in members if name.endswith(b".json") and json.loads(payload)["score"] >= 0.1}
 
 
-def same_values(workload: Path, output: Path) -> Check:
+def _digest_of_row(id: str, row: dict[str, Any]) -> int:
+    return digest_of(id, json.dumps(row, sort_keys=True).encode())
+
+
+def _compare_join(paths: Paths, ids: set[str]) -> Comparison:
+    """Compare the payloads and the table rows of the samples with these ids."""
+    assert paths.table is not None
+    expected = sum(digest_of(id, payload) for id, _, payload in _members(paths.workload) if id in ids)
+    with paths.table.open(newline="") as file:
+        rows = csv.DictReader(file) if paths.table.suffix == ".csv" else map(json.loads, file)
+        expected += sum(_digest_of_row(row["id"], row) for row in rows if row["id"] in ids)
+    found = sum(
+        _digest_of_row(id, json.loads(payload)) if name.endswith(_ROW_SUFFIX) else digest_of(id, payload)
+        for id, name, payload in _members(paths.output)
+    )
+    return found, expected
+
+
+def compare_tars(paths: Paths) -> Comparison:
+    return _digest_of_tars(paths.output), _truth(paths.workload)["digest"]
+
+
+def compare_filtered_tars(paths: Paths) -> Comparison:
+    ids = _ids_with_high_score(paths.workload)
+    expected = sum(digest_of(id, payload) for id, _, payload in _members(paths.workload) if id in ids)
+    return _digest_of_tars(paths.output), expected
+
+
+def compare_joined_tars(paths: Paths) -> Comparison:
+    return _compare_join(paths, {id for id, _, _ in _members(paths.workload)})
+
+
+def compare_filtered_and_joined_tars(paths: Paths) -> Comparison:
+    return _compare_join(paths, _ids_with_high_score(paths.workload))
+
+
+def compare_values(paths: Paths) -> Comparison:
     digest = 0
-    for sample in tarloom.open_dataset(output):
-        for value in (value for field, value in sample.items() if field not in ("id", "__key__")):
-            digest += digest_of(
-                sample["id"], value.tobytes() if isinstance(value, np.ndarray) else json.dumps(value).encode()
-            )
-    return digest, _truth(workload)["digest"]
+    for sample in tarloom.open_dataset(paths.output):
+        for field, value in sample.items():
+            if field not in ("id", "__key__"):
+                payload = value.tobytes() if isinstance(value, np.ndarray) else json.dumps(value).encode()
+                digest += digest_of(sample["id"], payload)
+    return digest, _truth(paths.workload)["digest"]
 
 
-def all_records(workload: Path, output: Path) -> Check:
+def count_rejects(paths: Paths) -> Comparison:
+    """Compare the ids written and the number of rejects, for a job that rejects all samples but the first."""
+    found = {id for id, _, _ in _members(paths.output)}, _manifest(paths.output)["counts"]["samples_rejected"]
+    return found, ({"0"}, _truth(paths.workload)["samples"] - 1)
+
+
+def count_records(paths: Paths) -> Comparison:
     count = 0
-    for path in output.glob("*.tfrecords"):
+    for path in paths.output.glob("*.tfrecords"):
         with path.open("rb") as file:
             while length := file.read(8):
                 file.seek(int.from_bytes(length, "little") + 8, os.SEEK_CUR)
                 count += 1
-    return count, _truth(workload)["samples"]
+    return count, _truth(paths.workload)["samples"]
 
 
-def all_rows(workload: Path, output: Path) -> Check:
-    return sum(pq.read_metadata(path).num_rows for path in output.glob("*.parquet")), _truth(workload)["samples"]
+def count_rows(paths: Paths) -> Comparison:
+    count = sum(pq.read_metadata(path).num_rows for path in paths.output.glob("*.parquet"))
+    return count, _truth(paths.workload)["samples"]
 
 
-def all_written(workload: Path, output: Path) -> Check:
-    return sum(1 for _ in _members(output)), 30_000 * len(list(workload.glob("data/*")))
+def count_written_members(paths: Paths) -> Comparison:
+    return sum(1 for _ in _members(paths.output)), 30_000 * len(list(paths.workload.glob("data/*")))

@@ -1,4 +1,4 @@
-"""The same work as people do it today, on every core: python -m benchmarks.peers PEER WORKLOAD OUTPUT.
+"""Other tools that do the same jobs: python -m benchmarks.peers PEER WORKLOAD OUTPUT.
 
 Each peer imports only what it uses, since its start is timed too.
 """
@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import subprocess
 import sys
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
@@ -16,15 +17,15 @@ from pathlib import Path
 from typing import Any
 
 Sample = dict[str, Any]
-Share = Callable[[list[str], str], None]
+Converter = Callable[[list[str], str], None]
 """Turns some chunks into files whose names start with the given text."""
 
 _FIELDS = {"txt": "prompt", "vim": "vidmean", "vis": "vidstd", "jso": "metadata"}
 _CORES = os.cpu_count() or 1
 
 
-def _clips(chunks: list[str]) -> Iterator[Sample]:
-    """As TempoFunk's own loader does it: one chunk at a time, all of it in memory, every array loaded."""
+def _read_clips(chunks: list[str]) -> Iterator[Sample]:
+    """Yield samples as TempoFunk's own loader does: a whole chunk in memory at a time, with every array loaded."""
     import numpy as np
 
     for chunk in chunks:
@@ -54,11 +55,11 @@ def _webdataset_small(chunks: list[str], start: str) -> None:
 
 
 def _webdataset_large(chunks: list[str], start: str) -> None:
-    def named(clip: Sample) -> Sample:
+    def to_sample(clip: Sample) -> Sample:
         arrays = {f"{field}.npy": clip[field] for field in ("prompt", "vidmean", "vidstd")}
         return {"__key__": clip["id"], "metadata.json": json.loads(clip["metadata"]), **arrays}
 
-    _write_tars(map(named, _clips(chunks)), start, encodes=True)
+    _write_tars(map(to_sample, _read_clips(chunks)), start, encodes=True)
 
 
 def _tensorflow(chunks: list[str], start: str) -> None:
@@ -69,7 +70,7 @@ def _tensorflow(chunks: list[str], start: str) -> None:
         return tf.train.Feature(bytes_list=tf.train.BytesList(value=[data]))
 
     with tf.io.TFRecordWriter(f"{start}.tfrecords") as writer:
-        for clip in _clips(chunks):
+        for clip in _read_clips(chunks):
             features = tf.train.Features(feature={name: feature(value) for name, value in clip.items()})
             writer.write(tf.train.Example(features=features).SerializeToString())
 
@@ -82,10 +83,19 @@ def _unpack(chunks: list[str], start: str) -> None:
             shutil.copyfileobj(packed, plain, 1 << 20)
 
 
-def _on_every_core(share: Share, chunks: list[str], output: Path) -> None:
+def _on_every_core(convert: Converter, chunks: list[str], output: Path) -> None:
     count = min(_CORES, len(chunks))
     with multiprocessing.Pool(count) as pool:
-        pool.starmap(share, [(chunks[number::count], f"{output}/{number}") for number in range(count)])
+        pool.starmap(convert, [(chunks[number::count], f"{output}/{number}") for number in range(count)])
+
+
+def _wds(chunks: list[str], output: Path) -> None:
+    """Run `wds split` in two processes, each on every other chunk."""
+    command = ["wds", "split", "--max-size", "100000000", "--max-count", "1000000000"]
+    processes = [subprocess.Popen([*command, "-o", f"{output}/{n}-%06d.tar", *chunks[n::2]]) for n in range(2)]
+    statuses = [process.wait() for process in processes]
+    if any(statuses):
+        sys.exit(f"wds split ended with {statuses}")
 
 
 def _datasets(chunks: list[str], output: Path) -> None:
@@ -95,7 +105,7 @@ def _datasets(chunks: list[str], output: Path) -> None:
     texts = dict.fromkeys(("id", "metadata"), datasets.Value("string"))
     features = {**texts, "prompt": datasets.Array3D((1, 77, 768), "float32"), "vidmean": frames, "vidstd": frames}
     dataset = datasets.Dataset.from_generator(
-        _clips, datasets.Features(features), str(output / "cache"), gen_kwargs={"chunks": chunks}, num_proc=_CORES,
+        _read_clips, datasets.Features(features), str(output / "cache"), gen_kwargs={"chunks": chunks}, num_proc=_CORES,
         writer_batch_size=16,
     )  # fmt: skip
     with multiprocessing.Pool(_CORES) as pool:
@@ -106,7 +116,7 @@ def _to_parquet(dataset: Any, number: int, output: Path) -> None:
     dataset.shard(_CORES, number).to_parquet(output / f"{number}.parquet", batch_size=16)
 
 
-def _payloads(chunk: str) -> Iterator[tuple[str, tuple[str, bytes]]]:
+def _read_payloads(chunk: str) -> Iterator[tuple[str, tuple[str, bytes]]]:
     with tarfile.open(chunk) as tar:
         for member in tar:
             typ, _, rest = member.name.partition("_")
@@ -117,7 +127,7 @@ def _payloads(chunk: str) -> Iterator[tuple[str, tuple[str, bytes]]]:
 
 
 def _plain_beam(chunks: list[str], output: Path) -> None:
-    """Payloads through `GroupByKey`."""
+    """Reshard by sending the payloads through `GroupByKey`."""
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -125,7 +135,7 @@ def _plain_beam(chunks: list[str], output: Path) -> None:
 
     options = PipelineOptions([], direct_num_workers=_CORES, direct_running_mode="multi_processing")
     with beam.Pipeline("FnApiRunner", options) as pipeline:
-        grouped = pipeline | beam.Create(chunks) | beam.FlatMap(peers._payloads) | beam.GroupByKey()
+        grouped = pipeline | beam.Create(chunks) | beam.FlatMap(peers._read_payloads) | beam.GroupByKey()
         samples = grouped | beam.MapTuple(lambda id, members: {"__key__": id, **dict(members)})
         _ = samples | beam.BatchElements(32, 32) | beam.Map(peers._write_batch, str(output))
 
@@ -135,7 +145,7 @@ def _write_batch(samples: list[Sample], output: str) -> None:
 
 
 def _shard_writer(package: str, chunks: list[str], output: Path) -> None:
-    """Only the writer works: the samples come from memory."""
+    """Write samples from memory, so that only the writer is timed."""
     writer_class, picture = __import__(package).ShardWriter, os.urandom(8000)
     with writer_class(f"{output}/%06d.tar", maxcount=10_000, verbose=0) as writer:
         for number in range(10_000 * len(chunks)):
@@ -147,6 +157,7 @@ PEERS: dict[str, Callable[[list[str], Path], None]] = {
     "webdataset-large": partial(_on_every_core, _webdataset_large),
     "tensorflow": partial(_on_every_core, _tensorflow),
     "unpack": partial(_on_every_core, _unpack),
+    "wds": _wds,
     "datasets": _datasets,
     "plain-beam": _plain_beam,
     "webdataset-writer": partial(_shard_writer, "webdataset"),

@@ -18,11 +18,11 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from benchmarks.workloads import ensure
+from benchmarks.workloads import ensure, folder_for
 
 LATENCY = 0.020
 MB = 10**6
-_SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_BETWEEN_SAMPLES = 0.05
 
 
 class SlowServer(ThreadingHTTPServer):
@@ -112,7 +112,7 @@ def run(arguments: Sequence[str], scratch: Path) -> Run:
                 sizes = _file_sizes(staging)
                 largest |= sizes  # Staged files only grow.
                 peak = max(peak, sum(sizes.values()))
-                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                time.sleep(_SECONDS_BETWEEN_SAMPLES)
             seconds = time.monotonic() - started
             if process.returncode:
                 log.seek(0)
@@ -133,12 +133,12 @@ class Traffic:
 @dataclass(frozen=True)
 class Target:
     unit: str
-    most: float
+    at_most: float
     measure: Callable[[Traffic], float]
 
 
-def _times_the_input(most: float) -> Target:
-    return Target("times the input", most, lambda traffic: traffic.bytes_read / traffic.input_bytes)
+def _times_the_input(at_most: float) -> Target:
+    return Target("times the input", at_most, lambda traffic: traffic.bytes_read / traffic.input_bytes)
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ _COLUMNS = ("Job", "Input", "Requests", "Read", "Target", "Staged", "Staging pea
 
 
 def measure(case: Case, folder: Path, scratch: Path) -> tuple[list[str], bool]:
-    """The case's row, and whether it passed."""
+    """Return the case's row, and whether it passed."""
     chunks = sorted(folder.glob("data/*.tar"))
 
     def arguments(root: str) -> list[str]:
@@ -180,24 +180,28 @@ def measure(case: Case, folder: Path, scratch: Path) -> tuple[list[str], bool]:
         f"{traffic.requests:,}",
         f"{traffic.bytes_read / MB:,.0f} MB",
         "; ".join(
-            f"{value:.2f} {t.unit} ({'at most' if value <= t.most else 'MISSED'} {t.most})" for value, t in figures
+            f"{value:.2f} {t.unit} ({'at most' if value <= t.at_most else 'MISSED'} {t.at_most})"
+            for value, t in figures
         ),
         f"{remote.staged / MB:,.0f} MB",
         f"{remote.staging_peak / MB:,.0f} MB",
         f"{remote.seconds:.1f} s",
         "as local" if is_same else "DIFFER",
     ]
-    return row, is_same and all(value <= target.most for value, target in figures)
+    return row, is_same and all(value <= target.at_most for value, target in figures)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", type=Path, required=True, metavar="FOLDER", help="they are made if need be")
-    workloads = parser.parse_args().workloads.resolve()
+    parser.add_argument("--scale", type=float, default=1.0, help="shrink every workload")
+    arguments = parser.parse_args()
+    workloads, scale = arguments.workloads.resolve(), arguments.scale
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|", flush=True)
     verdicts = []
     for case in CASES:
-        row, has_passed = measure(case, ensure(case.workload, workloads / case.workload, scale=1.0), workloads)
+        folder = ensure(case.workload, folder_for(workloads, case.workload, scale), scale)
+        row, has_passed = measure(case, folder, workloads)
         print(f"| {' | '.join(row)} |", flush=True)
         verdicts.append(has_passed)
     sys.exit(0 if all(verdicts) else 1)

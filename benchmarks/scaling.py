@@ -1,5 +1,6 @@
 """Measures the unit costs behind docs/scaling.md: python -m benchmarks.scaling. It reads and writes no dataset."""
 
+import multiprocessing
 import pickle
 import random
 import tracemalloc
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.pvalue import PBegin
 
 from tarloom.batches import MemberBatch, SampleBatch
@@ -31,7 +33,7 @@ _CONFIG = {"input": {"paths": ["unread"]}, "output": {"path": "unwritten"}}
 
 
 def _with_peak(make: Callable[[], T]) -> tuple[T, int]:
-    """The result, and the most memory that Python held for it at once."""
+    """Return the result, and the peak memory of Python and numpy. Arrow's buffers are not counted."""
     tracemalloc.start()
     try:
         return make(), tracemalloc.get_traced_memory()[1]
@@ -59,6 +61,15 @@ def _totals() -> Iterator[Total]:
     return ((f"train/{number}", (1700, 500_000_000 + number)) for number in range(_COUNT))
 
 
+def _regroup_peak(encoded: bytes) -> int:
+    """Return the peak memory of a regroup: its input, plus the peaks of Python and Arrow, which may not coincide.
+
+    Arrow's peak cannot be reset, so call this in a new process.
+    """
+    _, python_peak = _with_peak(lambda: regroup(MemberBatch.decode(encoded), "reject", Stats()))
+    return len(encoded) + python_peak + int(pa.default_memory_pool().max_memory())
+
+
 def _member_costs() -> Iterator[tuple[str, float]]:
     chunk = _chunk(0)
     samples = [_sample(number, chunk) for number in range(_COUNT // 3)]
@@ -69,7 +80,8 @@ def _member_costs() -> Iterator[tuple[str, float]]:
         "Shuffled for a member, in a batch of one sample",
         sum(len(whole.slice(n, n + 1).encode()) for n in range(len(whole))),
     )
-    yield "Memory for a member", 2 * regroup(MemberBatch.decode(encoded), "reject", Stats()).nbytes
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        yield "Memory for a member, in a regroup", pool.apply(_regroup_peak, [encoded])
 
 
 def _plan_costs() -> Iterator[tuple[str, float]]:

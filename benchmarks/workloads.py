@@ -4,6 +4,8 @@ Chunks go to FOLDER/data. FOLDER/truth.json, written last, has the number of sam
 """
 
 import argparse
+import base64
+import gzip
 import io
 import json
 import random
@@ -11,6 +13,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -26,13 +29,13 @@ _NPY_HEADER = 128
 
 
 def digest_of(id: str, payload: bytes | memoryview) -> int:
-    """Summed over members, this is the same for any order and naming. Of an array, only the values count."""
+    """Return a checksum whose sum over members depends on neither order nor names. An array's header is left out."""
     content = payload[_NPY_HEADER:] if payload[:6] == b"\x93NUMPY" else payload
     return zlib.crc32(content, zlib.crc32(id.encode()))
 
 
 def _pictures(scale: float, sizes: tuple[int, int] = (2_000, 14_000), per_chunk: int = 10_000) -> Chunks:
-    """A WebDataset of jpg, json and txt. The pictures are random bytes."""
+    """Return a WebDataset of jpg, json and txt. The pictures are random bytes."""
     rng, count = random.Random(0), max(2, round(100_000 * scale))
 
     def chunk(numbers: range) -> Iterator[File]:
@@ -48,7 +51,7 @@ def _pictures(scale: float, sizes: tuple[int, int] = (2_000, 14_000), per_chunk:
 
 
 def _videos(scale: float, scattered: bool = False, per_chunk: int = 40, thinning: int = 1) -> Chunks:
-    """TempoFunk's layout, with a chunk's members in random order. `thinning` divides the arrays' second size."""
+    """Return TempoFunk's layout, with a chunk's members in random order. `thinning` divides the arrays' last size."""
     rng, values, count = random.Random(0), np.random.default_rng(0), max(4, round(640 * scale))
     frames = {str(1_000_000 + number): rng.randint(8, 36) for number in range(count)}
     contents: list[list[tuple[str, str]]] = [[] for _ in range(-(-count // per_chunk))]
@@ -70,6 +73,68 @@ def _one_id(scale: float) -> Chunks:
     yield (("one", f"one.f{number}.txt", b"%d" % number) for number in range(round(100_000 * scale)))
 
 
+def _pictures_in_one_chunk(scale: float) -> Chunks:
+    yield chain.from_iterable(_pictures(scale))
+
+
+def _numbers(count: int, scale: float) -> range:
+    return range(max(5, round(count * scale)))
+
+
+def _texts(scale: float) -> Chunks:
+    """Yield 600 MB of random text, in members of 100 kB."""
+    rng = random.Random(0)
+    yield ((str(n), f"{n}.txt", base64.b64encode(rng.randbytes(75_000))) for n in _numbers(6_000, scale))
+
+
+def _captions(scale: float) -> Chunks:
+    yield ((str(n), f"{n}.txt", b"caption %d" % n) for n in _numbers(15_000, scale))
+
+
+def _group_of(number: int) -> str:
+    """Return one of two groups. The first sample has its own, so that a job that rejects the rest writes a shard."""
+    return ("even", "odd")[number % 2] if number else "first"
+
+
+def _groups(scale: float) -> Chunks:
+    yield ((str(n), f"{n}.json", json.dumps({"group": _group_of(n)}).encode()) for n in _numbers(100_000, scale))
+
+
+def _large_json(scale: float) -> Chunks:
+    """Yield one compressed member that holds 48 MB of empty objects, which cost a parser the most for their size."""
+    document = b"[%s]" % b",".join([b"{}"] * len(_numbers(16_000_000, scale)))
+    yield iter([("0", "0.json.gz", gzip.compress(document, mtime=0))])
+
+
+def _objects(scale: float) -> Chunks:
+    """Yield JSON members of which only the first is also an integer."""
+    yield ((str(n), f"{n}.json", b'{"n": %d}' % n if n else b"0") for n in _numbers(300_001, scale))
+
+
+def _label_lines(scale: float) -> Iterator[str]:
+    """Yield a row for each sample of `_pictures`, in random order."""
+    rng, count = random.Random(0), max(2, round(100_000 * scale))
+    yield "id,label,source\n"
+    for number in rng.sample(range(count), count):
+        yield f"{number:09d},class {rng.randrange(1000)},pictures/{rng.getrandbits(64):016x}\n"
+
+
+def _embedding_lines(scale: float) -> Iterator[str]:
+    """Yield a row of 768 floats for each sample of `_captions`."""
+    rng = np.random.default_rng(0)
+    for number in _numbers(15_000, scale):
+        yield json.dumps({"id": str(number), "embedding": rng.random(768).round(6).tolist()}) + "\n"
+
+
+def _group_lines(scale: float) -> Iterator[str]:
+    """Yield as many rows as `_groups` has samples, and all of them different."""
+    yield "group,note\n"
+    for number in _numbers(100_000, scale):
+        yield f"{_group_of(number)},row {number}\n"
+
+
+_TABLES = {"labels.csv": _label_lines, "embeddings.jsonl": _embedding_lines, "groups.csv": _group_lines}
+
 KINDS: dict[str, Callable[[float], Chunks]] = {
     "small": _pictures,
     "large": _videos,
@@ -80,7 +145,30 @@ KINDS: dict[str, Callable[[float], Chunks]] = {
     "tiny": partial(_pictures, sizes=(10, 100)),
     "many-chunks": partial(_pictures, sizes=(10, 100), per_chunk=5),
     "one-id": _one_id,
+    "small-one-chunk": _pictures_in_one_chunk,
+    "text": _texts,
+    "captions": _captions,
+    "groups": _groups,
+    "large-json": _large_json,
+    "objects": _objects,
 }
+
+
+def folder_for(root: Path, kind: str, scale: float) -> Path:
+    """Return where a workload of this scale is kept."""
+    return root / (kind if scale == 1 else f"{kind}-x{scale:g}")
+
+
+def ensure_table(name: str, root: Path, scale: float) -> Path:
+    """Write a table under `root`, unless it is there already, and return its path."""
+    path = folder_for(root, "tables", scale) / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        with unfinished.open("w") as file:
+            file.writelines(_TABLES[name](scale))
+        unfinished.rename(path)
+    return path
 
 
 def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
@@ -92,7 +180,7 @@ def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
     for number, files in enumerate(KINDS[kind](scale)):
         names.append(f"{number:05d}")
         path = folder / f"data/{names[-1]}.tar"
-        with path.open("wb") as tar:
+        with path.open("wb", buffering=1 << 20) as tar:
             for id, name, payload in files:
                 tar.writelines((header(name, len(payload)), payload, PADDINGS[len(payload) % 512]))
                 ids.add(id)

@@ -1,0 +1,135 @@
+"""The commands that are measured. Each round runs them in this order, so those that are compared are neighbours."""
+
+import sys
+from typing import NamedTuple
+
+from benchmarks import outputs
+from benchmarks.outputs import Check
+
+IN, OUT, TABLE = "{in}", "{out}", "{table}"
+
+
+class Command(NamedTuple):
+    workload: str
+    scale: float
+    argv: list[str]
+    check: Check | None = outputs.compare_tars
+    table: str | None = None
+    program: str | None = None
+    """The command is skipped if this is not on the PATH."""
+    disk_bytes: float = 0
+    """The command is skipped if the disk has less room."""
+
+
+def _tarloom(
+    workload: str,
+    scale: float,
+    config: str,
+    *settings: str,
+    check: Check = outputs.compare_tars,
+    table: str | None = None,
+) -> Command:
+    sets = [f"--set={setting}" for setting in settings]
+    # With few open files allowed, a job that keeps one for each chunk or shard fails.
+    program = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "-", sys.executable, "-m", "tarloom"]
+    return Command(workload, scale, [*program, "run", config, "-i", IN, "-o", OUT, *sets], check, table)
+
+
+def _peer(name: str, workload: str, scale: float = 1, check: Check = outputs.compare_tars) -> Command:
+    return Command(workload, scale, [sys.executable, "-m", "benchmarks.peers", name, IN, OUT], check)
+
+
+def _wds(workload: str, scale: float) -> Command:
+    return _peer("wds", workload, scale)._replace(program="wds")
+
+
+def _copy(workload: str, scale: float) -> Command:
+    return Command(workload, scale, ["cp", "-r", f"{IN}/data", OUT])
+
+
+def _many_members(millions: int) -> Command:
+    # A member takes 1 kB of the input and of the output. The rest is for the shuffle and the other workloads.
+    return _tarloom("tiny", millions / 0.3, "webdataset")._replace(disk_bytes=millions * 3e9)
+
+
+def _match(scale: float) -> Command:
+    join = f"tables=[{{path: '{TABLE}', key: group, match: json.group}}]"
+    return _tarloom(
+        "groups", scale, "webdataset", join, "max_rejected=1", check=outputs.count_rejects, table="groups.csv"
+    )
+
+
+_FILTER = ("fields={jpg: {}, txt: {}, json: {type: json}}", "filter=json.score >= 0.1")
+_JOIN = f"tables=[{{path: '{TABLE}'}}]"
+
+COMMANDS = {
+    "small": _tarloom("small", 1, "webdataset"),
+    "small, webdataset": _peer("webdataset-small", "small"),
+    "small, cp": _copy("small", 1),
+    "small, shuffled": _tarloom("small", 1, "webdataset", "output.shuffle=7"),
+    "small, filtered": _tarloom("small", 1, "webdataset", *_FILTER, check=outputs.compare_filtered_tars),
+    "small, shuffled, filtered and joined": _tarloom(
+        "small",
+        1,
+        "webdataset",
+        "output.shuffle=7",
+        *_FILTER,
+        _JOIN,
+        check=outputs.compare_filtered_and_joined_tars,
+        table="labels.csv",
+    ),
+    "small, one chunk": _tarloom("small-one-chunk", 1, "webdataset"),
+    "small x3": _tarloom("small", 3, "webdataset"),
+    "small x3, wds": _wds("small", 3),
+    "large": _tarloom("large", 1, "tempofunk"),
+    "large, webdataset": _peer("webdataset-large", "large"),
+    "large, cp": _copy("large", 1),
+    "scattered": _tarloom("scattered", 1, "tempofunk"),
+    "large x3": _tarloom("large", 3, "tempofunk"),
+    "large x3, cp": _copy("large", 3),
+    "gzip": _tarloom("gzip", 1, "tempofunk", "input.chunk_path=data/{chunk}.tar.gz"),
+    "gzip, unpack": _peer("unpack", "gzip"),
+    "tfrecord": _tarloom("large", 1, "tempofunk", "output.format=tfrecord", check=outputs.compare_values),
+    "tfrecord, tensorflow": _peer("tensorflow", "large", check=outputs.count_records),
+    "parquet": _tarloom("large", 1, "tempofunk", "output.format=parquet", check=outputs.compare_values),
+    "parquet, datasets": _peer("datasets", "large", check=outputs.count_rows),
+    "writer": _peer("tarloom-writer", "small", check=outputs.count_written_members),
+    "writer, webdataset": _peer("webdataset-writer", "small", check=outputs.count_written_members),
+    "large, one chunk": _tarloom("one-chunk", 1, "tempofunk"),
+    "10 samples": _tarloom("small", 0.0001, "webdataset"),
+    "import beam": Command("small", 0.0001, [sys.executable, "-c", "import apache_beam"], None),
+    "0.3M members": _tarloom("tiny", 1, "webdataset"),
+    "3M members": _tarloom("tiny", 10, "webdataset"),
+    "3M members, wds": _wds("tiny", 10),
+    "10M members": _many_members(10),
+    "30M members": _many_members(30),
+    "text": _tarloom("text", 1, "webdataset", "fields={txt: {type: text}}"),
+    "text, filtered": _tarloom("text", 1, "webdataset", "fields={txt: {type: text}}", "filter=len(txt) > 10"),
+    "wide table": _tarloom(
+        "captions", 1, "webdataset", _JOIN, check=outputs.compare_joined_tars, table="embeddings.jsonl"
+    ),
+    "match of 10,000": _match(0.1),
+    "match of 100,000": _match(1),
+    "large JSON": _tarloom("large-json", 1, "webdataset", "fields={json: {from: json.gz, type: json}}"),
+    "no rejects": _tarloom("objects", 1, "webdataset", "fields={json: {type: json}}"),
+    "300,000 rejects": _tarloom(
+        "objects", 1, "webdataset", "fields={json: {type: int}}", "max_rejected=1", check=outputs.count_rejects
+    ),
+    "thin": _tarloom(
+        "thin",
+        1,
+        "tempofunk",
+        "fields.prompt.shape=null",
+        "fields.vidmean.shape=null",
+        "fields.vidstd.shape=null",
+        "output.num_shards=4",
+    ),
+    "2,000 chunks": _tarloom("many-chunks", 0.1, "webdataset"),
+    "20,000 chunks": _tarloom("many-chunks", 1, "webdataset"),
+    "2,000 shards": _tarloom("tiny", 0.1, "webdataset", "output.shard_samples=5"),
+    "20,000 shards": _tarloom("tiny", 1, "webdataset", "output.shard_samples=5"),
+    "id of 10,000": _tarloom("one-id", 0.1, "webdataset"),
+    "id of 100,000": _tarloom("one-id", 1, "webdataset"),
+    "0.25 GB": _tarloom("scattered", 0.125, "tempofunk"),
+    "0.25 GB, plain Beam": _peer("plain-beam", "scattered", 0.125),
+}

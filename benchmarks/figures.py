@@ -1,0 +1,104 @@
+"""The figures that are worked out from the commands' time and memory, and their targets."""
+
+import math
+from collections.abc import Callable
+from operator import sub, truediv
+from typing import Literal, NamedTuple
+
+Quantity = Literal["seconds", "MB"]
+
+
+class Figure(NamedTuple):
+    """`formula` gets the `quantity` of each of `commands`, from one round."""
+
+    title: str
+    commands: tuple[str, ...]
+    formula: Callable[..., float] = truediv
+    quantity: Quantity = "seconds"
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+def _ratio_of_increases(more: float, less: float, other_more: float, other_less: float) -> float:
+    """Return the ratio, or infinity where noise hides an increase, so that such a round meets no target."""
+    if more <= less or other_more <= other_less:
+        return math.inf
+    return (more - less) / (other_more - other_less)
+
+
+def _peak(title: str, command: str, at_most: float) -> Figure:
+    return Figure(f"{title}: peak MB", (command,), float, "MB", at_most=at_most)
+
+
+def _many_members(millions: int) -> list[Figure]:
+    title, command = f"{millions} million members", f"{millions}M members"
+    return [
+        _peak(title, command, at_most=1500),
+        Figure(
+            f"{title}: time for a member over that of 3 million",
+            (command, "3M members"),
+            lambda many, few: (many / millions) / (few / 3),
+            at_most=1.1,
+        ),
+    ]
+
+
+_SPEED = [
+    Figure("small at scale 3: speed over wds split's", ("small x3, wds", "small x3"), at_least=1.4),
+    Figure("3 million members: speed over wds split's", ("3M members, wds", "3M members"), at_least=1.5),
+    Figure("small: speed over webdataset's", ("small, webdataset", "small"), at_least=5),
+    Figure("large: speed over webdataset's", ("large, webdataset", "large"), at_least=1.3),
+    Figure(
+        "large: time for each further GB over cp's",
+        ("large x3", "large", "large x3, cp", "large, cp"),
+        _ratio_of_increases,
+        at_most=1.2,
+    ),
+    Figure(
+        "small with shuffle, a JSON filter and a joined table: time over the plain run's",
+        ("small, shuffled, filtered and joined", "small"),
+        at_most=2,
+    ),
+    Figure("small as one chunk: time over many chunks'", ("small, one chunk", "small"), at_most=1.15),
+    Figure("Parquet: speed over the generator route of datasets", ("parquet, datasets", "parquet"), at_least=3),
+]
+
+_MEMORY = [
+    Figure(
+        "a filter on 600 MB of text: MB beyond the unfiltered job", ("text, filtered", "text"), sub, "MB", at_most=300
+    ),
+    _peak("a table of 114 MB with 768 floats a row", "wide table", at_most=500),
+    Figure("match on a shared value, 10 times the rows: time", ("match of 100,000", "match of 10,000"), at_most=11),
+    _peak("checking one JSON member of 48 MB", "large JSON", at_most=600),
+    Figure("300,000 rejects: MB beyond none", ("300,000 rejects", "no rejects"), sub, "MB", at_most=150),
+    *_many_members(10),
+    *_many_members(30),
+]
+
+_OTHER = [
+    Figure("small: time over cp's", ("small", "small, cp")),
+    Figure("small with shuffle: time over the plain run's", ("small, shuffled", "small"), at_most=1.5),
+    Figure("small with JSON checks and a filter: time over the plain run's", ("small, filtered", "small"), at_most=1.5),
+    Figure("large: time over cp's", ("large", "large, cp")),
+    Figure("scattered: time over large's", ("scattered", "large"), at_most=1.1),
+    Figure(
+        "gzip: time over ISA-L's plus the plain run's",
+        ("gzip", "gzip, unpack", "large"),
+        lambda whole, unpack, plain: whole / (unpack + plain),
+        at_most=1.3,
+    ),
+    Figure("TFRecord: speed over TensorFlow's writer's", ("tfrecord, tensorflow", "tfrecord"), at_least=2),
+    Figure("ShardWriter: speed over webdataset's", ("writer, webdataset", "writer"), at_least=5),
+    Figure("one 2 GB chunk: time over large's", ("large, one chunk", "large"), at_most=1.3),
+    Figure("10 samples: seconds beyond importing Beam", ("10 samples", "import beam"), sub, at_most=1.5),
+    Figure("10 times the members: time", ("3M members", "0.3M members"), at_most=11),
+    _peak("3 million members", "3M members", at_most=1500),
+    Figure("10 times the payload bytes: memory", ("large", "thin"), quantity="MB", at_most=1.1),
+    Figure("10 times the chunks: time", ("20,000 chunks", "2,000 chunks"), at_most=11),
+    Figure("10 times the shards: time", ("20,000 shards", "2,000 shards"), at_most=11),
+    Figure("10 times the members of one id: time", ("id of 100,000", "id of 10,000"), at_most=11),
+    Figure("0.25 GB scattered: speed over plain Beam's", ("0.25 GB, plain Beam", "0.25 GB")),
+    Figure("0.25 GB scattered: plain Beam's memory over tarloom's", ("0.25 GB, plain Beam", "0.25 GB"), quantity="MB"),
+]
+
+TABLES = {"speed": _SPEED, "memory": _MEMORY, "other": _OTHER}
