@@ -1,26 +1,19 @@
 """fsspec file systems, set up with time-outs and without listing caches."""
 
+import warnings
+from functools import partial
 from typing import Any
 
 import fsspec
 
-from tarloom.errors import ConfigError, StorageError
+from tarloom.errors import ConfigError, StorageError, TarloomWarning
 from tarloom.storage import urls
 from tarloom.storage.backends import find_backend
 from tarloom.storage.options import OWN_OPTIONS, Options, scrub, seconds
-from tarloom.storage.responses import install_checks
+from tarloom.storage.responses import raise_unless_missing
 from tarloom.wording import printable
 
 _PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs", "abfs": "adlfs", "hf": "huggingface_hub", "sftp": "paramiko"}
-
-
-def _client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
-    if backend := find_backend(url):
-        fs, path = backend.make_client(url, settings, timeout)
-        install_checks(fs, urls.scheme(url))
-        return fs, path
-    fs, path = fsspec.core.url_to_fs(url, **settings)
-    return fs, path
 
 
 def connect(url: str, options: Options) -> tuple[Any, str]:
@@ -31,8 +24,10 @@ def connect(url: str, options: Options) -> tuple[Any, str]:
     # A copy, since botocore rewrites nested options, and with them the key of fsspec's cache.
     given = {key: _copied(value) for key, value in options.items() if key not in OWN_OPTIONS}
     timeout = seconds(options, "timeout_seconds")
+    settings = {"use_listings_cache": False} | given
     try:
-        return _client(url, {"use_listings_cache": False} | given, timeout)
+        backend = find_backend(url)
+        fs, path = backend.make_client(url, settings, timeout) if backend else fsspec.core.url_to_fs(url, **settings)
     except ImportError as error:
         package = _PACKAGES.get(scheme)
         remedy = f"Run: pip install {package}" if package else str(error)
@@ -41,6 +36,7 @@ def connect(url: str, options: Options) -> tuple[Any, str]:
         cause = printable(scrub(str(error), url, options)).rstrip(".") or type(error).__name__
         kind = ConfigError if isinstance(error, TypeError | ValueError | LookupError) else StorageError
         raise kind(f"{urls.public(url)}: {cause}. Check the URL, the credentials and storage_options.") from None
+    return fs, path
 
 
 def connect_for_listing(url: str, options: Options) -> tuple[Any, str]:
@@ -48,7 +44,22 @@ def connect_for_listing(url: str, options: Options) -> tuple[Any, str]:
     backend = find_backend(url)
     if backend and backend.make_lister:
         return backend.make_lister(url, options)
-    return connect(url, options)
+    if backend:
+        return connect(url, options)
+    # A client of its own, since fsspec does not pass `on_error` on to subfolders unless `walk` itself has it.
+    if urls.is_local(url):
+        fs, path = fsspec.filesystem("file", skip_instance_cache=True), url
+    else:
+        fs, path = connect(url, {**options, "skip_instance_cache": True})
+    fs.walk = partial(fs.walk, on_error=_on_listing_error)
+    return fs, path
+
+
+def _on_listing_error(error: OSError) -> None:
+    if isinstance(error, PermissionError) and error.filename:  # A local folder, such as a disk's lost+found.
+        warnings.warn(f"{error.filename} cannot be read, so the input leaves it out.", TarloomWarning, stacklevel=1)
+    elif not isinstance(error, NotADirectoryError):
+        raise_unless_missing(error)
 
 
 def _copied(value: Any) -> Any:

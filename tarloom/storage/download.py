@@ -39,6 +39,7 @@ def is_same_version(first: str | None, second: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Answer:
+    status: int
     headers: Mapping[str, str]
     """Looked up by lower-case names."""
     version: str | None
@@ -74,7 +75,7 @@ def _check(blob: Blob, answer: Answer, start: int) -> None:
         has_size = answer.total == blob.size or not (blob.ranged or blob.size)
     if not has_size:
         raise UnprovenAnswer(blob.url)
-    if answer.span and int(answer.span[1]) > start:
+    if (answer.span and int(answer.span[1]) > start) or (answer.status == 206 and not answer.span):
         raise TransientError(f"{urls.public(blob.url)}: the server answered with another range than was asked for")
 
 

@@ -6,19 +6,17 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from tarloom.storage import urls
 from tarloom.storage.options import scrub
 from tarloom.storage.retry import TransientError
-from tarloom.storage.waits import requested_wait
 
 HEAD_SIZE = 512
 """How much of a body `is_error_page` needs."""
 
 _MAX_REASON_BYTES = 8192
-_MARKUP_NAME = re.compile(r"\.(x?html?|xml|svg)$", re.IGNORECASE)
+MARKUP_NAME = re.compile(r"\.(x?html?|xml|svg)$", re.IGNORECASE)
 _BINARY_NAME = re.compile(r"\.(tar|t?gz|t?bz2?|t?xz|lzma|[pt]?zstd?|zip|parquet|tfrecords?|np[yz])$", re.IGNORECASE)
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
@@ -44,7 +42,7 @@ def is_error_page(url: str, headers: Mapping[str, str], head: bytes) -> bool:
         with contextlib.suppress(zlib.error):
             head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head, HEAD_SIZE)
     text = head[:HEAD_SIZE].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if not text or _CONTROL_BYTE.search(text) or _MARKUP_NAME.search(name):
+    if not text or _CONTROL_BYTE.search(text) or MARKUP_NAME.search(name):
         return False
     if text.startswith((b"<!doctype html", b"<html")) or (is_html(headers) and text.startswith(b"<")):
         return True
@@ -92,51 +90,7 @@ async def raise_for_status(response: Any) -> None:
     )
 
 
-async def _check_gcs_response(response: Any) -> None:
-    """Look at each response before gcsfs does, which drops an error's headers and takes any 200 for data."""
-    is_download = response.url.query.get("alt") == "media"
-    if response.status >= 400 and (requested_wait(response.headers) or (is_download and response.status == 403)):
-        await raise_for_status(response)
-    is_object = "x-goog-generation" in response.headers or (is_download and _MARKUP_NAME.search(response.url.path))
-    # GCS calls its empty answers HTML.
-    if response.status == 200 and is_html(response.headers) and response.content_length != 0 and not is_object:
-        response.release()
-        raise ErrorPage(str(response.url))
-
-
-async def _check_s3_response(http_response: Any, model: Any, **_: Any) -> None:
-    """Handle botocore's `after-call` event. It takes a page for an object, an empty listing or a finished upload."""
-    headers = http_response.headers
-    if http_response.status_code != 200 or any(name.lower().startswith(("x-amz", "etag")) for name in headers):
-        return
-    if model.name in ("GetObject", "HeadObject"):
-        is_page = True  # Every object has an ETag.
-    else:
-        # Not by content type: some stores call their XML HTML.
-        is_page = b"<html" in (await http_response.content)[:HEAD_SIZE].lower()
-    if is_page:
-        http_response.raw.close()
-        raise ErrorPage(str(http_response.url))
-
-
 def raise_unless_missing(error: OSError) -> None:
     """The `on_error` of fsspec's walk, which by default leaves out a folder whose listing fails."""
     if not isinstance(error, FileNotFoundError):
         raise error
-
-
-def install_checks(fs: Any, scheme: str) -> None:
-    """Have a client of GCS or S3 pass each response through the check for its kind. Safe to repeat."""
-    if scheme == "gs":
-        fs.session_kwargs = {"raise_for_status": _check_gcs_response} | fs.session_kwargs
-    elif scheme == "s3" and "get_s3" not in vars(fs):
-        get_client = type(fs).get_s3
-
-        # s3fs makes botocore's clients late, and may make one for each region.
-        async def get_checked_client(bucket: str | None = None) -> Any:
-            client = await get_client(fs, bucket)
-            client.meta.events.register("after-call.s3", _check_s3_response, unique_id=__name__)
-            return client
-
-        fs.get_s3 = get_checked_client
-        fs._walk = partial(fs._walk, on_error=raise_unless_missing)  # `glob` has no argument for it.

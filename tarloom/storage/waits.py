@@ -12,6 +12,7 @@ from email.utils import parsedate_to_datetime
 
 _SECONDS = r"(\d{1,12}(?:\.\d+)?)"
 _SECONDS_BETWEEN_LINES = 10
+_MIN_UNIX_TIME = 10**9  # Some servers give a reset as a time, not as seconds from now.
 
 _lock = threading.Lock()
 _shown_until = 0.0
@@ -32,9 +33,9 @@ def requested_wait(headers: Mapping[str, str]) -> float:
     retry_after = headers.get("retry-after", "").strip()
     if re.fullmatch(_SECONDS, retry_after):
         return float(retry_after)
+    now = _timestamp(headers.get("date", "")) or time.time()  # The server's clock may differ from this machine's.
     if until := _timestamp(retry_after):
-        # By the server's clock, which may differ from this machine's.
-        return max(0.0, until - (_timestamp(headers.get("date", "")) or time.time()))
+        return max(0.0, until - now)
 
     # `"name";r=0;t=55` for each quota. Earlier drafts had `remaining=0, reset=55`, and before that a header for each.
     limits = headers.get("ratelimit", "")
@@ -45,7 +46,8 @@ def requested_wait(headers: Mapping[str, str]) -> float:
         is_used_up = re.search(r"\b(?:r|remaining)\s*=\s*0\b", quota)
         reset = re.search(rf"\b(?:t|reset)\s*=\s*{_SECONDS}", quota)
         if is_used_up and reset:
-            wait = max(wait, float(reset[1]))
+            seconds = float(reset[1])
+            wait = max(wait, seconds - now if seconds > _MIN_UNIX_TIME else seconds)
     return wait
 
 

@@ -30,7 +30,7 @@ class _Handler(QuietHandler):
 
 
 class Cdn(LoopbackServer):
-    """Serves only the URLs that it has signed, spelt as it spelt them."""
+    """Serves only the URLs that it has signed, spelt as it spelt them, and for the range they were signed for."""
 
     def __init__(self):
         super().__init__(_CdnHandler)
@@ -38,10 +38,10 @@ class Cdn(LoopbackServer):
         self.requests = []  # The headers of each.
         self.sizes = []  # Of the bodies sent.
 
-    def sign(self, data):
+    def sign(self, data, byte_range=None):
         query = f"disposition=inline%3B+name*%3DUTF-8%27%27a.tar&type=a%2Fb&Signature=x%7E{len(self.requests)}"
         target = f"/blobs/{git_id(data)}?{query}"
-        self.signed[target] = data
+        self.signed[target] = data, byte_range
         return self.url + target
 
     def expire(self):
@@ -51,8 +51,8 @@ class Cdn(LoopbackServer):
 class _CdnHandler(_Handler):
     def do_GET(self):
         self.server.requests.append(self.headers)
-        data = self.server.signed.get(self.path)
-        if data is None:
+        data, byte_range = self.server.signed.get(self.path, (None, None))
+        if data is None or byte_range not in (None, self.headers["Range"]):
             self.reply(403, body=b"Request has expired")
         else:
             self.server.sizes.append(self.send_range(data, f"cdn-{git_id(data[:2000])}"))
@@ -97,7 +97,7 @@ class _HubHandler(_Handler):
         elif len(files[name]) <= _MAX_GIT_FILE:
             self.reply(307, {"Location": f"/api/datasets/owner/clips/cache/{commit}/{quote(name)}"})
         else:
-            self.reply(302, {"Location": hub.cdn.sign(files[name])})
+            self.reply(302, {"Location": hub.cdn.sign(files[name], self.headers["Range"])})
 
     def _send_tree(self, files, folder, path, query):
         recursive, start = query["recursive"][0], int(query.get("cursor", [0])[0])

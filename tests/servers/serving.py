@@ -1,5 +1,6 @@
 """A threaded HTTP/1.1 server on a free loopback port, with or without TLS."""
 
+import socket
 import ssl
 import sys
 import threading
@@ -28,6 +29,7 @@ class LoopbackServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
         self._tls = None
+        self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def use_tls(self, authority):
         """Serve HTTPS, with a certificate from this `trustme.CA`."""
@@ -45,13 +47,22 @@ class LoopbackServer(ThreadingHTTPServer):
             super().finish_request(connection, client_address)
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        self.shutdown()
+        socket.create_connection(self.server_address).close()  # Ends the wait for a request.
+        self._thread.join()
         self.server_close()
+
+    def _serve(self):
+        """Unlike `serve_forever`, this does not poll, so it stops at once."""
+        while not self.closing.is_set():
+            self.handle_request()
+
+    def verify_request(self, request, client_address):
+        return not self.closing.is_set()
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):  # Clients are killed on purpose.

@@ -5,7 +5,7 @@ import os
 import threading
 import uuid
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -113,16 +113,21 @@ class GcsStore(Store):
         return [item["name"] for item in self._call("GET", f"storage/v1/b/{self.bucket}/o").json().get("items", [])]
 
 
+@cache
+def _s3_client(address):
+    import boto3
+
+    keys = {"aws_access_key_id": "tarloom", "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
+    return boto3.client("s3", endpoint_url=f"http://{address}", config=boto3.session.Config(proxies={}), **keys)
+
+
 class S3Store(Store):
     downloads, uploads = r"^GET [^?]*$", "^PUT "
 
     def __init__(self, proxy):
-        import boto3
-
         self.proxy, self.bucket = proxy, f"b{uuid.uuid4().hex}"
         self.options = {"key": "tarloom", "secret": SECRET, "endpoint_url": proxy.url}
-        keys = {"aws_access_key_id": "tarloom", "aws_secret_access_key": SECRET, "region_name": "us-east-1"}
-        self.client = boto3.client("s3", endpoint_url=f"http://{proxy.upstream}", **keys)
+        self.client = _s3_client(proxy.upstream)
         self.client.create_bucket(Bucket=self.bucket)
 
     def url(self, name):

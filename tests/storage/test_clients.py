@@ -1,3 +1,4 @@
+import errno
 import sys
 import traceback
 import uuid
@@ -5,8 +6,9 @@ import uuid
 import fsspec
 import pytest
 
-from tarloom.errors import ConfigError, TarloomError
+from tarloom.errors import ConfigError, StorageError, TarloomError, TarloomWarning
 from tarloom.runtime.workspace import staging_name
+from tarloom.sources.locate import locate
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect, url_of
@@ -55,9 +57,30 @@ def test_a_listing_gives_the_version_that_reads_are_pinned_to(folder):
         read(blob, 0, 3)
 
 
+@pytest.mark.parametrize("protocol", ["file", "ftp"])
+@pytest.mark.parametrize("pattern", ["", "/**/*.tar"])
+def test_no_subfolder_is_left_out_in_silence(request, tmp_path, monkeypatch, protocol, pattern):
+    folder = Folder(str(tmp_path) if protocol == "file" else request.getfixturevalue("ftp") + "/in")
+    for name in ("a.tar", "x/deep/b.tar"):
+        folder.write(name, b"abc")
+    kind = fsspec.get_filesystem_class(protocol)
+    real_ls, codes = kind.ls, [errno.EIO, errno.EACCES]
+
+    def ls(self, path, *arguments, **keywords):
+        if path.endswith("/deep"):
+            raise OSError(codes.pop(0), "injected", path)
+        return real_ls(self, path, *arguments, **keywords)
+
+    monkeypatch.setattr(kind, "ls", ls)
+    with pytest.raises(StorageError, match="injected"):
+        locate([folder.url + pattern], {})
+    with pytest.warns(TarloomWarning, match="x/deep cannot be read"):
+        assert [blob.name for blob in locate([folder.url + pattern], {})] == ["a.tar"]
+
+
 def test_a_missing_back_end_is_named_with_its_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    monkeypatch.delitem(sys.modules[fsspec.get_filesystem_class.__module__]._registry, "s3", raising=False)
+    monkeypatch.delitem(sys.modules, "tarloom.storage.backends.s3_client", raising=False)
     with pytest.raises(ConfigError, match=r"s3://b/a\.tar: the back end .* Run: pip install s3fs"):
         stat("s3://b/a.tar", {})
 

@@ -105,6 +105,8 @@ def test_an_answer_must_show_the_version_the_range_and_the_stored_bytes(web):
         Reply(206, {"Content-Range": "bytes 0-9/3000"}, bytes(10)),
         Reply(206, {"Content-Range": "bytes 5-14/3000", "ETag": blob.version}, bytes(10)),
         Reply(200, {"Content-Encoding": "gzip", "ETag": f"W/{blob.version}"}, gzip.compress(DATA)),
+        Reply(206, {"Content-Encoding": "gzip", "ETag": blob.version, "Content-Range": "bytes 0-9/3000"}, bytes(30)),
+        Reply(206, {"ETag": blob.version}, bytes(3000)),
     ):
         web.proxy.inject(reply, times=1)
         assert read(blob, 0, 10) == DATA[:10]

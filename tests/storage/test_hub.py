@@ -1,17 +1,18 @@
 import json
 import tarfile
+from importlib import resources
 
 import pytest
+import yaml
 
 from tarloom.errors import ConfigError, StorageError
-from tarloom.pipeline import run
-from tarloom.pipeline.config.file import load_config
 from tarloom.sources.locate import locate
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import read, stat
 from tarloom.storage.retry import NotFound
 from tests.pipeline.support import clip
 from tests.servers.hub import ROOT, Cdn, Hub, git_id
+from tests.servers.jobs import Command
 from tests.servers.proxy import ERROR_PAGE, Proxy, Reply
 from tests.servers.stores import SECRET
 from tests.support import tar_bytes
@@ -108,6 +109,17 @@ def test_each_call_is_retried(hub, fault):
     assert [request.fault for request in hub.proxy.log] == [fault, None] * 3
 
 
+def test_a_mirror_that_does_not_redirect_gets_one_request_without_a_range(hub):
+    def serve(request):
+        return Reply(206, {"Content-Range": f"bytes 5-9/{len(DATA)}"}, DATA[5:10]) if request.range else Reply(200)
+
+    hub.commit({"a.tar": DATA})
+    hub.proxy.inject(serve, "/resolve/")
+    blob = stat(f"{ROOT}/a.tar", hub.options)
+    assert read(blob, 5, 5) == read(blob, 5, 5) == DATA[5:10]
+    assert [request.range for request in hub.proxy.seen("/resolve/")] == [None, "bytes=5-9", "bytes=5-9"]
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 def test_tempofunk_from_a_root_ignores_a_commit_and_resolves_each_chunk_once_a_process(hub, tmp_path, workers):
     def chunks(metadata):
@@ -119,13 +131,16 @@ def test_tempofunk_from_a_root_ignores_a_commit_and_resolves_each_chunk_once_a_p
     hub.commit(chunks(b'"old"') | {"lists/chunk_list.json": json.dumps(list(range(16))).encode()})
     changes = chunks(b'"new"') | {"data/15.tar": None}
     hub.proxy.inject(lambda _: hub.commit(changes) and None, "/resolve/.*/data/", after=2, times=1)
-    settings = [f"input.storage_options={json.dumps(hub.options)}", "output.num_shards=4"]
+    config = yaml.safe_load(resources.files("tarloom.configs").joinpath("tempofunk.yaml").read_text())
+    config["input"] |= {"paths": [ROOT], "storage_options": hub.options}
+    config["output"] = {"path": str(tmp_path / "out"), "num_shards": 4}
 
-    run(load_config("tempofunk", [ROOT], str(tmp_path), settings), workers=workers)
+    command = Command(tmp_path, config, "--workers", str(workers))
+    assert command.run() == 0, command.output
 
     assert len(hub.commits) == 2
     metadata = []
-    for shard in tmp_path.glob("*.tar"):
+    for shard in tmp_path.glob("out/*.tar"):
         with tarfile.open(shard) as tar:
             metadata += [tar.extractfile(member).read() for member in tar if member.name.endswith(".json")]
     assert metadata == [b'"old"'] * 32

@@ -24,7 +24,7 @@ def make_flaky(store):
     store.proxy.inject(CORRUPT, "^(PUT|POST) ", after=6, times=2)
 
 
-@pytest.mark.parametrize(("source", "target"), [("gcs", "s3"), ("s3", "gcs"), ("web", "gcs")])
+@pytest.mark.parametrize(("source", "target"), [("s3", "gcs"), ("web", "gcs")])
 def test_store_to_store_through_faults(request, source, target):
     source, target = request.getfixturevalue(source), request.getfixturevalue(target)
     config = job(source, target.url("out"), target.options, shuffle=3)
@@ -59,7 +59,7 @@ def test_a_missing_back_end_stops_the_job_with_its_command(s3, tmp_path, monkeyp
     if side == "output":
         config["output"] |= {"path": s3.url("out"), "storage_options": s3.options}
     monkeypatch.setitem(sys.modules, "s3fs", None)
-    monkeypatch.delitem(sys.modules[fsspec.get_filesystem_class.__module__]._registry, "s3", raising=False)
+    monkeypatch.delitem(sys.modules, "tarloom.storage.backends.s3_client", raising=False)
     with pytest.raises(ConfigError, match=r"s3:// is not installed\. Run: pip install s3fs"):
         run(config)
 

@@ -61,7 +61,7 @@ def test_transient_faults_are_retried(store):
 @pytest.mark.parametrize("fault", [CUT, STALL_BODY])
 def test_a_read_goes_on_from_the_byte_reached(store, fault):
     blob = listed(store)
-    blob = replace(blob, options=blob.options | {"timeout_seconds": 1})
+    blob = replace(blob, options=blob.options | {"timeout_seconds": 0.4})
     store.proxy.inject(fault, times=1)
     assert read(blob, 100, 200_000) == DATA[100:200_100]
     assert store.proxy.seen(store.downloads)[-1].range == "bytes=100100-200099"

@@ -55,9 +55,8 @@ def test_ssl_cert_file_names_the_authority_for_gcs_and_the_web(gcs, web):
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"{[len(DATA)] * 2}\n"
 
 
-@pytest.mark.parametrize(("source", "target"), [("gcs", "s3"), ("web", "gcs")])
-def test_store_to_store_through_faults(request, source, target):
-    source, target = request.getfixturevalue(source), request.getfixturevalue(target)
+def test_gcs_to_s3_through_faults(gcs, s3):
+    source, target = gcs, s3
     config = job(source, target.url("out"), target.options)
     faults = [503, DROP, CUT, LOSE_ANSWER]
     for number, fault in enumerate(faults):

@@ -9,11 +9,13 @@ from tarloom.errors import ConfigError, StorageError
 from tarloom.storage import upload as uploads
 from tarloom.storage.folder import Folder
 from tarloom.storage.upload import begin_upload
-from tests.servers.proxy import CORRUPT, DROP, LOSE_ANSWER
+from tests.servers.proxy import CORRUPT, DROP, LOSE_ANSWER, Reply
 from tests.servers.stores import IMPATIENT
 
 PART = 256 << 10
 DATA = random.Random(1).randbytes(2 * PART + 1000)
+# Without TLS, botocore also signs the body. That changes the bytes that are sent, but not the handling of an answer.
+PLAIN_TOO = pytest.mark.parametrize("over_tls", [False, True], ids=["plain", "tls"])
 SIZES = pytest.mark.parametrize("size", [1000, len(DATA)], ids=["one request", "parts"])
 
 
@@ -23,15 +25,16 @@ def small_parts(monkeypatch):
     monkeypatch.setattr("moto.s3.models.S3_UPLOAD_PART_MIN_SIZE", PART)
 
 
-@pytest.fixture(params=[False, True], ids=["plain", "tls"])
-def over_tls(request):
-    return request.param
+@pytest.fixture
+def over_tls():
+    return True
 
 
 def out(bucket, **options):
     return Folder(bucket.url("out"), bucket.options | options)
 
 
+@PLAIN_TOO
 def test_sizes_around_the_part_size(bucket):
     files = {f"{size} é+%.bin": DATA[:size] for size in (0, 1, PART, PART + 1, 2 * PART, len(DATA))}
     files["line end"] = b"abc\r"
@@ -52,6 +55,7 @@ def test_a_failed_upload_leaves_the_old_object(bucket, size):
     assert len(bucket.proxy.seen("^DELETE")) == (size > PART)
 
 
+@PLAIN_TOO
 @pytest.mark.parametrize("fault", [503, DROP])
 def test_a_failed_part_alone_is_sent_again(bucket, fault):
     bucket.proxy.inject(fault, bucket.uploads, after=1, times=1)
@@ -67,6 +71,15 @@ def test_a_lost_answer_at_any_step(bucket, step):
     assert bucket.files("out") == {"a": DATA}
 
 
+def test_an_error_within_a_200_does_not_complete_an_upload(s3):
+    error = Reply(200, {"x-amz-request-id": "1"}, b"<Error><Code>InternalError</Code><Message>x</Message></Error>")
+    s3.proxy.inject(error, "^POST .*uploadId", times=1)
+    out(s3).write("a", DATA)
+    assert s3.files("out") == {"a": DATA}
+    assert [request.fault for request in s3.proxy.seen("^POST .*uploadId")] == [error, None]
+
+
+@PLAIN_TOO
 @SIZES
 def test_a_damaged_upload_is_sent_again(bucket, size):
     bucket.proxy.inject(CORRUPT, bucket.uploads, times=1)

@@ -1,12 +1,11 @@
 """Pauses that a server asks for."""
 
-import time
 from types import SimpleNamespace
 
 import pytest
 
 from tarloom.errors import StorageError
-from tarloom.storage import retry, waits
+from tarloom.storage import waits
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read, stat
 from tests.servers import jobs
@@ -14,12 +13,15 @@ from tests.servers.proxy import Reply
 
 
 @pytest.fixture
-def pauses(monkeypatch):
-    """The pauses that were asked for. They move the clock, but take no time."""
+def pauses(monkeypatch, clock):
+    """The pauses that a server asked for."""
     slept = []
-    clock = SimpleNamespace(time=lambda: time.time() + sum(slept), monotonic=lambda: time.monotonic() + sum(slept))
-    monkeypatch.setattr(waits, "time", SimpleNamespace(**vars(clock), sleep=slept.append))
-    monkeypatch.setattr(retry, "time", SimpleNamespace(**vars(clock), sleep=time.sleep))
+
+    def sleep(seconds):
+        slept.append(seconds)
+        clock.sleep(seconds)
+
+    monkeypatch.setattr(waits, "time", SimpleNamespace(time=clock.time, sleep=sleep))
     for name in ("_shown_until", "_quiet_until"):
         monkeypatch.setattr(waits, name, 0.0)
     monkeypatch.setattr(waits, "_listener", None)
@@ -38,6 +40,7 @@ def pauses(monkeypatch):
         ({"RateLimit": '"api";r=499;t=55'}, 0),
         ({"RateLimit": "limit=100, remaining=0, reset=50"}, 50),
         ({"RateLimit-Remaining": "0", "RateLimit-Reset": "30"}, 30),
+        ({"RateLimit-Reset": "1609459260", "Date": "Fri, 01 Jan 2021 00:00:00 GMT"}, 60),
         ({"Retry-After": "-5"}, 0),
         ({"Retry-After": "inf"}, 0),
         ({}, 0),

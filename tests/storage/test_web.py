@@ -53,6 +53,28 @@ def test_credentials_stay_with_the_first_host(web, cdn, kind):
     assert [{"Authorization", "Cookie", "X-Api-Key"} & set(headers) for headers in cdn.requests] == [set(), set()]
 
 
+@pytest.mark.parametrize("pattern", ["", "*.tar"])
+def test_credentials_stay_behind_when_a_folders_index_has_moved(web, pattern):
+    keys = []
+
+    class Mirror(web.server.RequestHandlerClass):
+        def do_GET(self):
+            keys.append(self.headers["X-Api-Key"])
+            super().do_GET()
+
+    url = web.put("in/a.tar", DATA)
+    web.server.RequestHandlerClass = Mirror
+    web.proxy.inject(lambda request: Reply(302, {"Location": web.server.url + request.target}))
+    assert [blob.url for blob in locate([web.url("in/") + pattern], {"headers": {"X-Api-Key": SECRET}})] == [url]
+    assert set(keys) == {None}
+
+
+def test_a_refused_index_gives_the_reason(web):
+    web.proxy.inject(Reply(403, body=b"Listings are off"))
+    with pytest.raises(StorageError, match="HTTP 403: Listings are off"):
+        locate([web.url("in/")], {})
+
+
 @pytest.mark.parametrize(
     ("first", "second", "is_same"),
     [

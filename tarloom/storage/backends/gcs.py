@@ -46,7 +46,7 @@ def get(blob: Blob, byte_range: str | None) -> Request:
         async with await fs.start_download(path, blob.version, headers) as response:
             response.raise_for_status()
             generation = response.headers.get("x-goog-generation")
-            yield Answer(response.headers, generation, response.content.readany)
+            yield Answer(response.status, response.headers, generation, response.content.readany)
         # GCS names the generation that it serves. A server that does not may have ignored the one asked for.
         if blob.version and generation is None and await fs.generation_of(path) != blob.version:
             raise changed(blob.url)

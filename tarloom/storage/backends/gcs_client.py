@@ -5,34 +5,41 @@ Every use of a gcsfs name that starts with an underscore is in this module.
 
 import contextlib
 import inspect
-import urllib.request
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from gcsfs.core import GCSFileSystem
+
+from tarloom.storage.proxies import proxy_for
+from tarloom.storage.responses import MARKUP_NAME, ErrorPage, is_html, raise_for_status
+from tarloom.storage.waits import requested_wait
 
 _OBJECT = "b/{}/o/{}"  # `call` fills in the bucket and the key.
 
 
-def _proxy_for(url: str) -> str | None:
-    """Return the proxy that the environment names for a URL, if any."""
-    parts = urlsplit(url)
-    proxy = urllib.request.getproxies().get(parts.scheme)
-    if not proxy or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+async def _check_response(response: Any) -> None:
+    """Look at each response before gcsfs does, which drops an error's headers and takes any 200 for data."""
+    is_download = response.url.query.get("alt") == "media"
+    if response.status >= 400 and (requested_wait(response.headers) or (is_download and response.status == 403)):
+        await raise_for_status(response)
+    is_object = "x-goog-generation" in response.headers or (is_download and MARKUP_NAME.search(response.url.path))
+    # GCS calls its empty answers HTML.
+    if response.status == 200 and is_html(response.headers) and response.content_length != 0 and not is_object:
+        response.release()
+        raise ErrorPage(str(response.url))
 
 
 class GcsClient(GCSFileSystem):  # type: ignore[misc]
+    session_kwargs: dict[str, Any]
     # Without gcsfs's retries, which no option turns off. They last 34 s whatever `retry_seconds` says, also on a 401.
     _request = inspect.unwrap(GCSFileSystem._request)
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        # Not aiohttp's `trust_env`, which also reads ~/.netrc: a default login there would clash with the token.
-        session = settings.get("session_kwargs") or {}
-        if "trust_env" not in session and (proxy := _proxy_for(self.base)):
-            self.session_kwargs = {"proxy": proxy} | session
+        defaults: dict[str, Any] = {"raise_for_status": _check_response}
+        if "trust_env" not in self.session_kwargs:
+            defaults["proxy"] = proxy_for(self.base)
+        self.session_kwargs = defaults | self.session_kwargs
 
     def describe(self, path: str) -> Any:
         """Like `info`, with one request for an object. `info` also lists it, in case it is a folder."""

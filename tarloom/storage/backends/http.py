@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import urlsplit
 
 from fsspec.asyn import get_loop, sync
 
@@ -16,35 +15,28 @@ from tarloom.storage.redirects import open_url
 from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status, read_head
 from tarloom.storage.retry import TransientError
 
-
-def _proxy_for(url: str) -> str | None:
-    """Read the proxy variables. aiohttp's `trust_env` also reads .netrc, and then refuses an Authorization header."""
-    from urllib.request import getproxies, proxy_bypass
-
-    parts = urlsplit(url)
-    proxy = getproxies().get(parts.scheme)
-    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+_DATA_STATUSES = (200, 203, 206)
 
 
 def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
     from aiohttp import ClientTimeout
 
     from tarloom.storage.backends.http_client import WebClient
+    from tarloom.storage.proxies import proxy_for
 
     silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
     # A query is signed as it is spelt, so it must not be encoded again.
     defaults = {"encoded": "?" in url and " " not in url, "timeout": silence}
     if not {"trust_env", "proxy"} & set(settings.get("client_kwargs") or {}):
-        defaults["proxy"] = _proxy_for(url)
+        defaults["proxy"] = proxy_for(url)
     return WebClient(options=settings | {"timeout_seconds": timeout}, **(defaults | settings)), url
 
 
 def answer_of(response: Any) -> Answer:
     """An encoded body arrives as it is stored. Its compression is then found from content, like any other."""
     headers = response.headers
-    return Answer(headers, headers.get("ETag") or headers.get("Last-Modified"), response.content.readany)
+    version = headers.get("ETag") or headers.get("Last-Modified")
+    return Answer(response.status, headers, version, response.content.readany)
 
 
 async def _look(url: str, options: Options) -> Blob:
@@ -54,7 +46,7 @@ async def _look(url: str, options: Options) -> Blob:
         if response.status == 416:
             return Blob(url, 0, answer.version, options)
         await raise_for_status(response)
-        if response.status not in (200, 203, 206) or is_error_page(url, answer.headers, await read_head(response)):
+        if response.status not in _DATA_STATUSES or is_error_page(url, answer.headers, await read_head(response)):
             raise ErrorPage(url)
         is_ranged = bool(answer.span and answer.total) and not answer.is_encoded
         return Blob(url, answer.total or 0, answer.version, options, is_ranged)
@@ -73,12 +65,21 @@ def stat(url: str, options: Options) -> Blob | None:
     return second
 
 
+async def check_download(blob: Blob, response: Any) -> Answer:
+    """Raise unless the response can hold the blob's stored bytes."""
+    await raise_for_status(response)
+    answer = answer_of(response)
+    # The blob was listed without an encoding, so a proxy has compressed this answer, whatever range it claims.
+    if response.status not in _DATA_STATUSES or (blob.ranged and answer.is_encoded):
+        raise UnprovenAnswer(blob.url)
+    return answer
+
+
 @asynccontextmanager
 async def _download(blob: Blob, byte_range: str | None) -> AsyncIterator[Answer]:
     async with open_url(blob.url, blob.options, byte_range, reuse=True) as response:
-        await raise_for_status(response)
-        answer = answer_of(response)
-        if response.status not in (200, 203, 206) or (blob.version and not answer.version):
+        answer = await check_download(blob, response)
+        if blob.version and not answer.version:
             raise UnprovenAnswer(blob.url)
         yield answer
 

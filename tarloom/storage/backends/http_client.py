@@ -1,5 +1,7 @@
-"""fsspec's client for web servers, with checks. Importing aiohttp is slow, so only `connect` imports this."""
+"""fsspec's client for web servers, with checks. Importing aiohttp is slow, so only `make_client` imports this."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 from fsspec.implementations.http import HTTPFileSystem
@@ -10,13 +12,36 @@ from tarloom.storage.responses import ErrorPage, is_error_page, raise_for_status
 from tarloom.storage.retry import TransientError
 
 
+class _IndexSession:
+    """Stands in for aiohttp's session where fsspec fetches a folder's index, so that `open_url` follows redirects."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+
+    @asynccontextmanager
+    async def get(self, url: object, **_: Any) -> AsyncIterator[Any]:
+        async with open_url(str(url), self._options, decompress=True) as response:
+            if response.status != 404:  # fsspec makes that a FileNotFoundError.
+                await raise_for_status(response)
+            yield response
+
+
 class WebClient(HTTPFileSystem):  # type: ignore[misc]
-    """`options` are the `storage_options` that it was made for. fsspec names its coroutines with an underscore."""
+    """Lists folders and reads small files. `options` are the `storage_options` that it was made for.
+
+    The methods with an underscore are the coroutines that fsspec has its asynchronous file systems implement.
+    """
 
     def __init__(self, options: dict[str, Any], **settings: Any) -> None:
         super().__init__(**settings)
         self.options = options
         self.redirects = Redirects()
+
+    async def aiohttp_session(self) -> Any:
+        return await super().set_session()
+
+    async def set_session(self) -> _IndexSession:
+        return _IndexSession(self.options)
 
     async def _cat_file(self, url: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         async with open_url(url, self.options, decompress=True) as response:
@@ -27,18 +52,16 @@ class WebClient(HTTPFileSystem):  # type: ignore[misc]
         return data[start:end]
 
     def _walk(self, path: str, maxdepth: int | None = None, **arguments: Any) -> Any:
-        """Raise a folder's fault. fsspec would leave the folder out."""
+        """Raise a folder's fault. fsspec does not pass `on_error` on to subfolders."""
         return super()._walk(path, maxdepth, **(arguments | {"on_error": raise_unless_missing}))
 
-    async def _isfile(self, path: str, **arguments: Any) -> bool:
-        """fsspec would take an index without links for a file."""
-        return not urls.split_query(path)[0].endswith("/") and await super()._isfile(path, **arguments)
+    # `find` and `glob` ask these two only about the folder that they list. fsspec's own would take an index without
+    # links for a file, and any fault for a missing file.
+    async def _isfile(self, path: str, **_: Any) -> bool:
+        return False
 
-    async def _info(self, url: str, **arguments: Any) -> Any:
-        """Ask nothing about a glob's root folder. fsspec would report any fault as a missing file."""
-        if urls.split_query(url)[0].endswith("/"):
-            return {"name": url, "size": None, "type": "directory"}
-        return await super()._info(url, **arguments)
+    async def _info(self, url: str, **_: Any) -> dict[str, Any]:
+        return {"name": url, "size": None, "type": "directory"}
 
     async def _ls(self, url: str, detail: bool = True, **arguments: Any) -> Any:
         """List a folder twice, since an error page looks like the index of a folder that holds other files."""

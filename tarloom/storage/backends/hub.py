@@ -19,7 +19,7 @@ from fsspec.asyn import get_loop, sync
 from tarloom.errors import ConfigError
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
-from tarloom.storage.backends.http import answer_of
+from tarloom.storage.backends.http import check_download
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect
 from tarloom.storage.download import Answer, Request, is_same_version
@@ -178,9 +178,8 @@ def get(blob: Blob, byte_range: str | None) -> Request:
 
     @asynccontextmanager
     async def download() -> AsyncIterator[Answer]:
-        async with open_url(url, location.web_options, byte_range, reuse=True) as response:
-            await raise_for_status(response)
-            answer = answer_of(response)
+        async with open_url(url, location.web_options, byte_range, reuse=True, expect_redirect=True) as response:
+            answer = await check_download(blob, response)
             # The commit pins the content. The ETag is git's id for a small file, but a CDN has its own.
             is_git_id = is_same_version(answer.version, f'"{blob.version}"')
             yield replace(answer, version=blob.version if is_git_id else None)

@@ -11,8 +11,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import IO, Any
 
-import fsspec
-
 from tarloom.errors import StorageError
 from tarloom.storage import urls
 from tarloom.storage.backends import Backend
@@ -33,15 +31,15 @@ class _Md5Refused(StorageError):
 
 
 def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
-    # Without botocore's and s3fs's retries, which would multiply tarloom's and overrun `retry_seconds`.
+    from tarloom.storage.backends.s3_client import S3Client
+
+    # Without botocore's retries, which would multiply tarloom's and overrun `retry_seconds`.
     config = {"connect_timeout": timeout, "read_timeout": timeout, "retries": {"total_max_attempts": 1}}
     # Uploads carry their own checksum. R2 refuses a second one, and over TLS botocore would send it after the body,
     # in a stream that cannot be sent again after a redirect to the bucket's region.
     config |= {"request_checksum_calculation": "when_required"}
     config |= {"max_pool_connections": 64} | settings.get("config_kwargs", {})
-    fs = fsspec.filesystem("s3", **(settings | {"config_kwargs": config}))
-    fs.retries = 1
-    return fs, url.partition("://")[2].rstrip("/")
+    return S3Client(**(settings | {"config_kwargs": config})), url.partition("://")[2].rstrip("/")
 
 
 def get(blob: Blob, byte_range: str | None) -> Request:
@@ -54,9 +52,8 @@ def get(blob: Blob, byte_range: str | None) -> Request:
         # The coroutine behind `call_s3`. With that, a cut could come before the first read, and void the bytes so far.
         found = await fs._call_s3("get_object", Bucket=bucket, Key=key, **conditions)
         try:
-            yield Answer(
-                found["ResponseMetadata"]["HTTPHeaders"], found.get("ETag"), partial(found["Body"].read, BLOCK)
-            )
+            metadata, read = found["ResponseMetadata"], partial(found["Body"].read, BLOCK)
+            yield Answer(metadata["HTTPStatusCode"], metadata["HTTPHeaders"], found.get("ETag"), read)
         finally:
             found["Body"].close()
 
