@@ -1,4 +1,4 @@
-"""The errors that tarloom raises on purpose. Each message names the place, the cause and the way out."""
+"""The errors that tarloom raises on purpose. Each message names the place, the cause and the remedy."""
 
 import importlib
 from types import ModuleType
@@ -31,7 +31,7 @@ class StorageError(TarloomError, OSError):
 
 
 class TarloomWarning(UserWarning):
-    """Something that was survived but should be known."""
+    """A problem that does not stop the job."""
 
     def __str__(self) -> str:
         return printable_lines(super().__str__())

@@ -11,7 +11,7 @@ Buffer = bytes | bytearray | memoryview
 
 
 def raw(text: str) -> bytes:
-    """The bytes of a name, also of one that was not UTF-8."""
+    """Return the bytes of a name, also of one that was not UTF-8."""
     try:
         return text.encode("utf-8", "surrogateescape")
     except UnicodeEncodeError:  # JSON can spell half a surrogate pair.
@@ -23,7 +23,7 @@ def seeded_hash(seed: int | str, text: str) -> int:
 
 
 def unit_hash(text: str, seed: int | None = None) -> float:
-    """A number in [0, 1) that is independent of every shuffle, and of the number for any other seed."""
+    """Return a number in [0, 1) that is independent of every shuffle, and of the number for any other seed."""
     return (seeded_hash("split" if seed is None else f"split {seed}", text) >> 11) / 2**53
 
 

@@ -9,7 +9,7 @@ _JUNK = re.compile(r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$)")
 
 
 def clean_name(name: str) -> str:
-    """A name without a leading `./` or `/` and without doubled slashes."""
+    """Remove a leading `./` or `/`, and doubled slashes."""
     if "//" in name:
         name = re.sub("/{2,}", "/", name)
     while name.startswith(("./", "/")):
@@ -18,18 +18,18 @@ def clean_name(name: str) -> str:
 
 
 def is_junk(name: str) -> bool:
-    """Whether macOS slipped this file into the archive."""
+    """Whether this is a metadata file that macOS adds to archives."""
     return "_" in name and ("._" in name or "__M" in name or ".DS_" in name) and bool(_JUNK.search(name))
 
 
 def extension(name: str) -> str:
-    """What follows the last dot, or the one before a final `.gz`, in lower case."""
+    """Return what follows the last dot, or the one before a final `.gz`, in lower case."""
     parts = name.rpartition("/")[2].lower().split(".")[1:]
     return ".".join(parts[-2:] if parts[-1:] == ["gz"] else parts[-1:])
 
 
 def escape_id(id: str) -> str:
-    """The key of a sample in a tar shard. Readers cut a name at the first dot of its last part."""
+    """Return the key of a sample in a tar shard. Readers cut a name at the first dot of its last part."""
     if "." not in id:
         return id
     *folders, last = id.split("/")
@@ -37,6 +37,7 @@ def escape_id(id: str) -> str:
 
 
 def unescape_id(key: str) -> str:
+    """Undo `escape_id`."""
     if "%2E" not in key:
         return key
     *folders, last = key.split("/")
@@ -44,12 +45,12 @@ def unescape_id(key: str) -> str:
 
 
 def member_suffix(field: str, ext: str) -> str:
-    """What follows the key and its dot in a tar shard."""
+    """Return what follows the key and its dot in a tar shard."""
     return field if not ext or field == ext or field.endswith(f".{ext}") else f"{field}.{ext}"
 
 
 def key_text(value: Any) -> str | None:
-    """Text as it is, and a number as decimal text, so that 7 and 7.0 give "7". None for what can be no key."""
+    """Return a value as a join key, so that 7, 7.0 and "7" all give "7". None if it cannot be a key."""
     if isinstance(value, str):
         return value
     if isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Values as they stand in messages. Text from data goes through `printable` or `quote`, so it stays text."""
+"""Formats values for messages. Text from data goes through `printable` or `quote`, so it stays text."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """`printable` for a whole message, which keeps its line breaks."""
+    """Apply `printable` to each line of a message."""
     return "\n".join(map(printable, text.split("\n")))
 
 
@@ -43,6 +43,6 @@ def byte_size(size: float) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """Return a sentence that offers the nearest known word, or nothing."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {quote(nearest[0])}?" if nearest else ""

@@ -15,6 +15,7 @@ import click
 
 from tarloom import __version__
 from tarloom.errors import TarloomError, TarloomWarning
+from tarloom.pipeline.shipped_configs import shipped_names
 
 _INTERRUPTED = 130
 _SECONDS_TO_EXIT = 3
@@ -54,7 +55,19 @@ def tarloom() -> None:
     """Turn TAR archives into even, shuffled, valid training shards."""
 
 
-@tarloom.command(context_settings={"ignore_unknown_options": True})
+_RUN_EXAMPLES = """\b
+Examples:
+  tarloom run -i 'in/*.tar' -o out --set output.shard_size=1GB --set output.shuffle=7
+  tarloom run imagefolder -i imagenette2.tgz -o out --set output.format=parquet
+  tarloom run tempofunk -i hf://datasets/OWNER/NAME -o gs://BUCKET/out
+  tarloom run job.yaml --dry-run
+"""
+
+
+@tarloom.command(
+    context_settings={"ignore_unknown_options": True},
+    epilog=f"{_RUN_EXAMPLES}\nShipped configs: {', '.join(shipped_names())}.",
+)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[CONFIG] [BEAM OPTIONS]")
 @_inputs
 @click.option("-o", "--output", metavar="OUTPUT", help="The folder or bucket URL for the shards.")
@@ -71,8 +84,8 @@ def run(
 ) -> None:
     """Regroup, validate and reshard.
 
-    CONFIG is a YAML or JSON file, or the name of a shipped config, such as tempofunk. Without one, the input is taken
-    as a WebDataset. Other options, such as --runner, go to Beam.
+    CONFIG is a YAML or JSON file, or the name of a shipped config. Without one, the input is taken as a WebDataset.
+    Other options, such as --runner, go to Beam.
     """
     from tarloom.pipeline.cli.commands import run as command
 
@@ -138,13 +151,13 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
         click.echo(f"warning: {message}", err=True)
 
 
-def _interrupt(number: int, _: object) -> NoReturn:
+def _on_interrupt(number: int, _: object) -> NoReturn:
     _interrupts.append(number)
     raise KeyboardInterrupt
 
 
-def _stopped() -> int:
-    """Ctrl-C can strike while a library holds a lock, and then comes out as another error or hangs the exit."""
+def _exit_after_interrupt() -> int:
+    """Report Ctrl-C, and force the exit after a few seconds, since a library may be stuck on a lock."""
     click.echo("Stopped. The same command goes on from here.", err=True)
     deadline = threading.Timer(_SECONDS_TO_EXIT, os._exit, [_INTERRUPTED])
     deadline.daemon = True
@@ -152,17 +165,17 @@ def _stopped() -> int:
     return _INTERRUPTED
 
 
-def _status() -> int:
+def _run_command() -> int:
     try:
         tarloom.main(prog_name="tarloom", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         return error.exit_code
     except click.Abort:
-        return _stopped()
-    except Exception as error:  # noqa: BLE001 - the last stop
+        return _exit_after_interrupt()
+    except Exception as error:  # noqa: BLE001 - reported without a traceback
         if _interrupts:
-            return _stopped()
+            return _exit_after_interrupt()
         from tarloom.pipeline.runners.failures import as_own_error
         from tarloom.storage.urls import redact
 
@@ -180,5 +193,5 @@ def main() -> NoReturn:
     logging.disable()
     warnings.showwarning = _show_warning
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
-    sys.exit(_status())
+        signal.signal(signal.SIGINT, _on_interrupt)
+    sys.exit(_run_command())

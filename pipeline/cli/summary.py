@@ -11,19 +11,20 @@ from tarloom.wording import byte_size, plural, printable, quote_some
 _MAX_LINES = 8
 
 
-def _contents(manifest: Manifest) -> str:
+def describe_contents(manifest: Manifest) -> str:
+    samples = sum(shard.samples for shard in manifest.shards)
     size = byte_size(sum(shard.bytes for shard in manifest.shards))
-    return f"{plural(manifest.counts['samples_written'], 'sample')} in {plural(len(manifest.shards), 'shard')} ({size})"
+    return f"{plural(samples, 'sample')} in {plural(len(manifest.shards), 'shard')} ({size})"
 
 
-def _some(kind: Kind) -> str:
+def _count_with_examples(kind: Kind) -> str:
     return f"{kind.count:,}" + (f" ({quote_some(kind.examples[:2])})" if kind.count else "")
 
 
 def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
     counts = manifest.counts
-    read, *fates = (f"{counts[name]:,} {name.removeprefix('members_')}" for name in COUNTS[:5])
-    yield "members", f"{read} = {' + '.join(fates)}"
+    read, *outcomes = (f"{counts[name]:,} {name.removeprefix('members_')}" for name in COUNTS[:5])
+    yield "members", f"{read} = {' + '.join(outcomes)}"
     splits = Counter[str]()
     for shard in manifest.shards:
         splits[shard.split] += shard.samples
@@ -35,12 +36,12 @@ def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
     if counts["samples_filtered"]:
         yield "filtered", plural(counts["samples_filtered"], "sample")
     for reason, kind in manifest.skipped.items():
-        yield "skipped", f"{reason} {_some(kind)}"
+        yield "skipped", f"{reason} {_count_with_examples(kind)}"
     for table in manifest.tables:
         rate = table.samples_matched / max(1, table.samples_matched + table.samples_without_row.count)
         yield "table", f"{table.into}: {rate:.1%} of the samples matched"
-        yield "", f"samples with no row: {_some(table.samples_without_row)}"
-        yield "", f"rows with no sample: {_some(table.rows_without_sample)}"
+        yield "", f"samples with no row: {_count_with_examples(table.samples_without_row)}"
+        yield "", f"rows with no sample: {_count_with_examples(table.rows_without_sample)}"
     for note in manifest.notes[:_MAX_LINES]:
         yield "salvaged" if note.kind == "damage" else "warning", f"{note.chunk} at offset {note.offset}: {note.detail}"
     for warning in manifest.warnings[:_MAX_LINES]:
@@ -54,14 +55,15 @@ def _table(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def run_summary(manifest: Manifest, location: str, opening: str) -> str:
-    """`opening` has a place for what the dataset holds."""
+    """Return `opening`, then the job's counts and how to open its dataset."""
     rows = list(_details(manifest))
-    files = [
-        name for name, is_there in (("rejects/", manifest.rejected), (REPORT, REPORT in manifest.files)) if is_there
-    ]
-    rows += [("see", " and ".join(f"{location}/{name}" for name in files))] * bool(files)
+    files = [f"{location}/rejects/"] if manifest.rejected else []
+    if REPORT in manifest.files:
+        files.append(f"{location}/{REPORT}")
+    if files:
+        rows.append(("see", " and ".join(files)))
     code = f"import tarloom; dataset = tarloom.open_dataset({location!r})"
-    return "\n".join([opening.replace("{}", _contents(manifest), 1), *_table(rows), "Open it with:", f"  {code}"])
+    return "\n".join([opening, *_table(rows), "Open it with:", f"  {code}"])
 
 
 def plan_summary(plan: DryRun) -> str:
@@ -74,8 +76,12 @@ def plan_summary(plan: DryRun) -> str:
         rows.append(("shard", f"{shard.path}: {plural(shard.samples, 'sample')}, {byte_size(shard.bytes)}"))
     if more := len(manifest.shards[_MAX_LINES:]):
         rows.append(("shard", f"and {more:,} more"))
-    small = f"{byte_size(plan.relayed_bytes)} of small members that move in blocks, and a copy for each shard at work"
-    relayed = f", and up to {small}" * bool(plan.relayed_bytes)
-    rows.append(("staging", f"{byte_size(plan.staged_bytes)} of unpacked chunks and mapped values{relayed}"))
-    opening = "Dry run: the job would stop." if plan.stop else f"Dry run: the job would write {_contents(manifest)}."
+    staging = f"{byte_size(plan.staged_bytes)} of unpacked chunks and mapped values"
+    if plan.relayed_bytes:
+        staging += f", and up to {byte_size(plan.relayed_bytes)} of small members that move in blocks"
+        staging += ", and a copy for each shard at work"
+    rows.append(("staging", staging))
+    opening = (
+        "Dry run: the job would stop." if plan.stop else f"Dry run: the job would write {describe_contents(manifest)}."
+    )
     return "\n".join([opening, *_table(rows)])

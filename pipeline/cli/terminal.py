@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from tarloom.pipeline.listing import Listing
 from tarloom.runtime.progress import SCAN, WAIT_UNTIL, WRITE, WRITE_TOTAL, read_progress
@@ -17,22 +17,16 @@ from tarloom.wording import byte_size
 _SECONDS_BETWEEN_LINES = 10
 
 
-class _Display(Protocol):
-    def show(self, stage: str, done: int, total: int) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class _Lines:
     def __init__(self) -> None:
         self._started: dict[str, float] = {}
         self._finished: set[str] = set()
-        self._looked = time.monotonic()
-        self._due = self._looked + _SECONDS_BETWEEN_LINES
+        self._refreshed = time.monotonic()
+        self._due = self._refreshed + _SECONDS_BETWEEN_LINES
 
     def show(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        started, self._looked = self._started.setdefault(stage, self._looked), now
+        started, self._refreshed = self._started.setdefault(stage, self._refreshed), now
         if stage in self._finished or (done < total and now < self._due):
             return
         self._due, rate = now + _SECONDS_BETWEEN_LINES, done / max(now - started, 1e-3)
@@ -69,14 +63,14 @@ class _Bars:
 
 @contextmanager
 def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
-    """Follow the workers' meters in `folder`, if there is one."""
+    """Show the progress that the workers record in `folder`, if there is one."""
     if folder is None:
         yield
         return
-    display: _Display = _Bars() if sys.stderr.isatty() else _Lines()
+    display = _Bars() if sys.stderr.isatty() else _Lines()
     scan_total, ended = sum(chunk.blob.size for chunk in listing.chunks), threading.Event()
 
-    def look() -> None:
+    def refresh() -> None:
         done = read_progress(folder)
         show_wait(done[WAIT_UNTIL] / 1000, "a worker has met a rate limit")
         # A bundle that is retried counts twice.
@@ -86,7 +80,7 @@ def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
 
     def follow() -> None:
         while not ended.wait(0.2 if folder.is_local else 5):
-            look()
+            refresh()
 
     follower = threading.Thread(target=follow, daemon=True)
     follower.start()
@@ -94,7 +88,7 @@ def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
         yield
         ended.set()
         follower.join()
-        look()
+        refresh()
     finally:
         ended.set()
         display.close()

@@ -1,4 +1,4 @@
-"""`get_info`: a few values of every sample, without loading payloads and without waiting twice."""
+"""`get_info`: reads a few values of every sample without loading payloads, and caches them."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ import tarloom
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.config.file import ConfigLike, load_config, shipped_names
+from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.info.cache import Column, ColumnCache
 from tarloom.pipeline.info.identity import key_of
 from tarloom.pipeline.info.indexed import Indexed, read_indexed
@@ -16,6 +16,7 @@ from tarloom.pipeline.info.names import expressions_of, split_names, warn
 from tarloom.pipeline.info.output import Output
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.process_state import preserve_process_state
+from tarloom.pipeline.shipped_configs import shipped_names
 from tarloom.storage import urls
 from tarloom.wording import quote
 
@@ -29,16 +30,16 @@ def get_info(
     cache_dir: str | os.PathLike[str] | None = None,
     n_jobs: int = 6,
 ) -> list[Any]:
-    """One list for each name, in sample order; with one name, that list itself. A missing value is None.
+    """Return one list for each name, in sample order; with one name, that list itself. A missing value is None.
 
     `source` is a config (a dict, a file or a shipped name), an output folder, or any object with `len` and `[i]`.
     `names` are expressions as in a filter, such as `id`, `video.shape[0]` or `metadata.frames`.
     """
-    columns = columns_of(_opened(source), names, cache_dir, n_jobs)
+    columns = columns_of(_open_source(source), names, cache_dir, n_jobs)
     return columns[0] if len(columns) == 1 else columns
 
 
-def _opened(source: object) -> Config | Output | Indexed:
+def _open_source(source: object) -> Config | Output | Indexed:
     if isinstance(source, str | os.PathLike):
         return Output(source) if is_output(os.fspath(source)) else load_config(source)
     if isinstance(source, Config) or (isinstance(source, Mapping) and 0 not in source):
@@ -63,7 +64,7 @@ def columns_of(
     n_jobs: int,
     may_fork: bool = False,
 ) -> list[Column]:
-    """`may_fork`: the process is tarloom's own."""
+    """Return one column for each name. Set `may_fork` only in a process that is tarloom's own."""
     asked = split_names(names) if isinstance(names, str) else list(names)
     if not asked or not all(isinstance(name, str) and name.strip() for name in asked):
         raise ConfigError("names: give one or more names as text, such as id or metadata.frames.")
@@ -71,51 +72,56 @@ def columns_of(
         raise ConfigError(f"n_jobs must be 1 or more, not {n_jobs}.")
     cache = ColumnCache(os.fspath(cache_dir)) if cache_dir else None
     if isinstance(source, Config):
-        return _of_job(source, asked, cache, n_jobs, may_fork)
+        return _columns_of_job(source, asked, cache, n_jobs, may_fork)
     if isinstance(source, Output):
         source.check_names(expressions_of(asked))
-        return _through(cache, source.key, asked, lambda lacking: source.read(expressions_of(lacking), n_jobs))
-    return _of_object(source, asked, cache, n_jobs)
+        return _read_through_cache(
+            cache, source.key, asked, lambda missing: source.read(expressions_of(missing), n_jobs)
+        )
+    return _columns_of_object(source, asked, cache, n_jobs)
 
 
-def _of_job(config: Config, names: list[str], cache: ColumnCache | None, n_jobs: int, may_fork: bool) -> list[Column]:
+def _columns_of_job(
+    config: Config, names: list[str], cache: ColumnCache | None, n_jobs: int, may_fork: bool
+) -> list[Column]:
     for expression in expressions_of(names):
         config.check_names(expression, "names")
     listing = Listing.of(config.model_copy(update={"map": None}))
 
-    def read(lacking: list[str]) -> list[Column]:
+    def read(missing: list[str]) -> list[Column]:
         from tarloom.pipeline.info.job import read_job  # Beam takes longer to import than a cache takes to answer.
 
-        return read_job(listing, expressions_of(lacking), cache.cache_dir if cache else None, n_jobs, may_fork)
+        return read_job(listing, expressions_of(missing), cache.cache_dir if cache else None, n_jobs, may_fork)
 
     contents = [blob.cache_key for blob in listing.blobs]
     key = fingerprint([listing.job_id, contents, config.limits.model_dump(), tarloom.__version__])
-    return _through(cache if all(blob.has_version for blob in listing.blobs) else None, key, names, read)
+    return _read_through_cache(cache if all(blob.has_version for blob in listing.blobs) else None, key, names, read)
 
 
-def _of_object(dataset: Indexed, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:
+def _columns_of_object(dataset: Indexed, names: list[str], cache: ColumnCache | None, n_jobs: int) -> list[Column]:
     state = key_of(dataset) if cache else None
     if cache is None or state is None:
-        return _through(None, "", names, lambda lacking: read_indexed(dataset, lacking, n_jobs))
-    key = cache.resolved(state)
+        return _read_through_cache(None, "", names, lambda missing: read_indexed(dataset, missing, n_jobs))
+    key = cache.resolve_alias(state)
 
-    def read(lacking: list[str]) -> list[Column]:
-        columns = read_indexed(dataset, lacking, n_jobs)
+    def read(missing: list[str]) -> list[Column]:
+        columns = read_indexed(dataset, missing, n_jobs)
         # Being read may change an object, as when it counts or remembers. It is still the same dataset.
         if (new_state := key_of(dataset)) and new_state != key:
             cache.alias(new_state, key)
         return columns
 
-    return _through(cache, key, names, read)
+    return _read_through_cache(cache, key, names, read)
 
 
-def _through(
+def _read_through_cache(
     cache: ColumnCache | None, key: str, names: list[str], read: Callable[[list[str]], list[Column]]
 ) -> list[Column]:
     """Take from the cache what it has, and read the rest in one pass."""
-    known = {name: column for name in names if cache and (column := cache.load(key, name)) is not None}
-    if lacking := [name for name in dict.fromkeys(names) if name not in known]:
-        for name, column in zip(lacking, read(lacking), strict=True):
+    cached = {name: cache.load(key, name) for name in names} if cache else {}
+    known = {name: column for name, column in cached.items() if column is not None}
+    if missing := [name for name in dict.fromkeys(names) if name not in known]:
+        for name, column in zip(missing, read(missing), strict=True):
             known[name] = column
             if cache:
                 cache.store(key, name, column)

@@ -1,4 +1,4 @@
-"""Keeps results, with one file for each dataset and name. A file is never changed, only put in place whole."""
+"""Caches columns, with one file for each dataset and name. A file is never changed, only put in place whole."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ Column = list[Any]
 
 _VERSION = 1
 _SCALARS = frozenset((str, int, float, bool, type(None)))
-_REVIVERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "dict": dict,
     "bytes": base64.b64decode,
@@ -32,11 +32,11 @@ class ColumnCache:
 
     def load(self, key: str, name: str) -> Column | None:
         data = self._read([key, name])
-        return None if data is None else list(json.loads(data, object_hook=_revived))
+        return None if data is None else list(json.loads(data, object_hook=_decode))
 
     def store(self, key: str, name: str, column: Column) -> None:
         try:
-            data = json.dumps(_tagged(column), separators=(",", ":"))
+            data = json.dumps(_encode(column), separators=(",", ":"))
         except TypeError as error:
             warn(f"{quote(name)} is not cached, since it holds {error}.")
         else:
@@ -45,39 +45,39 @@ class ColumnCache:
     def alias(self, new_key: str, key: str) -> None:
         self._write([new_key], key.encode())
 
-    def resolved(self, key: str) -> str:
+    def resolve_alias(self, key: str) -> str:
         return (self._read([key]) or key.encode()).decode()
 
     def _read(self, parts: list[str]) -> bytes | None:
         data = self._folder.read(fingerprint([_VERSION, *parts])) or b""
-        return data[9:] if data[:9] == _check_line(data[9:]) else None
+        return data[9:] if data[:9] == _checksum_line(data[9:]) else None
 
     def _write(self, parts: list[str], data: bytes) -> None:
-        self._folder.write(fingerprint([_VERSION, *parts]), _check_line(data) + data)
+        self._folder.write(fingerprint([_VERSION, *parts]), _checksum_line(data) + data)
 
 
-def _check_line(data: bytes) -> bytes:
+def _checksum_line(data: bytes) -> bytes:
     return b"%08x\n" % crc32c(data)
 
 
-def _tagged(value: Any) -> Any:
-    """As JSON that keeps each type. A pickle would let whoever can write to a shared cache run code."""
+def _encode(value: Any) -> Any:
+    """Convert a value to JSON that keeps its type. A pickle would let whoever can write to a shared cache run code."""
     kind = type(value)
     if kind in _SCALARS:
         return value
     if kind is list:
-        return [_tagged(item) for item in value]
+        return [_encode(item) for item in value]
     if isinstance(value, tuple) and not hasattr(value, "_fields"):
-        return {"tuple": [_tagged(item) for item in value]}
+        return {"tuple": [_encode(item) for item in value]}
     if kind is dict:
-        return {"dict": [[_tagged(key), _tagged(item)] for key, item in value.items()]}
+        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
     if kind is bytes:
         return {"bytes": base64.b64encode(value).decode()}
     if kind is np.ndarray and value.dtype.kind in "biufc":
-        return {"array": [value.dtype.str, value.shape, _tagged(value.tobytes())]}
+        return {"array": [value.dtype.str, value.shape, _encode(value.tobytes())]}
     raise TypeError(f"a value of the type {kind.__name__}")
 
 
-def _revived(tagged: dict[str, Any]) -> Any:
+def _decode(tagged: dict[str, Any]) -> Any:
     ((tag, content),) = tagged.items()
-    return _REVIVERS[tag](content)
+    return _DECODERS[tag](content)

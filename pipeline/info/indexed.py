@@ -13,7 +13,7 @@ from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name
 from tarloom.storage.read import in_order
 
-_LONGEST_BLOCK = 256
+_MAX_BLOCK_LENGTH = 256
 _BLOCKS_PER_THREAD = 8
 
 
@@ -25,8 +25,8 @@ class Indexed(Protocol):
 
 
 def gathered(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_jobs: int) -> list[Column]:
-    """The columns of `count` rows, read by `n_jobs` threads, with a progress bar on a terminal."""
-    length = max(1, min(_LONGEST_BLOCK, count // (_BLOCKS_PER_THREAD * n_jobs)))
+    """Read `count` rows into columns on `n_jobs` threads, with a progress bar on a terminal."""
+    length = max(1, min(_MAX_BLOCK_LENGTH, count // (_BLOCKS_PER_THREAD * n_jobs)))
     blocks = (range(start, min(start + length, count)) for start in range(0, count, length))
 
     def read(block: range) -> list[Sequence[Any]]:
@@ -38,10 +38,10 @@ def gathered(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_j
         from rich.console import Console
         from rich.progress import track
 
-        shown = list(track(rows, "info", count, console=Console(stderr=True)))
+        all_rows = list(track(rows, "info", count, console=Console(stderr=True)))
     else:
-        shown = list(rows)
-    return [[None if row[place] is MISSING else row[place] for row in shown] for place in range(width)]
+        all_rows = list(rows)
+    return [[None if row[column] is MISSING else row[column] for row in all_rows] for column in range(width)]
 
 
 class _Name:
@@ -56,13 +56,13 @@ class _Name:
             self._expression = Expression(text, "names")
 
     def value_among(self, values: Mapping[Any, Any]) -> tuple[Any, bool]:
-        """The value or MISSING, and whether all that it is made from was there."""
+        """Return the value or MISSING, and whether all that it is made from was there."""
         if self.text in values:
             self._was_key = True
-            return _plain(values[self.text]), True
+            return _python_scalar(values[self.text]), True
         if self._expression is None:
             return MISSING, False
-        parts = {path: _plain(path.value_among(values)) for path in self._expression.paths}
+        parts = {path: _python_scalar(path.value_among(values)) for path in self._expression.paths}
         for path in parts.keys() - self._found:
             if any(path.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)):
                 self._found.add(path)
@@ -84,7 +84,7 @@ def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Co
             info = _as_mapping(getinfo(index) or {}, f"getinfo({index})")
             cheap = [name.value_among(info) for name in names]
             # In tarloom's own datasets, a description stands for a value that only [i] gives.
-            if all(is_whole and not isinstance(value, Description) for value, is_whole in cheap):
+            if all(is_complete and not isinstance(value, Description) for value, is_complete in cheap):
                 return [value for value, _ in cheap]
         values = {**info, **_as_mapping(dataset[index], f"[{index}]")}
         if index == 0:
@@ -92,9 +92,9 @@ def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Co
         return [name.value_among(values)[0] for name in names]
 
     columns = gathered(len(dataset), len(names), row_at, n_jobs)
-    for name in names if len(dataset) else ():
-        if name.is_unknown:
-            raise unknown_name(name.text, fields)
+    unknown = [name.text for name in names if name.is_unknown]
+    if unknown and len(dataset):
+        raise unknown_name(unknown[0], fields)
     return columns
 
 
@@ -104,12 +104,12 @@ def _as_mapping(sample: Any, place: str) -> Mapping[Any, Any]:
     if hasattr(sample, "_asdict"):
         return dict(sample._asdict())
     if isinstance(sample, tuple | list):
-        return {str(place): value for place, value in enumerate(sample)}
+        return {str(index): value for index, value in enumerate(sample)}
     if getattr(sample, "__dict__", None):
         return dict(vars(sample))
     raise ConfigError(f"The dataset's {place} gave a {type(sample).__name__}, which has no names. Let it give a dict.")
 
 
-def _plain(value: Any) -> Any:
-    """A Python number or text for NumPy's and PyTorch's."""
+def _python_scalar(value: Any) -> Any:
+    """Convert a NumPy or PyTorch scalar to Python's."""
     return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value

@@ -1,4 +1,4 @@
-"""The names that are asked for."""
+"""Parses the names that `info` is asked for."""
 
 import warnings
 from collections.abc import Iterable
@@ -9,19 +9,21 @@ from tarloom.wording import quote, quote_some, suggestion
 
 
 def split_names(text: str) -> list[str]:
-    """Cut at the commas that lie outside all brackets and quotes."""
+    """Split at the commas that lie outside all brackets and quotes."""
     names, start, depth, open_quote, is_escaped = [], 0, 0, "", False
-    for place, char in enumerate(text):
+    for index, char in enumerate(text):
         if open_quote:
             open_quote = "" if char == open_quote and not is_escaped else open_quote
             is_escaped = char == "\\" and not is_escaped
         elif char in "'\"":
             open_quote = char
         elif char == "," and not depth:
-            names.append(text[start:place])
-            start = place + 1
-        else:
-            depth += (char in "([{") - (char in ")]}")
+            names.append(text[start:index])
+            start = index + 1
+        elif char in "([{":
+            depth += 1
+        elif char in ")]}":
+            depth -= 1
     return [name.strip() for name in (*names, text[start:]) if name.strip()]
 
 

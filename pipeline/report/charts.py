@@ -9,8 +9,8 @@ from tarloom.wording import plural
 
 _MAX_BARS = 32
 _EXACT_BITS = 6
-"""As in `histogram_bin`."""
-_LONG_TAIL = 32
+"""The bits of a value that `histogram_bin` keeps."""
+_LONG_TAIL_RATIO = 32
 
 
 class Bar(NamedTuple):
@@ -30,21 +30,30 @@ class Histogram(NamedTuple):
     """Each bar's range is twice as long as that of the one before."""
 
 
-def histogram(title: str, counts: Mapping[int, int], noun: str, spelled: Callable[[int], str]) -> Histogram:
-    """`counts` says how often each value occurs."""
+def histogram(title: str, counts: Mapping[int, int], noun: str, format_value: Callable[[int], str]) -> Histogram:
+    """Group values into bars. `counts` says how often each value occurs."""
     values = sorted(counts)
-    reached = list(itertools.accumulate(counts[value] for value in values))
-    least, median, most = values[0], values[bisect.bisect_left(reached, reached[-1] / 2)], values[-1]
-    doubles = most > _LONG_TAIL * max(1, median)
+    cumulative = list(itertools.accumulate(counts[value] for value in values))
+    least, median, most = values[0], values[bisect.bisect_left(cumulative, cumulative[-1] / 2)], values[-1]
+    doubles = most > _LONG_TAIL_RATIO * max(1, median)
     edges = _doubling_edges(least, most) if doubles else _even_edges(least, most)
     heights = [0] * (len(edges) - 1)
     for value in values:
         heights[bisect.bisect_right(edges, value) - 1] += counts[value]
-    bars = [
-        Bar(count / max(heights), f"{' to '.join(dict.fromkeys(map(spelled, (low, end - 1))))}: {plural(count, noun)}")
-        for count, (low, end) in zip(heights, itertools.pairwise(edges), strict=True)
-    ]
-    return Histogram(title, plural(reached[-1], noun), bars, spelled(least), spelled(median), spelled(most), doubles)
+    bars = []
+    for count, (low, end) in zip(heights, itertools.pairwise(edges), strict=True):
+        first, last = format_value(low), format_value(end - 1)
+        span = first if first == last else f"{first} to {last}"
+        bars.append(Bar(count / max(heights), f"{span}: {plural(count, noun)}"))
+    return Histogram(
+        title,
+        plural(cumulative[-1], noun),
+        bars,
+        least=format_value(least),
+        median=format_value(median),
+        most=format_value(most),
+        doubles=doubles,
+    )
 
 
 def _even_edges(least: int, most: int) -> list[int]:

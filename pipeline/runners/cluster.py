@@ -58,7 +58,7 @@ def shipped_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) ->
 
 
 def runner_name(options: PipelineOptions) -> str:
-    """Beam takes `flink`, `FlinkRunner`, a dotted path or a runner object."""
+    """Return the runner's short name, whether Beam got `flink`, `FlinkRunner`, a dotted path or an object."""
     runner = options.view_as(StandardOptions).runner or "direct"
     name = runner.rpartition(".")[2] if isinstance(runner, str) else type(runner).__name__
     return name.lower().removesuffix("runner").removeprefix("test")
@@ -100,7 +100,7 @@ def _packages_tarloom(setup: SetupOptions) -> bool:
 
 
 def _pinned_requirements() -> list[str]:
-    """tarloom's dependencies at the versions installed here, so that workers write the same bytes as a local run.
+    """Pin tarloom's dependencies to the versions here, so that workers write the same bytes as a local run.
 
     Beam is among them. The image has it already, and naming it keeps pip within Beam's own bounds.
     """
@@ -124,7 +124,7 @@ def _pinned_requirements() -> list[str]:
 
 
 def _files_of(module: str, pattern: str) -> dict[str, Path]:
-    """The files of a module or package, by their names in a wheel."""
+    """Return the files of a module or package, by their names in a wheel."""
     spec = importlib.util.find_spec(module)
     if spec is None:
         return {}
@@ -139,7 +139,7 @@ def _files_of(module: str, pattern: str) -> dict[str, Path]:
 
 
 def _local_sources(modules: Sequence[str]) -> dict[str, Path]:
-    """The Python files of the modules' top-level packages, unless they came with Python or from pip."""
+    """Return the Python files of the modules' top-level packages, unless they came with Python or from pip."""
     installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
     return {
         name: path
@@ -150,7 +150,7 @@ def _local_sources(modules: Sequence[str]) -> dict[str, Path]:
 
 
 def _write_wheel(folder: Path, name: str, version: str, files: Mapping[str, Path], requires: Sequence[str]) -> Path:
-    """By hand, because an installed package has no project for a build tool to build."""
+    """Write a wheel. It is done by hand because an installed package has no project for a build tool to build."""
     info = f"{name}-{version}.dist-info"
     headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     headers += [f"Requires-Dist: {requirement}" for requirement in requires]

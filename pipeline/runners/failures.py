@@ -13,11 +13,12 @@ _STEP = r" \[while running '"
 _RAISED = re.compile(rf"\b(tarloom[\w.]*)\.(\w+): ((?:(?!Traceback \(most).)*?){_STEP}", re.DOTALL)
 _ANY_RAISED = re.compile(rf"^(?:.*?: )??([\w.]+(?:Error|Exception)\b.*?){_STEP}", re.MULTILINE)
 _GRPC_DETAILS = re.compile(r'^\tdetails = "(.*?)"?$', re.MULTILINE)
-_KINDS = (ConfigError, DataError, StorageError, TarloomError)
+_PUBLIC_ERRORS = (ConfigError, DataError, StorageError, TarloomError)
 
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Turn a runner's exception into the `TarloomError` behind it."""
     try:
         yield
     except Exception as error:
@@ -29,23 +30,25 @@ def explained() -> Iterator[None]:
 def as_own_error(error: Exception) -> TarloomError:
     text = str(error)
     if isinstance(error, TarloomError):
-        return _kind_of(type(error))(re.split(_STEP, text)[0])
+        return _public_class(type(error))(re.split(_STEP, text)[0])
     if found := _RAISED.search(text):
-        return _kind_of(getattr(sys.modules.get(found[1]), found[2], None))(found[3])
+        return _public_class(getattr(sys.modules.get(found[1]), found[2], None))(found[3])
     cause = _ANY_RAISED.search(text)
-    summary = cause[1] if cause else f"{type(error).__name__}: {_telling_line(text)}"
+    summary = cause[1] if cause else f"{type(error).__name__}: {_main_line(text)}"
     return TarloomError(
         f"The job failed with {printable(redact(summary)[:500])}\nRun it with --debug for the traceback."
     )
 
 
-def _telling_line(text: str) -> str:
-    """gRPC's details, or else the last line that is no frame of a Python or Java traceback."""
+def _main_line(text: str) -> str:
+    """Return gRPC's details, or else the last line that is no frame of a Python or Java traceback."""
     if details := _GRPC_DETAILS.search(text):
         return details[1]
     lines = text.strip().splitlines()
     return next((line for line in reversed(lines) if line[:1].strip()), "")
 
 
-def _kind_of(raised: object) -> type[TarloomError]:
-    return next((kind for kind in _KINDS if isinstance(raised, type) and issubclass(raised, kind)), TarloomError)
+def _public_class(raised: object) -> type[TarloomError]:
+    return next(
+        (kind for kind in _PUBLIC_ERRORS if isinstance(raised, type) and issubclass(raised, kind)), TarloomError
+    )

@@ -20,7 +20,7 @@ _RUNNERS = "DataflowRunner, FlinkRunner, PrismRunner or PortableRunner, or none 
 
 
 def check_syntax(options: PipelineOptions) -> None:
-    """Beam's parser would print the usage of its hundreds of options and exit."""
+    """Raise `ConfigError` for a malformed option. Beam would print the usage of hundreds of options and exit."""
     with contextlib.redirect_stderr(io.StringIO()) as printed:
         try:
             options.get_all_options()
@@ -29,7 +29,7 @@ def check_syntax(options: PipelineOptions) -> None:
 
 
 def check_runner(options: PipelineOptions) -> None:
-    """Finds what it can before the inputs are listed. Beam's own checks come later, and ask the cloud first."""
+    """Check the runner before the inputs are listed. Beam's own checks come later, and ask the cloud first."""
     given, name = options.view_as(StandardOptions).runner, runner_name(options)
     if name == "dask":
         raise ConfigError("DaskRunner mixes up a step's outputs, so tarloom cannot run on it. Choose another --runner.")
@@ -52,7 +52,7 @@ def writes_template(options: PipelineOptions) -> bool:
 
 
 def submit(graph: Callable[[PBegin], object], options: PipelineOptions, modules: Sequence[str]) -> None:
-    """Returns once the job is done or its template is written. `modules` are the job's own, for the workers."""
+    """Run the graph until the job is done or its template is written. Ship the job's `modules` to the workers."""
     with shipped_to_workers(options, modules):
         try:
             pipeline = beam.Pipeline(options=options)

@@ -2,7 +2,7 @@
 
 Under `.tarloom/`, `claims/JOB` lists what a job writes, `replaced/` lists files that the next commit deletes if they
 are still tarloom's, and `receipts/JOB/` vouches for each finished shard. A job writes its claim and then looks for
-others, so of two jobs at least one sees the other, on any store with consistent listings. Of two tries of one job, the
+others, so of two jobs at least one sees the other, on any store with consistent listings. Of two runs of one job, the
 one that `claims/attempts/JOB` names goes on: the later.
 """
 
@@ -28,13 +28,15 @@ from tarloom.wording import quote_some
 
 
 class Owners(NamedTuple):
-    """The jobs that have a hand on a folder."""
+    """The jobs that have committed or claimed a folder."""
 
     finished: str | None
     claims: frozenset[str]
 
 
 class OutputFolder:
+    """Claims, commits and cleans up an output folder."""
+
     def __init__(self, spec: OutputSpec) -> None:
         if spec.path is None:
             raise ConfigError("output.path is needed: give -o FOLDER, or set it in the config.")
@@ -85,29 +87,33 @@ class OutputFolder:
                 "stopped. Choose another output.path, or take the folder over with --overwrite."
             )
 
-    def check_takeover(self, job: str, files: Sequence[str], ousted: Owners | None, inputs: Iterable[Blob]) -> None:
-        """Raise if the job may not claim the folder. To overwrite, `ousted` has its owners when the job began."""
-        self.check_free(job, overwrite=ousted is not None)
+    def check_takeover(
+        self, job: str, files: Sequence[str], previous_owners: Owners | None, inputs: Iterable[Blob]
+    ) -> None:
+        """Raise if the job may not claim the folder. To overwrite, give its owners from when the job began."""
+        self.check_free(job, overwrite=previous_owners is not None)
         finished, claims = self.owners()
-        if ousted and (claims - ousted.claims - {job} or finished not in (None, ousted.finished, job)):
-            raise DataError(
-                f"Another job has written to {self.folder} since this one began, so this one stopped. "
-                "Run one job a folder."
-            )
-        self._protect(inputs, self.files.listed_names().union(files))
+        if previous_owners:
+            has_new_claim = bool(claims - previous_owners.claims - {job})
+            if has_new_claim or finished not in (None, previous_owners.finished, job):
+                raise DataError(
+                    f"Another job has written to {self.folder} since this one began, so this one stopped. "
+                    "Run one job a folder."
+                )
+        self._refuse_to_replace_inputs(inputs, self.files.listed_names().union(files))
 
-    def claim(self, job: str, attempt: str, files: Sequence[str], ousted: Owners | None) -> None:
+    def claim(self, job: str, attempt: str, files: Sequence[str], previous_owners: Owners | None) -> None:
         """Take the folder for the write stage, after `check_takeover`."""
-        self.check_takeover(job, files, ousted, ())
+        self.check_takeover(job, files, previous_owners, ())
         claims, previous = self.files.claims(), self.files.listed_names()
         if previous - set(files):
             self._record_replaced(previous)
         self.state.write(f"claims/{job}", json.dumps(files).encode())
         self.state.write(f"claims/attempts/{job}", attempt.encode())
-        if ousted is not None:
+        if previous_owners is not None:
             self._drop_claims(claims - {job})
         try:
-            self.check_free(job, overwrite=ousted is not None)
+            self.check_free(job, overwrite=previous_owners is not None)
             if self.has_rival(job):
                 raise self._claim_lost()
         except DataError:
@@ -123,17 +129,17 @@ class OutputFolder:
             self.state.delete([f"claims/{job}"])
 
     def withdraw_manifest(self) -> None:
-        """Make the folder no dataset, before a shard stops being what the manifest says."""
+        """Move the manifest aside. Call this before changing a shard that it lists."""
         if data := self.folder.read(MANIFEST):
             self.state.write(PREVIOUS_MANIFEST, data)
             self.folder.delete([MANIFEST])
 
-    def _protect(self, inputs: Iterable[Blob], touched: set[str]) -> None:
+    def _refuse_to_replace_inputs(self, inputs: Iterable[Blob], written: set[str]) -> None:
         root = urls.canonical(self.folder.url) + "/"
         names = {urls.canonical(blob.url).removeprefix(root) for whole in inputs for blob in whole.objects}
-        if names & touched:
+        if names & written:
             raise ConfigError(
-                f"{quote_some(sorted(names & touched))} in {self.folder} would be replaced, but the job reads them. "
+                f"{quote_some(sorted(names & written))} in {self.folder} would be replaced, but the job reads them. "
                 "Choose another output.path."
             )
 
@@ -152,15 +158,15 @@ class OutputFolder:
             raise self._claim_lost()
 
     def place_for_stopped_job(self, files: Sequence[str]) -> Folder:
-        """Where the rejects and the report of a job that writes no shard go. The folder is not claimed."""
-        aside = self.state / "stopped"
-        aside.clear()
+        """Return the folder for the rejects and the report of a job that writes no shard. Nothing is claimed."""
+        side_folder = self.state / "stopped"
+        side_folder.clear()
         if self.folder.stat(MANIFEST) or self.files.claims():
-            return aside
+            return side_folder
         self.files.adopt(replacing=True)
         own, foreign = self.files.inspect(self.files.listed_names().union(files))
         if foreign.intersection(files):
-            return aside
+            return side_folder
         self.folder.delete(own.keys() - set(files))
         self._record_replaced(files)
         return self.folder
@@ -183,7 +189,7 @@ class OutputFolder:
         return self.confirmed(Receipt(shard, receipt.version, receipt.digest))
 
     def confirmed(self, receipt: Receipt) -> Receipt | None:
-        """The receipt with the shard's present version, or None if the shard is not what the receipt says."""
+        """Return the receipt with the shard's current version, or None if the shard does not match it."""
         blob = self.folder.stat(receipt.shard.path)
         if blob is None or blob.size != receipt.shard.bytes:
             return None
@@ -201,7 +207,8 @@ class OutputFolder:
 
     def commit(self, manifest: Manifest, attempt: str) -> None:
         data = manifest.as_bytes()
-        self.folder.make_durable(self.files.present(manifest.all_files) if self.folder.fsync else ())
+        if self.folder.fsync:
+            self.folder.make_durable(self.files.present(manifest.all_files))
         self.files.record(MANIFEST, checksum_of(data))
         self.check_claim(manifest.job, attempt, alone=True)
         self.folder.write(MANIFEST, data)
@@ -213,7 +220,7 @@ class OutputFolder:
             raise
 
     def tidy(self, manifest: Manifest) -> None:
-        """Delete what earlier jobs left. It is safe to repeat, and follows the manifest in case it is cut off."""
+        """Delete what earlier jobs left. It runs after the commit, and is safe to repeat if it is interrupted."""
         lists = self.files.replaced_lists()
         leftovers, _ = self.files.inspect(self.files.names_in(lists) - set(manifest.all_files))
         self.folder.delete(leftovers)

@@ -21,8 +21,8 @@ MANIFEST = "manifest.json"
 REPORT = "report.html"
 FORMAT_VERSION = 1
 COUNTS = (
-    *(f"members_{fate}" for fate in ("read", "written", "rejected", "filtered", "skipped")),
-    *(f"samples_{fate}" for fate in ("written", "rejected", "filtered")),
+    *(f"members_{outcome}" for outcome in ("read", "written", "rejected", "filtered", "skipped")),
+    *(f"samples_{outcome}" for outcome in ("written", "rejected", "filtered")),
 )
 
 
@@ -33,6 +33,8 @@ class Input(Struct):
 
 
 class Kind(Struct):
+    """How often something happened, with a few examples."""
+
     count: int
     examples: list[str]
 
@@ -92,9 +94,8 @@ def read_manifest(folder: Folder, file: str = MANIFEST) -> Manifest | None:
     try:
         document = json.loads(data)
         version = document.get("format_version") if isinstance(document, dict) else None
-        manifest = (
-            None if isinstance(version, int) and version > FORMAT_VERSION else msgspec.convert(document, Manifest)
-        )
+        is_newer = isinstance(version, int) and version > FORMAT_VERSION
+        manifest = None if is_newer else msgspec.convert(document, Manifest)
     except (ValueError, msgspec.ValidationError) as error:
         raise DataError(f"{folder}/{file} is not a tarloom manifest: {error}") from None
     if manifest is None:
@@ -115,7 +116,7 @@ def require_manifest(folder: Folder) -> Manifest:
 
 
 def format_of(manifest: Manifest) -> Format:
-    """The format that wrote a dataset."""
+    """Return the format that wrote a dataset."""
     try:
         spec = OutputSpec.of({"format": manifest.format, "compress": manifest.compress, "layout": manifest.layout})
     except ConfigError as error:

@@ -26,18 +26,20 @@ from tarloom.wording import quote_some
 STATE = ".tarloom"
 BACKUPS = "backups"
 PREVIOUS_MANIFEST = "previous-manifest.json"
-_IN_FLIGHT = 32
+_MAX_IN_FLIGHT = 32
 
 IfForeign = Literal["refuse", "keep", "back up"]
 """What to do with a file that is in the way and is not as tarloom wrote it."""
 
 
 class Receipt(Struct):
+    """The record of a finished shard, which lets a resumed job keep it."""
+
     shard: Shard
     version: str | None
-    """The stored shard's. While it holds, the checksum need not be taken again."""
+    """The stored shard's version. While it is unchanged, the checksum need not be computed again."""
     digest: str = ""
-    """Of the samples that it holds. The first release wrote none."""
+    """A hash of the samples that the shard holds. The first release wrote none."""
 
 
 def checksum(blob: Blob) -> str:
@@ -52,6 +54,8 @@ def checksum_of(data: bytes) -> str:
 
 
 class Ownership:
+    """Keeps and consults the checksum records of one output folder."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder, self._state = folder, folder / STATE
         self._records = self._state / "claims/files"
@@ -101,14 +105,14 @@ class Ownership:
         known = self._known_checksums(receipts)
         versions = {(each.shard.path, each.shard.bytes, each.version) for each in receipts if each.version}
 
-        def look(name: str) -> tuple[Blob | None, bool]:
+        def check(name: str) -> tuple[Blob | None, bool]:
             blob, checksums = self._folder.stat(name), known.get(fingerprint(name))
             if blob is None or not checksums:
                 return blob, False
             return blob, (name, blob.size, blob.version) in versions or checksum(blob) in checksums
 
         own, foreign = {}, set()
-        for name, (blob, is_own) in zip(present, in_order(look, present, _IN_FLIGHT), strict=True):
+        for name, (blob, is_own) in zip(present, in_order(check, present, _MAX_IN_FLIGHT), strict=True):
             if blob and is_own:
                 own[name] = blob
             elif blob:
@@ -173,14 +177,16 @@ class Ownership:
         unrecorded = self.present(name for name in self.listed_names() if fingerprint(name) not in keys)
         stated = self._stated_checksums(self._receipts() if unrecorded else [])
         missing = {(name, crc) for name, crc in stated if f"{fingerprint(name)}-{crc}" not in recorded}
-        for _ in in_order(lambda pair: self.record(*pair), missing, _IN_FLIGHT):
-            pass
+        list(in_order(lambda pair: self.record(*pair), missing, _MAX_IN_FLIGHT))
         if replacing:
             for name in filter(self._looks_unedited, sorted(unrecorded)):
                 self.release(name)
         if (data := self._folder.read(MANIFEST)) and (manifest := read_manifest(self._folder)):
             key = fingerprint(MANIFEST)
-            is_own = f"{key}-{checksum_of(data)}" in recorded if key in keys else _says_no_more(data, manifest)
+            if key in keys:
+                is_own = f"{key}-{checksum_of(data)}" in recorded
+            else:
+                is_own = json.loads(data).keys() <= manifest.as_dict().keys()  # A user may have added keys.
             if not is_own:
                 self.release(MANIFEST)
 
@@ -210,7 +216,7 @@ class Ownership:
 
     def _receipts(self) -> list[Receipt]:
         names = (self._state / "receipts").sizes(deep=True)
-        return [receipt for receipt in in_order(self.read_receipt, names, _IN_FLIGHT) if receipt]
+        return [receipt for receipt in in_order(self.read_receipt, names, _MAX_IN_FLIGHT) if receipt]
 
     def _stated_checksums(self, receipts: list[Receipt]) -> list[tuple[str, str]]:
         """Return each name and checksum that a manifest or a receipt gives."""
@@ -236,8 +242,3 @@ class Ownership:
 
 def reject_lines(rejects: Iterable[Reject]) -> bytes:
     return "".join(sorted(json.dumps(msgspec.to_builtins(reject)) + "\n" for reject in rejects)).encode()
-
-
-def _says_no_more(data: bytes, manifest: Manifest) -> bool:
-    """Whether a stored manifest has only keys that tarloom writes."""
-    return bool(json.loads(data).keys() <= manifest.as_dict().keys())

@@ -27,7 +27,7 @@ _MAX_INDEXED_SAMPLES = 500_000
 
 
 def identified(id: str, values: Values) -> Values:
-    """With the id under both tarloom's name for it and WebDataset's."""
+    """Add the id to a sample's values, under tarloom's name for it and WebDataset's."""
     return {"id": id, "__key__": id} | values
 
 
@@ -47,7 +47,7 @@ def stored_shard(folder: Folder, shard: Shard) -> Blob:
     blob = folder.stat(shard.path)
     if blob is None or (blob.ranged and blob.size != shard.bytes):
         found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
-        raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to mend it.")
+        raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to repair it.")
     return blob
 
 
@@ -61,10 +61,10 @@ def open_shard(folder: Folder, manifest: Manifest, shard: Shard) -> ShardReader:
 
 
 class _OpenShards:
-    """The readers that one process used last."""
+    """An LRU cache of one process's shard readers."""
 
-    def __init__(self, most: int) -> None:
-        self.process, self._most, self._lock = os.getpid(), most, threading.Lock()
+    def __init__(self, capacity: int) -> None:
+        self.process, self._capacity, self._lock = os.getpid(), capacity, threading.Lock()
         self._readers: OrderedDict[int, ShardReader] = OrderedDict()
         # A worker process ends without collecting its objects, which would leave unpacked shards on disk.
         multiprocessing.util.Finalize(self, self._readers.clear, exitpriority=0)
@@ -72,7 +72,7 @@ class _OpenShards:
     def get(self, number: int, open: Callable[[], ShardReader]) -> ShardReader:
         with self._lock:
             if number not in self._readers:
-                if len(self._readers) >= self._most:
+                if len(self._readers) >= self._capacity:
                     self._readers.popitem(last=False)
                 self._readers[number] = open()
             self._readers.move_to_end(number)
@@ -102,17 +102,17 @@ class Dataset:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: SupportsIndex) -> Values:
-        """The sample's fields by name, with its id as `id` and `__key__`."""
+        """Return the sample's fields by name, with its id as `id` and `__key__`."""
         shard, id, cells = self._sample(index)
-        return identified(id, self._converted(shard, id, cells, self._value))
+        return identified(id, self._convert_cells(shard, id, cells, self._value))
 
     def getinfo(self, index: SupportsIndex) -> Values:
-        """`id`, `split`, and the values of text, int and JSON fields, without decoding any other.
+        """Return `id`, `split`, and the values of text, int and JSON fields, without decoding any other.
 
         Each of those others is an object with `shape`, `dtype` and `nbytes`.
         """
         shard, id, cells = self._sample(index)
-        infos = self._converted(shard, id, cells, lambda name, cell: info_of(cell, self._manifest.fields.get(name)))
+        infos = self._convert_cells(shard, id, cells, lambda name, cell: info_of(cell, self._manifest.fields.get(name)))
         return identified(id, infos) | {"id": id, "split": shard.split}
 
     def _value(self, name: str, cell: Cell) -> Any:
@@ -120,7 +120,9 @@ class Dataset:
             return value_of(cell, self._manifest.fields.get(name), allow_pickle=self._allow_pickle)
         return cell.whole() if isinstance(cell, Stored) else cell
 
-    def _converted(self, shard: Shard, id: str, cells: dict[str, Cell], convert: Callable[[str, Cell], Any]) -> Values:
+    def _convert_cells(
+        self, shard: Shard, id: str, cells: dict[str, Cell], convert: Callable[[str, Cell], Any]
+    ) -> Values:
         values = {}
         for name, cell in cells.items():
             try:
@@ -131,14 +133,14 @@ class Dataset:
         return values
 
     def _sample(self, index: SupportsIndex) -> tuple[Shard, str, dict[str, Cell]]:
-        rank = operator.index(index)
-        if not -len(self) <= rank < len(self):
-            raise IndexError(f"There is no sample {rank} in a dataset of {len(self):,}.")
-        rank %= len(self)
-        number = bisect.bisect_right(self._starts, rank) - 1
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no sample {position} in a dataset of {len(self):,}.")
+        position %= len(self)
+        number = bisect.bisect_right(self._starts, position) - 1
         shard = self._shards[number]
         reader = self._open_shards().get(number, lambda: open_shard(self._folder, self._manifest, shard))
-        return shard, *reader.sample(rank - self._starts[number])
+        return shard, *reader.sample(position - self._starts[number])
 
     def _open_shards(self) -> _OpenShards:
         # After a fork, the parent may remove its unpacked shards at any time.

@@ -1,4 +1,4 @@
-"""Holds an output folder against its manifest."""
+"""Checks an output folder against its manifest."""
 
 import posixpath
 import re
@@ -14,23 +14,23 @@ from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
 
 _SHARDS_IN_FLIGHT = 8
-_LIKE_A_SHARD = re.compile(r"\.(tar(\.\w+)?|tgz|parquet|tfrecords?([-.][^/]*)?)$", re.IGNORECASE)
+_SHARD_ENDING = re.compile(r"\.(tar(\.\w+)?|tgz|parquet|tfrecords?([-.][^/]*)?)$", re.IGNORECASE)
 
 
 @dataclass
-class Findings:
+class Verification:
     """What is wrong with each file, by its path."""
 
     damaged: dict[str, str] = field(default_factory=dict)
-    """Files that are not as they were written. `run --repair` mends these."""
+    """Files that are not as they were written. `run --repair` writes these again."""
     inconsistent: dict[str, str] = field(default_factory=dict)
     """Files that have their checksums, yet disagree with the manifest."""
-    strays: list[str] = field(default_factory=list)
+    orphans: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Findings:
-    found = Findings(bad_shards(folder, manifest, checksums=True))
+def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
+    found = Verification(bad_shards(folder, manifest, checksums=True))
     indexes = _indexes(manifest)
     for name, fault in bad_files(folder, manifest, contents=True).items():
         if name in indexes:
@@ -38,18 +38,20 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Findings:
         else:
             found.warnings.append(f"{name} is missing. No sample depends on it.")
     if urls.scheme(folder.url) == "http":
-        found.warnings.append("A web server gives no listing, so stray shards were not looked for.")
+        found.warnings.append("A web server gives no listing, so unlisted shards were not looked for.")
     else:
-        found.strays = stray_shards(folder, manifest)
+        found.orphans = orphan_shards(folder, manifest)
+    miscount = _count_fault(manifest)
     if deep:
         found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
-    if miscount := _count_fault(manifest) or (_rejects_fault(folder, manifest) if deep else None):
+        miscount = miscount or _rejects_fault(folder, manifest)
+    if miscount:
         found.inconsistent[MANIFEST] = miscount
     return found
 
 
 def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[str, str]:
-    """What is wrong with each bad shard, by its path. A shard's DALI index counts as part of it."""
+    """Return what is wrong with each bad shard, by its path. A shard's DALI index counts as part of it."""
 
     def file_fault(name: str, size: int | None, crc: str) -> str | None:
         blob = folder.stat(name)
@@ -57,13 +59,16 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
             return "is missing"
         if blob.ranged and size not in (None, blob.size):
             return f"has {blob.size:,} bytes, not {size:,}"
-        return f"has the CRC-32C {found}, not {crc}" if checksums and (found := checksum(blob)) != crc else None
+        if checksums and (found := checksum(blob)) != crc:
+            return f"has the CRC-32C {found}, not {crc}"
+        return None
 
     def fault(shard: Shard) -> str | None:
         if found := file_fault(shard.path, shard.bytes, shard.crc32c):
             return f"it {found}"
-        found = shard.index and file_fault(shard.index, None, shard.index_crc32c)
-        return found and f"its index {shard.index} {found}"
+        if shard.index and (found := file_fault(shard.index, None, shard.index_crc32c)):
+            return f"its index {shard.index} {found}"
+        return None
 
     faults = in_order(fault, manifest.shards, _SHARDS_IN_FLIGHT)
     return {shard.path: found for shard, found in zip(manifest.shards, faults, strict=True) if found}
@@ -75,7 +80,7 @@ def _indexes(manifest: Manifest) -> dict[str, bytes]:
 
 
 def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str, str]:
-    """The same for the files beside the shards. With `contents`, the readers' indexes are compared too."""
+    """Return what is wrong with each file beside the shards. With `contents`, also compare the index files."""
     indexes = _indexes(manifest) if contents else {}
     faults = {}
     for name in manifest.files:
@@ -86,8 +91,8 @@ def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str
     return faults
 
 
-def stray_shards(folder: Folder, manifest: Manifest) -> list[str]:
-    """Unlisted files that a reader's glob could take for shards. The job's inputs and other datasets are not."""
+def orphan_shards(folder: Folder, manifest: Manifest) -> list[str]:
+    """Find unlisted files that a reader's glob could take for shards, other than inputs and other datasets."""
     sizes, listed = folder.sizes(deep=True), set(manifest.all_files)
     other_datasets = tuple(name.removesuffix(MANIFEST) for name in sizes if name.endswith(f"/{MANIFEST}"))
     inputs = {(urls.basename(input.url), input.size) for input in manifest.inputs}
@@ -96,7 +101,7 @@ def stray_shards(folder: Folder, manifest: Manifest) -> list[str]:
         name
         for name, size in sizes.items()
         if name not in listed
-        and (_LIKE_A_SHARD.search(name) or _without_numbers(name) in patterns)
+        and (_SHARD_ENDING.search(name) or _without_numbers(name) in patterns)
         and "/." not in f"/{name}"
         and not name.startswith(other_datasets)
         and (posixpath.basename(name), size) not in inputs
@@ -108,9 +113,9 @@ def _without_numbers(name: str) -> str:
 
 
 def _count_fault(manifest: Manifest) -> str | None:
-    read, *fates = (manifest.counts.get(name, 0) for name in COUNTS[:5])
-    if read != sum(fates):
-        return f"members_read is {read:,}, but the other member counts add up to {sum(fates):,}"
+    read, *outcomes = (manifest.counts.get(name, 0) for name in COUNTS[:5])
+    if read != sum(outcomes):
+        return f"members_read is {read:,}, but the other member counts add up to {sum(outcomes):,}"
     written, listed = manifest.counts.get("samples_written", 0), sum(shard.samples for shard in manifest.shards)
     return f"samples_written is {written:,}, but its shards add up to {listed:,}" if written != listed else None
 

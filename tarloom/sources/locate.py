@@ -22,11 +22,11 @@ from tarloom.wording import bullets, plural, printable, quote
 
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{}]*,[^{}]*)\}")
 _GLOB = re.compile(r"[*?\[]")
-_LOOKS_IN_FLIGHT = 8
+_MAX_IN_FLIGHT = 8
 
 
 def expand_braces(path: str, limits: Limits) -> list[str]:
-    """`{000..002}` and `{a,b}`. Written here because the count must be known before anything is expanded."""
+    """Expand `{000..002}` and `{a,b}`. No library tells the count before it expands, which the limit needs."""
     pieces = _BRACES.split(path)
     choices: list[Sequence[int | str]] = []
     widths = []
@@ -61,13 +61,13 @@ def locate(
     literal: bool = False,
     what: str = "input",
 ) -> list[Blob]:
-    """Each file once, in the order of `paths`. Folders are searched for `wanted` names. All misses are one error."""
+    """Return each file once, in the order of `paths`. Search folders for `wanted` names. Report all misses at once."""
 
     def search(path: str, is_glob: bool) -> list[Blob]:
         blobs = _search(path, options, output, wanted, is_glob)
         return _without_own_output(blobs, Folder(output, options)) if output else blobs
 
-    def look(path: str) -> list[Blob] | None:
+    def resolve(path: str) -> list[Blob] | None:
         is_glob = not literal and bool(_GLOB.search(urls.split_query(path)[0]))
         if not is_glob or urls.scheme(path) != "http":
             try:
@@ -78,10 +78,12 @@ def locate(
                 return search(path, is_glob=False)
             except NotFound:
                 pass
-        return (search(path, is_glob=True) or None) if is_glob else None
+        if is_glob and (blobs := search(path, is_glob=True)):
+            return blobs
+        return None
 
     are_local = all(map(urls.is_local, paths))
-    results = list(map(look, paths) if are_local else in_order(look, paths, _LOOKS_IN_FLIGHT))
+    results = list(map(resolve, paths) if are_local else in_order(resolve, paths, _MAX_IN_FLIGHT))
     missing = [path for path, blobs in zip(paths, results, strict=True) if blobs is None]
     if missing:
         lines = [printable(urls.public(path)) + ("" if urls.is_local(path) else " (404)") for path in missing]
@@ -130,7 +132,7 @@ def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
 
 
 def _warn_of_earlier_outputs(claims: Collection[str], blobs: list[Blob]) -> None:
-    """Shards that were made from the chunks beside them would double the dataset."""
+    """Warn if the input takes in another job's shards, which may repeat the chunks beside them."""
     for folder in sorted({claim.partition("/.tarloom/")[0] for claim in claims}):
         if 0 < (count := sum(blob.url.startswith(f"{folder}/") for blob in blobs)) < len(blobs):
             message = f"{printable(urls.public(folder))} is an output of tarloom, and the input takes in its"

@@ -19,7 +19,7 @@ _VERSION_KEYS = (
 
 @dataclass(frozen=True, repr=False)
 class Blob:
-    """`version` is None where the store gives none, and for staged files, whose names fix their content."""
+    """A file or object at one version. `version` is None if the store gives none, and for staged files."""
 
     url: str
     size: int
@@ -30,7 +30,7 @@ class Blob:
     parts: tuple["Blob", ...] = ()
     """The objects that it is joined from, if any."""
     stamp: str = field(default="", compare=False)
-    """Further evidence of the content, which guards caches but is too unsteady for a job's id. See `with_stamps`."""
+    """Further evidence of the content, which guards caches but is too unstable for a job's id. See `with_stamps`."""
     commit: str | None = field(default=None, compare=False)
     """The commit of a repository that it is read from. No part of its identity: other files change it too."""
 
@@ -57,7 +57,7 @@ class Blob:
     @property
     def identity(self) -> str:
         """A hash of the place, size and version, for job ids. A URL that is signed anew keeps its identity."""
-        return fingerprint([(_place(blob), blob.size, blob.version) for blob in self.objects])
+        return fingerprint([(_location(blob), blob.size, blob.version) for blob in self.objects])
 
     @property
     def cache_key(self) -> str:
@@ -71,11 +71,11 @@ class Blob:
 
     @property
     def has_version(self) -> bool:
-        """Without one, a replaced file cannot be told from the old one, so nothing about it may be cached."""
+        """Whether a replaced file can be told from the old one. If not, nothing about it may be cached."""
         return all(blob.version for blob in self.objects)
 
 
-def _place(blob: Blob) -> str:
+def _location(blob: Blob) -> str:
     if not blob.version and signatures.token_may_name_file(blob.url):
         return blob.url  # Nothing else tells it from the next file.
     return signatures.unsigned(blob.url)
@@ -102,7 +102,7 @@ def local_version(modified_ns: int) -> str:
 
 
 def from_listing(url: str, info: Mapping[str, Any], options: Options) -> Blob:
-    """A blob from what fsspec's `info`, `find` or `glob` said of it."""
+    """Make a blob from what fsspec's `info`, `find` or `glob` said of it."""
     mark = next((info[key] for key in _VERSION_KEYS if info.get(key)), None)
     # A back end may give a time as a number in a listing and as a datetime in `info`.
     version = None if mark is None else str(mark.timestamp() if isinstance(mark, datetime) else mark)

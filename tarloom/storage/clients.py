@@ -1,4 +1,4 @@
-"""fsspec file systems, set up with time-outs and without listing caches."""
+"""fsspec file systems, set up with timeouts and without listing caches."""
 
 import warnings
 from functools import partial
@@ -17,17 +17,19 @@ _PACKAGES = {"gs": "gcsfs", "s3": "s3fs", "az": "adlfs", "abfs": "adlfs", "hf": 
 
 
 def connect(url: str, options: Options) -> tuple[Any, str]:
-    """The file system of a URL, and the path within it. fsspec keeps one client per process and set of options."""
+    """Return the file system of a URL, and the path within it. fsspec caches a client for each set of options."""
     scheme = urls.scheme(url)
     if scheme == "file":
         return fsspec.filesystem("file"), url
     # A copy, since botocore rewrites nested options, and with them the key of fsspec's cache.
-    given = {key: _copied(value) for key, value in options.items() if key not in OWN_OPTIONS}
+    given = {key: _copy_dicts(value) for key, value in options.items() if key not in OWN_OPTIONS}
     timeout = seconds(options, "timeout_seconds")
     settings = {"use_listings_cache": False} | given
     try:
         backend = find_backend(url)
-        fs, path = backend.make_client(url, settings, timeout) if backend else fsspec.core.url_to_fs(url, **settings)
+        if backend and backend.make_client:
+            return backend.make_client(url, settings, timeout)
+        fs, path = fsspec.core.url_to_fs(url, **settings)
     except ImportError as error:
         package = _PACKAGES.get(scheme)
         remedy = f"Run: pip install {package}" if package else str(error)
@@ -62,12 +64,12 @@ def _on_listing_error(error: OSError) -> None:
         raise_unless_missing(error)
 
 
-def _copied(value: Any) -> Any:
-    return {key: _copied(item) for key, item in value.items()} if type(value) is dict else value
+def _copy_dicts(value: Any) -> Any:
+    return {key: _copy_dicts(item) for key, item in value.items()} if type(value) is dict else value
 
 
 def url_of(path: str, sibling: str) -> str:
-    """The URL of a path that a listing of `sibling` returned."""
+    """Return the URL of a path that a listing of `sibling` returned."""
     if urls.is_local(sibling) or "://" in path:
         return path
     if long_url := urls.in_azure_account(path, sibling):

@@ -1,4 +1,4 @@
-"""Compressed streams, known by their content."""
+"""Compressed streams, detected by their content."""
 
 import bz2
 import itertools
@@ -19,10 +19,10 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_PIECE = 1 << 20
+_BLOCK_SIZE = 1 << 20
 # Fed in small steps, because the input that follows a stream's end is copied.
-_STEP = 256 << 10
-_LONGEST_HEADER = 128 << 10
+_INPUT_STEP = 256 << 10
+_MAX_HEADER_SIZE = 128 << 10
 _MAX_MEMORY = 2 << 30
 _CORRUPTION: tuple[Any, ...] = (OSError, EOFError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError)
 
@@ -84,7 +84,7 @@ def detect(head: bytes) -> Compression | None:
 
 
 def peek(pieces: Iterable[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
-    """The first `size` bytes or more, and the whole stream again."""
+    """Return the first `size` bytes or more, and the whole stream again."""
     rest, head = iter(pieces), b""
     while len(head) < size and (piece := next(rest, None)) is not None:
         head += piece
@@ -94,15 +94,15 @@ def peek(pieces: Iterable[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
 def decompress(
     kind: Compression, pieces: Iterable[bytes], on_trailing: Callable[[int], None] = lambda offset: None
 ) -> Iterator[bytes]:
-    """Every stream in `pieces`, in bounded memory. `on_trailing` hears of bytes after the last one.
+    """Decompress every stream in `pieces`, calling `on_trailing` with the offset of any bytes after the last.
 
     The libraries' file classes would lose the last good bytes of a cut stream, and disagree on trailing bytes.
     """
-    steps = (piece[at : at + _STEP] for piece in pieces for at in range(0, len(piece), _STEP))
+    steps = (piece[at : at + _INPUT_STEP] for piece in pieces for at in range(0, len(piece), _INPUT_STEP))
     pending, consumed = b"", 0
     while True:
         # ISA-L wants a gzip header in one piece. Zeros between streams are padding.
-        while len(pending := pending.lstrip(b"\0")) < _LONGEST_HEADER and (step := next(steps, b"")):
+        while len(pending := pending.lstrip(b"\0")) < _MAX_HEADER_SIZE and (step := next(steps, b"")):
             pending += step
             consumed += len(step)
         if not pending:
@@ -115,12 +115,12 @@ def decompress(
             if decompressor.needs_input and not pending:
                 pending = next(steps, b"")
                 consumed += len(pending)
-            was_starved = decompressor.needs_input and not pending
+            is_out_of_input = decompressor.needs_input and not pending
             try:
-                unpacked = decompressor.decompress(pending, _PIECE)
+                unpacked = decompressor.decompress(pending, _BLOCK_SIZE)
             except _CORRUPTION as error:
                 raise BrokenStream(f"the {kind.name} stream is corrupt ({error})") from None
-            if was_starved and not unpacked and not decompressor.eof:
+            if is_out_of_input and not unpacked and not decompressor.eof:
                 raise BrokenStream(f"the {kind.name} stream is cut short after {consumed:,} bytes")
             pending = b""
             yield unpacked
@@ -128,7 +128,7 @@ def decompress(
 
 
 def unpacked(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The content of a stream that may or may not be compressed."""
+    """Return the content of a stream that may or may not be compressed."""
     head, pieces = peek(pieces, 16)
     kind = detect(head)
     return decompress(kind, pieces) if kind else pieces
@@ -148,9 +148,9 @@ class CompressedWriter:
             return
         # Fed in equal blocks, so that the bytes cannot depend on how the reads happened to fall.
         self._pending += data
-        while len(self._pending) >= _PIECE:
-            self._write(self._compressor.compress(self._pending[:_PIECE]))
-            del self._pending[:_PIECE]
+        while len(self._pending) >= _BLOCK_SIZE:
+            self._write(self._compressor.compress(self._pending[:_BLOCK_SIZE]))
+            del self._pending[:_BLOCK_SIZE]
 
     def finish(self) -> None:
         if self._compressor:
@@ -158,7 +158,7 @@ class CompressedWriter:
 
 
 def squeeze(data: bytes) -> bytes:
-    """A quick compression for tarloom's own shuffles and caches."""
+    """Compress quickly, for tarloom's own shuffles and caches."""
     return zstd.compress(data, 1)
 
 

@@ -21,12 +21,12 @@ BLOCK = 8 << 20
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+|\*)")
 
 
-class DoubtfulEnd(TransientError):
+class AmbiguousEnd(TransientError):
     """A body had no length and ended by closing the connection, which is also what a cut looks like."""
 
 
-class UnprovenAnswer(TransientError):
-    """An answer does not show the listed version and size. It is an error page, or the object has changed."""
+class UnverifiedResponse(TransientError):
+    """A response does not show the listed version and size. It is an error page, or the object has changed."""
 
     def __init__(self, url: str) -> None:
         super().__init__(f"{urls.public(url)}: the server's answer does not have the version and size that were listed")
@@ -38,7 +38,9 @@ def is_same_version(first: str | None, second: str | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
+    """The parts of a response that all clients have."""
+
     status: int
     headers: Mapping[str, str]
     """Looked up by lower-case names."""
@@ -55,68 +57,72 @@ class Answer:
 
     @property
     def total(self) -> int | None:
-        """The size of the whole object, if the answer tells it."""
+        """The size of the whole object, if the response tells it."""
         size = self.span[2] if self.span else self.headers.get("content-length", "")
         return int(size) if size.isdigit() else None
 
 
-Request = AbstractAsyncContextManager[Answer]
+Request = AbstractAsyncContextManager[Response]
 
 
-def _check(blob: Blob, answer: Answer, start: int) -> None:
+def _check(blob: Blob, response: Response, start: int) -> None:
     """Raise unless the headers show the listed object, and a range that holds `start`."""
-    has_version = bool(blob.version and answer.version)
-    if has_version and not is_same_version(answer.version, blob.version):
-        raise UnprovenAnswer(blob.url)
+    has_version = bool(blob.version and response.version)
+    if has_version and not is_same_version(response.version, blob.version):
+        raise UnverifiedResponse(blob.url)
     if has_version:
-        # An answer that was compressed on its way keeps its version, but not its offsets.
-        has_size = not blob.ranged or answer.total == blob.size or (answer.total is None and not answer.is_encoded)
+        # A response that was compressed on its way keeps its version, but not its offsets.
+        has_size = (
+            not blob.ranged or response.total == blob.size or (response.total is None and not response.is_encoded)
+        )
     else:
-        has_size = answer.total == blob.size or not (blob.ranged or blob.size)
+        has_size = response.total == blob.size or not (blob.ranged or blob.size)
     if not has_size:
-        raise UnprovenAnswer(blob.url)
-    if (answer.span and int(answer.span[1]) > start) or (answer.status == 206 and not answer.span):
+        raise UnverifiedResponse(blob.url)
+    if (response.span and int(response.span[1]) > start) or (response.status == 206 and not response.span):
         raise TransientError(f"{urls.public(blob.url)}: the server answered with another range than was asked for")
 
 
-async def _checked_head(blob: Blob, answer: Answer) -> bytes:
+async def _read_checked_head(blob: Blob, response: Response) -> bytes:
     """Where the headers prove nothing, read the body's first bytes to see that it is no error page."""
     head = b""
-    if not (blob.ranged or (blob.version and answer.version)):
-        while len(head) < HEAD_SIZE and (piece := await answer.read()):
+    if not (blob.ranged or (blob.version and response.version)):
+        while len(head) < HEAD_SIZE and (piece := await response.read()):
             head += piece
-        if is_error_page(blob.url, answer.headers, head):
+        if is_error_page(blob.url, response.headers, head):
             raise ErrorPage(blob.url)
     return head
 
 
 async def _blocks(blob: Blob, request: Request, start: int, end: int | None) -> AsyncGenerator[bytes, None]:
-    async with request as answer:
-        _check(blob, answer, start)
-        head = await _checked_head(blob, answer)
-        position = int(answer.span[1]) if answer.span else 0
+    async with request as response:
+        _check(blob, response, start)
+        head = await _read_checked_head(blob, response)
+        position = int(response.span[1]) if response.span else 0
         pieces: list[bytes] = []
-        handed_over = start
+        yielded_to = start
         try:
-            while (end is None or position < end) and (piece := head or await answer.read()):
+            while (end is None or position < end) and (piece := head or await response.read()):
                 head = b""
                 pieces.append(piece[max(0, start - position) : None if end is None else end - position])
                 position += len(piece)
                 if position <= start:
                     pieces.clear()
-                elif end is None and position - handed_over >= BLOCK:
-                    block, pieces, handed_over = b"".join(pieces), [], position
+                elif end is None and position - yielded_to >= BLOCK:
+                    block, pieces, yielded_to = b"".join(pieces), [], position
                     yield block
         except Exception:
             yield b"".join(pieces)
             raise
     yield b"".join(pieces)
-    if end is None and answer.total is None and "chunked" not in answer.headers.get("transfer-encoding", ""):
-        raise DoubtfulEnd(f"{urls.public(blob.url)}: the server gives no length, and its answers end at varying places")
+    if end is None and response.total is None and "chunked" not in response.headers.get("transfer-encoding", ""):
+        raise AmbiguousEnd(
+            f"{urls.public(blob.url)}: the server gives no length, and its answers end at varying places"
+        )
 
 
 def body(blob: Blob, request: Request, start: int, end: int | None) -> Iterator[bytes]:
-    """The bytes from `start` to `end`. If the server ignores the range, those before `start` are read and dropped."""
+    """Yield the bytes from `start` to `end`. If the server ignores the range, drop those before `start`."""
     loop, blocks = get_loop(), _blocks(blob, request, start, end)
     try:
         while (block := sync(loop, anext, blocks, None)) is not None:

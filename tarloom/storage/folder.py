@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tarloom.errors import StorageError
 from tarloom.hashing import Buffer
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, repr=False)
 class Folder:
-    """Names are relative and use `/`. A folder that does not exist is empty."""
+    """Reads and writes the files below a URL, by relative names with `/`. A missing folder counts as empty."""
 
     url: str
     options: Options = field(default_factory=dict, compare=False)
@@ -68,7 +68,7 @@ class Folder:
         self.publish(name, produce, blob.size)
 
     def make_durable(self, names: Iterable[str]) -> None:
-        """With `fsync`: these local files, whichever run wrote them, and the folders that lead to them."""
+        """If `fsync` is set, sync these local files and their parent folders to disk."""
         if not (self.fsync and self.is_local):
             return
         root = Path(self.url)
@@ -80,7 +80,7 @@ class Folder:
                 make_durable(str(above))
 
     def read(self, name: str) -> bytes | None:
-        """The whole of a small file, or None if there is none."""
+        """Return the whole of a small file, or None if there is none."""
         url = self.url_of(name)
         fs, path = connect(url, self.options)
         try:
@@ -95,10 +95,10 @@ class Folder:
             return None
 
     def sizes(self, *, deep: bool = False) -> dict[str, int]:
-        """The files in the folder, or with `deep` all those below it."""
+        """Return the size of each file in the folder, or with `deep` of each file below it."""
         fs, path = connect(self.url, self.options)
 
-        def listing() -> list[dict[str, object]]:
+        def listing() -> list[dict[str, Any]]:
             return list(fs.find(path, detail=True).values() if deep else fs.ls(path, detail=True))
 
         try:
@@ -106,11 +106,8 @@ class Folder:
         except NotFound:
             return {}
         prefix = path.rstrip("/") + "/"
-        return {
-            name: int(str(info["size"]))
-            for info in found
-            if info["type"] != "directory" and (name := str(info["name"]).removeprefix(prefix)) and name[-1] != "/"
-        }
+        files = {info["name"].removeprefix(prefix): int(info["size"]) for info in found if info["type"] != "directory"}
+        return {name: size for name, size in files.items() if name and not name.endswith("/")}  # No folder markers.
 
     def delete(self, names: Iterable[str]) -> None:
         def remove(name: str) -> None:
@@ -119,8 +116,7 @@ class Folder:
             with contextlib.suppress(NotFound):
                 request(lambda: fs.rm_file(path), url, self.options)
 
-        for _ in map(remove, names) if self.is_local else in_order(remove, names, ahead=32):
-            pass
+        list(map(remove, names) if self.is_local else in_order(remove, names, ahead=32))
 
     def clear(self) -> None:
         """Remove the folder with all that it holds. Only for folders that are tarloom's alone."""

@@ -28,7 +28,7 @@ def _is_running(pid: int) -> bool:
 
 def remove_leftovers(folder: str) -> None:
     """Remove from a local folder the `run-*` folders and `.*.part` files of processes that have ended."""
-    own = re.compile(rf"(?:run-|\.){_machine()}-(\d{{1,9}})-[0-9a-f]{{12}}(\.part)?")
+    own = re.compile(rf"(?:run-|\.){_machine()}-(\d{{1,9}})-[0-9a-f]{{12}}(?:\.part)?")
     try:
         names = os.listdir(folder)
     except OSError:
@@ -37,4 +37,7 @@ def remove_leftovers(folder: str) -> None:
         if not _is_running(int(found[1])):
             path = os.path.join(folder, found[0])
             with contextlib.suppress(OSError):  # Another run may be at it too.
-                os.remove(path) if found[2] else shutil.rmtree(path)
+                if path.endswith(".part"):
+                    os.remove(path)
+                else:
+                    shutil.rmtree(path)

@@ -18,19 +18,20 @@ OWN_OPTIONS = {"timeout_seconds": 60.0, "retry_seconds": 60.0, "max_wait_seconds
 
 def seconds(options: Options, key: str) -> float:
     value = options.get(key, OWN_OPTIONS[key])
-    least = "0 or more" if key != "timeout_seconds" else "above 0"
-    if type(value) not in (int, float) or not (0 < value < math.inf or (value == 0 and key != "timeout_seconds")):
+    allows_zero = key != "timeout_seconds"
+    if type(value) not in (int, float) or not 0 <= value < math.inf or (value == 0 and not allows_zero):
+        least = "0 or more" if allows_zero else "above 0"
         raise ConfigError(f"storage_options.{key} must be a number of seconds, {least}, not {quote(str(value))}.")
     return float(value)
 
 
 def upload_deadline(options: Options) -> float:
-    """For a whole request. The clients' time-outs count silence, but only once the request has been sent."""
+    """Return the time limit of a whole request. The clients' timeouts only start once it has been sent."""
     return 10 * seconds(options, "timeout_seconds")
 
 
 def scrub(text: str, url: str, options: Options) -> str:
-    """A client's message without the URL's password, its query or the options, any of which may be a secret."""
+    """Remove from a message the URL's password, its query and the options, any of which may be a secret."""
     in_url = [pair.split("=", 1)[-1] for pair in urls.split_query(url)[1][1:].split("&")]
     in_url += re.findall(r"://[^/:@]*:([^/]*)@", url)
     pending: list[Any] = [options, in_url, [unquote(value) for value in in_url]]

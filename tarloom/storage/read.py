@@ -42,9 +42,9 @@ class IsFolder(StorageError):
 
 
 def stat(url: str, options: Options) -> Blob:
-    """The object at `url`, as it is now."""
+    """Return the object at `url`, as it is now."""
 
-    def look() -> Blob | None:
+    def look_up() -> Blob | None:
         if urls.is_local(url):
             status = os.stat(url)
             if file_modes.S_ISDIR(status.st_mode):
@@ -59,17 +59,17 @@ def stat(url: str, options: Options) -> Blob:
         return None if info["type"] == "directory" else from_listing(url, info, options)
 
     try:
-        blob = request(look, url, options)
+        blob = request(look_up, url, options)
     except AccessDenied as denial:
         if denial.reason or urls.scheme(url) != "s3":
             raise
-        raise _denial_of_get(url, options) or denial from None
+        raise _explain_denial(url, options) or denial from None
     if blob is None:
         raise IsFolder(f"{urls.public(url)} is a folder, not a file.")
     return blob
 
 
-def _denial_of_get(url: str, options: Options) -> AccessDenied | None:
+def _explain_denial(url: str, options: Options) -> AccessDenied | None:
     """Ask for a byte, to learn why a HEAD was refused: that answer has no body to give a reason in."""
     try:
         next(_body(Blob(url, 1, options=options), 0, 1), None)
@@ -91,7 +91,7 @@ def check_unchanged(blob: Blob) -> None:
 
 
 def in_order(action: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
-    """`map` with up to `ahead` calls in flight, and no more results than that in memory."""
+    """Map `action` over `items` in order, with up to `ahead` calls running or waiting to be taken."""
     running: deque[Future[R]] = deque()
     for item in items:
         running.append(in_background(partial(action, item)))
@@ -101,8 +101,8 @@ def in_order(action: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterat
         yield running.popleft().result()
 
 
-def _other_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
-    """fsspec has no general way to pin a version, so each read is followed by a look at it."""
+def _fsspec_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
+    """Read through fsspec, then check the version, since fsspec has no general way to pin one."""
     fs, path = connect(blob.url, blob.options)
     if end is None:
         with fs.open(path, "rb") as file:
@@ -118,12 +118,12 @@ def _other_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
 
 
 def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
-    """One try at a remote range, or with no end at the whole. It may stop short."""
+    """Make one attempt to read a remote range, or with no end the whole blob. It may stop short."""
     backend = find_backend(blob.url)
     try:
         with storage_errors(blob.url, blob.options):
             if backend is None:
-                yield from _other_body(blob, start, end)
+                yield from _fsspec_body(blob, start, end)
             else:
                 byte_range = None if end is None else f"bytes={start}-{end - 1}"
                 yield from download.body(blob, backend.get(blob, byte_range), start, end)
@@ -137,12 +137,12 @@ def _body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
 
 
 def _back_off(blob: Blob, backoff: Backoff, fault: TransientError) -> None:
-    if isinstance(fault, download.UnprovenAnswer):
-        check_unchanged(blob)  # Only a new look tells a changed object from a passing error page.
+    if isinstance(fault, download.UnverifiedResponse):
+        check_unchanged(blob)  # Only a new `stat` tells a changed object from a transient error page.
     backoff.wait(fault)
 
 
-def _range(blob: Blob, start: int, end: int) -> bytes:
+def _read_remote(blob: Blob, start: int, end: int) -> bytes:
     backoff = Backoff(blob.options)
     pieces = []
     while start < end:
@@ -159,11 +159,11 @@ def _range(blob: Blob, start: int, end: int) -> bytes:
     return b"".join(pieces)
 
 
-def _whole(blob: Blob) -> Iterator[bytes]:
-    """A blob without ranges. After a cut it is read from its start again, and must begin as it did before."""
+def _stream_unranged(blob: Blob) -> Iterator[bytes]:
+    """Stream a blob that has no ranges. After a cut, read it again from the start, which must be as before."""
     backoff = Backoff(blob.options)
     reached = reached_crc = 0
-    doubted_at, tail = None, b""
+    ambiguous_end, tail = None, b""
     while True:
         position = crc = 0
         try:
@@ -180,19 +180,19 @@ def _whole(blob: Blob) -> Iterator[bytes]:
             if position < reached:
                 raise changed(blob.url)
             return
-        except download.DoubtfulEnd as doubt:
+        except download.AmbiguousEnd as fault:
             # Such an end is believed where a tar ends, or once a second answer has ended at the same byte.
-            if position == reached and (position == doubted_at or (tail == _TAR_END and position % 512 == 0)):
+            if position == reached and (position == ambiguous_end or (tail == _TAR_END and position % 512 == 0)):
                 return
-            doubted_at = reached
+            ambiguous_end = reached
             if position < reached:
-                backoff.wait(doubt)
+                backoff.wait(fault)
         except TransientError as fault:
             _back_off(blob, backoff, fault)
 
 
 def read(blob: Blob, offset: int, size: int) -> bytes:
-    """Exactly `size` bytes, or an error."""
+    """Read exactly `size` bytes, or raise."""
     if size == 0:
         return b""
     if blob.parts:
@@ -207,15 +207,15 @@ def read(blob: Blob, offset: int, size: int) -> bytes:
         with closing(LocalFiles()) as files:
             ranges = [(at, min(1 << 30, offset + size - at)) for at in range(offset, offset + size, 1 << 30)]
             return b"".join(files.read(blob, ranges))
-    return _range(blob, offset, offset + size)
+    return _read_remote(blob, offset, offset + size)
 
 
 def stream(blob: Blob, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
-    """A range in pieces of bounded size; by default, the whole blob."""
+    """Read a range in pieces of bounded size; by default, the whole blob."""
     if size is None and blob.parts:
         return (piece for part in blob.parts for piece in stream(part))
     if not blob.ranged:
-        return _whole(blob)
+        return _stream_unranged(blob)
     end = blob.size if size is None else offset + size
     step = LOCAL_PIECE if blob.is_local else REMOTE_PIECE
 

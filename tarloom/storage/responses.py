@@ -91,6 +91,6 @@ async def raise_for_status(response: Any) -> None:
 
 
 def raise_unless_missing(error: OSError) -> None:
-    """The `on_error` of fsspec's walk, which by default leaves out a folder whose listing fails."""
+    """Serve as `on_error` of fsspec's walk, which by default leaves out a folder whose listing fails."""
     if not isinstance(error, FileNotFoundError):
         raise error

@@ -1,4 +1,4 @@
-"""Sorts the clients' exceptions into transient and lasting faults, and retries the transient ones."""
+"""Sorts the clients' exceptions into transient and permanent errors, and retries the transient ones."""
 
 import errno
 import json
@@ -12,12 +12,12 @@ from typing import TypeVar
 from tarloom.errors import StorageError, TarloomError
 from tarloom.storage import urls
 from tarloom.storage.options import Options, scrub, seconds
-from tarloom.storage.waits import duration, requested_wait, sit_out
+from tarloom.storage.waits import duration, requested_wait, sleep_as_asked
 from tarloom.wording import printable
 
 T = TypeVar("T")
 
-_LONGEST_PAUSE = 8.0
+_MAX_PAUSE = 8.0
 # By name, so that no client has to be imported in order to know its errors.
 _TRANSIENT_ERRORS = {
     "ChecksumError", "ClientConnectionError", "ClientPayloadError", "ClientResponseError", "ConnectionError",
@@ -25,22 +25,26 @@ _TRANSIENT_ERRORS = {
     "TransportError",
 }  # fmt: skip
 # OpenSSL's names for a certificate that either side refuses, and for a port that does not speak TLS.
-_LASTING_TLS_FAULT = re.compile(r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|WRONG_VERSION_NUMBER)")
-_REVOKED = re.compile(r"invalid_grant|invalid_client|invalid_scope|unauthorized_client|[Rr]eauthentication")
+_PERMANENT_TLS_ERROR = re.compile(r"\[SSL: \w*(CERTIFICATE|UNKNOWN_CA|WRONG_VERSION_NUMBER)")
+_REVOKED_LOGIN = re.compile(r"invalid_grant|invalid_client|invalid_scope|unauthorized_client|[Rr]eauthentication")
 # A key, token or signature that a server quotes, and that tarloom was never given: the client found or made it.
 _OPAQUE_WORD = re.compile(r"(?=[\w+%=]*\d)[\w+%=]{20,}", re.ASCII)
 # GCS and S3 answer 400 to an upload that was damaged or held up on its way.
-_SPOILT_UPLOAD = re.compile(r"match calculated|BadDigest|SHA256Mismatch|ChecksumMismatch|IncompleteBody|RequestTimeout")
+_DAMAGED_UPLOAD = re.compile(
+    r"match calculated|BadDigest|SHA256Mismatch|ChecksumMismatch|IncompleteBody|RequestTimeout"
+)
 
 
 class TransientError(StorageError):
-    """A fault that another try may not meet."""
+    """An error that a retry may get past."""
 
 
 class RateLimited(TransientError):
     """The server has said how long to wait before the next try."""
 
-    seconds = 0.0
+    def __init__(self, message: str, seconds: float = 0.0) -> None:
+        super().__init__(message)
+        self.seconds = seconds
 
 
 class AccessDenied(StorageError):
@@ -61,6 +65,10 @@ def changed(url: str) -> InputChanged:
     return InputChanged(
         f"{urls.public(url)} changed while the job was reading it. Run the job again once the input is at rest."
     )
+
+
+def damaged_upload(url: str) -> TransientError:
+    return TransientError(f"{urls.public(url)}: the store did not receive the bytes that were sent")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -99,7 +107,7 @@ def _is_transient(error: BaseException) -> bool:
     names = _class_names(error)
     if names & {"CertificateError", "InvalidURL", "ServerFingerprintMismatch", "TooManyRedirects"}:
         return False
-    if any(_LASTING_TLS_FAULT.search(str(cause)) for cause in _causes(error)):
+    if any(_PERMANENT_TLS_ERROR.search(str(cause)) for cause in _causes(error)):
         return False
     return bool(names & _TRANSIENT_ERRORS)
 
@@ -109,7 +117,7 @@ def _is_failed_refresh(error: BaseException) -> bool:
     names = _class_names(error)
     if any(getattr(cause, "retryable", False) for cause in _causes(error)):
         return True
-    if "NonRetryableError" in names or any(_REVOKED.search(str(cause)) for cause in _causes(error)):
+    if "NonRetryableError" in names or any(_REVOKED_LOGIN.search(str(cause)) for cause in _causes(error)):
         return False
     return bool(names & {"RefreshError", "CredentialRetrievalError"})
 
@@ -118,9 +126,9 @@ def _server_reason(error: BaseException) -> str:
     *_, cause = _causes(error)
     response = getattr(cause, "response", None)
     if isinstance(response, dict):
-        facts = response.get("Error", {})
+        metadata = response.get("Error", {})
         # botocore makes up a numeric code where the answer has no body.
-        return "" if facts.get("Code", "0").isdigit() else f"{facts['Code']}: {facts.get('Message') or ''}"
+        return "" if metadata.get("Code", "0").isdigit() else f"{metadata['Code']}: {metadata.get('Message') or ''}"
     if str(cause).startswith("Forbidden"):
         return str(cause).partition("\n")[2]  # gcsfs puts the path on the first line.
     return str(getattr(cause, "message", cause))
@@ -145,19 +153,18 @@ def _translate(error: Exception, url: str, options: Options) -> StorageError:
         return changed(url)
     if _is_failed_refresh(error):
         return TransientError(f"{place}: the credentials could not be refreshed")
-    if status == 400 and _SPOILT_UPLOAD.search(f"{error} {error.__cause__}"):
-        return TransientError(f"{place}: the store did not receive the bytes that were sent")
+    if status == 400 and _DAMAGED_UPLOAD.search(f"{error} {error.__cause__}"):
+        return damaged_upload(url)
     if type(error).__name__ == "NoCredentialsError":
         return StorageError(f"{place}: no credentials found. For a public bucket, set anon: true in storage_options.")
-    if (status in (403, 408, 429) or (status or 0) >= 500) and (wait := requested_wait(_headers(error))):
-        limited = RateLimited(f"{place}: HTTP {status}")
-        limited.seconds = wait
-        return limited
+    is_busy = status in (408, 429) or (status or 0) >= 500
+    if (is_busy or status == 403) and (wait := requested_wait(_headers(error))):
+        return RateLimited(f"{place}: HTTP {status}", wait)
     if status in (401, 403):
         return _access_denied(error, status, url, options)
     if isinstance(error, json.JSONDecodeError):
         return TransientError(f"{place}: the server answered with a web page or a message, not with JSON")
-    if status in (408, 429) or (status or 0) >= 500:
+    if is_busy:
         return TransientError(f"{place}: HTTP {status}")
     if status is None and _is_transient(error):
         detail = "timed out" if isinstance(error, TimeoutError) else detail
@@ -204,7 +211,7 @@ class Backoff:
                 f"{fault}; the server asks to wait {duration(self._waited)} in all, and "
                 f"storage_options.max_wait_seconds is {self._max_wait:g}. Raise it, or run the same command later."
             ) from None
-        sit_out(fault.seconds, str(fault))
+        sleep_as_asked(fault.seconds, str(fault))
         if self._since:
             self._since += fault.seconds
 
@@ -221,7 +228,7 @@ class Backoff:
             raise StorageError(
                 f"{fault}; gave up after {tries}. When the storage is back, run the same command to go on."
             ) from None
-        pause = min(_LONGEST_PAUSE, 0.05 * 2 ** min(self._tries, 10))
+        pause = min(_MAX_PAUSE, 0.05 * 2 ** min(self._tries, 10))
         time.sleep(min(left, pause * random.uniform(0.5, 1)))
 
 

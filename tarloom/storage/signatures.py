@@ -17,7 +17,7 @@ _FILE_NAME = re.compile(r".+\.(?!(php\d?|aspx?|ashx|cgi|jsp|pl|py|do|action|html
 
 
 def _parameters(url: str) -> list[tuple[str, bool]]:
-    """Each `name=value` that `urls.public` hides, and whether it is a credential."""
+    """Return each `name=value` that `urls.public` hides, and whether it is a credential."""
     query = "" if "?" in urls.public(url) else url.partition("?")[2]
     pairs = [pair for pair in query.split("&") if pair]
     names = [unquote(pair.partition("=")[0]).lower() for pair in pairs]

@@ -1,7 +1,7 @@
-"""Requests in flight.
+"""Runs requests in background threads.
 
 `ThreadPoolExecutor` joins its threads when the process ends. After Ctrl-C or an error, that would wait for every
-stalled request to use up its time-outs and retries, so these threads are daemons.
+stalled request to use up its timeouts and retries, so these threads are daemons.
 """
 
 import contextvars

@@ -19,7 +19,7 @@ _PART = 16 << 20  # GCS takes multiples of 256 KiB, and S3 at least 5 MiB.
 
 
 class Upload(ABC):
-    """A file in the making. As a context manager it commits on success and discards on failure."""
+    """A file that is being written. As a context manager it commits on success and discards on failure."""
 
     def __init__(self, url: str, options: Options) -> None:
         self.url = url
@@ -73,7 +73,7 @@ class Upload(ABC):
 
 
 def make_durable(path: str) -> None:
-    """A local file's bytes, or a folder's names."""
+    """Sync a local file or folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -82,7 +82,7 @@ def make_durable(path: str) -> None:
 
 
 class _RenamedFile(Upload):
-    """Written under a temporary name, then renamed."""
+    """An upload that is written under a temporary name, then renamed."""
 
     def __init__(self, url: str, options: Options, scratch: str, fsync: bool) -> None:
         super().__init__(url, options)
@@ -129,7 +129,7 @@ class Transfer(Protocol):
 
 
 class _BucketObject(Upload):
-    """On GCS and S3 an upload is invisible until its last request, so it needs no temporary name."""
+    """An upload to GCS or S3. It is invisible until its last request, so it needs no temporary name."""
 
     def __init__(self, url: str, options: Options, transfer: Transfer) -> None:
         super().__init__(url, options)
@@ -155,7 +155,7 @@ class _BucketObject(Upload):
 def begin_upload(
     url: str, options: Options, *, scratch: str | None = None, fsync: bool = False, expected_size: int = 0
 ) -> Upload:
-    """`scratch` is the folder for the temporary name, on the same device; by default, the file's own."""
+    """Start writing a file. `scratch` is the folder for its temporary name, on the same device; by default, its own."""
     if urls.scheme(url) == "http":
         raise ConfigError(f"{urls.public(url)}: HTTP can be read but not written. Use a folder or a bucket.")
     if urls.scheme(url) == "gs":

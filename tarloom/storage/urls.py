@@ -15,7 +15,7 @@ def is_local(url: str) -> bool:
 
 
 def scheme(url: str) -> str:
-    """The kind of storage: `file`, `gs`, `s3`, `http` or another fsspec protocol."""
+    """Return the kind of storage: `file`, `gs`, `s3`, `http` or another fsspec protocol."""
     name = "file" if is_local(url) else url.partition("://")[0]
     return _ALIASES.get(name, name)
 
@@ -55,7 +55,7 @@ def basename(url: str) -> str:
 
 
 def canonical(url: str) -> str:
-    """One spelling for each file, to tell whether two URLs name the same one."""
+    """Return one spelling for each file, to tell whether two URLs name the same one."""
     return os.path.realpath(url) if is_local(url) else f"{scheme(url)}://{url.partition('://')[2].rstrip('/')}"
 
 
@@ -87,5 +87,5 @@ def redact(text: str) -> str:
 
 
 def public(url: str) -> str:
-    """One URL as it may be shown or stored."""
+    """Return the URL without secrets, so that it may be shown or stored."""
     return redact(split_query(url)[0])

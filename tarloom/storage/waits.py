@@ -56,7 +56,7 @@ def duration(seconds: float) -> str:
 
 
 def show_wait(until: float, cause: str) -> None:
-    """Print one line for a pause, however many requests and processes sit it out."""
+    """Print one line for a pause, however many requests and processes wait."""
     global _shown_until, _quiet_until
     now = time.time()
     with _lock:
@@ -67,12 +67,12 @@ def show_wait(until: float, cause: str) -> None:
 
 
 def listen_for_waits(listener: Callable[[float], None]) -> None:
-    """Have `listener`, in place of any earlier one, told when each pause of this process will end."""
+    """Call `listener` with the end time of each pause in this process. It replaces any earlier listener."""
     global _listener
     _listener = listener
 
 
-def sit_out(seconds: float, cause: str) -> None:
+def sleep_as_asked(seconds: float, cause: str) -> None:
     until = time.time() + seconds
     show_wait(until, cause)
     if _listener:

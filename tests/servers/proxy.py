@@ -69,7 +69,7 @@ class Proxy(LoopbackServer):
         self._lock = threading.Lock()
 
     def inject(self, fault, pattern="", times=float("inf"), after=0):
-        """Spoil `times` requests whose "METHOD target" matches the regex, once `after` of them have passed."""
+        """Disturb `times` requests whose "METHOD target" matches the regex, once `after` of them have passed."""
         self._rules.append(_Rule(fault, pattern, times, after))
 
     def reset(self):

@@ -91,7 +91,7 @@ def test_a_finished_job_in_a_bucket_writes_only_what_is_missing(gcs, tmp_path):
 @pytest.mark.parametrize("mode", [{"ranges": False}, {"ranges": False, "framing": "close"}, {"gzip": True}], ids=str)
 def test_a_server_without_ranges_is_read_once(web, tmp_path, mode):
     vars(web.server).update(mode)
-    run(job(web, tmp_path))
+    run(job(web, tmp_path), workers=1)
     assert_finished(files_in(tmp_path))
     assert len([request for request in web.proxy.seen(PLAIN) if request.range != "bytes=0-0"]) == 1
 

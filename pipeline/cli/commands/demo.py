@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import random
 import shlex
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.reader import open_dataset
 from tarloom.errors import DataError
-from tarloom.pipeline.cli.commands.run import run_and_tell
+from tarloom.pipeline.cli.commands.run import run_and_print
 from tarloom.pipeline.config.file import load_config
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
@@ -38,7 +37,7 @@ def _members() -> Iterator[tuple[str, bytes]]:
         if number != _NO_PROMPT:
             yield f"txt_{id}.npy", _npy(rng, 1, 77, 768)
         yield f"vim_{id}.npy", _npy(rng, frames, 4, 64, 64)
-        yield f"vis_{id}.npy", _npy(rng, frames + (number == _WRONG_LENGTH), 4, 64, 64)
+        yield f"vis_{id}.npy", _npy(rng, frames + 1 if number == _WRONG_LENGTH else frames, 4, 64, 64)
         yield f"jso_{id}.json", metadata[:20] if number == _CUT_JSON else metadata
     yield ".DS_Store", b"\0"
 
@@ -65,7 +64,7 @@ def main(folder: str) -> None:
     click.echo(f"Made {_SAMPLES} samples in {source}, scattered over {_CHUNKS} chunks. Three of them are bad.\n")
     sets = [word for setting in _SETTINGS for word in ("--set", setting)]
     click.echo(f"$ {shlex.join(['tarloom', 'run', 'tempofunk', '-i', source, '-o', output, *sets])}")
-    run_and_tell(load_config("tempofunk", [source], output, _SETTINGS))
+    run_and_print(load_config("tempofunk", [source], output, _SETTINGS))
     _show(output)
 
 
@@ -73,9 +72,11 @@ def _show(output: str) -> None:
     click.echo("\nThe rejects:")
     folder = Folder(urls.absolute(output))
     for name in require_manifest(folder).files:
-        for line in (folder.read(name) or b"").splitlines() if os.path.dirname(name) == "rejects" else ():
-            click.echo("  {id}  {reason:14} {detail}".format_map(json.loads(line)))
+        if name.startswith("rejects/"):
+            for line in (folder.read(name) or b"").splitlines():
+                click.echo("  {id}  {reason:14} {detail}".format_map(json.loads(line)))
     click.echo("\ndataset[0]:")
     for field, value in open_dataset(output)[0].items():
         if not field.startswith("__"):
-            click.echo(f"  {field:9} {f'{value.dtype} {value.shape}' if isinstance(value, np.ndarray) else value}")
+            text = f"{value.dtype} {value.shape}" if isinstance(value, np.ndarray) else value
+            click.echo(f"  {field:9} {text}")

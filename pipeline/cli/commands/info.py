@@ -26,12 +26,12 @@ def main(
 ) -> None:
     keys = split_names(names)
     n_jobs = workers or os.cpu_count() or 1
-    columns = columns_of(_opened(source, inputs, changes), keys, cache_dir, n_jobs, may_fork=True)
+    columns = columns_of(_open_source(source, inputs, changes), keys, cache_dir, n_jobs, may_fork=True)
     sys.stdout.writelines(_line(dict(zip(keys, row, strict=True))) for row in zip(*columns, strict=True))
     sys.stdout.flush()
 
 
-def _opened(source: str | None, inputs: Sequence[str], changes: Sequence[str]) -> Config | Output:
+def _open_source(source: str | None, inputs: Sequence[str], changes: Sequence[str]) -> Config | Output:
     if source is None or inputs or not is_output(source):
         return load_config(source, inputs, None, changes)
     if not all(change.startswith("output.storage_options") for change in changes):

@@ -13,22 +13,22 @@ from tarloom.pipeline.config.file import load_config
 from tarloom.storage.retry import storage_errors
 from tarloom.wording import quote
 
-_OWN_START = b"# Written by `tarloom inspect`"
+_CONFIG_HEADER = b"# Written by `tarloom inspect`"
 
 
 def _check_free(path: str) -> None:
-    """A glob after --write-config would otherwise cost the user a chunk."""
+    """Refuse to replace a file that `inspect` did not write, such as a chunk from an unquoted glob."""
     if os.path.isfile(path):
         with storage_errors(path, {}), open(path, "rb") as file:
-            start = file.read(len(_OWN_START))
-        if start not in (b"", _OWN_START):
+            start = file.read(len(_CONFIG_HEADER))
+        if start not in (b"", _CONFIG_HEADER):
             raise ConfigError(
                 f"--write-config: {quote(path)} is not from inspect, so it is left as it is. Give another name."
             )
 
 
-def _set_aside(path: Path, text: bytes) -> None:
-    """The earlier config may have been edited."""
+def _back_up(path: Path, text: bytes) -> None:
+    """Copy an earlier config that differs, since it may have been edited."""
     if path.is_file() and (earlier := path.read_bytes()) not in (b"", text):
         copies = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
         copy = next(copy for copy in copies if not copy.exists())
@@ -49,6 +49,6 @@ def main(
         with storage_errors(write_config, {}):
             os.makedirs(folder, exist_ok=True)
             text = found.config_text(folder).encode()
-            _set_aside(Path(write_config), text)
+            _back_up(Path(write_config), text)
             Path(write_config).write_bytes(text)
         click.echo(f"\nWrote {write_config}. Next: tarloom run {write_config} -o OUTPUT", err=True)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tarloom.errors import ConfigError, DataError
-from tarloom.pipeline.cli.summary import plan_summary, run_summary
+from tarloom.pipeline.cli.summary import describe_contents, plan_summary, run_summary
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.config.function import allow_imports
@@ -19,8 +19,8 @@ from tarloom.wording import plural, quote, quote_some, suggestion
 _RUN_FLAGS = ("input", "output", "set", "workers", "dry-run", "max-chunks", "overwrite", "repair", "cache-dir", "debug")
 
 
-def _sorted_out(arguments: Sequence[str], has_inputs: bool) -> tuple[str | None, list[str], list[str]]:
-    """The config, the files of a glob that the shell expanded after -i, and Beam's flags."""
+def _split_arguments(arguments: Sequence[str], has_inputs: bool) -> tuple[str | None, list[str], list[str]]:
+    """Return the config, the files of a glob that the shell expanded after -i, and Beam's flags."""
     words: list[str] = []
     files: list[str] = []
     flags: list[str] = []
@@ -32,9 +32,9 @@ def _sorted_out(arguments: Sequence[str], has_inputs: bool) -> tuple[str | None,
         else:
             (files if ENDS_LIKE_TAR.search(argument) else words).append(argument)
     if len(words) > 1 or (files and not has_inputs):
-        strays = quote_some(map(urls.public, words[1:] or files))
+        unexpected = quote_some(map(urls.public, words[1:] or files))
         raise ConfigError(
-            f"Unexpected argument: {strays}. Give inputs with -i and the output with -o, and quote a glob."
+            f"Unexpected argument: {unexpected}. Give inputs with -i and the output with -o, and quote a glob."
         )
     return (words[0] if words else None), files, flags
 
@@ -42,11 +42,11 @@ def _sorted_out(arguments: Sequence[str], has_inputs: bool) -> tuple[str | None,
 def main(
     arguments: Sequence[str], inputs: Sequence[str], output: str | None, changes: Sequence[str], **flags: Any
 ) -> None:
-    source, files, beam_flags = _sorted_out(arguments, bool(inputs))
-    run_and_tell(load_config(source, [*inputs, *files], output, changes), beam_flags, **flags)
+    source, files, beam_flags = _split_arguments(arguments, bool(inputs))
+    run_and_print(load_config(source, [*inputs, *files], output, changes), beam_flags, **flags)
 
 
-def run_and_tell(config: Config, beam_flags: Sequence[str] = (), workers: int | None = None, **flags: Any) -> None:
+def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int | None = None, **flags: Any) -> None:
     started = time.monotonic()
     if not config.map and not any("runner" in flag for flag in beam_flags):
         import_beam_for_local_job()
@@ -55,7 +55,8 @@ def run_and_tell(config: Config, beam_flags: Sequence[str] = (), workers: int | 
 
     allow_imports(config)
     with Runner(beam_flags, workers) as runner:
-        for flag in runner.unknown_flags:
+        if runner.unknown_flags:
+            flag = runner.unknown_flags[0]
             raise ConfigError(f"Neither tarloom nor Beam has the option --{flag}.{suggestion(flag, _RUN_FLAGS)}")
         runner.fork_workers()
         result = run_job(config, runner, Flags(progress=True, **flags))
@@ -66,10 +67,11 @@ def run_and_tell(config: Config, beam_flags: Sequence[str] = (), workers: int | 
     elif result.manifest is None:
         click.echo("Wrote the template. No job was started.")
     else:
-        opening = f"Wrote {{}} in {time.monotonic() - started:.1f} s."
+        contents = describe_contents(result.manifest)
+        opening = f"Wrote {contents} in {time.monotonic() - started:.1f} s."
         if result.was_finished:
-            opening = "The job was finished already, with {}."
+            opening = f"The job was finished already, with {contents}."
         elif result.mended:
             shards = f"{plural(len(result.mended), 'shard')} again ({quote_some(sorted(result.mended))})"
-            opening = f"Wrote {shards}. The dataset has {{}}."
+            opening = f"Wrote {shards}. The dataset has {contents}."
         click.echo(run_summary(result.manifest, urls.public(config.output.path or "").rstrip("/"), opening))

@@ -8,13 +8,14 @@ from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import verify
 from tarloom.errors import ConfigError, DataError
+from tarloom.pipeline.cli.summary import describe_contents
 from tarloom.pipeline.config.file import load_config
-from tarloom.wording import bullets, byte_size, plural, printable, quote
+from tarloom.wording import bullets, printable, quote
 
 
-def _section(title: str, lines: Iterable[str], way_out: str) -> list[str]:
-    listed = [printable(line) for line in lines]
-    return [f"{title}:{bullets(listed)}\n{way_out}"] if listed else []
+def _section(title: str, lines: Iterable[str], advice: str) -> list[str]:
+    listed = list(lines)
+    return [f"{title}:{bullets(listed)}\n{advice}"] if listed else []
 
 
 def main(output: str, deep: bool, changes: Sequence[str]) -> None:
@@ -37,10 +38,9 @@ def main(output: str, deep: bool, changes: Sequence[str]) -> None:
             map(": ".join, found.inconsistent.items()),
             "The checksums hold, so --repair will not help. Run the job into a new folder.",
         ),
-        *_section("Stray shards", found.strays, "The manifest does not list them. Move them out of the folder."),
+        *_section("Unlisted shards", found.orphans, "The manifest does not list them. Move them out of the folder."),
     ]
     if sections:
         raise DataError("\n".join([f"{folder} is not sound.", *sections]))
-    samples, size = sum(s.samples for s in manifest.shards), sum(s.bytes for s in manifest.shards)
-    contents = f"{plural(samples, 'sample')} in {plural(len(manifest.shards), 'shard')} ({byte_size(size)})"
-    click.echo(f"{folder} is sound: {contents}. Checked sizes{', samples' * deep} and checksums.")
+    checked = "sizes, samples" if deep else "sizes"
+    click.echo(f"{folder} is sound: {describe_contents(manifest)}. Checked {checked} and checksums.")

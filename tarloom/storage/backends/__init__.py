@@ -23,10 +23,10 @@ _MODULES = {"gs": "gcs", "hf": "hub", "http": "http", "s3": "s3"}
 
 @dataclass(frozen=True)
 class Backend:
-    make_client: Callable[[str, dict[str, Any], float], tuple[Any, str]]
-    """Given a URL, the client's settings and a timeout, return the fsspec file system and the path within it."""
     get: Callable[[Blob, str | None], Request]
     """Prepare one GET of a blob, given the value of its `Range` header."""
+    make_client: Callable[[str, dict[str, Any], float], tuple[Any, str]] | None = None
+    """Given a URL, the client's settings and a timeout, return the fsspec file system and the path within it."""
     stat: Callable[[str, Options], Blob | None] | None = None
     """Look up an object, in place of fsspec's `info`. Return None for a folder."""
     make_lister: Callable[[str, Options], tuple[Any, str]] | None = None

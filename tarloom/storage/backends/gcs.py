@@ -9,13 +9,12 @@ from functools import partial
 from typing import Any
 
 from tarloom.errors import StorageError
-from tarloom.storage import urls
 from tarloom.storage.backends import Backend
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect
-from tarloom.storage.download import Answer, Request
+from tarloom.storage.download import Request, Response
 from tarloom.storage.options import Options, upload_deadline
-from tarloom.storage.retry import NotFound, TransientError, changed, request
+from tarloom.storage.retry import NotFound, changed, damaged_upload, request
 
 _BINARY = "application/octet-stream"
 
@@ -25,8 +24,8 @@ def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any
 
     from tarloom.storage.backends.gcs_client import GcsClient
 
-    silence = ClientTimeout(sock_connect=timeout, sock_read=timeout)
-    return GcsClient(**({"requests_timeout": silence} | settings)), url.partition("://")[2].rstrip("/")
+    timeouts = ClientTimeout(sock_connect=timeout, sock_read=timeout)
+    return GcsClient(**({"requests_timeout": timeouts} | settings)), url.partition("://")[2].rstrip("/")
 
 
 def stat(url: str, options: Options) -> Blob | None:
@@ -42,11 +41,11 @@ def get(blob: Blob, byte_range: str | None) -> Request:
     headers["Accept-Encoding"] = "identity" if blob.ranged else "gzip"
 
     @asynccontextmanager
-    async def download() -> AsyncIterator[Answer]:
+    async def download() -> AsyncIterator[Response]:
         async with await fs.start_download(path, blob.version, headers) as response:
             response.raise_for_status()
             generation = response.headers.get("x-goog-generation")
-            yield Answer(response.status, response.headers, generation, response.content.readany)
+            yield Response(response.status, response.headers, generation, response.content.readany)
         # GCS names the generation that it serves. A server that does not may have ignored the one asked for.
         if blob.version and generation is None and await fs.generation_of(path) != blob.version:
             raise changed(blob.url)
@@ -55,7 +54,7 @@ def get(blob: Blob, byte_range: str | None) -> Request:
 
 
 class Transfer:
-    """gcsfs's own uploads send no checksum, so a damaged one would replace the object before it could be noticed."""
+    """One upload. gcsfs's own send no checksum, so a damaged one would replace the object unnoticed."""
 
     def __init__(self, url: str, options: Options) -> None:
         self._url, self._options = url, options
@@ -78,10 +77,10 @@ class Transfer:
         else:
             stored = self._put(rest, str(size), {"X-Goog-Hash": f"crc32c={checksum}"})
             self._session = None
-        facts = json.loads(stored)
-        if int(facts.get("size", 0)) != size or facts.get("crc32c", checksum) != checksum:
+        metadata = json.loads(stored)
+        if int(metadata.get("size", 0)) != size or metadata.get("crc32c", checksum) != checksum:
             request(partial(self._fs.rm_file, self._path), self._url, self._options)
-            raise self._spoilt()
+            raise damaged_upload(self._url)
 
     def abort(self) -> None:
         if self._session is not None:
@@ -93,8 +92,8 @@ class Transfer:
 
     def _post_whole(self, data: bytes, checksum: str) -> bytes:
         boundary = uuid.uuid4().hex
-        facts = json.dumps({"name": self._key, "crc32c": checksum})
-        head = f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{facts}\r\n"
+        metadata = json.dumps({"name": self._key, "crc32c": checksum})
+        head = f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{metadata}\r\n"
         head += f"--{boundary}\r\nContent-Type: {_BINARY}\r\n\r\n"
         body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
         headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
@@ -111,20 +110,17 @@ class Transfer:
             except StorageError as error:
                 # The session has expired, or is out of step after an answer that was lost.
                 if isinstance(error, NotFound) or "Content-Range" in str(error):
-                    raise self._spoilt() from None
+                    raise damaged_upload(self._url) from None
                 raise
             if total != "*" and body.startswith(b"{"):
                 return bytes(body)
-            kept = int(answer.get("Range", "-0").rpartition("-")[2]) + ("Range" in answer)
+            kept = int(answer["Range"].rpartition("-")[2]) + 1 if "Range" in answer else 0
             if kept == end and total == "*":
                 self._sent = end
                 return b""
             if not self._sent < kept < end:
-                raise self._spoilt()
+                raise damaged_upload(self._url)
             self._sent = kept
 
-    def _spoilt(self) -> TransientError:
-        return TransientError(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
 
-
-BACKEND = Backend(make_client, get, stat)
+BACKEND = Backend(get, make_client, stat)

@@ -18,7 +18,7 @@ _OBJECT = "b/{}/o/{}"  # `call` fills in the bucket and the key.
 
 
 async def _check_response(response: Any) -> None:
-    """Look at each response before gcsfs does, which drops an error's headers and takes any 200 for data."""
+    """Check each response before gcsfs does, which drops an error's headers and takes any 200 for data."""
     is_download = response.url.query.get("alt") == "media"
     if response.status >= 400 and (requested_wait(response.headers) or (is_download and response.status == 403)):
         await raise_for_status(response)

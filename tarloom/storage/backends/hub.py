@@ -22,7 +22,7 @@ from tarloom.storage.backends import Backend
 from tarloom.storage.backends.http import check_download
 from tarloom.storage.blob import Blob, from_listing
 from tarloom.storage.clients import connect
-from tarloom.storage.download import Answer, Request, is_same_version
+from tarloom.storage.download import Request, Response, is_same_version
 from tarloom.storage.options import OWN_OPTIONS, Options
 from tarloom.storage.redirects import is_same_host, open_url
 from tarloom.storage.responses import ErrorPage, raise_for_status
@@ -37,11 +37,6 @@ Entries = dict[str, dict[str, Any]]
 # Held during API calls, so that look-ups which run side by side share one commit and one listing.
 _lock = threading.Lock()
 _listings: dict[tuple[str, str], Entries] = {}
-
-
-def make_client(url: str, settings: dict[str, Any], timeout: float) -> tuple[Any, str]:
-    fs, path = fsspec.core.url_to_fs(url, **settings)
-    return fs, path
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,8 +118,8 @@ def _list(location: _Location, folder: str, recursive: bool) -> Entries:
             while url:
                 page, url = _call(location, url, list)
                 for item in page:
-                    facts = {"type": item["type"], "size": item.get("size", 0), "blob_id": item["oid"]}
-                    entries[item["path"]] = facts | {"commit": commit}
+                    metadata = {"type": item["type"], "size": item.get("size", 0), "blob_id": item["oid"]}
+                    entries[item["path"]] = metadata | {"commit": commit}
             if len(_listings) >= _MAX_LISTINGS:
                 del _listings[next(iter(_listings))]
             _listings[key] = entries
@@ -143,7 +138,7 @@ def stat(url: str, options: Options) -> Blob | None:
 
 
 class _Lister(fsspec.AbstractFileSystem):  # type: ignore[misc]
-    """Has `find`, from which fsspec makes `glob`."""
+    """Lists a repository. fsspec builds `glob` on its `find`."""
 
     cachable = False
 
@@ -177,7 +172,7 @@ def get(blob: Blob, byte_range: str | None) -> Request:
     url = f"{location.site}/resolve/{blob.commit or _commit(location)}/{quote(location.path)}"
 
     @asynccontextmanager
-    async def download() -> AsyncIterator[Answer]:
+    async def download() -> AsyncIterator[Response]:
         async with open_url(url, location.web_options, byte_range, reuse=True, expect_redirect=True) as response:
             answer = await check_download(blob, response)
             # The commit pins the content. The ETag is git's id for a small file, but a CDN has its own.
@@ -187,4 +182,4 @@ def get(blob: Blob, byte_range: str | None) -> Request:
     return download()
 
 
-BACKEND = Backend(make_client, get, stat, make_lister)
+BACKEND = Backend(get, stat=stat, make_lister=make_lister)

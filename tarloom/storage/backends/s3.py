@@ -6,10 +6,10 @@ import io
 import re
 import tempfile
 import zlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from tarloom.errors import StorageError
 from tarloom.storage import urls
@@ -17,9 +17,9 @@ from tarloom.storage.backends import Backend
 from tarloom.storage.backends.s3_parts import MAX_PARTS, PartSizes
 from tarloom.storage.blob import Blob
 from tarloom.storage.clients import connect
-from tarloom.storage.download import BLOCK, Answer, Request
+from tarloom.storage.download import BLOCK, Request, Response
 from tarloom.storage.options import Options, upload_deadline
-from tarloom.storage.retry import NotFound, TransientError, request
+from tarloom.storage.retry import NotFound, damaged_upload, request
 
 _MD5_HEADER = re.compile(r"content.?md5", re.IGNORECASE)
 _buckets_without_md5: set[tuple[str, str]] = set()
@@ -48,34 +48,27 @@ def get(blob: Blob, byte_range: str | None) -> Request:
     conditions = {name: value for name, value in (("IfMatch", blob.version), ("Range", byte_range)) if value}
 
     @asynccontextmanager
-    async def download() -> AsyncIterator[Answer]:
+    async def download() -> AsyncIterator[Response]:
         # The coroutine behind `call_s3`. With that, a cut could come before the first read, and void the bytes so far.
         found = await fs._call_s3("get_object", Bucket=bucket, Key=key, **conditions)
         try:
             metadata, read = found["ResponseMetadata"], partial(found["Body"].read, BLOCK)
-            yield Answer(metadata["HTTPStatusCode"], metadata["HTTPHeaders"], found.get("ETag"), read)
+            yield Response(metadata["HTTPStatusCode"], metadata["HTTPHeaders"], found.get("ETag"), read)
         finally:
             found["Body"].close()
 
     return download()
 
 
-def _read_blocks(body: IO[bytes]) -> Iterator[bytes]:
+def _md5(body: io.BufferedIOBase) -> bytes:
     body.seek(0)
-    while block := body.read(1 << 20):
-        yield block
+    return hashlib.file_digest(body, partial(hashlib.md5, usedforsecurity=False)).digest()
 
 
-def _md5(body: IO[bytes]) -> bytes:
-    md5 = hashlib.md5(usedforsecurity=False)
-    for block in _read_blocks(body):
-        md5.update(block)
-    return md5.digest()
-
-
-def _crc32(body: IO[bytes]) -> bytes:
+def _crc32(body: io.BufferedIOBase) -> bytes:
+    body.seek(0)
     crc = 0
-    for block in _read_blocks(body):
+    while block := body.read(1 << 20):
         crc = zlib.crc32(block, crc)
     return crc.to_bytes(4)
 
@@ -105,7 +98,7 @@ class Transfer:
         self._deadline = upload_deadline(options)
         self._upload_id: str | None = None
         self._parts: list[dict[str, Any]] = []
-        self._spill: IO[bytes] | None = None
+        self._spill: io.BufferedIOBase | None = None
 
     def send(self, part: bytes) -> None:
         sizes = PartSizes.choose(self._endpoint, len(part), self._expected_size)
@@ -146,14 +139,14 @@ class Transfer:
             self._spill.close()
             self._spill = None
 
-    def _send_whole(self, body: IO[bytes]) -> None:
+    def _send_whole(self, body: io.BufferedIOBase) -> None:
         try:
             self._request(partial(self._put, "put_object", body))
         except _Md5Refused:
             self._uses_md5 = False
             self._send_whole(body)
 
-    def _send_part(self, body: IO[bytes]) -> None:
+    def _send_part(self, body: io.BufferedIOBase) -> None:
         number = len(self._parts) + 1
         if number > MAX_PARTS:
             raise StorageError(
@@ -164,14 +157,16 @@ class Transfer:
             checksum = {} if self._uses_md5 else {"ChecksumAlgorithm": "CRC32"}
             self._upload_id = self._request(partial(self._call, "create_multipart_upload", **checksum))["UploadId"]
         try:
-            proof = self._request(partial(self._put, "upload_part", body, UploadId=self._upload_id, PartNumber=number))
+            part_entry = self._request(
+                partial(self._put, "upload_part", body, UploadId=self._upload_id, PartNumber=number)
+            )
         except _Md5Refused:
             # An upload's kind of checksum is fixed at its start, so it starts anew.
             self._request(partial(self._call, "abort_multipart_upload", UploadId=self._upload_id))
             self._upload_id, self._uses_md5 = None, False
             self._send_part(body)
         else:
-            self._parts.append({"PartNumber": number} | proof)
+            self._parts.append({"PartNumber": number} | part_entry)
 
     def _call(self, method: str, **arguments: Any) -> Any:
         return self._fs.call_s3(method, Bucket=self._bucket, Key=self._key, timeout=self._deadline, **arguments)
@@ -182,9 +177,9 @@ class Transfer:
         except NotFound:
             if self._upload_id is None:
                 raise
-            raise self._spoilt() from None  # The upload was aborted, or ended with an answer that was lost.
+            raise damaged_upload(self._url) from None  # The upload was aborted, or ended with an answer that was lost.
 
-    def _put(self, method: str, body: IO[bytes], **arguments: Any) -> dict[str, str]:
+    def _put(self, method: str, body: io.BufferedIOBase, **arguments: Any) -> dict[str, str]:
         """Send an object or a part with its checksum. Return what a multipart upload's last request says of it."""
         digest = _md5(body) if self._uses_md5 else _crc32(body)
         checksum = {"ContentMD5" if self._uses_md5 else "ChecksumCRC32": base64.b64encode(digest).decode()}
@@ -198,14 +193,14 @@ class Transfer:
         if self._shows_damage(stored, body, digest):
             if self._upload_id is None:
                 request(partial(self._call, "delete_object"), self._url, self._options)
-            raise self._spoilt()
-        proof = {"ETag": stored.get("ETag", "")}
+            raise damaged_upload(self._url)
+        part_entry = {"ETag": stored.get("ETag", "")}
         if not self._uses_md5:
             _buckets_without_md5.add((self._endpoint, self._bucket))
-            proof |= checksum
-        return proof
+            part_entry |= checksum
+        return part_entry
 
-    def _shows_damage(self, stored: dict[str, Any], body: IO[bytes], digest: bytes) -> bool:
+    def _shows_damage(self, stored: dict[str, Any], body: io.BufferedIOBase, digest: bytes) -> bool:
         """Check the store's answer. S3 refuses bytes that differ from their checksum, but some stores keep them."""
         if not self._uses_md5 and "ChecksumCRC32" in stored:
             return base64.b64decode(stored["ChecksumCRC32"]) != digest
@@ -215,8 +210,5 @@ class Transfer:
             return False
         return etag != (digest if self._uses_md5 else _md5(body)).hex()
 
-    def _spoilt(self) -> TransientError:
-        return TransientError(f"{urls.public(self._url)}: the store did not receive the bytes that were sent")
 
-
-BACKEND = Backend(make_client, get)
+BACKEND = Backend(get, make_client)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from s3fs import S3FileSystem
+from s3fs import S3FileSystem  # type: ignore[import-untyped]
 
 from tarloom.storage.responses import HEAD_SIZE, ErrorPage, raise_unless_missing
 

@@ -14,7 +14,7 @@ _R2_MAX_OBJECT_SIZE = 5 << 40
 
 @dataclass(frozen=True)
 class PartSizes:
-    """Parts are equal for as long as is safe, since some stores insist on it. Then they double at intervals."""
+    """The size of each part: equal for as long as is safe, since some stores insist on it, and then doubling."""
 
     first: int
     can_grow: bool
