@@ -12,7 +12,7 @@ from tarloom.dataset.ownership import BACKUPS
 from tarloom.dataset.verify import bad_files, bad_shards
 from tarloom.errors import DataError, StorageError, TarloomWarning
 from tarloom.pipeline import work_folders
-from tarloom.pipeline.cli.terminal import shown_progress
+from tarloom.pipeline.cli.terminal import show_progress
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.graph import resharded
@@ -39,7 +39,7 @@ class Result:
     """None if the runner only wrote a template."""
     dry_run: DryRun | None = None
     was_finished: bool = False
-    mended: frozenset[str] = frozenset()
+    repaired: frozenset[str] = frozenset()
     """The shards of a finished job that were written again."""
 
 
@@ -82,7 +82,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     output.check_free(job_id, flags.overwrite)
     if finished and not is_same_job:  # The first release could give another job this very id.
         if not flags.overwrite:
-            raise output.other_dataset()
+            raise output.other_dataset_error()
         finished = None
 
     bad: set[str] = set()
@@ -91,11 +91,11 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         bad = set(bad_shards(output.folder, finished, checksums=flags.repair))
         lacks_index = config.output.dali_index != all(shard.index for shard in finished.shards)
         lacks_files = bad_files(output.folder, finished, contents=flags.repair)
-        if not (bad or lacks_index or lacks_files) and not output.has_rival(job_id):
+        if not (bad or lacks_index or lacks_files) and not output.has_conflicting_job(job_id):
             # The last run may have been cut off just after its commit. The dataset is whole even if this fails, as it
             # does on a read-only disk.
             with suppress(StorageError):
-                output.tidy(finished)
+                output.clean_up(finished)
                 if workspace.staging:
                     workspace.staging.clear()
             return Result(finished, was_finished=True)
@@ -106,7 +106,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         context = work_folders.context_for(listing, workspace if runner.waits else replace(workspace, progress=None))
         job = replace(context.job, id=job_id, is_repeatable=context.job.is_repeatable and is_same_job)
         ledger = ledger_with(replace(context, job=job))
-        with shown_progress(workspace.progress if flags.progress else None, listing):
+        with show_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
     if not runner.waits:
         return Result(None)
@@ -120,7 +120,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         if changed := [shard.path for shard in manifest.shards if (shard.path, shard.crc32c) not in before]:
             _warn(f"The job now gives other bytes than when it was finished, so {quote_some(changed)} changed.")
             bad.update(changed)
-    return Result(manifest, mended=frozenset(bad))
+    return Result(manifest, repaired=frozenset(bad))
 
 
 def _warn(message: str) -> None:
@@ -138,7 +138,7 @@ def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
             listing = replace(listing, config=config.model_copy(update={"output": output}))
         context = work_folders.context_for(listing, workspace)
         ledger = ledger_with(replace(context, job=replace(context.job, dry_run=folder)))
-        with shown_progress(workspace.progress if flags.progress else None, listing):
+        with show_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
         plan = DryRun.stored_in(folder)
     return Result(plan.manifest, plan)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
-from tarloom.dataset.reader import folder_at, shards_of, stored_shard
+from tarloom.dataset.reader import folder_at, shards_of, stat_shard
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
@@ -42,7 +42,7 @@ def load(
     folder, manifest, shards = _located(folder_at(source, storage_options), split)
     if manifest.format != "tfrecord":
         raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
-    records = _records(tf, [stored_shard(folder, shard) for shard in shards], is_gzipped=bool(manifest.compress))
+    records = _records(tf, [stat_shard(folder, shard) for shard in shards], is_gzipped=bool(manifest.compress))
     records = records.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))
     features = _features(manifest)
     # AutoGraph has no control flow to convert here, and would only cost time.

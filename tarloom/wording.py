@@ -16,14 +16,14 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def quote(text: str, most: int = 200) -> str:
-    return f"'{printable(text[:most])}{'...' if len(text) > most else ''}'"
+def quote(text: str, limit: int = 200) -> str:
+    return f"'{printable(text[:limit])}{'...' if len(text) > limit else ''}'"
 
 
-def quote_some(texts: Iterable[str], most: int = 5) -> str:
+def quote_some(texts: Iterable[str], limit: int = 5) -> str:
     listed = list(texts)
-    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(map(quote, listed[:most])) + rest
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(map(quote, listed[:limit])) + rest
 
 
 def bullets(lines: Sequence[str]) -> str:

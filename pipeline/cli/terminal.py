@@ -62,7 +62,7 @@ class _Bars:
 
 
 @contextmanager
-def shown_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
+def show_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
     """Show the progress that the workers record in `folder`, if there is one."""
     if folder is None:
         yield

@@ -13,6 +13,7 @@ from yaml.reader import ReaderError
 
 from tarloom.errors import ConfigError
 from tarloom.pipeline.config.model import Config
+from tarloom.pipeline.shipped_configs import shipped_names
 from tarloom.storage import urls
 from tarloom.wording import printable, quote, suggestion
 
@@ -55,11 +56,6 @@ for _type, _rule in {
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_type}", re.compile(f"(?:{_rule})$"), list("tTfF+-.0123456789"))
-
-
-def shipped_names() -> list[str]:
-    names = (file.name for file in resources.files("tarloom.configs").iterdir())
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
 def load_config(

@@ -24,7 +24,7 @@ class Indexed(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-def gathered(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_jobs: int) -> list[Column]:
+def read_columns(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_jobs: int) -> list[Column]:
     """Read `count` rows into columns on `n_jobs` threads, with a progress bar on a terminal."""
     length = max(1, min(_MAX_BLOCK_LENGTH, count // (_BLOCKS_PER_THREAD * n_jobs)))
     blocks = (range(start, min(start + length, count)) for start in range(0, count, length))
@@ -91,7 +91,7 @@ def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Co
             fields.update(map(str, values))
         return [name.value_among(values)[0] for name in names]
 
-    columns = gathered(len(dataset), len(names), row_at, n_jobs)
+    columns = read_columns(len(dataset), len(names), row_at, n_jobs)
     unknown = [name.text for name in names if name.is_unknown]
     if unknown and len(dataset):
         raise unknown_name(unknown[0], fields)

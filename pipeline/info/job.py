@@ -21,7 +21,7 @@ from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import MISSING
 from tarloom.formats import format_for
 from tarloom.pipeline import work_folders
-from tarloom.pipeline.cli.terminal import shown_progress
+from tarloom.pipeline.cli.terminal import show_progress
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name, warn
@@ -75,7 +75,7 @@ def read_job(
             branch.apply(branch.input(SampleBatch), "Evaluate", evaluate_fn, Any, rejects=Any)
             _ = branch.total() | "HandOver" >> beam.Map(_hand_over, found)
 
-        with shown_progress(workspace.progress if sys.stderr.isatty() else None, listing):
+        with show_progress(workspace.progress if sys.stderr.isatty() else None, listing):
             runner.run(graph, listing, workspace)
         # These pickles were written a moment ago, into a folder that only this user can open.
         stats: Stats = pickle.loads(found.read(_STATS) or b"")

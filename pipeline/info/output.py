@@ -14,7 +14,7 @@ from tarloom.fields.registry import field_type
 from tarloom.formats.cells import Description
 from tarloom.hashing import fingerprint
 from tarloom.pipeline.info.cache import Column
-from tarloom.pipeline.info.indexed import gathered
+from tarloom.pipeline.info.indexed import read_columns
 from tarloom.pipeline.info.names import unknown_name
 
 
@@ -64,7 +64,7 @@ class Output:
 
             return [expression.evaluate(lookup, set()) for expression in expressions]
 
-        return gathered(len(self._decoded), len(expressions), row_at, n_jobs)
+        return read_columns(len(self._decoded), len(expressions), row_at, n_jobs)
 
     def _has(self, field_path: FieldPath, info: Mapping[str, Any]) -> bool:
         return any(name in info for name in self._fields_in(field_path))

@@ -35,7 +35,7 @@ _NAMES_TARLOOM = re.compile(r"(^|/)tarloom($|-\d|[^\w-])", re.MULTILINE)
 
 
 @contextmanager
-def shipped_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) -> Iterator[None]:
+def ship_to_workers(options: PipelineOptions, modules: Sequence[str] = ()) -> Iterator[None]:
     """Within the block, `options` stage what the workers lack: tarloom, and those `modules` that are local files."""
     if workers_are_here(options):
         yield

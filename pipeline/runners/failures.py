@@ -17,7 +17,7 @@ _PUBLIC_ERRORS = (ConfigError, DataError, StorageError, TarloomError)
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def translate_failures() -> Iterator[None]:
     """Turn a runner's exception into the `TarloomError` behind it."""
     try:
         yield

@@ -18,7 +18,7 @@ from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.report import load_template
 from tarloom.pipeline.runners import beam_patches
 from tarloom.pipeline.runners.cluster import runner_name, workers_are_here
-from tarloom.pipeline.runners.failures import explained
+from tarloom.pipeline.runners.failures import translate_failures
 from tarloom.pipeline.runners.process_state import preserve_process_state
 from tarloom.pipeline.runners.submit import check_runner, check_syntax, submit, writes_template
 from tarloom.pipeline.runners.workers import Workers, can_fork, prepare_grpc
@@ -94,7 +94,7 @@ class Runner:
 
     def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
         beam_patches.limit_step_inspection()
-        with explained(), beam_patches.quiet_workers():
+        with translate_failures(), beam_patches.quiet_workers():
             if self.is_local:
                 self._run_here(graph, listing, workspace)
             else:

@@ -13,7 +13,7 @@ from apache_beam.runners.runner import PipelineResult, PipelineState, create_run
 
 from tarloom.errors import ConfigError, TarloomError, TarloomWarning, require
 from tarloom.pipeline.runners.beam_patches import require_dataflow_client
-from tarloom.pipeline.runners.cluster import runner_name, shipped_to_workers, workers_are_here
+from tarloom.pipeline.runners.cluster import runner_name, ship_to_workers, workers_are_here
 from tarloom.wording import quote
 
 _RUNNERS = "DataflowRunner, FlinkRunner, PrismRunner or PortableRunner, or none to run on this machine"
@@ -53,7 +53,7 @@ def writes_template(options: PipelineOptions) -> bool:
 
 def submit(graph: Callable[[PBegin], object], options: PipelineOptions, modules: Sequence[str]) -> None:
     """Run the graph until the job is done or its template is written. Ship the job's `modules` to the workers."""
-    with shipped_to_workers(options, modules):
+    with ship_to_workers(options, modules):
         try:
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:

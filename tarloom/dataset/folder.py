@@ -64,11 +64,11 @@ class OutputFolder:
         manifest = self.manifest()
         return Owners(manifest.job if manifest else None, frozenset(self.files.claims()))
 
-    def has_rival(self, job: str) -> bool:
+    def has_conflicting_job(self, job: str) -> bool:
         """Whether another job has begun to take the folder over."""
         return bool(self.files.claims() - {job})
 
-    def other_dataset(self) -> DataError:
+    def other_dataset_error(self) -> DataError:
         return DataError(
             f"{self.folder} holds the dataset of another job: its inputs or settings differ. "
             "Choose another output.path, or replace it with --overwrite."
@@ -80,8 +80,8 @@ class OutputFolder:
         if overwrite:
             return
         if manifest and manifest.job != job:
-            raise self.other_dataset()
-        if self.has_rival(job):
+            raise self.other_dataset_error()
+        if self.has_conflicting_job(job):
             raise DataError(
                 f"{self.folder} is claimed by another job, with other inputs or settings, that is running or was "
                 "stopped. Choose another output.path, or take the folder over with --overwrite."
@@ -114,7 +114,7 @@ class OutputFolder:
             self._drop_claims(claims - {job})
         try:
             self.check_free(job, overwrite=previous_owners is not None)
-            if self.has_rival(job):
+            if self.has_conflicting_job(job):
                 raise self._claim_lost()
         except DataError:
             if job not in claims:
@@ -157,7 +157,7 @@ class OutputFolder:
         if self.state.read(f"claims/attempts/{job}") != attempt.encode() or (alone and self.files.claims() != {job}):
             raise self._claim_lost()
 
-    def place_for_stopped_job(self, files: Sequence[str]) -> Folder:
+    def folder_for_stopped_job(self, files: Sequence[str]) -> Folder:
         """Return the folder for the rejects and the report of a job that writes no shard. Nothing is claimed."""
         side_folder = self.state / "stopped"
         side_folder.clear()
@@ -179,16 +179,16 @@ class OutputFolder:
         receipt = self.files.read_receipt(f"{job}/{number}")
         return receipt if receipt and receipt.shard.path == planned.path else None
 
-    def finished(self, receipt: Receipt, planned: Shard) -> Receipt | None:
+    def reuse_receipt(self, receipt: Receipt, planned: Shard) -> Receipt | None:
         """Return the receipt for the planned shard, if the stored shard and its index still match it."""
         shard = receipt.shard
         if not planned.index:
             shard = msgspec.structs.replace(shard, index=None, index_crc32c="")
         elif not (index := self.folder.stat(planned.index)) or checksum(index) != shard.index_crc32c:
             return None
-        return self.confirmed(Receipt(shard, receipt.version, receipt.digest))
+        return self.check_receipt(Receipt(shard, receipt.version, receipt.digest))
 
-    def confirmed(self, receipt: Receipt) -> Receipt | None:
+    def check_receipt(self, receipt: Receipt) -> Receipt | None:
         """Return the receipt with the shard's current version, or None if the shard does not match it."""
         blob = self.folder.stat(receipt.shard.path)
         if blob is None or blob.size != receipt.shard.bytes:
@@ -219,7 +219,7 @@ class OutputFolder:
                 self.folder.delete([MANIFEST])
             raise
 
-    def tidy(self, manifest: Manifest) -> None:
+    def clean_up(self, manifest: Manifest) -> None:
         """Delete what earlier jobs left. It runs after the commit, and is safe to repeat if it is interrupted."""
         lists = self.files.replaced_lists()
         leftovers, _ = self.files.inspect(self.files.names_in(lists) - set(manifest.all_files))

@@ -26,7 +26,7 @@ _MAX_HEAVY_READERS = 4  # Each holds a row group in memory, or an unpacked shard
 _MAX_INDEXED_SAMPLES = 500_000
 
 
-def identified(id: str, values: Values) -> Values:
+def with_id(id: str, values: Values) -> Values:
     """Add the id to a sample's values, under tarloom's name for it and WebDataset's."""
     return {"id": id, "__key__": id} | values
 
@@ -43,7 +43,7 @@ def shards_of(manifest: Manifest, split: str | None) -> list[Shard]:
     return shards
 
 
-def stored_shard(folder: Folder, shard: Shard) -> Blob:
+def stat_shard(folder: Folder, shard: Shard) -> Blob:
     blob = folder.stat(shard.path)
     if blob is None or (blob.ranged and blob.size != shard.bytes):
         found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
@@ -52,7 +52,7 @@ def stored_shard(folder: Folder, shard: Shard) -> Blob:
 
 
 def open_shard(folder: Folder, manifest: Manifest, shard: Shard) -> ShardReader:
-    reader = format_of(manifest).open(stored_shard(folder, shard), manifest.fields)
+    reader = format_of(manifest).open(stat_shard(folder, shard), manifest.fields)
     if len(reader) != shard.samples:
         raise DataError(
             f"{folder}/{printable(shard.path)} holds {plural(len(reader), 'sample')}, not {shard.samples:,}."
@@ -104,7 +104,7 @@ class Dataset:
     def __getitem__(self, index: SupportsIndex) -> Values:
         """Return the sample's fields by name, with its id as `id` and `__key__`."""
         shard, id, cells = self._sample(index)
-        return identified(id, self._convert_cells(shard, id, cells, self._value))
+        return with_id(id, self._convert_cells(shard, id, cells, self._value))
 
     def getinfo(self, index: SupportsIndex) -> Values:
         """Return `id`, `split`, and the values of text, int and JSON fields, without decoding any other.
@@ -113,7 +113,7 @@ class Dataset:
         """
         shard, id, cells = self._sample(index)
         infos = self._convert_cells(shard, id, cells, lambda name, cell: info_of(cell, self._manifest.fields.get(name)))
-        return identified(id, infos) | {"id": id, "split": shard.split}
+        return with_id(id, infos) | {"id": id, "split": shard.split}
 
     def _value(self, name: str, cell: Cell) -> Any:
         if self._decode:

@@ -120,7 +120,7 @@ def decode_field(
         return data
     type = field_type(checked_type) if checked_type else BY_EXTENSION.get(_split_suffix(ext)[0], BYTES)
     try:
-        content = b"".join(compression.unpacked([data])) if is_gzipped(ext) else data
+        content = b"".join(compression.decompress_if_needed([data])) if is_gzipped(ext) else data
         if limit_depth and not checked_type and type.name == "json" and is_too_deep(content):
             return data
         return _decode(type, ext, content, allow_pickle)

@@ -42,7 +42,7 @@ def _checked(body: bytes, blob: Blob, offset: int) -> memoryview:
 def _plain_pieces(blob: Blob, is_gzipped: bool) -> Iterator[bytes]:
     # A record's length may look like a magic number, so only the manifest can say what to unpack.
     try:
-        yield from compression.unpacked(stream(blob)) if is_gzipped else stream(blob)
+        yield from compression.decompress_if_needed(stream(blob)) if is_gzipped else stream(blob)
     except compression.BrokenStream as error:
         raise DataError(f"{urls.public(blob.url)} is damaged: {error}") from None
 

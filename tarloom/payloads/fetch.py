@@ -181,4 +181,4 @@ def fetch_whole(members: MemberBatch, remote_gap: int = _REMOTE_GAP) -> Iterator
 def content_of(facts: Facts | None, payload: Buffer) -> Buffer:
     """Return the payload, unpacked if it was checked by its gzipped content."""
     is_packed = facts is not None and facts.size is not None
-    return b"".join(compression.unpacked((bytes(payload),))) if is_packed else payload
+    return b"".join(compression.decompress_if_needed((bytes(payload),))) if is_packed else payload

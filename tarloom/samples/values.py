@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tarloom.batches import SampleBatch
-from tarloom.dataset.reader import Values, identified
+from tarloom.dataset.reader import Values, with_id
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.codec import decode_field, encode_field
@@ -41,7 +41,7 @@ def load(samples: SampleBatch) -> Iterator[tuple[Sample, Callable[[], Values]]]:
 
 
 def _decode_sample(sample: Sample, payloads: list[Buffer]) -> Values:
-    return identified(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, payloads, strict=True)})
+    return with_id(sample.id, {m.field: _value(m, p) for m, p in zip(sample.members, payloads, strict=True)})
 
 
 def _value(member: Member, payload: Buffer) -> Any:

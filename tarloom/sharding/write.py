@@ -65,7 +65,7 @@ class ShardStore:
         if job.report:
             manifest.files.append(REPORT)
         if plan.stop:
-            plan.destination = output.place_for_stopped_job(manifest.files)
+            plan.destination = output.folder_for_stopped_job(manifest.files)
             return
         output.check_takeover(manifest.job, manifest.all_files, previous_owners, job.inputs)
         finished = output.manifest() or output.previous_manifest()
@@ -112,7 +112,7 @@ class ShardStore:
                 receipt = Receipt(committed, None)
         elif not (receipt and receipt.digest and receipt.digest == digest_of(segments(), context.fields)):
             return None
-        receipt = self.output.finished(receipt, assignment.shard)
+        receipt = self.output.reuse_receipt(receipt, assignment.shard)
         return Written(assignment.number, receipt, started, time.time()) if receipt else None
 
     def write_shard(
@@ -167,7 +167,9 @@ class ShardStore:
     def _withdraw_if_spoilt(self, path: str) -> None:
         """Withdraw the manifest if a late write, by a try that has lost the folder, replaced one of its shards."""
         manifest = self.output.manifest()
-        if manifest and any(s.path == path and not self.output.confirmed(Receipt(s, None)) for s in manifest.shards):
+        if manifest and any(
+            s.path == path and not self.output.check_receipt(Receipt(s, None)) for s in manifest.shards
+        ):
             self.output.withdraw_manifest()
 
     def write_rejects(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
@@ -213,7 +215,7 @@ class ShardStore:
             except DataError:
                 self.output.withdraw_manifest()
                 raise
-        self.output.tidy(manifest)
+        self.output.clean_up(manifest)
         for staging in {self.output.staging, job.staging or self.output.staging}:
             staging.clear()
         for staging in job.shared_stagings:
@@ -232,7 +234,9 @@ class ShardStore:
         return shards
 
     def _check_stored(self, receipts: list[Receipt]) -> None:
-        for receipt, found in zip(receipts, in_order(self.output.confirmed, receipts, _CHECKS_IN_FLIGHT), strict=True):
+        for receipt, found in zip(
+            receipts, in_order(self.output.check_receipt, receipts, _CHECKS_IN_FLIGHT), strict=True
+        ):
             if found is None:
                 path = receipt.shard.path
                 raise DataError(f"{self.output.folder}/{path} changed after it was written. Run the job again.")

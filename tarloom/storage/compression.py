@@ -127,7 +127,7 @@ def decompress(
         pending = decompressor.unused_data
 
 
-def unpacked(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def decompress_if_needed(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Return the content of a stream that may or may not be compressed."""
     head, pieces = peek(pieces, 16)
     kind = detect(head)
@@ -155,12 +155,3 @@ class CompressedWriter:
     def finish(self) -> None:
         if self._compressor:
             self._write(self._compressor.compress(self._pending) + self._compressor.flush())
-
-
-def squeeze(data: bytes) -> bytes:
-    """Compress quickly, for tarloom's own shuffles and caches."""
-    return zstd.compress(data, 1)
-
-
-def unsqueeze(data: Buffer) -> bytes:
-    return zstd.decompress(data)

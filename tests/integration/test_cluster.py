@@ -9,7 +9,7 @@ import apache_beam as beam
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 
-from tarloom.pipeline.runners.cluster import shipped_to_workers
+from tarloom.pipeline.runners.cluster import ship_to_workers
 from tarloom.transforms import Reshard
 from tests.integration.harness import ROOT, example_options, job
 from tests.support import write_tar
@@ -24,7 +24,7 @@ def shipped(arguments, modules=()):
     options = PipelineOptions(arguments.split())
     given = options.view_as(SetupOptions).extra_packages
     packages = {}
-    with shipped_to_workers(options, modules):
+    with ship_to_workers(options, modules):
         for path in map(Path, options.view_as(SetupOptions).extra_packages or ()):
             packages[path.name] = None
             if path.exists():

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from tarloom import ConfigError
-from tarloom.pipeline.config.file import load_config, shipped_names
+from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.shipped_configs import shipped_names
 from tests.pipeline.support import texts
 from tests.support import write_tar
 

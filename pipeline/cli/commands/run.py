@@ -71,7 +71,7 @@ def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int |
         opening = f"Wrote {contents} in {time.monotonic() - started:.1f} s."
         if result.was_finished:
             opening = f"The job was finished already, with {contents}."
-        elif result.mended:
-            shards = f"{plural(len(result.mended), 'shard')} again ({quote_some(sorted(result.mended))})"
+        elif result.repaired:
+            shards = f"{plural(len(result.repaired), 'shard')} again ({quote_some(sorted(result.repaired))})"
             opening = f"Wrote {shards}. The dataset has {contents}."
         click.echo(run_summary(result.manifest, urls.public(config.output.path or "").rstrip("/"), opening))
