@@ -71,7 +71,8 @@ def contains(array: Array, part: bytes) -> Mask:
 
 def offsets_and_bytes(array: Array) -> tuple[Ints, NDArray[np.uint8]]:
     """Return where each value starts, followed by the end of the last, and all values as one buffer."""
-    _, offset_buffer, data = array.cast(BINARY).buffers()
+    array = array.cast(BINARY)
+    _, offset_buffer, data = array.buffers()
     if not len(array) or data is None:
         return np.zeros(len(array) + 1, np.int64), np.empty(0, np.uint8)
     offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
