@@ -13,8 +13,13 @@ import numpy as np
 import pytest
 
 from tarloom import TarloomError, list_members
-from tarloom.model import Facts
+from tarloom.model import Chunk, Facts
+from tarloom.sources.cache import Scanner
+from tarloom.sources.settings import ScanSettings
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import stat
 from tests.fields.support import checked
+from tests.sources.split_scans import described, scan_in_splits, scan_whole
 from tests.support import npy, tar_bytes
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
@@ -109,6 +114,17 @@ def test_archives(tmp_path, seed):
             except TarloomError:
                 outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_archives_in_splits(tmp_path, seed):
+    rng, path, whole = random.Random(seed), tmp_path / "x.tar", archives()[seed]
+    scanner = Scanner(ScanSettings(), Folder(str(tmp_path / "staging")))
+    for _ in range(ROUNDS // 10):
+        path.write_bytes(archives()[0][:1024] + with_checksums(mutated(rng, whole + whole)))
+        chunk = Chunk.of(stat(str(path), {}))
+        found = scan_in_splits(scanner, chunk, rng.choice([512, 1024, 2560]))
+        assert described(*found) == described(*scan_whole(scanner, chunk))
 
 
 @pytest.mark.parametrize("seed", range(3))

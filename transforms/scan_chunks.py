@@ -14,13 +14,13 @@ from tarloom.runtime.stats import ChunkNote
 from tarloom.sources.cache import CachedScan, Scanner
 from tarloom.sources.scan import ScanResult
 from tarloom.sources.side_files import TableFile
-from tarloom.sources.splits import Believed, Stitcher, min_size_to_split, splits_of
+from tarloom.sources.splits import Confirmed, Stitcher, min_size_to_split, splits_of
 from tarloom.specs import OnDamage
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.shuffle import Sender, as_task, group_by_key, tasks_in
 from tarloom.transforms.step import Step
 
-_BELIEVED = 1
+_CONFIRMED = 1
 """The tag of the number to add to the positions under a key. Without it, those members are dropped."""
 
 
@@ -45,8 +45,8 @@ def scan_chunks(chunks: PCollection[Chunk], scanner: Scanner, on_damage: OnDamag
     stitched, more_tables, more_damage = branch.apply(
         group_by_key("Results", results), "Stitch", stitch, Keyed, **findings
     )
-    (believed,) = branch.apply(group_by_key("Believed", guessed, stitched), "Release", _ReleaseFn(), MemberBatch)
-    return Scanned([members, believed], [tables, more_tables], [damage, more_damage])
+    (confirmed,) = branch.apply(group_by_key("Confirmed", guessed, stitched), "Release", _ReleaseFn(), MemberBatch)
+    return Scanned([members, confirmed], [tables, more_tables], [damage, more_damage])
 
 
 def _key(chunk: Chunk, part: int | str) -> str:
@@ -111,17 +111,17 @@ class _StitchFn(_ScanFn):
         chunk = scans[0][0]
         stitcher = Stitcher(self._scanner, chunk)
         for found in stitcher.stitch((split, result) for _, split, result in scans):
-            if isinstance(found, Believed):
-                yield _key(chunk, found.split.start), (_BELIEVED, pickle.dumps(found.entries_before))
+            if isinstance(found, Confirmed):
+                yield _key(chunk, found.split.start), (_CONFIRMED, pickle.dumps(found.entries_before))
             else:
                 yield self.buffer.element(_key(chunk, "rest"), found, 0)
-        yield _key(chunk, "rest"), (_BELIEVED, pickle.dumps(0))
+        yield _key(chunk, "rest"), (_CONFIRMED, pickle.dumps(0))
         yield from self._finish_chunk(chunk, stitcher.result)
 
 
 class _ReleaseFn(Step):
     def process(self, group: Group) -> Iterator[MemberBatch]:
-        shift = next((pickle.loads(data) for tag, data in group[1] if tag == _BELIEVED), None)
+        shift = next((pickle.loads(data) for tag, data in group[1] if tag == _CONFIRMED), None)
         if shift is not None:
             for members in batches_in(group[1], MemberBatch):
                 yield members.with_columns(position=members.numbers("position") + shift)

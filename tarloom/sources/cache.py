@@ -20,6 +20,7 @@ from tarloom.payloads.content import Span
 from tarloom.runtime.stats import ChunkNote, Counted, Stats
 from tarloom.sources.base import Split, SplitEnds
 from tarloom.sources.examine import examine_members
+from tarloom.sources.first_names import FirstName
 from tarloom.sources.scan import MemberScan, ScanResult, chunk_unpacker, staged_name
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
 from tarloom.sources.side_files import TableFile
@@ -30,7 +31,7 @@ from tarloom.storage.read import stream
 from tarloom.storage.retry import InputChanged, storage_errors
 from tarloom.storage.upload import Upload
 
-_VERSION = 4
+_VERSION = 5
 _SPOOLED_IN_MEMORY = 8 << 20
 _PIECE = 1 << 20
 
@@ -60,6 +61,7 @@ class _Index(Struct):
     """The name and size of each unpacked copy in staging."""
     tables: list[_Table] = []
     ends: SplitEnds = msgspec.field(default_factory=SplitEnds)
+    first_names: dict[str, FirstName] = {}
     counts: dict[str, int] = {}
     skipped: dict[str, Counted] = {}
     warnings: dict[str, Counted] = {}
@@ -187,7 +189,7 @@ class CachedScan:
             TableFile(copies[t.copy], t.name, t.span, t.position + shift, t.groups, t.table, t.id_prefix)
             for t in index.tables
         ]
-        self.result = ScanResult(stats, tables, index.ends)
+        self.result = ScanResult(stats, tables, index.ends, index.first_names)
 
 
 def _completed(index: _Index, scan: MemberScan, chunk: Chunk) -> _Index:
@@ -200,6 +202,7 @@ def _completed(index: _Index, scan: MemberScan, chunk: Chunk) -> _Index:
             for t in scan.result.tables
         ],
         ends=scan.result.ends,
+        first_names=scan.result.first_names,
         counts=dict(stats.counts),
         skipped=dict(stats.skipped),
         warnings=dict(stats.warnings),

@@ -14,10 +14,11 @@ from tarloom.model import CHUNK_SHIFT, Chunk
 from tarloom.names import is_junk
 from tarloom.payloads.content import Span
 from tarloom.payloads.unpack import Unpacker
-from tarloom.runtime.stats import MAX_EXAMPLES, ChunkNote, Stats
+from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.sources.base import Source, Split, SplitEnds
 from tarloom.sources.chunks import looks_like_piece
 from tarloom.sources.examine import examine_members
+from tarloom.sources.first_names import MAX_FIELDS, FirstName, note_first_names
 from tarloom.sources.member_names import junk_names, parse_names
 from tarloom.sources.registry import has_archive_name, has_archive_start, open_source
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
@@ -30,14 +31,8 @@ from tarloom.tar.entries import SPECIAL, Entries, Entry
 from tarloom.tar.header import BLOCK
 from tarloom.wording import quote
 
-CUT_IDS = (
-    "The default rule ends an id at the first dot of a file name, and seems to cut these. "
-    'If the dots belong to the id, set members.pattern to "{id}.{ext}"'
-)
 _BATCH_ROWS = 1 << 15
 _MAX_VALUE_BYTES = 4 << 20
-_MANY_DOTTED_FIELDS = 20
-_MAX_SEEN_FIELDS = 1000
 
 
 @dataclass
@@ -47,6 +42,8 @@ class ScanResult:
     stats: Stats = field(default_factory=Stats)
     tables: list[TableFile] = field(default_factory=list)
     ends: SplitEnds = field(default_factory=SplitEnds)
+    first_names: dict[str, FirstName] = field(default_factory=dict)
+    """By field, in source order. Those of splits get into `stats` only when the splits are stitched."""
 
 
 def staged_name(chunk: Chunk, inner: str = "") -> str:
@@ -76,12 +73,13 @@ class MemberScan:
         self._rules = FieldRules(settings.fields, needs, settings.limits)
         self._may_probe = needs != Needs() or any(spec.type for spec in settings.fields.values())
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
-        self._seen_fields: set[str] = set()
 
     def batches(self, split: Split | None = None) -> Iterator[MemberBatch]:
         with self._open() as source:
             yield from self._archive(source, "", 0, split)
         self.result.ends = source.ends
+        if split is None:
+            note_first_names(self.result.first_names, self._cuts_at_dots, self._stats)
 
     def links(self, links: Sequence[Entry]) -> Iterator[MemberBatch]:
         """Yield the members for links that the scans of splits have left."""
@@ -170,7 +168,7 @@ class MemberScan:
         is_match, parsed = parse_names(files["name"], self._naming)
         members = self._skip(files, ~is_match, "no_match").with_columns(**parsed)
         codes, kinds = members.kinds
-        self._meet_fields(members)
+        self._keep_first_names(members)
         owners = [self._rules.owner(field) for field, _ in kinds]
         if owners != [field for field, _ in kinds]:
             members = members.with_columns(field=columns.from_texts(owners).take(codes))
@@ -193,24 +191,13 @@ class MemberScan:
         self._stats.skip(reason, files["name"].filter(is_skipped))
         return files.filter(~is_skipped)
 
-    def _meet_fields(self, members: MemberBatch) -> None:
-        """Keep a name of each of the first fields for messages, and warn if ids seem to be cut at a dot."""
-        codes, kinds = members.kinds
-        if all(field in self._seen_fields for field, _ in kinds):
+    def _keep_first_names(self, members: MemberBatch) -> None:
+        (codes, kinds), first_names = members.kinds, self.result.first_names
+        if all(field in first_names for field, _ in kinds):
             return
         for (name, ext), row in zip(kinds, columns.first_rows(codes, len(kinds)).tolist(), strict=True):
-            if name in self._seen_fields or len(self._seen_fields) > _MAX_SEEN_FIELDS:
-                continue
-            self._seen_fields.add(name)
-            example = columns.text(members["name"][row].as_py())
-            if len(self._seen_fields) <= MAX_EXAMPLES:
-                self._stats.matched_names.add(example)
-            if (
-                self._cuts_at_dots
-                and name != ext
-                and (name[0].isdigit() or len(self._seen_fields) > _MANY_DOTTED_FIELDS)
-            ):
-                self._stats.warn(CUT_IDS, example)
+            if name not in first_names and len(first_names) < MAX_FIELDS:
+                first_names[name] = FirstName(columns.text(members["name"][row].as_py()), ext)
 
     def _take_tables(self, files: MemberBatch) -> Mask:
         is_table = np.zeros(len(files), np.bool_)

@@ -1,7 +1,8 @@
 """Lets many workers scan one large plain archive.
 
 Each split but the first finds its first entry by looking, which a tar inside a payload can fool. So a split is
-believed only if the one before it ends exactly there, and is scanned again from that place otherwise.
+confirmed only if the one before it ends exactly there, and is scanned again from that place otherwise. A split
+that finds no entry near its start is left to that second pass too.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,10 +13,12 @@ from msgspec import structs
 
 from tarloom.batches import MemberBatch
 from tarloom.model import Chunk
-from tarloom.payloads.unpack import is_plain
 from tarloom.sources.base import Split
 from tarloom.sources.cache import CachedScan, Scanner, forget_unasked
+from tarloom.sources.first_names import note_first_names
+from tarloom.sources.registry import has_archive_start
 from tarloom.sources.scan import MemberScan, ScanResult
+from tarloom.specs.naming import Naming
 from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
 from tarloom.tar.header import BLOCK, padded
@@ -28,19 +31,21 @@ _EVEN_LOAD = 64
 
 
 def min_size_to_split(input_bytes: int) -> int:
+    """Return the size from which a chunk is scanned in splits, in an input of so many bytes."""
     return max(_MIN_SPLITS * SPLIT_SIZE, input_bytes // _EVEN_LOAD)
 
 
 def splits_of(chunk: Chunk) -> list[Split]:
     """Return the splits of a large chunk, or none if it can only be scanned from its start."""
     blob = chunk.blob
-    if not blob.ranged or not is_plain(read(blob, 0, min(BLOCK, blob.size))):
+    # That leaves out compressed chunks, and old tars whose headers have no magic number to look for.
+    if not blob.ranged or not has_archive_start(read(blob, 0, min(BLOCK, blob.size))):
         return []
     size = padded(max(SPLIT_SIZE, blob.size // _MAX_SPLITS))
     return [Split(start, start + size, None if start else Cursor(0)) for start in range(0, blob.size, size)]
 
 
-class Believed(NamedTuple):
+class Confirmed(NamedTuple):
     """A split whose members are right."""
 
     split: Split
@@ -56,28 +61,33 @@ class Stitcher:
         self._scanner, self._chunk = scanner, chunk
         self._links: list[Entry] = []
 
-    def stitch(self, scans: Iterable[tuple[Split, ScanResult]]) -> Iterator[Believed | MemberBatch]:
-        """Yield the splits that are believed, and all other members."""
+    def stitch(self, scans: Iterable[tuple[Split, ScanResult]]) -> Iterator[Confirmed | MemberBatch]:
+        """Yield the splits that are confirmed, and all other members."""
         cursor: Cursor | None = Cursor(0)
         for split, result in sorted(scans, key=lambda scan: scan[0].start):
             if cursor is None:
                 break
             if result.ends.first == cursor.offset:
-                yield Believed(split, cursor.count)
+                yield Confirmed(split, cursor.count)
                 cursor = self._take(result, cursor.count)
             elif cursor.offset < split.stop or split.stop >= self._chunk.blob.size:
                 again = CachedScan(self._scanner, self._chunk, structs.replace(split, cursor=cursor))
                 yield from again.batches()
-                again.result.stats.counts["splits_scanned_again"] += 1
+                if result.ends.first is not None:
+                    again.result.stats.counts["splits_scanned_again"] += 1
                 cursor = self._take(again.result, 0)
         if self._links:
             yield from self._link_members()
+        cuts_at_dots = Naming(self._scanner.settings.naming).is_default
+        note_first_names(self.result.first_names, cuts_at_dots, self.result.stats)
 
     def _take(self, result: ScanResult, entries_before: int) -> Cursor | None:
         """Add a split's result, and return where it ended."""
         self.result.stats.merge(result.stats)
         self.result.tables += [replace(table, position=table.position + entries_before) for table in result.tables]
         self._links += [structs.replace(link, ordinal=link.ordinal + entries_before) for link in result.ends.links]
+        for field, first_name in result.first_names.items():
+            self.result.first_names.setdefault(field, first_name)
         last = result.ends.last
         return last and Cursor(last.offset, last.count + entries_before)
 

@@ -11,6 +11,8 @@ from tarloom.tar.reader import NO_STOP, Cursor, TarReader
 
 TAR_ENDING = r"\.(?:tar(?:\.(?:gz|bz2|xz|lzma|p?zstd?))?|tgz|tbz2?|txz|tzst)"
 ENDS_LIKE_TAR = re.compile(rf"{TAR_ENDING}$", re.IGNORECASE)
+_MAX_SEARCH = 8 << 20
+"""How far a split looks for a header. Without a bound, an archive of large members would be read in full."""
 
 
 class TarSource(Source):
@@ -27,7 +29,8 @@ class TarSource(Source):
 
     def scan_split(self, split: Split, *, while_buffered: bool = False) -> Iterator[Entries]:
         tar = self._new_reader()
-        self.ends.first = split.cursor.offset if split.cursor else tar.find_entry(split.start, split.stop)
+        search_stop = min(split.stop, split.start + _MAX_SEARCH)
+        self.ends.first = split.cursor.offset if split.cursor else tar.find_entry(split.start, search_stop)
         if self.ends.first is None:
             return
         tar.seek(split.cursor or Cursor(self.ends.first))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tarloom.pipeline import run
+from tarloom.sources import splits
 from tests.support import npy, read_tar, rejects, tar_bytes
 
 FIELDS = {
@@ -18,6 +19,7 @@ FIELDS = {
     "note": {"type": "text", "required": False},
 }
 EXTENSIONS = {"mean": "npy", "std": "npy", "meta": "json", "note": "txt"}
+INNER_TAR = tar_bytes({f"meta_inner{number}.json": "{}" for number in range(8)})
 FAULTS = {
     "missing_field": lambda frames: {"std": None},
     "bad_shape": lambda frames: {"std": npy(np.zeros((frames + 1, 2), "f4"))},
@@ -44,7 +46,7 @@ def random_chunks(rng):
         if rng.random() < 0.1:
             files.append((f"note_{id}.txt", id, "note", b"another"))
         if rng.random() < 0.1:
-            files.append((rng.choice([f"._{id}", f"README{number}", f"other_{id}.bin"]), None, None, b"stray"))
+            files.append((rng.choice([f"._{id}", f"README{number}", f"other_{id}.bin"]), None, None, INNER_TAR))
     rng.shuffle(files)
     cuts = sorted(rng.randrange(len(files)) for _ in range(rng.randrange(6)))
     return [files[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)], faults
@@ -76,7 +78,9 @@ def model(chunks, faults, on_duplicate):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", range(16))
-def test_the_job_agrees_with_the_model(seed, tmp_path):
+def test_the_job_agrees_with_the_model(seed, tmp_path, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(splits, "SPLIT_SIZE", 4096)
     rng = random.Random(seed)
     chunks, faults = random_chunks(rng)
     for number, files in enumerate(chunks):
