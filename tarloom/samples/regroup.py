@@ -61,7 +61,8 @@ def _where(member: Member) -> str:
 
 
 def _with_duplicate_faults(samples: SampleBatch, rows: Ints, policy: OnDuplicate) -> SampleBatch:
-    faulty = samples.take(rows).to_samples()
+    rows = rows[np.argsort(samples.numbers("position")[rows])]
+    faulty = samples.take(rows[:1] if policy == "fail" else rows).to_samples()
     if policy == "fail":
         raise DataError(
             f"Sample {quote(faulty[0].id)} has duplicates: {_describe_duplicates(faulty[0])}. Set members.on_duplicate "
