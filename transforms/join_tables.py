@@ -1,6 +1,7 @@
 """`JoinTables`: adds table rows to samples."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from apache_beam.pvalue import PCollection
@@ -8,7 +9,7 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
-from tarloom.model import Sample
+from tarloom.model import CHUNK_SHIFT, Sample
 from tarloom.runtime.partitions import partitions_for_join
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
 from tarloom.samples import join
@@ -18,6 +19,7 @@ from tarloom.sources.side_files import TableFile, side_files
 from tarloom.specs import TableSpec, table_specs
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.order_reads import chunks_before_reads
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
@@ -87,7 +89,7 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
         tasks: list[PCollection[Keyed]] = []
         for scan in scans:
             for files in scan.table_files:
-                own = _OwnFilesFn(scan.settings.table_globs.index(glob))
+                own = _OwnFilesFn(scan.settings.table_globs.index(glob), chunks_before_reads(self._branch))
                 tasks += self._branch.apply(files, f"OwnFiles{len(tasks)}", own, Keyed)
         return tasks, sorted({scan.settings.naming.id_scope == "chunk" for scan in scans})
 
@@ -98,12 +100,15 @@ def _place(table: TableSpec) -> str:
 
 
 class _OwnFilesFn(Step):
-    def __init__(self, table_number: int) -> None:
-        self._table_number = table_number
+    """Picks one table's files, and gives them positions that count the chunks of all reads."""
+
+    def __init__(self, table_number: int, chunks_before: dict[int, int]) -> None:
+        self._table_number, self._chunks_before = table_number, chunks_before
 
     def process(self, file: TableFile) -> Iterator[Keyed]:
         if file.table == self._table_number:
-            yield as_task(f"member {file.position}", file)
+            position = file.position + (self._chunks_before.get(file.chunk.read, 0) << CHUNK_SHIFT)
+            yield as_task(f"member {position}", replace(file, position=position))
 
 
 class _ReadRowsFn(PartitionSender):

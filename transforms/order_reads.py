@@ -15,12 +15,16 @@ from tarloom.transforms.step import Step
 
 
 def order_reads(batches: PCollection[Any], branch: Branch, label: str = "OrderReads") -> PCollection[Any]:
-    reads = branch.reads
-    if len(reads) < 2:
+    if len(branch.reads) < 2:
         return batches
+    return branch.apply(batches, label, _RenumberFn(chunks_before_reads(branch)), batches.element_type)[0]
+
+
+def chunks_before_reads(branch: Branch) -> dict[int, int]:
+    """Return, by `Chunk.read`, how many chunks the earlier reads have."""
+    reads = branch.reads
     counts = (max(chunk.index for chunk in read) + 1 for read in reads)
-    chunks_before = dict(zip((read[0].read for read in reads), itertools.accumulate(counts, initial=0), strict=False))
-    return branch.apply(batches, label, _RenumberFn(chunks_before), batches.element_type)[0]
+    return dict(zip((read[0].read for read in reads), itertools.accumulate(counts, initial=0), strict=False))
 
 
 class _RenumberFn(Step):

@@ -26,7 +26,7 @@ from tarloom.transforms.shuffle import Sender, group_by_key
 from tarloom.transforms.step import Step
 
 _RANGES = 4096
-"""Of ids. A dict's position counts within its range, and is part of the id of a job without a config."""
+"""Ids are sorted in so many ranges. A dict's position counts within its range, and is part of a job's id."""
 _RANGES_PER_KEY = 64
 
 
@@ -68,7 +68,8 @@ class _StageFn(Step):
             yield SampleBatch.from_samples([*encoded, *given]).with_columns(was_dict=was_dict.astype(np.int8))
 
 
-_Ranked = list[tuple[int, str]]
+_Ranked = list[tuple[int, bytes]]
+"""Hashes and ids. The ids are bytes, since Beam's coder for text fails on a name that is not UTF-8."""
 
 
 class _ChooseBounds(beam.CombineFn):
@@ -78,14 +79,14 @@ class _ChooseBounds(beam.CombineFn):
         return []
 
     def add_input(self, ranked: _Ranked, samples: SampleBatch) -> _Ranked:
-        drawn = [(seeded_hash("bounds", id), unescape_id(id)) for id in columns.to_texts(samples["id"])]
+        drawn = [(seeded_hash("bounds", id), raw(unescape_id(id))) for id in columns.to_texts(samples["id"])]
         return self.merge_accumulators([ranked, drawn])
 
     def merge_accumulators(self, lists: Iterable[_Ranked]) -> _Ranked:
         return heapq.nsmallest(_RANGES, itertools.chain.from_iterable(lists))
 
     def extract_output(self, ranked: _Ranked) -> list[bytes]:
-        return sorted(raw(id) for _, id in ranked)
+        return sorted(id for _, id in ranked)
 
 
 class _SendToRangeFn(Sender):
