@@ -38,7 +38,7 @@ def leading_files(buffer: memoryview, offset: int, end: int, stop: int) -> Plain
     rows = np.flatnonzero(blocks.view("<u4")[:, 64] >> 8 == _MAGIC)
     if not len(rows) or rows[0]:
         return None
-    headers = blocks[rows]
+    headers = blocks.take(rows, axis=0)
     hashes = header_hashes(headers, slice(None))
     sizes, checksums = _octal(headers[:, 124:136]), _octal(headers[:, 148:155])
     offsets, kinds = offset + (rows + 1) * BLOCK, headers[:, 156]
@@ -71,11 +71,9 @@ def _chain(rows: _Ints, next_rows: _Ints, is_sound: NDArray[np.bool_]) -> _Ints:
 
 
 def _checksums(headers: _Bytes) -> _Ints:
-    """Sum each header's bytes, with blanks for its checksum field. Pairs are added within 64-bit words."""
-    words, even_bytes = headers.view(np.uint64), np.uint64(0x00FF00FF00FF00FF)
-    lanes = ((words & even_bytes) + (words >> np.uint64(8) & even_bytes)).sum(axis=1, dtype=np.uint64)
-    sums = lanes.view(np.uint16).reshape(-1, 4) @ np.ones(4, np.int64)
-    return np.asarray(sums - headers[:, 148:156] @ np.ones(8, np.int64) + 8 * ord(" "), np.int64)
+    """Sum each header's bytes, with blanks for its checksum field."""
+    sums = headers.sum(axis=1, dtype=np.uint32) - headers[:, 148:156] @ np.ones(8, np.int64)
+    return np.asarray(sums + 8 * ord(" "), np.int64)
 
 
 def _octal(fields: _Bytes) -> _Ints:

@@ -73,7 +73,7 @@ def is_header(block: bytes) -> bool:
 def header_hashes(blocks: NDArray[np.uint8], rows: NDArray[np.int64] | slice) -> NDArray[np.int64]:
     """Hash the name, size and checksum of the headers in these rows. No hash is 0."""
     words = blocks.view("<u8")[rows, : len(_HASH_FACTORS)]
-    return np.asarray((words ^ words >> np.uint64(29)) @ _HASH_FACTORS >> np.uint64(33) | np.uint64(1), np.int64)
+    return np.asarray(words @ _HASH_FACTORS >> np.uint64(33) | np.uint64(1), np.int64)
 
 
 def header_hash(block: bytes) -> int:

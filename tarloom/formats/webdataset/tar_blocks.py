@@ -24,7 +24,7 @@ _VARYING = 160
 """Plain headers are all alike after so many bytes."""
 _BLANK = np.frombuffer(_HEADERS.header("", 0), np.uint8)
 _BLANK_SUM = int(_BLANK[_CHECKSUM].tobytes(), 8)
-_KEPT_BYTES = ((np.arange(BLOCK) < np.arange(BLOCK)[:, None]) * 255).astype(np.uint8).view(np.uint64)
+_KEPT_BYTES = ((np.arange(BLOCK) < np.arange(BLOCK)[:, None]) * 255).astype(np.uint8)
 """Row n masks all but the first n bytes of a block."""
 _OCTAL = np.array([b"%04o" % number for number in range(8**4)]).view(np.uint8).reshape(-1, 4)
 _OCTAL_SUMS = _OCTAL.sum(axis=1, dtype=np.int64) - 4 * ord("0")
@@ -84,7 +84,10 @@ def _pieces(names: Array, members: MemberBatch) -> Iterator[memoryview]:
             blocks, first = piece.reshape(-1, BLOCK), start // BLOCK
             bounds = first, first + len(blocks)
             rows = slice(*padded_places.searchsorted(bounds))
-            blocks.view(np.uint64)[padded_places[rows] - first] &= _KEPT_BYTES[kept_bytes[rows]]
+            places = padded_places[rows] - first
+            last_blocks = blocks.take(places, axis=0)
+            last_blocks &= _KEPT_BYTES.take(kept_bytes[rows], axis=0)
+            blocks[places] = last_blocks
             rows = slice(*plain_places.searchsorted(bounds))
             blocks[plain_places[rows] - first] = _BLANK
             blocks[plain_places[rows] - first, :_VARYING] = plain_headers[rows]
