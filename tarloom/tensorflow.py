@@ -9,9 +9,10 @@ from tarloom.dataset.reader import folder_at, shards_of, stat_shard
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
-from tarloom.formats.example import TENSOR_DTYPES
-from tarloom.formats.records import records_in
-from tarloom.formats.tfrecord import LAYOUTS, laid_out_fields, laid_out_name
+from tarloom.formats.tfrecord import TFRecord
+from tarloom.formats.tfrecord.example import TENSOR_DTYPES
+from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name, layout_fields
+from tarloom.formats.tfrecord.records import records_in
 from tarloom.model import FieldInfo, Shard
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
@@ -33,14 +34,14 @@ class _Feature(NamedTuple):
 def load(
     source: str | os.PathLike[str], *, split: str | None = None, storage_options: Mapping[str, Any] | None = None
 ) -> Any:
-    """The samples of an output folder, or of one shard in it, as a `tf.data.Dataset` of dicts.
+    """Load an output folder, or one shard in it, as a `tf.data.Dataset` of dicts.
 
     A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, and a string otherwise.
     A field that some samples lack is empty or 0 in those, and comes with the bool `NAME/present`.
     """
     tf = require("tensorflow", "tensorflow", "tarloom.tensorflow")
-    folder, manifest, shards = _located(folder_at(source, storage_options), split)
-    if manifest.format != "tfrecord":
+    folder, manifest, shards = _find_shards(folder_at(source, storage_options), split)
+    if manifest.format != TFRecord.name:
         raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
     records = _records(tf, [stat_shard(folder, shard) for shard in shards], is_gzipped=bool(manifest.compress))
     records = records.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))
@@ -50,11 +51,13 @@ def load(
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[Shard]]:
+def _find_shards(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[Shard]]:
+    """Return the folder, manifest and shards for the path of an output folder or of one shard."""
     if not os.path.isfile(place.url) and (whole := read_manifest(place)):
         return place, whole, shards_of(whole, split)
     parts = place.url.split("/")
-    for depth in range(1, min(_MAX_FOLDERS_UP, len(parts) - 2 * (not place.is_local))):
+    root_parts = 0 if place.is_local else 2  # A URL's scheme and the gap in its two slashes.
+    for depth in range(1, min(_MAX_FOLDERS_UP, len(parts) - root_parts)):
         folder = Folder("/".join(parts[:-depth]) or "/", place.options)
         if manifest := read_manifest(folder):
             name = "/".join(parts[-depth:])
@@ -68,6 +71,7 @@ def _located(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[S
 
 
 def _records(tf: Any, blobs: list[Blob], is_gzipped: bool) -> Any:
+    """Return a `tf.data.Dataset` of serialized Examples."""
     if all(blob.is_local for blob in blobs):
         return tf.data.TFRecordDataset([blob.url for blob in blobs], compression_type="GZIP" if is_gzipped else "")
 
@@ -79,13 +83,14 @@ def _records(tf: Any, blobs: list[Blob], is_gzipped: bool) -> Any:
 
 
 def _features(manifest: Manifest) -> list[_Feature]:
-    total, laid_out = sum(shard.samples for shard in manifest.shards), laid_out_fields(manifest.fields, manifest.layout)
+    total = sum(shard.samples for shard in manifest.shards)
+    in_layout = layout_fields(manifest.fields, manifest.layout)
     features = [_Feature("id", "id", is_optional=False)]
     if layout := manifest.layout:
-        shape = manifest.fields[laid_out[0]].shape if len(laid_out) == 1 else [None] * len(LAYOUTS[layout])
-        name = laid_out_name(manifest.fields, layout)
+        shape = manifest.fields[in_layout[0]].shape if len(in_layout) == 1 else [None] * len(LAYOUTS[layout])
+        name = layout_field_name(manifest.fields, layout)
         features.append(_Feature(name, f"raw_{layout}", is_optional=False, tensor_dtype="uint8", shape=shape))
-    return features + [_feature(name, field, total) for name, field in manifest.fields.items() if name not in laid_out]
+    return features + [_feature(name, field, total) for name, field in manifest.fields.items() if name not in in_layout]
 
 
 def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
@@ -102,16 +107,20 @@ def _parse(tf: Any, features: list[_Feature], record: Any) -> dict[str, Any]:
         values, shape = parsed[feature.stored_as].values, feature.shape
         if feature.is_optional:
             sample[f"{feature.name}/present"] = tf.size(values) > 0
-            shape = [None, *shape[1:]] if shape else shape
-            values = tf.concat([values, [_stand_in(tf, feature)]], 0)
+            if shape:
+                shape = [None, *shape[1:]]
+            values = tf.concat([values, [_placeholder(tf, feature)]], 0)
         sample[feature.name] = values[0]
         if feature.tensor_dtype:
             sample[feature.name] = tf.ensure_shape(tf.io.parse_tensor(values[0], feature.tensor_dtype), shape)
     return sample
 
 
-def _stand_in(tf: Any, feature: _Feature) -> Any:
+def _placeholder(tf: Any, feature: _Feature) -> Any:
+    """Return the stored value that stands for a missing field: 0, an empty string, or a tensor without rows."""
     if feature.tensor_dtype is None:
         return tf.zeros((), tf.int64 if feature.is_int else tf.string)
-    shape = [0] if feature.shape is None else [(axis and size) or 0 for axis, size in enumerate(feature.shape)]
+    shape = [0] if feature.shape is None else [size or 0 for size in feature.shape]
+    if shape:
+        shape[0] = 0
     return tf.io.serialize_tensor(tf.zeros(shape, feature.tensor_dtype))

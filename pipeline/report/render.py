@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import yaml
 
-from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.pipeline.report.charts import Histogram, histogram
 from tarloom.pipeline.report.previews import previews_of
 from tarloom.sharding.plan import Outcome
@@ -23,12 +23,6 @@ _TEXT_BYTES, _BLOCK_BYTES, _CONFIG_BYTES = 400, 1500, 30_000
 _MAX_SETTINGS = 50
 _MAX_NAMED_SIZES = 10
 _ESCAPED_BYTES = len("&amp;")
-
-_OWN_READERS = {
-    "webdataset": ("import webdataset", "webdataset.WebDataset(shards, shardshuffle=False)"),
-    "tfrecord": ("import tensorflow as tf", "tf.data.TFRecordDataset(shards, compression_type={compression!r})"),
-    "parquet": ("import pyarrow.parquet", "pyarrow.parquet.ParquetDataset(shards)"),
-}
 
 
 class _Block(NamedTuple):
@@ -156,13 +150,13 @@ def _loading_code(manifest: Manifest, location: str) -> Iterator[str]:
     if not manifest.shards:
         return
     yield f"import tarloom\n\ndataset = tarloom.open_dataset({location!r})\nsample = dataset[0]"
-    if manifest.format in _OWN_READERS:
-        imports, reader = _OWN_READERS[manifest.format]
+    if code := format_of(manifest).loading_code():
+        imports, reader = code
         yield (
             f"import json\nimport fsspec\n{imports}\n\n"
             f"folder = {location!r}\n"
             "with fsspec.open(f'{folder}/manifest.json') as file:\n"
             "    listed = json.load(file)['shards']\n"
             f"shards = [f\"{{folder}}/{{s['path']}}\" for s in listed if s['split'] == {manifest.shards[0].split!r}]\n"
-            f"dataset = {reader.format(compression='GZIP' if manifest.compress else '')}"
+            f"dataset = {reader}"
         )

@@ -224,7 +224,7 @@ class Ownership:
         shards = [receipt.shard for receipt in receipts]
         for manifest in self._manifests():
             shards += manifest.shards
-            files = format_of(manifest).sidecars(manifest.shards)
+            files = format_of(manifest).index_files(manifest.shards)
             pairs += [(name, checksum_of(data)) for name, data in files.items() if name in manifest.files]
         pairs += [(shard.path, shard.crc32c) for shard in shards]
         return pairs + [(shard.index, shard.index_crc32c) for shard in shards if shard.index]

@@ -145,7 +145,7 @@ class Dataset:
     def _open_shards(self) -> _OpenShards:
         # After a fork, the parent may remove its unpacked shards at any time.
         if self._open is None or self._open.process != os.getpid():
-            is_heavy = self._manifest.compress or self._manifest.format == "parquet"
+            is_heavy = self._manifest.compress or format_of(self._manifest).has_heavy_readers
             indexed = 0 if is_heavy else _MAX_INDEXED_SAMPLES * len(self._shards) // len(self)
             self._open = _OpenShards(max(_MAX_HEAVY_READERS, indexed))
         return self._open

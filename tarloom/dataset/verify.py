@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tarloom.dataset.manifest import COUNTS, MANIFEST, Manifest, format_of
 from tarloom.dataset.ownership import checksum
 from tarloom.dataset.verify_samples import sample_faults
+from tarloom.formats import shard_name_regex
 from tarloom.formats.card import CARD
 from tarloom.model import Shard
 from tarloom.storage import urls
@@ -14,7 +15,6 @@ from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
 
 _SHARDS_IN_FLIGHT = 8
-_SHARD_ENDING = re.compile(r"\.(tar(\.\w+)?|tgz|parquet|tfrecords?([-.][^/]*)?)$", re.IGNORECASE)
 
 
 @dataclass
@@ -76,7 +76,7 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
 
 def _indexes(manifest: Manifest) -> dict[str, bytes]:
     # The card is left out, since its owner is meant to add to it.
-    return {name: data for name, data in format_of(manifest).sidecars(manifest.shards).items() if name != CARD}
+    return {name: data for name, data in format_of(manifest).index_files(manifest.shards).items() if name != CARD}
 
 
 def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str, str]:
@@ -96,12 +96,13 @@ def orphan_shards(folder: Folder, manifest: Manifest) -> list[str]:
     sizes, listed = folder.sizes(deep=True), set(manifest.all_files)
     other_datasets = tuple(name.removesuffix(MANIFEST) for name in sizes if name.endswith(f"/{MANIFEST}"))
     inputs = {(urls.basename(input.url), input.size) for input in manifest.inputs}
+    shard_ending = shard_name_regex()
     patterns = {_without_numbers(shard.path) for shard in manifest.shards}
     return sorted(
         name
         for name, size in sizes.items()
         if name not in listed
-        and (_SHARD_ENDING.search(name) or _without_numbers(name) in patterns)
+        and (shard_ending.search(name) or _without_numbers(name) in patterns)
         and "/." not in f"/{name}"
         and not name.startswith(other_datasets)
         and (posixpath.basename(name), size) not in inputs

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tarloom.dataset.manifest import MANIFEST, Manifest
+from tarloom.dataset.manifest import MANIFEST, Manifest, format_of
 from tarloom.dataset.reader import open_shard
 from tarloom.errors import DataError
-from tarloom.formats.base import Cell, index_bytes
+from tarloom.formats.base import Cell
 from tarloom.formats.cells import checked_type, facts_of
-from tarloom.formats.tfrecord import laid_out_fields, laid_out_name
+from tarloom.formats.dali import index_bytes
 from tarloom.hashing import seeded_hash
 from tarloom.model import Facts, FieldInfo, Shard
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
@@ -43,19 +43,10 @@ def sample_faults(folder: Folder, manifest: Manifest, skipped: set[str]) -> dict
     return faults
 
 
-def _stored_fields(manifest: Manifest) -> dict[str, FieldInfo]:
-    """The fields under the names that readers give them."""
-    names = laid_out_fields(manifest.fields, manifest.layout)
-    if not manifest.layout or len(names) == 1:
-        return manifest.fields
-    merged = FieldInfo("npy", True, [], sum(manifest.fields[name].samples for name in names), 0, "uint8")
-    others = {name: field for name, field in manifest.fields.items() if name not in names}
-    return others | {laid_out_name(manifest.fields, manifest.layout): merged}
-
-
 class _Checker:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self._folder, self._manifest, self.fields = folder, manifest, _stored_fields(manifest)
+        self._folder, self._manifest = folder, manifest
+        self.fields = format_of(manifest).stored_fields(manifest.fields)
         declared = {} if manifest.config.get("map") else manifest.config.get("fields", {})  # It may change any shape.
         self._declared_shapes = {name: spec.get("shape") or () for name, spec in declared.items()}
 

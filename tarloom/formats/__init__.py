@@ -1,14 +1,19 @@
-"""Output formats. A new one is a module with a class that implements `base.Format`, and a line here."""
+"""Output formats. To add one, subclass `base.Format` in a new file, and list the class in `specs/formats.py`."""
 
-import importlib
+import re
 
 from tarloom.formats.base import Format
 from tarloom.specs import OutputSpec
-
-_CLASSES = {"webdataset": "WebDataset", "tfrecord": "TFRecord", "parquet": "Parquet"}
+from tarloom.specs.formats import output_formats
 
 
 def format_for(spec: OutputSpec) -> Format:
-    # Imported on use, since pyarrow's Parquet module is slow to load.
-    format: Format = getattr(importlib.import_module(f"{__name__}.{spec.format}"), _CLASSES[spec.format])(spec)
-    return format
+    return output_formats()[spec.format](spec)
+
+
+def shard_name_regex() -> re.Pattern[str]:
+    """Return a regex that finds the ending of a shard's name, in any format."""
+    endings: list[str] = []
+    for format in output_formats().values():
+        endings += [re.escape(format.extension), *format.other_endings]
+    return re.compile(rf"\.({'|'.join(endings)})$", re.IGNORECASE)

@@ -1,22 +1,24 @@
-"""What an output format has to provide."""
+"""What an output format provides: its abilities, a writer and a reader."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
-from tarloom.errors import DataError
 from tarloom.fields.registry import is_gzipped
-from tarloom.hashing import raw
-from tarloom.model import Fault, FieldInfo, Member, Rejection, Sample, Shard
-from tarloom.runtime.stats import MAX_FIELDS, Stats
+from tarloom.model import Fault, FieldInfo, Shard
+from tarloom.runtime.stats import Stats
+from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
-from tarloom.wording import printable, quote
 
 FieldInfos = Mapping[str, FieldInfo]
+Faults = dict[int, Fault]
+"""By the sample's row in its batch."""
 
 
 class Stored(NamedTuple):
@@ -28,11 +30,11 @@ class Stored(NamedTuple):
 
     @classmethod
     def of(cls, data: bytes, field: FieldInfo | None) -> "Stored":
-        """For formats that keep no member names, and hold a checked payload without its gzip."""
+        """Wrap a payload from a format that keeps no member names, and stores checked payloads without their gzip."""
         ext = field.extensions[0] if field else ""
-        is_unpacked = field and field.checked and field.type != "bytes"
-        plain = ext.removesuffix("gz").rstrip(".") if is_unpacked and is_gzipped(ext) else ext
-        return cls(plain, len(data), lambda offset, size: data[offset : offset + size])
+        if field and field.checked and field.type != "bytes" and is_gzipped(ext):
+            ext = ext.removesuffix("gz").rstrip(".")
+        return cls(ext, len(data), lambda offset, size: data[offset : offset + size])
 
     def whole(self) -> bytes:
         return self.read(0, self.size)
@@ -42,84 +44,78 @@ Cell = Stored | np.ndarray[Any, Any] | int
 """A field of a stored sample. Formats with typed columns give arrays and ints as such."""
 
 
-class ShardReader(Protocol):
+class ShardReader(ABC):
+    """Reads the samples of one shard by number. It raises `DataError` where the shard is damaged."""
+
+    @abstractmethod
     def __len__(self) -> int: ...
 
+    @abstractmethod
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        """The id and the fields."""
+        """Return a sample's id and fields."""
 
     def index_lines(self) -> list[str]:
-        """DALI's index, made from the shard as it is."""
+        """Return the lines of DALI's index, made from the shard as it is."""
+        return []
 
 
-class Format(Protocol):
-    """An instance is made from an `OutputSpec`."""
+class Format(ABC):
+    """An output format. It must have `name`, `extension`, `write` and `open`, and overrides what else it needs."""
 
-    default_size: int
-    inferred_types: frozenset[str]
+    name: ClassVar[str]
+    """The value of `output.format` in a config."""
+    extension: ClassVar[str]
+    """How a shard's name ends by default, without the dot."""
+    other_endings: ClassVar[tuple[str, ...]] = ()
+    """Regular expressions for other endings after a dot that make a file look like such a shard."""
+    default_size: ClassVar[int] = 500 * 10**6
+
+    compressions: ClassVar[tuple[str, ...]] = ()
+    """The values of `output.compress` that it takes."""
+    layouts: ClassVar[tuple[str, ...]] = ()
+    """The values of `output.layout` that it takes."""
+    has_dali_index: ClassVar[bool] = False
+    has_exact_sizes: ClassVar[bool] = False
+    """Whether an uncompressed shard is as large as `measure` says, so that free space can be checked beforehand."""
+    has_heavy_readers: ClassVar[bool] = True
+    """Whether the reader of an uncompressed shard holds payloads, so that only a few may be open at once."""
+    inferred_types: frozenset[str] = frozenset()
     """Undeclared members of these types must be probed before they can be written."""
 
-    def default_pattern(self, count: int) -> str: ...
+    def __init__(self, spec: OutputSpec) -> None:
+        self.spec = spec
 
-    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, dict[int, Fault]]:
-        """Return each sample's uncompressed size in a shard, and by row the faults of those that it cannot hold."""
+    def default_pattern(self, count: int) -> str:
+        """Return the pattern of names for a split that has `count` shards."""
+        return f"{{split}}-{{index:06d}}.{self.extension}"
+
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
+        """Return each sample's uncompressed size in a shard, and the faults of those that the format cannot hold."""
+        return columns.lengths(samples["id"]) + samples.sums(samples.members.content_sizes), {}
 
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
-        """Warnings about the dataset as a whole. Raises `DataError` if it cannot be written."""
+        """Return warnings about the dataset as a whole. Raise `DataError` if it cannot be written."""
+        return []
 
+    @abstractmethod
     def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
-        """Write one shard. Gives the lines of its DALI index, if that was asked for."""
+        """Write one shard. Return the lines of its DALI index if that was asked for, and else none.
 
-    def sidecars(self, shards: Sequence[Shard]) -> dict[str, bytes]:
-        """Files that help readers, by name."""
+        `members.fetch_contents` gives the payloads. Class labels arrive as ints.
+        """
 
-    def open(self, blob: Blob, fields: FieldInfos) -> ShardReader: ...
+    def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
+        """Return the files that tell readers of the shards, by name."""
+        return {}
 
+    @abstractmethod
+    def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
+        """Open one shard for `open_dataset` and `verify --deep`."""
 
-def index_bytes(lines: Iterable[str]) -> bytes:
-    return raw("".join(f"{line}\n" for line in lines))
+    def stored_fields(self, fields: FieldInfos) -> FieldInfos:
+        """Return the fields under the names that the reader gives them."""
+        return fields
 
-
-def measure_each(samples: SampleBatch, measure: Callable[[Sample], int]) -> tuple[Ints, dict[int, Fault]]:
-    sizes, faults = np.zeros(len(samples), np.int64), {}
-    for row, sample in enumerate(samples.to_samples()):
-        try:
-            sizes[row] = measure(sample)
-        except Rejection as rejection:
-            faults[row] = rejection.fault
-    return sizes, faults
-
-
-def content_size(member: Member) -> int:
-    return member.size if member.facts is None or member.facts.size is None else member.facts.size
-
-
-def check_columns(fields: FieldInfos, reserved: Iterable[str], format_name: str) -> None:
-    """For formats whose readers need one schema."""
-    if len(fields) > MAX_FIELDS:
-        raise DataError(
-            f"The samples have over {MAX_FIELDS:,} different fields. Check members.pattern, or list fields."
-        )
-    for name, field in fields.items():
-        if name in reserved or not name.isprintable():
-            raise DataError(
-                f"A field cannot be named {quote(name)} in {format_name} output. "
-                f"Rename it under fields, as in other_name: {{from: {printable(name)}}}."
-            )
-        if field.type == "mixed":
-            raise DataError(
-                f"Field {quote(name)} has members of several types ({', '.join(map(printable, field.extensions))}), "
-                f"and {format_name} needs one. Give it a type under fields."
-            )
-
-
-def checked_int64(member: Member) -> int:
-    assert member.facts is not None
-    if not -(2**63) <= member.facts.value < 2**63:
-        raise Rejection("too_large", f"{printable(member.field)}: expected an int64, found {member.facts.value}")
-    return int(member.facts.value)
-
-
-def unsupported_dtype(member: Member, format_name: str) -> Rejection:
-    found = printable(str(member.facts and member.facts.dtype))
-    return Rejection("bad_dtype", f"{printable(member.field)}: expected a dtype that {format_name} has, found {found}")
+    def loading_code(self) -> tuple[str, str] | None:
+        """Return an import, and an expression that loads the list `shards` with it, for the report."""
+        return None

@@ -20,16 +20,19 @@ def by_split(shards: Sequence[Shard]) -> dict[str, list[Shard]]:
 
 
 def _paths(own: list[Shard], shards: Sequence[Shard]) -> list[str]:
+    """List a split's shards by name, or by globs if they are many and the globs match no others."""
+
     def glob(shard: Shard) -> str:
         return re.sub(r"\d", "[0-9]", shard.path)
 
     globs = set(map(glob, own))
-    is_exact = len(own) > _MAX_LISTED and sum(glob(shard) in globs for shard in shards) == len(own)
-    return sorted(globs) if is_exact else [shard.path for shard in own]
+    if len(own) > _MAX_LISTED and sum(glob(shard) in globs for shard in shards) == len(own):
+        return sorted(globs)
+    return [shard.path for shard in own]
 
 
 def _split_names(splits: Iterable[str]) -> dict[str, str]:
-    """`datasets` takes no "-" in a split's name, and keeps "all" for itself. Names that it takes stay as they are."""
+    """Give each split a name that `datasets` takes: word characters only, and not "all". Valid names are kept."""
     names: dict[str, str] = {}
     for split in sorted(splits, key=lambda split: (not re.fullmatch(r"\w+", split) or split == "all", split)):
         name = re.sub(r"\W", "_", split)
@@ -40,6 +43,7 @@ def _split_names(splits: Iterable[str]) -> dict[str, str]:
 
 
 def dataset_card(shards: Sequence[Shard]) -> bytes:
+    """Return the text of `README.md`."""
     splits = by_split(shards)
     names = _split_names(splits)
     files = [{"split": names[split], "path": _paths(own, shards)} for split, own in splits.items()]

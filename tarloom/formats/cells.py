@@ -16,7 +16,7 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
 
 _PIECE = 1 << 20
-_LARGEST_SHOWN_VALUE = 1 << 20
+_MAX_SHOWN_VALUE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,21 @@ class _StoredRangeReader(RangeReader):
 
 
 def checked_type(field: FieldInfo | None) -> str | None:
-    """The type that every stored payload of the field is known to have."""
+    """Return the type that every stored payload of the field is known to have."""
     if field is None or not field.checked or field.type == "mixed":
         return None
     return "int" if field_type(field.type).has_classes else field.type
 
 
 def value_of(cell: Cell, field: FieldInfo | None, *, allow_pickle: bool = False) -> Any:
+    """Decode a cell."""
     if not isinstance(cell, Stored):
         return cell
     return decode_field(cell.ext, checked_type(field), cell.whole(), allow_pickle=allow_pickle)
 
 
 def facts_of(cell: Cell, type: str) -> Facts:
-    """What the scan would find in the cell, if it were told to expect this type."""
+    """Return what the scan would find in the cell, if it were told to expect this type."""
     if isinstance(cell, np.ndarray):
         return Facts("npy", cell.dtype.name, cell.shape)
     if isinstance(cell, int):
@@ -69,13 +70,13 @@ def facts_of(cell: Cell, type: str) -> Facts:
 
 
 def info_of(cell: Cell, field: FieldInfo | None) -> Any:
-    """The value of text, an int or JSON. Otherwise, a description."""
+    """Return the value of text, an int or JSON, and a `Description` of anything else."""
     if isinstance(cell, int):
         return cell
     if isinstance(cell, np.ndarray):
         return Description(cell.nbytes, cell.shape, cell.dtype.name)
     type = checked_type(field) or type_by_extension(cell.ext) or "bytes"
     if field_type(type).is_value:
-        return value_of(cell, field) if cell.size <= _LARGEST_SHOWN_VALUE else Description(cell.size)
+        return value_of(cell, field) if cell.size <= _MAX_SHOWN_VALUE else Description(cell.size)
     facts = facts_of(cell, type)
     return Description(cell.size, facts.shape, facts.dtype, facts.value)

@@ -12,6 +12,7 @@ from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
+from tarloom.formats.dali import index_path
 from tarloom.hashing import fingerprint
 from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import Stats
@@ -161,7 +162,7 @@ def make_plan(
         tables=summary.table_reports(stats),
         notes=sorted(stats.notes),
         warnings=warnings,
-        files=[*reject_files, *(format_for(spec).sidecars(shards) if shards else ())],
+        files=[*reject_files, *(format_for(spec).index_files(shards) if shards else ())],
     )
     return Plan(manifest, numbers, reject_files, stop)
 
@@ -197,8 +198,3 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
 
 def split_order(split: str) -> tuple[bool, str]:
     return split != "train", split
-
-
-def index_path(shard_path: str) -> str:
-    # Loaders glob for *.tfrecords*, which an index must not match.
-    return f"index/{shard_path.removesuffix('.tar').replace('.tfrecord', '-tfrecord')}.idx"

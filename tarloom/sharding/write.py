@@ -16,8 +16,9 @@ from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
 from tarloom.fields.registry import LABEL_TYPES
 from tarloom.formats import format_for
-from tarloom.formats.base import FieldInfos, index_bytes
+from tarloom.formats.base import FieldInfos
 from tarloom.formats.card import CARD
+from tarloom.formats.dali import index_bytes
 from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
 from tarloom.runtime.workspace import release_staging
@@ -74,7 +75,7 @@ class ShardStore:
         is_alike = finished is not None and _outline(finished) == _outline(manifest)
         output.files.adopt(replacing=not is_alike)
         self._settle_foreign_files(plan, finished.all_files if finished else [])
-        if not self.spec.compress and self.spec.format != "parquet":
+        if not self.spec.compress and format_for(self.spec).has_exact_sizes:
             present = output.folder.sizes(deep=True) if output.folder.is_local else {}
             needed = sum(shard.bytes - present.get(shard.path, 0) for shard in manifest.shards)
             output.folder.require_space(needed, "The output", "choose another output.path")
@@ -195,7 +196,7 @@ class ShardStore:
         receipts = [receipt for _, receipt in sorted({shard.number: shard.receipt for shard in written}.items())]
         if not plan.stop:
             manifest.shards = self._confirmed_shards(plan, job, receipts, rejects)
-            for name, data in format_for(self.spec).sidecars(manifest.shards).items():
+            for name, data in format_for(self.spec).index_files(manifest.shards).items():
                 if name in manifest.files:
                     self._write_file(context, name, data)
         for shard in written:

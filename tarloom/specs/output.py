@@ -1,44 +1,55 @@
 """The `output` section."""
 
 import string
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import GetPydanticSchema, field_validator, model_validator
 
 from tarloom.specs.base import Count, Secrets, Size, Spec, Url
+from tarloom.specs.formats import DEFAULT_FORMAT, output_formats
+
+
+def _one_of(choices: Callable[[], Iterable[str]]) -> GetPydanticSchema:
+    """Validate like a `Literal` whose values are looked up when the first config is checked."""
+    return GetPydanticSchema(lambda _, handler: handler(Literal[tuple(choices())]))
+
+
+def _layouts() -> list[str]:
+    return [layout for format in output_formats().values() for layout in format.layouts]
 
 
 class OutputSpec(Spec):
     """Where and how shards are written."""
 
     path: Url | None = None
-    format: Literal["webdataset", "tfrecord", "parquet"] = "webdataset"
+    format: Annotated[str, _one_of(output_formats)] = DEFAULT_FORMAT
     shard_size: Size | None = None
     shard_samples: Count | None = None
     num_shards: Count | None = None
     shuffle: int | None = None
     pattern: str | None = None
     compress: Literal["gz", "bz2", "xz", "zst"] | None = None
-    layout: Literal["video", "image"] | None = None
+    layout: Annotated[str, _one_of(_layouts)] | None = None
     dali_index: bool = False
     fsync: bool = False
     storage_options: Secrets
 
     @field_validator("shuffle", mode="before")
     @classmethod
-    def _is_seed(cls, seed: Any) -> Any:
+    def _check_seed(cls, seed: Any) -> Any:
         if seed is True:
             raise ValueError("give a seed, such as 7, so that the order can be repeated")
         return None if seed is False else seed
 
     @field_validator("compress", mode="before")
     @classmethod
-    def _short_name(cls, name: Any) -> Any:
+    def _shorten_name(cls, name: Any) -> Any:
         return {"gzip": "gz", "bzip2": "bz2", "zstd": "zst"}.get(str(name), name)
 
     @field_validator("pattern")
     @classmethod
-    def _names_files(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
         if pattern is None:
             return None
         try:
@@ -56,15 +67,20 @@ class OutputSpec(Spec):
         return pattern
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         sizings = [key for key in ("shard_size", "shard_samples", "num_shards") if getattr(self, key)]
         if len(sizings) > 1:
             raise ValueError(f"give only one of {' and '.join(sizings)}")
-        if self.layout and self.format != "tfrecord":
-            raise ValueError("layout applies to format: tfrecord")
-        allowed = {"tfrecord": ("gz",), "parquet": ("gz", "zst")}.get(self.format)
-        if self.compress and allowed and self.compress not in allowed:
-            raise ValueError(f"for {self.format}, compress can be {' or '.join(allowed)}")
-        if self.dali_index and (self.compress or self.format == "parquet"):
-            raise ValueError("dali_index needs uncompressed webdataset or tfrecord shards")
+        formats = output_formats()
+        format = formats[self.format]
+        if self.layout and self.layout not in format.layouts:
+            able = [name for name, other in formats.items() if self.layout in other.layouts]
+            raise ValueError(f"layout applies to format: {' or '.join(able)}")
+        if self.compress and not format.compressions:
+            raise ValueError(f"{self.format} shards cannot be compressed")
+        if self.compress and self.compress not in format.compressions:
+            raise ValueError(f"for {self.format}, compress can be {' or '.join(format.compressions)}")
+        if self.dali_index and (self.compress or not format.has_dali_index):
+            able = [name for name, other in formats.items() if other.has_dali_index]
+            raise ValueError(f"dali_index needs uncompressed {' or '.join(able)} shards")
         return self

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tarloom import DataError, open_dataset
-from tarloom.formats import card, columns, parquet
+from tarloom.formats import card
+from tarloom.formats.parquet import row_groups
 from tarloom.pipeline import run
 from tarloom.pipeline.config.file import load_config
 from tests.formats import support
@@ -132,7 +133,7 @@ def test_mixed_arrays_stop_the_job_at_planning(tmp_path, other, message):
 
 
 def test_row_groups_are_sized_by_bytes(tmp_path, monkeypatch, load_dataset):
-    monkeypatch.setattr(parquet, "ROW_GROUP_SIZE", 100_000)
+    monkeypatch.setattr(row_groups, "ROW_GROUP_SIZE", 100_000)
     sizes = [45_000, 45_000, 200_000, *[9_000] * 12]
     members = {f"{number}.bin": bytes([number]) * size for number, size in enumerate(sizes)}
     output = reshard(tmp_path, members, format="parquet", compress="zst")
@@ -147,7 +148,7 @@ def test_row_groups_are_sized_by_bytes(tmp_path, monkeypatch, load_dataset):
 def test_rows_that_are_wrapped_one_by_one_give_the_same_table(tmp_path_factory, tmp_path, monkeypatch):
     arrays = {"a.npy": npy(np.ones((2, 3, 2), ">f4")), "b.txt": b"none", "c.npy": npy(np.zeros((0, 3, 2), "f4"))}
     together = reshard(tmp_path_factory.mktemp("together"), arrays, format="parquet")
-    monkeypatch.setattr(columns, "_WORTH_OWN_CHUNK", 0)
+    monkeypatch.setattr(row_groups, "_MIN_OWN_CHUNK", 0)
     apart = reshard(tmp_path, arrays, format="parquet")
     tables = [pq.read_table(output / "train-000000.parquet") for output in (together, apart)]
     assert tables[0].equals(tables[1])

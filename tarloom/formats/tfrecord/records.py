@@ -5,6 +5,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tarloom.errors import DataError
 from tarloom.hashing import crc32c
@@ -19,7 +20,15 @@ _HEAD = 12
 
 
 def masked(crc: int) -> bytes:
+    """Return a CRC-32C as TFRecord stores it."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+@lru_cache(maxsize=1 << 12)
+def frame_start(size: int) -> bytes:
+    """Return what goes before a record of this size."""
+    length = size.to_bytes(8, "little")
+    return length + masked(crc32c(length))
 
 
 def _damaged(blob: Blob, offset: int, cause: str) -> DataError:
@@ -32,7 +41,7 @@ def _framed_size(head: bytes, blob: Blob, offset: int) -> int:
     return int.from_bytes(head[:8], "little") + FRAMING
 
 
-def _checked(body: bytes, blob: Blob, offset: int) -> memoryview:
+def _check_record(body: bytes, blob: Blob, offset: int) -> memoryview:
     record = memoryview(body)[:-4]
     if body[-4:] != masked(crc32c(record)):
         raise _damaged(blob, offset, "a record's checksum is wrong")
@@ -41,18 +50,21 @@ def _checked(body: bytes, blob: Blob, offset: int) -> memoryview:
 
 def _plain_pieces(blob: Blob, is_gzipped: bool) -> Iterator[bytes]:
     # A record's length may look like a magic number, so only the manifest can say what to unpack.
+    if not is_gzipped:
+        yield from stream(blob)
+        return
     try:
-        yield from compression.decompress_if_needed(stream(blob)) if is_gzipped else stream(blob)
+        yield from compression.decompress_if_needed(stream(blob))
     except compression.BrokenStream as error:
         raise DataError(f"{urls.public(blob.url)} is damaged: {error}") from None
 
 
 def records_in(blob: Blob, *, is_gzipped: bool) -> Iterator[memoryview]:
-    """Every record, in one pass."""
+    """Yield every record, in one pass."""
     file, offset = io.BufferedReader(PiecesFile(_plain_pieces(blob, is_gzipped))), 0
     while head := file.read(_HEAD):
         size = _framed_size(head, blob, offset)
-        yield _checked(file.read(size - _HEAD), blob, offset)
+        yield _check_record(file.read(size - _HEAD), blob, offset)
         offset += size
 
 
@@ -62,7 +74,7 @@ def _remove(path: str, owner: int) -> None:
 
 
 class RecordFile:
-    """Records by number. A temporary copy, if one is needed, lives as long as this object."""
+    """Reads records by number. A temporary copy, if one is needed, lives as long as this object."""
 
     def __init__(self, blob: Blob, *, is_gzipped: bool) -> None:
         self._source = blob
@@ -91,4 +103,4 @@ class RecordFile:
 
     def record(self, number: int) -> memoryview:
         offset, size = self.ranges[number]
-        return _checked(read(self._plain, offset + _HEAD, size - _HEAD), self._source, offset)
+        return _check_record(read(self._plain, offset + _HEAD, size - _HEAD), self._source, offset)

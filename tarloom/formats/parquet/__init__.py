@@ -1,0 +1,73 @@
+"""Parquet for Hugging Face: a row a sample, and one schema in all shards.
+
+The writer and the reader are imported on use, since `pyarrow.parquet` is slow to load.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tarloom.batches import SampleBatch
+from tarloom.columns import Ints
+from tarloom.errors import DataError
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import field_type, types_stored_as
+from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
+from tarloom.formats.card import CARD, dataset_card
+from tarloom.formats.members import check_schema, is_stored_as, value_faults
+from tarloom.formats.parquet.ids import warn_of_ids
+from tarloom.formats.parquet.row_groups import row_sizes
+from tarloom.formats.parquet.schema import ARRAY_DTYPES
+from tarloom.model import Fault, Shard
+from tarloom.runtime.stats import Stats
+from tarloom.storage.blob import Blob
+from tarloom.storage.upload import Upload
+from tarloom.wording import printable, quote
+
+_MAX_ROW_SIZE = 2**31 - (64 << 20)  # Arrow's offsets and Parquet's pages have 31 bits.
+_CODECS = {"gz": "gzip", "zst": "zstd"}
+
+
+class Parquet(Format):
+    name = "parquet"
+    extension = "parquet"
+    compressions = tuple(_CODECS)
+    inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING))
+
+    def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
+        faults = value_faults(samples, is_stored_as(samples.members, Storage.TENSOR), ARRAY_DTYPES, "Parquet")
+        warn_of_ids(samples["id"].take(np.delete(np.arange(len(samples)), list(faults))), stats)
+        sizes = row_sizes(samples)
+        for row in np.flatnonzero(sizes > _MAX_ROW_SIZE).tolist():
+            detail = f"expected a row of at most {_MAX_ROW_SIZE:,} bytes, found {sizes[row]:,}"
+            faults.setdefault(row, Fault("too_large", detail))
+        return sizes, faults
+
+    def check(self, fields: FieldInfos, samples: int) -> list[str]:
+        check_schema(fields, ["id"], "Parquet")
+        for name, field in fields.items():
+            is_tensor = field.checked and field_type(field.type).storage is Storage.TENSOR
+            if is_tensor and (field.shape is None or field.dtype not in ARRAY_DTYPES):
+                mixed = "ranks" if field.shape is None else f"dtypes ({printable(field.dtype or '')})"
+                raise DataError(
+                    f"Field {quote(name)} has arrays of mixed {mixed}, and a Parquet column has one type. "
+                    "Give it a dtype and a shape under fields, so that the others are rejected."
+                )
+        return []
+
+    def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
+        from tarloom.formats.parquet.writer import write_shard
+
+        write_shard(segments, fields, _CODECS.get(self.spec.compress or ""), upload)
+        return []
+
+    def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
+        return {CARD: dataset_card(shards)}
+
+    def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
+        from tarloom.formats.parquet.reader import ParquetReader
+
+        return ParquetReader(blob, fields)
+
+    def loading_code(self) -> tuple[str, str]:
+        return "import pyarrow.parquet", "pyarrow.parquet.ParquetDataset(shards)"

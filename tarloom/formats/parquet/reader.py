@@ -1,0 +1,76 @@
+"""Reads the samples of a Parquet shard."""
+
+import bisect
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tarloom.errors import DataError, TarloomError
+from tarloom.fields.base import Storage
+from tarloom.fields.registry import field_type
+from tarloom.formats.base import Cell, FieldInfos, ShardReader, Stored
+from tarloom.model import FieldInfo
+from tarloom.payloads.unpack import PlainCopy
+from tarloom.specs import Limits
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import RangeFile, RangeReader
+from tarloom.wording import printable
+
+
+class ParquetReader(ShardReader):
+    """Keeps in memory the row group that was last read."""
+
+    def __init__(self, blob: Blob, fields: FieldInfos) -> None:
+        self._copy = None if blob.ranged else PlainCopy(blob, Limits())
+        self._blob, self._fields = self._copy.blob if self._copy else blob, fields
+        self._metadata = None
+        self._metadata = self._with_file(lambda file: file.metadata)
+        counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
+        self._starts = list(itertools.accumulate(counts, initial=0))
+        self._loaded: tuple[int, Any] = (-1, None)
+
+    def _with_file(self, action: Callable[[Any], Any]) -> Any:
+        with RangeReader(self._blob) as range_reader:
+            try:
+                return action(pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata))
+            except TarloomError:
+                raise
+            except (pa.ArrowException, OSError) as error:
+                raise DataError(f"{urls.public(self._blob.url)} is damaged: {printable(str(error)[:200])}") from None
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
+        group = bisect.bisect_right(self._starts, number) - 1
+        loaded, table = self._loaded
+        if loaded != group:
+            table = self._with_file(lambda file: file.read_row_group(group, use_threads=False)).combine_chunks()
+            self._loaded = group, table
+        row = table.slice(number - self._starts[group], 1)
+        cells = {name: _cell(row[name].chunk(0), info) for name, info in self._fields.items()}
+        return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
+
+
+def _cell(values: Any, info: FieldInfo) -> Cell | None:
+    """Convert an Arrow array of one row. A null gives None."""
+    if values.null_count:
+        return None
+    if info.checked and field_type(info.type).storage is Storage.TENSOR:
+        shape = []
+        for known in info.shape or ():
+            values = getattr(values, "storage", values)  # An extension type, where `datasets` is loaded.
+            shape.append(len(values[0]) if len(values) else known or 0)
+            values = values.flatten()
+        return np.array(values.to_numpy(zero_copy_only=False), info.dtype).reshape(shape)
+    value = values[0].as_py()
+    if isinstance(value, int):
+        return value
+    if isinstance(value, dict):
+        return Stored.of(value["bytes"], info)
+    return Stored.of(value.encode() if isinstance(value, str) else value, info)

@@ -1,0 +1,112 @@
+"""Cuts a shard's samples into row groups, and builds the Arrow columns of each."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Array, Ints
+from tarloom.fields.base import Storage
+from tarloom.formats.members import fetch_contents, int64_values
+from tarloom.formats.parquet.ids import as_utf8, id_column, id_lengths
+from tarloom.formats.parquet.schema import Column
+from tarloom.hashing import Buffer
+
+# These three decide where row groups and pages end, so changing one changes shard bytes.
+ROW_GROUP_SIZE = 32 << 20
+_ROW_OVERHEAD = 256  # Bounds the rows of a group, each of which costs memory beyond its payloads.
+_MIN_OWN_CHUNK = 512 << 10
+"""Arrays of this mean size are wrapped where they lie. Smaller ones are copied together."""
+
+_MAX_COPIED = 4 << 10
+"""Smaller payloads are copied, since a view would keep the tar headers and padding around them in memory."""
+
+
+def row_sizes(samples: SampleBatch) -> Ints:
+    content_sizes: Ints = samples.sums(samples.members.content_sizes)
+    return id_lengths(samples["id"]) + content_sizes
+
+
+def row_groups(segments: Iterable[SampleBatch]) -> Iterator[SampleBatch]:
+    """Yield the samples in groups that are as large as `ROW_GROUP_SIZE` allows, and have at least one."""
+    parts: list[SampleBatch] = []
+    room = ROW_GROUP_SIZE
+    for samples in segments:
+        offsets, start = columns.starts_of(row_sizes(samples) + _ROW_OVERHEAD), 0
+        while start < len(samples):
+            stop = int(offsets.searchsorted(offsets[start] + room, "right")) - 1
+            if stop <= start and parts:
+                yield SampleBatch.concat(parts)
+                parts, room = [], ROW_GROUP_SIZE
+                continue
+            stop = max(stop, start + 1)
+            parts.append(samples.slice(start, stop))
+            room -= int(offsets[stop] - offsets[start])
+            start = stop
+    if parts:
+        yield SampleBatch.concat(parts)
+
+
+def build_columns(samples: SampleBatch, wanted: Mapping[str, Column]) -> list[Array]:
+    """Fetch a row group's payloads. Return its id column, followed by the wanted ones."""
+    members = samples.members
+    contents: list[Buffer] = [bytes(each) if len(each) < _MAX_COPIED else each for each in fetch_contents(members)]
+    built = [id_column(samples["id"])]
+    for name, column in wanted.items():
+        rows = samples.first_member(members.has_field(name))
+        if column.type.storage is Storage.INT64:
+            is_present = rows >= 0
+            values = np.zeros(len(rows), np.int64)
+            values[is_present] = int64_values(members.take(rows[is_present]))
+            built.append(pa.array(values, mask=~is_present))
+            continue
+        own = [None if row < 0 else contents[row] for row in rows.tolist()]
+        if column.type.storage is Storage.TENSOR:
+            built.append(_tensor_column(column, own))
+        elif column.type.storage is Storage.STRING:
+            built.append(pa.array([None if each is None else column.type.to_string(each) for each in own], pa.string()))
+        elif column.type.storage is Storage.FILE:
+            parts = [pa.array(own, pa.binary()), _file_names(samples, rows)]
+            built.append(pa.StructArray.from_arrays(parts, fields=list(column.field.type), mask=pa.array(rows < 0)))
+        else:
+            built.append(pa.array(own, pa.binary()))
+    return built
+
+
+def _file_names(samples: SampleBatch, rows: Ints) -> Array:
+    """Name the member in each sample's row by the last part of the id, and its extension."""
+    codes, kinds = samples.members.kinds
+    endings = [f".{ext.removesuffix('.gz')}" for _, ext in kinds]
+    pairs = zip(columns.to_texts(samples["id"]), columns.at(codes, rows, -1).tolist(), strict=True)
+    names = [None if code < 0 else as_utf8(id.rpartition("/")[2] + endings[code]) for id, code in pairs]
+    return pa.array(names, pa.string())
+
+
+def _tensor_column(column: Column, contents: Sequence[Buffer | None]) -> Array:
+    arrays = [None if content is None else column.type.to_array(content) for content in contents]
+    if sum(len(content) for content in contents if content) < _MIN_OWN_CHUNK * len(contents):
+        return _nested_lists(arrays, column.field.type)
+    return pa.chunked_array([_nested_lists([array], column.field.type) for array in arrays])
+
+
+def _nested_lists(rows: Sequence[NDArray[Any] | None], arrow_type: Any) -> Array:
+    """Return the arrays as lists of lists, one level for each axis."""
+    types = [arrow_type]
+    while pa.types.is_list(types[-1]):
+        types.append(types[-1].value_type)
+    arrays = [array for array in rows if array is not None]
+    if len(types) == 1 or not arrays:
+        return pa.array([None if array is None else array[()] for array in rows], arrow_type)
+    flat = [array.reshape(-1) for array in arrays]
+    values = pa.array(np.concatenate(flat) if len(flat) > 1 else flat[0])
+    for axis in reversed(range(1, len(types) - 1)):
+        lengths = np.repeat([a.shape[axis] for a in arrays], [math.prod(a.shape[:axis]) for a in arrays])
+        values = pa.ListArray.from_arrays(columns.starts_of(lengths).astype(np.int32), values, type=types[axis])
+    offsets = columns.starts_of(np.array([0 if array is None else len(array) for array in rows]))
+    is_missing = pa.array([array is None for array in rows]) if len(arrays) < len(rows) else None
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), values, type=arrow_type, mask=is_missing)

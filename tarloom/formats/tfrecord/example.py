@@ -1,0 +1,119 @@
+"""The wire format of `tf.train.Example` and of a serialized tensor.
+
+Written by hand: the classes come only with TensorFlow, and sizes must be known without the payloads.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tarloom import columns
+from tarloom.columns import Array, Ints
+
+TENSOR_DTYPES = {
+    "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "complex64": 8, "int64": 9,
+    "bool": 10, "uint16": 17, "complex128": 18, "float16": 19, "uint32": 22, "uint64": 23,
+}  # fmt: skip
+_DTYPE_NAMES = {number: name for name, number in TENSOR_DTYPES.items()}
+
+
+def _varint(value: int) -> bytes:
+    out = bytearray()
+    while value > 127:
+        out.append(value & 127 | 128)
+        value >>= 7
+    return bytes((*out, value))
+
+
+def _delimited(tag: bytes, content: bytes) -> bytes:
+    return tag + _varint(len(content)) + content
+
+
+@lru_cache(maxsize=1 << 12)
+def tensor_header(dtype: str, shape: tuple[int, ...]) -> tuple[bytes, int]:
+    """Return all of a serialized tensor but the array's bytes, and how many of those follow."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    dims = b"".join(_delimited(b"\x12", b"\x08" + _varint(dim) if dim else b"") for dim in shape)
+    header = b"\x08" + _varint(TENSOR_DTYPES[dtype]) + _delimited(b"\x12", dims)
+    if size:
+        header += b"\x22" + _varint(size)
+    return header, size
+
+
+def _varints(values: Ints) -> Array:
+    """Encode a column of numbers. A negative one takes ten bytes."""
+    unsigned = values.astype(np.uint64)
+    width = max(1, -(-int(unsigned.max(initial=0)).bit_length() // 7))
+    shifted = unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
+    has_more = shifted > 127
+    digits = np.where(has_more, shifted | 128, shifted).astype(np.uint8)
+    starts = np.arange(len(values)) * width
+    return columns.substrings(digits.ravel(), starts, starts + 1 + has_more.sum(axis=1))
+
+
+def _open_field(tag: bytes, starts: Array, rest: Ints | int = 0) -> Array:
+    """Begin a length-delimited field in each row. Its content is `starts`, and `rest` bytes that are written later."""
+    return columns.joined(tag, _varints(columns.lengths(starts) + rest), starts)
+
+
+def _map_entries(names: Array, features: Array, rest: Ints | int = 0) -> Array:
+    entries = columns.joined(_open_field(b"\x0a", names), _open_field(b"\x12", features, rest))
+    return _open_field(b"\x0a", entries, rest)
+
+
+def bytes_features(names: Array, starts: Array, rest: Ints | int = 0) -> Array:
+    """Encode a feature in each row, but for the last `rest` bytes of its value."""
+    return _map_entries(names, _open_field(b"\x0a", _open_field(b"\x0a", starts, rest), rest), rest)
+
+
+def int_features(names: Array, values: Ints) -> Array:
+    return _map_entries(names, _open_field(b"\x1a", _open_field(b"\x0a", _varints(values))))
+
+
+def heads(ids: Array, rest: Ints) -> Array:
+    """Encode each Example up to the end of its feature `id`. Its other features take `rest` bytes."""
+    return _open_field(b"\x0a", bytes_features(columns.repeated(b"id", len(ids)), ids), rest)
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for count in range(10):
+        value |= (data[at + count] & 127) << 7 * count
+        if data[at + count] < 128:
+            break
+    return value, at + count + 1
+
+
+def _fields(data: memoryview) -> Iterator[tuple[int, Any]]:
+    """Yield each field's tag with its number or its bytes."""
+    at = 0
+    while at < len(data):
+        tag = data[at]
+        value, at = _read_varint(data, at + 1)
+        if tag & 7 == 2:
+            yield tag, data[at : at + value]
+            at += value
+        else:
+            yield tag, value
+
+
+def parse_example(record: memoryview) -> dict[str, memoryview | int]:
+    """Return the features of an Example that tarloom wrote, in which each has one value."""
+    features: dict[str, memoryview | int] = {}
+    for _, entry in _fields(dict(_fields(record))[0x0A]):
+        parts = dict(_fields(entry))
+        ((kind, values),) = _fields(parts[0x12])
+        ((_, value),) = _fields(values)
+        if kind == 0x1A:
+            value = (_read_varint(value, 0)[0] + 2**63) % 2**64 - 2**63
+        features[str(parts[0x0A], "utf-8")] = value
+    return features
+
+
+def parse_tensor(data: memoryview) -> np.ndarray[Any, Any]:
+    parts = dict(_fields(data))
+    shape = [dict(_fields(dim)).get(0x08, 0) for _, dim in _fields(parts[0x12])]
+    return np.frombuffer(parts.get(0x22, b""), _DTYPE_NAMES[parts[0x08]]).reshape(shape).copy()

@@ -1,0 +1,42 @@
+"""What the formats compute on columns, against plain loops."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.formats.parquet import row_groups
+from tarloom.formats.tfrecord import example
+from tarloom.model import Member, Sample
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_row_groups_do_not_depend_on_where_segments_end(seed, monkeypatch):
+    monkeypatch.setattr(row_groups, "ROW_GROUP_SIZE", 1200)
+    random = np.random.default_rng(seed)
+    sizes = random.choice([300, 600, 900, 1200, 1500], 30).tolist()
+    # An id counts in characters, and each row has an overhead of 256.
+    samples = [Sample(f"é{n:02d}", [Member("", "bin", "bin", size - 259)]) for n, size in enumerate(sizes)]
+    wanted, total = [[]], 0
+    for sample, size in zip(samples, sizes, strict=True):
+        if wanted[-1] and total + size > 1200:
+            wanted.append([])
+            total = 0
+        wanted[-1].append(sample.id)
+        total += size
+
+    whole, cuts = SampleBatch.from_samples(samples), [0, *sorted(random.integers(0, 30, seed).tolist()), 30]
+    groups = row_groups.row_groups(whole.slice(start, stop) for start, stop in itertools.pairwise(cuts))
+
+    assert [columns.to_texts(group["id"]) for group in groups] == wanted
+
+
+def test_ints_of_every_width_survive_an_example():
+    values = [sign * (2**bits - less) for bits in range(63) for less in (0, 1) for sign in (1, -1)]
+    values += [2**63 - 1, -(2**63)]
+    features = example.int_features(columns.repeated(b"n", len(values)), np.array(values))
+    records = columns.joined(example.heads(columns.repeated(b"a", len(values)), columns.lengths(features)), features)
+
+    assert [example.parse_example(memoryview(record))["n"] for record in records.to_pylist()] == values
