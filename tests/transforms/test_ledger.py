@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import suppress
 
 import apache_beam as beam
 import pytest
@@ -14,8 +15,10 @@ from tarloom.transforms import (
     JoinTables,
     Ledger,
     MapSamples,
+    Member,
     ReadChunks,
     RegroupById,
+    Sample,
     SplitSamples,
     ValidateShapes,
     WriteShards,
@@ -141,3 +144,11 @@ def test_objects_are_made_only_for_a_users_steps(tmp_path, labelled, monkeypatch
     assert sum(made) < 40  # The report's previews.
     run_steps(labelled, tmp_path / "own", with_user_steps=True, with_map=False)
     assert sum(made) > 400
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_sample_that_a_users_step_left_without_members_is_rejected(tmp_path, count):
+    samples = [Sample("empty", [], 0), Sample("a", [Member("a", "txt", "txt", 1, data=b"a")], 1)][:count]
+    with suppress(DataError), beam.Pipeline("FnApiRunner") as pipeline:  # Alone, it leaves nothing to write.
+        _ = pipeline | beam.Create(samples) | WriteShards(tmp_path, max_rejected=1)
+    assert rejects(tmp_path)["empty"]["reason"] == "missing_field"

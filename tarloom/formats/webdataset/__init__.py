@@ -13,7 +13,7 @@ from tarloom.formats.webdataset.index import DaliIndex, shard_lists
 from tarloom.formats.webdataset.reader import WebDatasetReader
 from tarloom.formats.webdataset.tar_blocks import pax_members, tar_pieces
 from tarloom.formats.webdataset.tar_names import ShardNames, naming_faults, warn_of_names
-from tarloom.model import Shard
+from tarloom.model import Fault, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.compression import CompressedWriter
@@ -39,6 +39,8 @@ class WebDataset(Format):
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
         named, payload_sizes = ShardNames.of(samples), samples.members.numbers("size")
         faults, is_pax = naming_faults(samples, named), pax_members(named.names, payload_sizes)
+        for row in np.flatnonzero(samples.numbers("count") == 0).tolist():  # It would leave no trace in a tar.
+            faults[row] = Fault("missing_field", "expected at least one field, found none")
         warn_of_names(samples, named.names, is_pax, ~np.isin(samples.owners, list(faults)), stats)
         sizes = BLOCK + padded(payload_sizes)
         pax_names = columns.to_texts(named.names.filter(is_pax))
