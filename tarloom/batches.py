@@ -379,6 +379,7 @@ class SampleBatch(Batch):
         return replace(self, members=members)
 
     def keeping_members(self, is_kept: Mask) -> Self:
+        """Drop the other members. Every sample stays, even one that is left without any."""
         if is_kept.all():
             return self
         return self.with_members(self.members.filter(is_kept)).with_columns(count=self.sums(is_kept))

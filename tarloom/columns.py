@@ -26,6 +26,7 @@ _INVERSE_BASE = pow(_BASE, -1, 1 << 64)
 
 
 def binary(values: Iterable[bytes | None]) -> Array:
+    """Make a column of bytes."""
     array = pa.array(list(values), BINARY)
     return pa.nulls(len(array)) if 0 < len(array) == array.null_count else array
 
@@ -53,6 +54,7 @@ def to_mask(array: Array) -> Mask:
 
 
 def is_set(array: Array) -> Mask:
+    """Return which rows are not null."""
     if array.null_count in (0, len(array)):
         return np.full(len(array), not array.null_count)
     return to_mask(array.is_valid())

@@ -15,6 +15,7 @@ _decode = msgspec.msgpack.Decoder().decode
 
 
 def pack(value: Any) -> bytes:
+    """Encode as MessagePack, or as JSON where that cannot hold the value."""
     try:
         return _encode(value)
     except (UnicodeEncodeError, OverflowError):  # A name that is not UTF-8, or an integer of over 64 bits.
@@ -46,7 +47,7 @@ def unpack_facts(data: bytes | None) -> Facts | None:
 
 
 def unpack_facts_with_value(packed: bytes | None, value: bytes | None, data: bytes | None) -> Facts | None:
-    """A member that holds its payload in `data` need not store its value a second time."""
+    """Unpack facts with their value. If none is stored, it is parsed from the payload in `data`."""
     facts = unpack_facts(packed)
     if facts is None:
         return None

@@ -20,7 +20,7 @@ from tarloom.transforms.step import STATS, Step
 
 
 class Branch:
-    """The account that a transform takes over with its input, and its own posting."""
+    """Gives a transform what the transforms before it have posted, and records its own steps in `posting`."""
 
     def __init__(self, elements: Any, ledger: Ledger | None) -> None:
         self.posting = Posting(ledger or Ledger())
@@ -31,7 +31,7 @@ class Branch:
 
     @property
     def postings(self) -> list[Posting]:
-        """Those that were made with this transform's ledger."""
+        """The postings of this transform and those before it that have the same ledger."""
         return [posting for posting in self._account if posting.ledger is self.posting.ledger]
 
     @property
@@ -49,7 +49,7 @@ class Branch:
         return [posting.staging for posting in self.postings if posting.staging]
 
     def partition_count(self, *, has_values: bool = True) -> int:
-        """Size a shuffle. Without `has_values`, it moves references alone."""
+        """Return the number of partitions for a shuffle. Without `has_values`, it moves references alone."""
         if not self.reads:
             return partitions.FOR_UNKNOWN_INPUT
         size = expected_bytes(chunk.blob for read in self.reads for chunk in read)

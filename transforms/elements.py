@@ -35,7 +35,7 @@ _CONVERSIONS: dict[type, _Conversion] = {
 
 
 def to_elements(batches: Sequence[PCollection[Any]], kind: type[Batch]) -> PCollection[Any]:
-    """Beam makes the objects of a batch only if a step consumes them."""
+    """Return batches as a PCollection of objects, which Beam makes only if a step consumes them."""
     name = _CONVERSIONS[kind].element_type.__name__
     elements: PCollection[Any] = flatten(f"Gather{name}s", batches) | f"{name}s" >> beam.ParDo(_YieldBatches(kind))
     return elements

@@ -25,7 +25,7 @@ def field_usage(paths: Iterable[FieldPath], samples: SampleBatch) -> FieldUsage:
 
 
 def filter_by_expression(samples: SampleBatch, expression: Expression, stats: Stats) -> SampleBatch:
-    """A sample with a fault is kept, to be rejected."""
+    """Keep the samples for which the expression is true, and those with a fault, to be rejected."""
     stats.filter_usage.merge(field_usage(expression.paths, samples))
     found, is_faulty = evaluate(expression, samples), samples.is_faulty
     counts = np.bincount(found.codes[~is_faulty], minlength=len(found.values))

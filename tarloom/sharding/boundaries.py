@@ -28,6 +28,8 @@ Total = tuple[str, tuple[int, int]]
 
 
 class Ordering(NamedTuple):
+    """Source order, or with a `seed` a shuffle, and how that order is divided into ranges."""
+
     seed: int | None
     shuffled_ranges: int = 1
     chunks_per_range: int = 1
@@ -87,6 +89,8 @@ def parse_key(key: ShardKey) -> tuple[str, int]:
 
 
 class Cutter:
+    """Finds the shard boundaries within any one range, given the totals of all ranges."""
+
     def __init__(self, totals: Iterable[Total], sizing: Sizing) -> None:
         self._sizing = sizing
         rows = defaultdict(list)

@@ -81,7 +81,7 @@ class Scanner:
 
 
 class CachedScan:
-    """`batches()` gives the members. After that, `result` is complete."""
+    """The scan of a chunk or a split, from the cache if possible. Once `batches` is done, `result` is complete."""
 
     def __init__(
         self,
