@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 import pytest
 
-from tarloom import columns
+from tarloom import StorageError, columns
 from tarloom.batches import SampleBatch
 from tarloom.formats.parquet import row_groups
+from tarloom.formats.parquet.writer import write_shard
 from tarloom.formats.tfrecord import example
-from tarloom.model import Member, Sample
+from tarloom.model import Facts, FieldInfo, Member, Sample
+from tarloom.storage.upload import begin_upload
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -31,6 +33,21 @@ def test_row_groups_do_not_depend_on_where_segments_end(seed, monkeypatch):
     groups = row_groups.row_groups(whole.slice(start, stop) for start, stop in itertools.pairwise(cuts))
 
     assert [columns.to_texts(group["id"]) for group in groups] == wanted
+
+
+def test_a_storage_error_within_a_row_group_comes_out_as_it_is(tmp_path):
+    error = StorageError("the disk is full")
+
+    def fail_after_the_magic(size):
+        if size > 4:
+            raise error
+
+    samples = SampleBatch.from_samples([Sample("a", [Member.holding("a", "bin", "bin", b"abc", Facts("bytes"))])])
+    with pytest.raises(StorageError) as caught, begin_upload(str(tmp_path / "a.parquet"), {}) as upload:
+        upload.on_progress = fail_after_the_magic
+        write_shard([samples], {"bin": FieldInfo("bytes", True, ["bin"], 1, 3)}, None, upload)
+    assert caught.value is error
+    assert not list(tmp_path.iterdir())
 
 
 def test_ints_of_every_width_survive_an_example():

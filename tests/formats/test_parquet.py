@@ -155,6 +155,18 @@ def test_rows_that_are_wrapped_one_by_one_give_the_same_table(tmp_path_factory, 
     assert tables[1]["npy"].to_pylist() == [np.ones((2, 3, 2)).tolist(), None, []]
 
 
+def test_the_shared_read_buffer_changes_no_byte(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(row_groups, "ROW_GROUP_SIZE", 20_000)
+    arrays = [np.full((2, 1000), number, "f4") for number in range(7)]
+    members = {f"{number}.npy": npy(array) for number, array in enumerate(arrays)} | {"3.txt.gz": gzip.compress(b"a")}
+    shared = reshard(tmp_path_factory.mktemp("shared"), members, format="parquet") / "train-000000.parquet"
+    monkeypatch.setattr(row_groups, "_BUFFER_SIZE", 0)
+    fresh = reshard(tmp_path_factory.mktemp("fresh"), members, format="parquet") / "train-000000.parquet"
+    assert pq.read_metadata(shared).num_row_groups == 4
+    assert pq.read_table(shared)["npy"].to_pylist() == [array.tolist() for array in arrays]
+    assert shared.read_bytes() == fresh.read_bytes()
+
+
 def test_gzip_is_the_codec_of_the_columns(tmp_path_factory):
     output = mixed_output(tmp_path_factory, "parquet", "gz")
     assert pq.read_metadata(output / "train-000000.parquet").row_group(0).column(1).compression == "GZIP"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.fields.base import Storage
-from tarloom.formats.members import fetch_contents, int64_values
+from tarloom.formats.members import fetch_contents, int64_values, unpack_contents
 from tarloom.formats.parquet.ids import as_utf8, id_column, id_lengths
 from tarloom.formats.parquet.schema import Column
 from tarloom.hashing import Buffer
+from tarloom.payloads.fetch import PayloadReader, tar_layout
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
 ROW_GROUP_SIZE = 32 << 20
@@ -23,6 +25,7 @@ _ROW_OVERHEAD = 256  # Bounds the rows of a group, each of which costs memory be
 _MIN_OWN_CHUNK = 512 << 10
 """Arrays of this mean size are wrapped where they lie. Smaller ones are copied together."""
 
+_BUFFER_SIZE = 40 << 20
 _MAX_COPIED = 4 << 10
 """Smaller payloads are copied, since a view would keep the tar headers and padding around them in memory."""
 
@@ -52,30 +55,49 @@ def row_groups(segments: Iterable[SampleBatch]) -> Iterator[SampleBatch]:
         yield SampleBatch.concat(parts)
 
 
-def build_columns(samples: SampleBatch, wanted: Mapping[str, Column]) -> list[Array]:
-    """Fetch a row group's payloads. Return its id column, followed by the wanted ones."""
-    members = samples.members
-    contents: list[Buffer] = [bytes(each) if len(each) < _MAX_COPIED else each for each in fetch_contents(members)]
-    built = [id_column(samples["id"])]
-    for name, column in wanted.items():
-        rows = samples.first_member(members.has_field(name))
-        if column.type.storage is Storage.INT64:
-            is_present = rows >= 0
-            values = np.zeros(len(rows), np.int64)
-            values[is_present] = int64_values(members.take(rows[is_present]))
-            built.append(pa.array(values, mask=~is_present))
-            continue
-        own = [None if row < 0 else contents[row] for row in rows.tolist()]
-        if column.type.storage is Storage.TENSOR:
-            built.append(_tensor_column(column, own))
-        elif column.type.storage is Storage.STRING:
-            built.append(pa.array([None if each is None else column.type.to_string(each) for each in own], pa.string()))
-        elif column.type.storage is Storage.FILE:
-            parts = [pa.array(own, pa.binary()), _file_names(samples, rows)]
-            built.append(pa.StructArray.from_arrays(parts, fields=list(column.field.type), mask=pa.array(rows < 0)))
-        else:
-            built.append(pa.array(own, pa.binary()))
-    return built
+class RowGroupBuilder:
+    """Builds the columns of one row group after another. Each group is valid until the next is built."""
+
+    def __init__(self, wanted: Mapping[str, Column]) -> None:
+        self._wanted = wanted
+        # Shared by all groups, since the page faults of fresh buffers cost more than the reads.
+        self._buffer = np.empty(_BUFFER_SIZE, np.uint8)
+
+    def build(self, samples: SampleBatch) -> list[Array]:
+        """Fetch the payloads. Return the id column, followed by the wanted ones."""
+        contents = self._fetch(samples.members)
+        built = [id_column(samples["id"])]
+        for name, column in self._wanted.items():
+            rows = samples.first_member(samples.members.has_field(name))
+            built.append(_build_column(column, samples, rows, contents))
+        return built
+
+    def _fetch(self, members: MemberBatch) -> list[Buffer]:
+        targets, end = tar_layout(members)
+        if end > len(self._buffer):  # One large sample, or many tiny ones with their headers and padding.
+            return [bytes(each) if len(each) < _MAX_COPIED else each for each in fetch_contents(members)]
+        with closing(PayloadReader(members, targets)) as reader:
+            reader.fill(self._buffer[:end], 0)
+        view, spans = self._buffer.data, zip(targets.tolist(), members["size"].to_pylist(), strict=True)
+        return list(unpack_contents(members, (view[start : start + size] for start, size in spans)))
+
+
+def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Sequence[Buffer]) -> Array:
+    """Build one field's column. `rows` has each sample's member of that field, or -1."""
+    storage, is_missing = column.type.storage, rows < 0
+    if storage is Storage.INT64:
+        values = np.zeros(len(rows), np.int64)
+        values[~is_missing] = int64_values(samples.members.take(rows[~is_missing]))
+        return pa.array(values, mask=is_missing)
+    own = [None if row < 0 else contents[row] for row in rows.tolist()]
+    if storage is Storage.TENSOR:
+        return _tensor_column(column, own)
+    if storage is Storage.STRING:
+        return pa.array([None if each is None else column.type.to_string(each) for each in own], pa.string())
+    if storage is Storage.FILE:
+        parts = [pa.array(own, pa.binary()), _file_names(samples, rows)]
+        return pa.StructArray.from_arrays(parts, fields=list(column.field.type), mask=pa.array(is_missing))
+    return pa.array(own, pa.binary())
 
 
 def _file_names(samples: SampleBatch, rows: Ints) -> Array:
