@@ -37,12 +37,20 @@ def model():
 @functools.cache
 def chunks():
     """Two packed chunks and a plain one. Every sample has a member in the plain one, so every shard reads it."""
+    from tarloom.runtime.stats import MAX_PREVIEWS
+
     ids = list(model())
     halves = [tar_bytes({f"{id}.bin": model()[id]["bin"] for id in half}) for half in (ids[:30], ids[30:])]
+    captions = {}
+    for number, id in enumerate(ids):
+        captions[f"{id}.txt"] = model()[id]["txt"]
+        # Past the report's previews, skipped files set the captions apart. A read goes through one, but not two.
+        if number >= MAX_PREVIEWS:
+            captions[f"._{id}.txt"] = bytes(17_000)
     return {
         "a.tar.gz": gzip.compress(halves[0], mtime=0),
         "b.tar.gz": gzip.compress(halves[1], mtime=0),
-        PLAIN: tar_bytes({f"{id}.txt": model()[id]["txt"] for id in ids}),
+        PLAIN: tar_bytes(captions),
     }
 
 
