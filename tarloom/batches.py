@@ -116,6 +116,8 @@ class Batch:
 
     def slices(self, sizes: Ints, limit: int) -> Iterator[Self]:
         """Cut the batch so that the `sizes` in a slice add up to about `limit`."""
+        if sizes.sum() <= limit:
+            return iter([self] if len(self) else [])
         return (part for _, part in self.groups(columns.starts_of(sizes)[:-1] // limit))
 
     @classmethod

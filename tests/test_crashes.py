@@ -51,7 +51,7 @@ def assert_reads_only_for_shards(web, count):
     *for_shards, for_previews = [request for request in web.proxy.log if request.range != "bytes=0-0"]
     assert [request.target for request in for_shards] == [f"/in/{PLAIN}"] * count
     last_byte = chunks()[PLAIN].index(b"sample %03d" % MAX_PREVIEWS) - 1024 + len("sample 000") - 1
-    assert (for_previews.target, for_previews.range) == (f"/in/{PLAIN}", f"bytes=512-{last_byte}")
+    assert (for_previews.target, for_previews.range) == (f"/in/{PLAIN}", f"bytes=0-{last_byte}")
 
 
 def assert_resumes(web, config, output):
@@ -77,11 +77,12 @@ def test_a_kill_in_the_scan_costs_only_the_unfinished_chunk(web, tmp_path):
     command, scans = Command(tmp_path, config, "--workers", "1"), tmp_path / "out/.tarloom/staging/scans"
     web.proxy.inject(lambda _: command.kill() or STALL if len(list(scans.glob("*.scan"))) == 2 else None)
     assert command.run() == -signal.SIGKILL
-    assert web.proxy.log[-1].matches(PLAIN)
+    assert web.proxy.log[-1].matches("a.tar.gz")  # The smallest chunk is scanned last.
     web.proxy.reset()
     run(config)
     assert_finished(files_in(tmp_path / "out"))
-    assert {request.range for request in web.proxy.seen(r"\.gz")} == {"bytes=0-0"}
+    assert {request.range for request in web.proxy.seen("b.tar.gz")} == {"bytes=0-0"}
+    assert len([request for request in web.proxy.seen(PLAIN) if request.range != "bytes=0-0"]) == SHARDS + 1
 
 
 def test_half_written_files_go_before_the_next_run_needs_their_space(web, tmp_path):

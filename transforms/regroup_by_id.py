@@ -5,6 +5,7 @@ from typing import get_args
 
 from apache_beam.pvalue import PCollection
 
+from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.model import Member, Sample
@@ -16,6 +17,8 @@ from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import order_reads
 from tarloom.transforms.shuffle import PartitionSender, group_by_key
 from tarloom.transforms.step import Step, Transform
+
+_MAX_VALUE_BYTES = 4 << 20
 
 
 class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
@@ -49,4 +52,5 @@ class _RegroupFn(Step):
     def process(self, partition: Group) -> Iterator[SampleBatch]:
         samples = regroup(gather(partition[1], MemberBatch), self._on_duplicate, self.stats)
         self.stats.counts["samples_regrouped"] += len(samples)
-        yield samples
+        # Later steps make several copies of the values that they read.
+        yield from samples.slices(samples.sums(columns.lengths(samples.members["value"])), _MAX_VALUE_BYTES)
