@@ -1,6 +1,6 @@
 """`RegroupById`: one `Sample` for each id, across all chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from apache_beam.pvalue import PCollection
@@ -18,7 +18,8 @@ from tarloom.transforms.order_reads import order_reads
 from tarloom.transforms.shuffle import PartitionSender, group_by_key
 from tarloom.transforms.step import Step, Transform
 
-_MAX_VALUE_BYTES = 4 << 20
+_MAX_BYTES = 4 << 20
+_MAX_JOINED = 64
 
 
 class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
@@ -49,8 +50,19 @@ class _RegroupFn(Step):
     def __init__(self, on_duplicate: OnDuplicate) -> None:
         self._on_duplicate = on_duplicate
 
-    def process(self, partition: Group) -> Iterator[SampleBatch]:
-        samples = regroup(gather(partition[1], MemberBatch), self._on_duplicate, self.stats)
+    def start(self) -> None:
+        self._held: list[MemberBatch] = []
+
+    def process(self, partition: Group) -> Iterable[SampleBatch]:
+        # Large payloads make partitions of few members. Those are joined, since each batch has a fixed cost.
+        self._held.append(gather(partition[1], MemberBatch))
+        return self.flush() if len(self._held) >= _MAX_JOINED or sum(b.nbytes for b in self._held) >= _MAX_BYTES else ()
+
+    def flush(self) -> Iterator[SampleBatch]:
+        held, self._held = self._held, []
+        if not held:
+            return
+        samples = regroup(MemberBatch.concat(held), self._on_duplicate, self.stats)
         self.stats.counts["samples_regrouped"] += len(samples)
         # Later steps make several copies of the values that they read.
-        yield from samples.slices(samples.sums(columns.lengths(samples.members["value"])), _MAX_VALUE_BYTES)
+        yield from samples.slices(samples.sums(columns.lengths(samples.members["value"])), _MAX_BYTES)

@@ -44,7 +44,7 @@ _changes = click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set a config key; VALUE is YAML. Repeatable."
 )
 _workers = click.option(
-    "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: one a core."
+    "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: use every core."
 )
 _cache_dir = click.option("--cache-dir", metavar="DIR", help="Keep scans here, for later runs of `run` and `info`.")
 

@@ -60,7 +60,7 @@ def read_job(
         workspace = stack.enter_context(work_folders.passing_workspace(config, folder))
         runner = stack.enter_context(Runner(workers=1 if is_small else min(n_jobs, os.cpu_count() or 1)))
         if may_fork and threading.active_count() == 1:  # A remote store's client has a thread.
-            runner.fork_workers()
+            runner.start_workers()
         workspace = work_folders.for_run(workspace, folder, True, cache_dir)
         context = replace(
             work_folders.context_for(listing, workspace),

@@ -14,6 +14,7 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.pipeline.config.function import function_of
+from tarloom.pipeline.config.model import Config
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.report import load_template
 from tarloom.pipeline.runners import beam_patches
@@ -23,6 +24,7 @@ from tarloom.pipeline.runners.process_state import preserve_process_state
 from tarloom.pipeline.runners.submit import check_runner, check_syntax, submit, writes_template
 from tarloom.pipeline.runners.workers import Workers, can_fork, prepare_grpc
 from tarloom.runtime.workspace import Workspace
+from tarloom.specs.formats import DEFAULT_FORMAT
 from tarloom.storage import urls
 from tarloom.wording import quote_some
 
@@ -35,10 +37,22 @@ _WORTH_WORKERS = 16 << 20
 _SLOW_WORK = 16
 """How much longer a byte takes when it is mapped."""
 _THREADS_FOR_REMOTE_DATA = 4
+_MOST_THREADS = 4
+"""Each batch needs the GIL for a moment, so more cores are better used by processes."""
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _is_plain_copy(config: Config) -> bool:
+    """Whether the job's time goes into numpy, Arrow and the kernel, none of which hold the GIL.
+
+    Threads then save the gRPC between processes, which is a fifth of such a job.
+    """
+    places = [*config.input.paths, config.output.path, config.staging.path]
+    runs_python = config.map or config.fields or config.tables or config.needs.expressions or config.members.pattern
+    return not runs_python and config.output.format == DEFAULT_FORMAT and all(map(urls.is_local, filter(None, places)))
 
 
 def _as_options(options: OptionsLike) -> PipelineOptions:
@@ -64,6 +78,7 @@ class Runner:
         self._is_count_given = workers is not None or given is not None
         self._count = workers or given or _cores()
         self._uses_threads = self._options.view_as(DirectOptions).direct_running_mode == "multi_threading"
+        self._shares_process = False
         self._workers: Workers | None = None
         self._cleanup = ExitStack()
 
@@ -84,12 +99,16 @@ class Runner:
         everything = self._options.get_all_options(retain_unknown_options=True)
         return sorted(everything.keys() - self._options.get_all_options().keys())
 
-    def fork_workers(self) -> None:
-        """Fork the workers now, which saves each its imports.
+    def start_workers(self, config: Config | None = None) -> None:
+        """Fork the workers now, which saves each its imports, unless threads suit the job better.
 
         Only for tarloom's own command, before it has started a thread or a client.
         """
-        if self.is_local and self._count > 1 and not self._uses_threads and can_fork():
+        if not self.is_local or self._count == 1 or self._uses_threads:
+            return
+        if config and not self._is_count_given and self._count <= _MOST_THREADS and _is_plain_copy(config):
+            self._shares_process = True
+        elif can_fork():
             self._workers = Workers.forked(self._count, warm_up=load_template)
 
     def run(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
@@ -109,8 +128,8 @@ class Runner:
             prepare_grpc()
             _run_on_loopback(self._local_pipeline(graph, None, "multi_threading", self._count))
             return
-        if is_alone:
-            self._local_pipeline(graph, None, "in_memory", 1).run()
+        if is_alone or self._shares_process:
+            self._local_pipeline(graph, None, "in_memory", 1 if is_alone else self._count).run()
             return
         self._workers = workers = self._workers or Workers.spawned(self._count)
         threads = 1 if schemes == {"file"} or listing.config.map else _THREADS_FOR_REMOTE_DATA

@@ -66,8 +66,12 @@ class ScanSettings:
     @property
     def keeps_values(self) -> bool:
         """Whether members may carry values or table rows, and not only references."""
-        has_sources = any(value_sources(spec) for spec in self.fields.values())
-        return bool(self.required.expressions or self.optional.expressions or has_sources or any(self.table_globs))
+        needs = self.required.union(self.optional)
+        if any(self.table_globs) or not self.fields:
+            return any(self.table_globs) or bool(needs.expressions)
+        paths = _paths(needs.expressions, self.fields)
+        read = (spec for name, spec in self.fields.items() if any(path.length_in(name) for path in paths))
+        return any(spec.type is None or field_type(spec.type).value_on_demand for spec in read)
 
     @cached_property
     def key(self) -> str:

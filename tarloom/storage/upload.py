@@ -16,6 +16,9 @@ from tarloom.storage.options import Options
 from tarloom.storage.retry import storage_errors
 
 _PART = 16 << 20  # GCS takes multiples of 256 KiB, and S3 at least 5 MiB.
+# For a larger write Linux takes huge pages for its cache. In a virtual machine that hands free memory back to its
+# host, that was measured to take five times as long.
+_MAX_WRITE = 256 << 10
 
 
 class Upload(ABC):
@@ -95,7 +98,9 @@ class _RenamedFile(Upload):
             self._file = self._fs.open(self._temporary, "wb")
 
     def _write(self, data: Buffer) -> None:
-        self._file.write(data)
+        view = memoryview(data)
+        for start in range(0, len(view), _MAX_WRITE):
+            self._file.write(view[start : start + _MAX_WRITE])
 
     def _commit(self) -> None:
         if self._fsync:

@@ -58,7 +58,7 @@ def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int |
         if runner.unknown_flags:
             flag = runner.unknown_flags[0]
             raise ConfigError(f"Neither tarloom nor Beam has the option --{flag}.{suggestion(flag, _RUN_FLAGS)}")
-        runner.fork_workers()
+        runner.start_workers(config)
         result = run_job(config, runner, Flags(progress=True, **flags))
     if result.dry_run:
         click.echo(plan_summary(result.dry_run))
