@@ -6,7 +6,7 @@ FROM apache/beam_python${PYTHON_VERSION}_sdk:${BEAM_VERSION}
 ARG BEAM_VERSION
 
 COPY . /tmp/tarloom
-RUN pip install --no-cache-dir "/tmp/tarloom[s3,image,audio]" "apache-beam[gcp]==${BEAM_VERSION}" \
+RUN pip install --no-cache-dir "/tmp/tarloom[s3,hub,image,audio]" "apache-beam[gcp]==${BEAM_VERSION}" \
     && rm -rf /tmp/tarloom \
     && python -c "import tarloom.transforms"
 
