@@ -1,0 +1,121 @@
+"""A batch of rows in Arrow columns, and its form in a shuffle."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tarloom import columns
+from tarloom.columns import Array, Ints, Mask
+from tarloom.hashing import Buffer
+from tarloom.model import Chunk
+
+_MIN_COMPRESSED = 16 << 10
+_PLAIN = pa.ipc.IpcWriteOptions(use_threads=False)
+_COMPRESSED = pa.ipc.IpcWriteOptions(use_threads=False, compression="lz4")
+_READ = pa.ipc.IpcReadOptions(use_threads=False)
+_unpack_parts = msgspec.msgpack.Decoder(tuple[list[bytes], list[memoryview]]).decode
+
+
+def _to_ipc(table: Any) -> memoryview:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(
+        sink, table.schema, options=_COMPRESSED if table.nbytes > _MIN_COMPRESSED else _PLAIN
+    ) as out:
+        out.write_batch(table)
+    return memoryview(sink.getvalue())
+
+
+def _from_ipc(data: Buffer) -> Any:
+    return pa.ipc.open_stream(pa.py_buffer(data), options=_READ).read_next_batch()
+
+
+def concat_tables(tables: Sequence[Any]) -> Any:
+    whole = pa.concat_tables([pa.Table.from_batches([table]) for table in tables], promote_options="default")
+    return pa.record_batch([column.combine_chunks() for column in whole.columns], names=whole.column_names)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows of any kind. A batch is never changed: its methods return new ones."""
+
+    table: Any
+    """A `pyarrow.RecordBatch`."""
+
+    @classmethod
+    def of(cls, **named: Array | NDArray[Any]) -> Self:
+        return cls(pa.record_batch(named))
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.table.column(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.decode, (self.encode(),)
+
+    def numbers(self, name: str) -> NDArray[Any]:
+        return np.asarray(self[name].to_numpy())
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.table.nbytes)
+
+    def with_columns(self, **named: Array | NDArray[Any]) -> Self:
+        present = dict(zip(self.table.schema.names, self.table.columns, strict=True))
+        return replace(self, table=pa.record_batch(present | named))
+
+    def without(self, *names: str) -> Self:
+        return replace(self, table=self.table.drop_columns(names))
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, table=self.table.take(rows))
+
+    def slice(self, start: int, stop: int) -> Self:
+        return replace(self, table=self.table.slice(start, stop - start))
+
+    def filter(self, is_kept: Mask) -> Self:
+        return self if is_kept.all() else self.take(np.flatnonzero(is_kept))
+
+    def groups(self, keys: NDArray[Any]) -> Iterator[tuple[int, Self]]:
+        """Yield each key in order with its rows, which keep their order."""
+        ordered = self
+        if (keys[1:] < keys[:-1]).any():
+            is_short = keys.min() >= 0 and keys.max() < 1 << 16  # numpy sorts these by radix.
+            order = np.argsort(keys.astype(np.uint16) if is_short else keys, kind="stable")
+            ordered, keys = self.take(order), keys[order]
+        for start, stop in itertools.pairwise(columns.run_starts(keys).tolist()):
+            yield int(keys[start]), ordered.slice(start, stop)
+
+    def slices(self, sizes: Ints, limit: int) -> Iterator[Self]:
+        """Cut the batch so that the `sizes` in a slice add up to about `limit`."""
+        if sizes.sum() <= limit:
+            return iter([self] if len(self) else [])
+        return (part for _, part in self.groups(columns.starts_of(sizes)[:-1] // limit))
+
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        return batches[0] if len(batches) == 1 else cls(concat_tables([batch.table for batch in batches]))
+
+    def encode(self) -> bytes:
+        """Serialize as compressed Arrow IPC, with the chunks that the rows refer to."""
+        chunks, tables = self._parts()
+        return msgspec.msgpack.encode(([chunk.token for chunk in chunks], list(map(_to_ipc, tables))))
+
+    @classmethod
+    def decode(cls, data: Buffer) -> Self:
+        tokens, tables = _unpack_parts(data)
+        return cls._from_parts(list(map(Chunk.from_token, tokens)), list(map(_from_ipc, tables)))
+
+    def _parts(self) -> tuple[Sequence[Chunk], list[Any]]:
+        return (), [self.table]
+
+    @classmethod
+    def _from_parts(cls, chunks: Sequence[Chunk], tables: list[Any]) -> Self:
+        return cls(tables[0])
