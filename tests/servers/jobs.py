@@ -23,7 +23,7 @@ from tests.support import tar_bytes
 SHARDS = 6
 PLAIN = "c.tar"
 RELAYED = {"shuffle": 5, "num_shards": 2}
-"""With these settings, the first shard gets its small remote members through the relay."""
+"""With these settings, the first shard gets its small remote members through the payload shuffle."""
 
 
 @functools.cache

@@ -7,8 +7,7 @@ import signal
 
 import pytest
 
-from tarloom import TarloomError, TarloomWarning
-from tarloom.pipeline import run
+from tarloom import TarloomError, TarloomWarning, pipeline
 from tests.servers.jobs import Command, FlakyMap, assert_holds_model, assert_only_listed, files_in, local_job
 from tests.support import write_tar, written
 
@@ -17,6 +16,11 @@ from tests.support import write_tar, written
 def flaky(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     return FlakyMap(tmp_path)
+
+
+def run(config, **flags):
+    """Run in this process, where a test's patches hold."""
+    return pipeline.run(config, workers=1, **flags)
 
 
 def stamps(output):
