@@ -187,11 +187,18 @@ def _run_command() -> int:
     return 0
 
 
+def _show_thread_error(failure: threading.ExceptHookArgs) -> None:
+    """Leave out Beam's threads that lose their gRPC connection as a job ends. The job's own error tells the cause."""
+    if os.environ.get("TARLOOM_DEBUG") or not failure.exc_type.__module__.startswith("grpc"):
+        threading.__excepthook__(failure)
+
+
 def main() -> NoReturn:
     gc.set_threshold(200_000, 20, 100)  # The collector would take a fifth of Beam's import time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # There is a process for each core already.
     logging.disable()
     warnings.showwarning = _show_warning
+    threading.excepthook = _show_thread_error
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
     sys.exit(_run_command())

@@ -215,7 +215,6 @@ def servers_on_loopback() -> Iterator[None]:
 
 # The quiet patch
 
-_WORKER_POOL = "apache_beam.runners.worker.worker_pool_main"
 _READER_THREADS = ("read_grpc_client_inputs", "beam_control_read", "read_state")
 _NOISY_LOGGERS = (
     _SDK_WORKER,
@@ -248,7 +247,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 def _patch_error_output() -> Iterator[None]:
     quiet_threading = _ModuleProxy(threading, Thread=_QuietThread)
     with ExitStack() as stack:
-        for module in (_SDK_WORKER, _DATA_PLANE, _WORKER_HANDLERS, _WORKER_POOL):
+        for module in (_SDK_WORKER, _DATA_PLANE, _WORKER_HANDLERS):
             if _find(module, "threading") is threading:
                 stack.enter_context(_replace_global(module, "threading", quiet_threading))
         for logger in map(logging.getLogger, _NOISY_LOGGERS):
