@@ -39,6 +39,7 @@ _SLOW_WORK = 16
 _THREADS_FOR_REMOTE_DATA = 4
 _MOST_THREADS = 4
 """Each batch needs the GIL for a moment, so more cores are better used by processes."""
+_SMALL_CHUNK, _MANY_CHUNKS = 4 << 20, 500
 
 
 def _cores() -> int:
@@ -48,11 +49,20 @@ def _cores() -> int:
 def _is_plain_copy(config: Config) -> bool:
     """Whether the job's time goes into numpy, Arrow and the kernel, none of which hold the GIL.
 
-    Threads then save the gRPC between processes, which is a fifth of such a job.
+    Threads then save the gRPC between processes, which is a fifth of such a job. Each shard runs Python, though, so
+    the shards must have their default size.
     """
-    places = [*config.input.paths, config.output.path, config.staging.path]
+    output = config.output
+    if output.format != DEFAULT_FORMAT or output.shard_size or output.shard_samples or output.num_shards:
+        return False
+    places = [*config.input.paths, output.path, config.staging.path]
     runs_python = config.map or config.fields or config.tables or config.needs.expressions or config.members.pattern
-    return not runs_python and config.output.format == DEFAULT_FORMAT and all(map(urls.is_local, filter(None, places)))
+    return not runs_python and all(map(urls.is_local, filter(None, places)))
+
+
+def _has_few_small_chunks(listing: Listing) -> bool:
+    """Each chunk runs Python, and hundreds of small ones make threads wait for each other."""
+    return sum(blob.size < _SMALL_CHUNK for blob in listing.blobs) < _MANY_CHUNKS
 
 
 def _as_options(options: OptionsLike) -> PipelineOptions:
@@ -128,7 +138,7 @@ class Runner:
             prepare_grpc()
             _run_on_loopback(self._local_pipeline(graph, None, "multi_threading", self._count))
             return
-        if is_alone or self._shares_process:
+        if is_alone or (self._shares_process and _has_few_small_chunks(listing)):
             self._local_pipeline(graph, None, "in_memory", 1 if is_alone else self._count).run()
             return
         self._workers = workers = self._workers or Workers.spawned(self._count)
