@@ -1,5 +1,10 @@
 """Worker processes on other systems, and workers that never start."""
 
+import sys
+
+import pytest
+
+from tarloom.pipeline import run
 from tests.pipeline.programs import run_program
 from tests.pipeline.support import texts
 from tests.support import write_tar, written
@@ -70,3 +75,26 @@ for owner, name, value, timeout in [
     causes = ["unknown form", "with TypeError", "with ZeroDivisionError", "start within 1 s", "start within 0.4 s"]
     for error, cause in zip(errors, causes, strict=True):
         assert cause in error
+
+
+@pytest.mark.parametrize(("flags", "forks"), [((), False), (("--set=output.num_shards=1",), True)])
+def test_only_a_plain_copy_runs_in_threads(tmp_path, flags, forks):
+    program = """
+import sys
+from tarloom.pipeline.runners import beam_patches
+from tarloom.pipeline import cli
+beam_patches.import_beam_for_local_job()
+from tarloom.pipeline.runners import runner
+runner._cores = lambda: 2
+sys.addaudithook(lambda event, args: event == "os.fork" and print("forked", flush=True))
+cli.main()
+"""
+    members = {str(id): bytes([id]) * 100_000 for id in range(100)}
+    chunks = [write_tar(tmp_path / f"{n}.tar", {f"{id}.f{n}": data for id, data in members.items()}) for n in (0, 1)]
+    run({"input": {"paths": chunks}, "output": {"path": tmp_path / "one"}}, workers=1)
+
+    result = run_program(program, "run", "-i", *chunks, "-o", tmp_path / "out", *flags)
+
+    assert result.returncode == 0, result.stderr
+    assert ("forked" in result.stdout) == (forks and sys.platform == "linux")
+    assert (tmp_path / "out/train-000000.tar").read_bytes() == (tmp_path / "one/train-000000.tar").read_bytes()
