@@ -68,6 +68,11 @@ class Listing:
             parts.append(definition)
         return fingerprint(parts)
 
+    @property
+    def work(self) -> int:
+        """An estimate in bytes of the work of reading the inputs. Opening a file counts as 64 KiB."""
+        return sum(blob.size + (64 << 10) for blob in self.blobs)
+
     def is_job(self, manifest: Manifest) -> bool:
         """Whether this job wrote the manifest, under today's id or under the one that release 0.1.0 gave it."""
         # That release left the limits out of its ids, but its manifests have them.

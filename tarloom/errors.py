@@ -5,6 +5,9 @@ from types import ModuleType
 
 from tarloom.wording import printable_lines
 
+DEBUG_VARIABLE = "TARLOOM_DEBUG"
+"""`--debug` sets it in the environment, so that workers show their tracebacks too."""
+
 
 class TarloomError(Exception):
     """Base of all of tarloom's errors."""

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from tarloom import __version__
-from tarloom.errors import TarloomError, TarloomWarning
+from tarloom.errors import DEBUG_VARIABLE, TarloomError, TarloomWarning
 from tarloom.pipeline.shipped_configs import shipped_names
 
 _INTERRUPTED = 130
@@ -24,7 +24,7 @@ _interrupts: list[int] = []
 
 def _set_debug(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:
     if is_on:
-        os.environ["TARLOOM_DEBUG"] = "1"
+        os.environ[DEBUG_VARIABLE] = "1"
         logging.disable(logging.NOTSET)
         logging.basicConfig(level=logging.INFO)
 
@@ -147,7 +147,7 @@ def verify(output: str, **flags: Any) -> None:
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    if issubclass(category, TarloomWarning) or os.environ.get("TARLOOM_DEBUG"):
+    if issubclass(category, TarloomWarning) or os.environ.get(DEBUG_VARIABLE):
         click.echo(f"warning: {message}", err=True)
 
 
@@ -179,7 +179,7 @@ def _run_command() -> int:
         from tarloom.pipeline.runners.failures import as_own_error
         from tarloom.storage.urls import redact
 
-        if os.environ.get("TARLOOM_DEBUG"):
+        if os.environ.get(DEBUG_VARIABLE):
             click.echo(redact(traceback.format_exc()), err=True)
         own = error if isinstance(error, TarloomError) else as_own_error(error)
         click.echo(f"error: {own}", err=True)
@@ -189,7 +189,7 @@ def _run_command() -> int:
 
 def _show_thread_error(failure: threading.ExceptHookArgs) -> None:
     """Leave out Beam's threads that lose their gRPC connection as a job ends. The job's own error tells the cause."""
-    if os.environ.get("TARLOOM_DEBUG") or not failure.exc_type.__module__.startswith("grpc"):
+    if os.environ.get(DEBUG_VARIABLE) or not failure.exc_type.__module__.startswith("grpc"):
         threading.__excepthook__(failure)
 
 

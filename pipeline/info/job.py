@@ -54,7 +54,7 @@ def read_job(
     listing: Listing, expressions: Sequence[Expression], cache_dir: str | None, n_jobs: int, may_fork: bool
 ) -> list[Column]:
     config = listing.config
-    is_small = sum(blob.size + (64 << 10) for blob in listing.blobs) < _WORTH_WORKERS
+    is_small = listing.work < _WORTH_WORKERS
     with ExitStack() as stack:
         folder = stack.enter_context(work_folders.run_folder(config, is_local_runner=True))
         workspace = stack.enter_context(work_folders.passing_workspace(config, folder))

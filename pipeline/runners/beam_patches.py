@@ -23,14 +23,13 @@ from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tarloom.errors import TarloomError, require
+from tarloom.errors import DEBUG_VARIABLE, TarloomError, require
 from tarloom.pipeline.runners.shared_context import SharedContext
 
 if TYPE_CHECKING:
     from apache_beam.options.pipeline_options import PipelineOptions
 
 TESTED_VERSIONS = ("2.76", "2.77", "2.78")
-DEBUG_VARIABLE = "TARLOOM_DEBUG"
 STOCK_VARIABLE = "TARLOOM_STOCK_BEAM"
 
 _SDK_WORKER = "apache_beam.runners.worker.sdk_worker"

@@ -131,7 +131,7 @@ class Runner:
 
     def _run_here(self, graph: Graph, listing: Listing, workspace: Workspace) -> None:
         schemes = {urls.scheme(url) for url in _places(listing, workspace)}
-        work = sum(blob.size + (64 << 10) for blob in listing.blobs) * (_SLOW_WORK if listing.config.map else 1)
+        work = listing.work * (_SLOW_WORK if listing.config.map else 1)
         is_small = work < _WORTH_WORKERS and all(blob.ranged or blob.size for blob in listing.blobs)
         is_alone = self._count == 1 or "memory" in schemes or (is_small and not self._is_count_given)
         if self._uses_threads and self._count > 1:

@@ -19,7 +19,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, NoReturn, Self
 
-from tarloom.errors import TarloomError
+from tarloom.errors import DEBUG_VARIABLE, TarloomError
 from tarloom.pipeline.runners import beam_patches
 from tarloom.runtime.workspace import temporary_folder
 from tarloom.storage.threads import in_background
@@ -195,7 +195,7 @@ def work(pipe: int, fifo: int, warm_up: Callable[[], object] = lambda: None) -> 
         gc.set_threshold(200_000, 20, 100)  # Members make no cycles, and there are millions of them.
         if sys.stdout:
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        if os.environ.get(beam_patches.DEBUG_VARIABLE):
+        if os.environ.get(DEBUG_VARIABLE):
             logging.disable(logging.NOTSET)
         else:
             logging.disable()
