@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: demo test lint test-wheel test-lowest test-integration fuzz chaos bench constraints
+.PHONY: demo test test-slow lint test-wheel test-lowest test-integration fuzz chaos bench constraints
 
 demo: .venv/product
 	$(BIN)/tarloom demo
 
 test: .venv/development
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile
+
+test-slow: .venv/development
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile -m slow
 
 lint: .venv/development
 	$(BIN)/ruff check .
