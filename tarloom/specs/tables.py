@@ -11,6 +11,10 @@ from tarloom.storage.urls import public
 from tarloom.wording import quote
 
 
+def _listed(places: str | list[str] | None) -> list[str]:
+    return [places] if isinstance(places, str) else places or []
+
+
 class TableSpec(Spec):
     """A table whose rows become a JSON field of their samples."""
 
@@ -27,6 +31,14 @@ class TableSpec(Spec):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     encoding: str | None = None
     match: str | None = None
+
+    @property
+    def members(self) -> list[str]:
+        return _listed(self.member)
+
+    @property
+    def paths(self) -> list[str]:
+        return _listed(self.path)
 
     @property
     def public_path(self) -> str | None:
@@ -65,3 +77,8 @@ def table_specs(tables: Sequence[TableSpec | Mapping[str, Any]]) -> list[TableSp
         if spec.into in (earlier.into for earlier in specs[:number]):
             raise ConfigError(f"tables.{number}.into: {quote(spec.into)} is taken by an earlier table; choose another")
     return specs
+
+
+def member_patterns(tables: Sequence[TableSpec]) -> list[str]:
+    """Return the patterns of all tables that lie inside the chunks."""
+    return list(dict.fromkeys(pattern for table in tables for pattern in table.members))
