@@ -16,11 +16,28 @@ CHUNK_SHIFT = 32
 Extents = list[tuple[int, int]]
 """The (offset, size) of each stored stretch of a sparse file. The rest is zeros."""
 
+_CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail", "id_prefix")
+
 
 class Chunk:
-    """An input archive."""
+    """An input file, or a group of loose files."""
 
-    def __init__(self, index: int, name: str, url: str, blob: "Blob", read: int = 0) -> None:
+    # For chunks that an earlier release pickled.
+    format: str | None = None
+    detail = b""
+    id_prefix = ""
+
+    def __init__(
+        self,
+        index: int,
+        name: str,
+        url: str,
+        blob: "Blob",
+        read: int = 0,
+        format: str | None = None,
+        detail: bytes = b"",
+        id_prefix: str = "",
+    ) -> None:
         self.index = index
         """Its place in source order."""
         self.name = name
@@ -30,18 +47,34 @@ class Chunk:
         """What its members' offsets refer to: the input itself, or its unpacked copy."""
         self.read = read
         """Tells apart the reads of one pipeline, each of which counts its chunks from 0."""
+        self.format = format
+        """Its input format. None for an archive that the scan knows by its content."""
+        self.detail = detail
+        """What its format noted when it was listed. It goes with every batch, so it is small."""
+        self.id_prefix = id_prefix
+        """Starts each of its ids, and each key of a table in it."""
 
     @classmethod
     def of(cls, blob: "Blob", index: int = 0, name: str = "") -> "Chunk":
         return cls(index, name or blob.name, blob.public_url, blob)
 
+    def replace(self, **changes: Any) -> "Chunk":
+        return Chunk(**{name: getattr(self, name) for name in _CHUNK_ATTRIBUTES} | changes)
+
     def stored_in(self, blob: "Blob") -> "Chunk":
-        return Chunk(self.index, self.name, self.url, blob, self.read)
+        return self.replace(blob=blob)
+
+    @property
+    def reading(self) -> list[str]:
+        """What decides its members, beside its bytes and the job's settings. Empty for a tar."""
+        if self.format in (None, "tar") and not self.id_prefix:
+            return []
+        return [self.format or "", self.name, self.detail.hex(), self.id_prefix]
 
     @cached_property
     def token(self) -> bytes:
         """The chunk as it crosses a shuffle. It holds `storage_options`, so it is never written to a cache."""
-        return pickle.dumps((self.index, self.name, self.url, self.blob, self.read))
+        return pickle.dumps(tuple(getattr(self, name) for name in _CHUNK_ATTRIBUTES))
 
     @staticmethod
     @lru_cache(maxsize=1 << 15)

@@ -31,6 +31,8 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
         self,
         paths: Path | Sequence[Path] | Sequence[Chunk],
         *,
+        format: str = "auto",
+        id_column: str | None = None,
         chunk_list: str | None = None,
         chunk_path: str | None = None,
         join_parts: bool = False,
@@ -42,12 +44,13 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
         self._chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
         if not self._chunks:
             settings = {"chunk_list": chunk_list, "chunk_path": chunk_path, "join_parts": join_parts}
+            settings |= {"format": format, "id_column": id_column}
             spec = InputSpec.of({"paths": paths, "storage_options": storage_options or {}, **settings}, "input")
             self._chunks = list_chunks(spec)
 
     def expand(self, begin: PBegin) -> PCollection[Chunk]:
         branch, read = Branch(begin, self._ledger), next(_READ_NUMBERS)
-        branch.posting.chunks = [Chunk(chunk.index, chunk.name, chunk.url, chunk.blob, read) for chunk in self._chunks]
+        branch.posting.chunks = [chunk.replace(read=read) for chunk in self._chunks]
         tasks = create_tasks(begin, "Chunks", branch.posting.chunks, lambda chunk: chunk.blob.size)
         (chunks,) = branch.apply(group_by_key("Chunk", tasks), "Count", _CountFn(), Chunk)
         return branch.plain_output(chunks)

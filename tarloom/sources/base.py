@@ -1,14 +1,17 @@
 """What an input format has to provide."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import ClassVar, Self
 
 from msgspec import Struct
 
+from tarloom.model import Chunk
 from tarloom.payloads.unpack import Unpacked
-from tarloom.specs import Limits
+from tarloom.specs import InputSpec, Limits
 from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
 from tarloom.storage.range_reader import RangeReader
 from tarloom.tar.entries import Entries, Entry
 from tarloom.tar.header import Damage
@@ -35,7 +38,42 @@ class SplitEnds(Struct):
     """They may lead to any split, so they are resolved once all are scanned."""
 
 
-class Source(ABC):
+class InputFormat(ABC):
+    """How a kind of input is known and listed. A `Source` or a `RecordSource` also reads it."""
+
+    name: ClassVar[str]
+    noun: ClassVar[str]
+    """What messages call one file, such as "zip archive"."""
+    ending: ClassVar[re.Pattern[str] | None] = None
+    """Matches the end of its files' names. A chunk's name is without it."""
+    marker: ClassVar[str | None] = None
+    """The file at the top of a folder that may make the whole folder one input. See `list_folder`."""
+
+    @classmethod
+    def has_name(cls, name: str) -> bool:
+        """Whether a file with this name is of this format, for searches of folders and for nested archives."""
+        return bool(cls.ending and cls.ending.search(name))
+
+    @classmethod
+    def has_start(cls, head: bytes) -> bool:
+        """Whether a file is of this format if it starts with these 512 bytes, once any compression is removed."""
+        return False
+
+    @classmethod
+    def describe(cls, blob: Blob, spec: InputSpec) -> bytes:
+        """Return the `Chunk.detail` of a file. This runs in the driver."""
+        return b""
+
+    @classmethod
+    def list_folder(cls, folder: Folder, spec: InputSpec) -> list[Chunk] | None:
+        """Return the chunks of a folder that has the `marker`, in their order, or None if it is not of this format.
+
+        The caller numbers and stamps them.
+        """
+        return None
+
+
+class Source(InputFormat):
     """An archive that is open for scanning: the range `start:end` of a blob without compression.
 
     Damage is noted, not raised, so that the caller keeps the entries before it.
@@ -56,16 +94,6 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.reader.close()
-
-    @classmethod
-    @abstractmethod
-    def has_name(cls, name: str) -> bool:
-        """Whether a file with this name is of this format, for searches of folders and for nested archives."""
-
-    @classmethod
-    @abstractmethod
-    def has_start(cls, head: bytes) -> bool:
-        """Whether a file that starts with these 512 bytes is of this format."""
 
     @abstractmethod
     def scan_split(self, split: Split, *, while_buffered: bool = False) -> Iterator[Entries]:

@@ -21,6 +21,7 @@ from tarloom.runtime.stats import ChunkNote, Counted, Stats
 from tarloom.sources.base import Split, SplitEnds
 from tarloom.sources.examine import examine_members
 from tarloom.sources.first_names import FirstName
+from tarloom.sources.record_scan import RecordScan, record_source
 from tarloom.sources.scan import MemberScan, ScanResult, chunk_unpacker, staged_name
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
 from tarloom.sources.side_files import TableFile
@@ -95,11 +96,15 @@ class CachedScan:
         self._chunk, self._split, self._on_progress = chunk, split, on_progress
         self._cache = scanner.cache if chunk.blob.has_version else None
         scope = chunk.name if self._settings.naming.id_scope == "chunk" else ""
-        self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, self._settings.key])
+        self._has_records = record_source(chunk) is not None
+        # Facts that a source gave cannot be told from those of probes, so such a scan serves equal needs only.
+        asked = [list(map(sorted, needs)) for needs in (self._settings.required, self._settings.optional)]
+        reading = [*chunk.reading, *(asked if self._has_records else ())]
+        self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, self._settings.key, *reading])
         # Named by place and not by version, so that a new scan replaces an outdated one.
         places = [signatures.unsigned(blob.url) for blob in chunk.blob.objects]
         stamp = "" if chunk.blob.is_local else chunk.blob.stamp
-        self._name = f"{fingerprint([places, stamp, self._settings.key, repr(split)])}.scan"
+        self._name = f"{fingerprint([places, stamp, self._settings.key, repr(split), chunk.id_prefix])}.scan"
 
     def batches(self) -> Iterator[MemberBatch]:
         needs = self._settings.required.union(self._settings.optional)
@@ -109,15 +114,17 @@ class CachedScan:
                 needs = needs.union(index.needs)  # A new scan keeps what earlier callers asked for.
             copies = self._copies(index) if index and self._suffices(index, needs) else None
             for batch in self._replay(index, copies, file) if index and copies else self._scan(needs, file):
-                yield batch if needs == self._settings.required else forget_unasked(batch, self._settings)
+                is_as_asked = self._has_records or needs == self._settings.required
+                yield batch if is_as_asked else forget_unasked(batch, self._settings)
 
     def _suffices(self, index: _Index, needs: Needs) -> bool:
         """Whether a new scan would find nothing more, as when a new expression only asks for a known shape."""
         old, new = (FieldRules(self._settings.fields, each, self._settings.limits) for each in (index.needs, needs))
-        return all(old.probe(*kind) == new.probe(*kind) for kind in index.kinds)
+        return needs.hashes <= index.needs.hashes and all(old.probe(*kind) == new.probe(*kind) for kind in index.kinds)
 
     def _scan(self, needs: Needs, file: IO[bytes]) -> Iterator[MemberBatch]:
-        scan = MemberScan(self._chunk, self._settings, needs, self._scanner.staging, self._on_progress)
+        kind = RecordScan if self._has_records else MemberScan
+        scan = kind(self._chunk, self._settings, needs, self._scanner.staging, self._on_progress)
         index, cache = _Index(self._key, needs, self._chunk.index), self._cache
         numbers = {self._chunk: 0}
         file.seek(0)
@@ -192,7 +199,7 @@ class CachedScan:
         self.result = ScanResult(stats, tables, index.ends, index.first_names)
 
 
-def _completed(index: _Index, scan: MemberScan, chunk: Chunk) -> _Index:
+def _completed(index: _Index, scan: MemberScan | RecordScan, chunk: Chunk) -> _Index:
     stats, numbers = scan.result.stats, {copy: number for number, copy in enumerate([chunk, *scan.copies])}
     return msgspec.structs.replace(
         index,
@@ -221,6 +228,8 @@ def _store(batches: IO[bytes], index: _Index, upload: Upload) -> None:
 
 def forget_unasked(members: MemberBatch, settings: ScanSettings) -> MemberBatch:
     """Drop the facts that this job did not ask for, so that its result does not depend on what the cache holds."""
+    if "hash" in members.table.schema.names and not settings.required.union(settings.optional).hashes:
+        members = members.without("hash")
     required = FieldRules(settings.fields, settings.required, settings.limits)
     optional = FieldRules(settings.fields, settings.required.union(settings.optional), settings.limits)
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
+from tarloom.sources.base import InputFormat
+from tarloom.sources.detect import formats_of
 from tarloom.sources.locate import expand_braces, locate
-from tarloom.sources.registry import has_archive_name
-from tarloom.sources.tar import ENDS_LIKE_TAR, TAR_ENDING
+from tarloom.sources.registry import input_format, input_formats
+from tarloom.sources.tar import ENDS_LIKE_TAR, TAR_ENDING, TarSource
 from tarloom.specs import InputSpec, Limits
 from tarloom.storage import signatures, urls
 from tarloom.storage.blob import Blob, with_stamps
+from tarloom.storage.folder import Folder
 from tarloom.storage.read import stream
 from tarloom.wording import quote_some
 
@@ -26,27 +29,55 @@ class PiecesGiven(ConfigError):
 
 
 def list_chunks(
-    spec: InputSpec, limits: Limits | None = None, output: str | None = None, max_chunks: int | None = None
+    spec: InputSpec,
+    limits: Limits | None = None,
+    output: str | None = None,
+    max_chunks: int | None = None,
+    *,
+    has_naming: bool = False,
 ) -> list[Chunk]:
-    """The chunks in source order. Nothing below `output` is found by a search."""
+    """Return the chunks in source order. Nothing below `output` is found by a search.
+
+    `has_naming` says that the job has a naming rule or `id_scope: chunk`, and so means a dataset's shards as tars.
+    """
     limits = limits or Limits()
     paths = [urls.absolute(url) for path in spec.paths for url in expand_braces(path, limits)]
+    groups: dict[str, list[Chunk]] = {}
+
+    def takes_folder(url: str) -> bool:
+        folder = Folder(url, spec.storage_options)
+        for kind in [input_format(spec.format)] if spec.format != "auto" else () if has_naming else input_formats():
+            if kind.marker and folder.stat(kind.marker) and (chunks := kind.list_folder(folder, spec)) is not None:
+                groups[url] = chunks
+        return url in groups
+
     if spec.chunk_list:
         listed = _listed_chunks(paths, spec)
         blobs = locate(list(listed)[:max_chunks], spec.storage_options, literal=True)
-        names = [listed[blob.url] for blob in blobs]
-        if len(set(names)) < len(names):
-            names = _unique_names(blobs)
+        chunks = _file_chunks(blobs, spec, [listed[blob.url] for blob in blobs])
     else:
-        found = locate(paths, spec.storage_options, wanted=_is_chunk_or_piece, output=output)
+        wanted = _is_chunk_or_piece if spec.format in ("auto", "tar") else input_format(spec.format).has_name
+        found = locate(paths, spec.storage_options, wanted=wanted, output=output, takes_folder=takes_folder)
         blobs = _with_pieces_joined(sorted(found, key=_source_order), spec.join_parts)
-        names = _unique_names(blobs)
-    if not blobs:
+        groups |= {chunk.blob.url: [chunk] for chunk in _file_chunks(blobs, spec)}
+        chunks = [chunk for url in sorted(groups, key=signatures.sort_key) for chunk in groups[url]][:max_chunks]
+    if not chunks:
         raise DataError(
             f"Found no archive in {quote_some(map(urls.public, paths))}. A folder is searched for names that end "
             "like a tar (.tar, .tar.gz, .tgz ...); give other names as files or with a glob."
         )
-    return [Chunk.of(blob, index, names[index]) for index, blob in enumerate(with_stamps(blobs[:max_chunks]))]
+    stamped = with_stamps([chunk.blob for chunk in chunks])
+    return [chunk.replace(index=index, blob=stamped[index]) for index, chunk in enumerate(chunks)]
+
+
+def _file_chunks(blobs: list[Blob], spec: InputSpec, names: list[str] | None = None) -> list[Chunk]:
+    kinds = formats_of(blobs, spec)
+    if names is None or len(set(names)) < len(names):
+        names = _unique_names(blobs, kinds)
+    return [
+        Chunk.of(blob, 0, name).replace(format=kind and kind.name, detail=kind.describe(blob, spec) if kind else b"")
+        for blob, name, kind in zip(blobs, names, kinds, strict=True)
+    ]
 
 
 def _source_order(blob: Blob) -> tuple[str, str]:
@@ -79,7 +110,7 @@ def _piece(url: str) -> re.Match[str] | None:
 
 
 def _is_chunk_or_piece(url: str) -> bool:
-    return has_archive_name(urls.basename(url)) or bool(_piece(url))
+    return TarSource.has_name(urls.basename(url)) or bool(_piece(url))
 
 
 def _ordinal(number: str) -> int:
@@ -115,12 +146,13 @@ def looks_like_piece(chunk: Chunk) -> bool:
     return not chunk.blob.parts and bool(_piece(chunk.url))
 
 
-def _unique_names(blobs: Sequence[Blob]) -> list[str]:
-    """File names without their tar ending; with folders, endings and numbers only as far as needed."""
+def _unique_names(blobs: Sequence[Blob], kinds: Sequence[type[InputFormat] | None]) -> list[str]:
+    """File names without their format's ending; with folders, endings and numbers only as far as needed."""
     paths = [urls.public(blob.url) for blob in blobs]
     shared = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - commonpath mangles URLs
     relative = [path.removeprefix(shared).lstrip("/") for path in paths]
-    stems = [ENDS_LIKE_TAR.sub("", path) for path in relative]
+    endings = [(kind and kind.ending) or ENDS_LIKE_TAR for kind in kinds]
+    stems = [ending.sub("", path) for ending, path in zip(endings, relative, strict=True)]
     for names in ([stem.rpartition("/")[2] for stem in stems], stems, relative):
         if max(Counter(names).values(), default=1) == 1:
             return names

@@ -1,22 +1,91 @@
 """Examines the payloads of a batch of members."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
 
-from tarloom import packing
+import numpy as np
+
+from tarloom import columns, packing
 from tarloom.batches import MemberBatch
-from tarloom.columns import Ints
+from tarloom.columns import Ints, Mask
 from tarloom.fields.probe import Probe
+from tarloom.hashing import Buffer
 from tarloom.model import Facts
-from tarloom.payloads.content import Span
+from tarloom.payloads.content import Content, Span
+from tarloom.runtime.stats import Stats
+from tarloom.sources.settings import FieldRules, Needs, ScanSettings
 from tarloom.storage.range_reader import RangeReader
+
+_MAX_VALUE_BYTES = 4 << 20
+_HASH_SIZE = 16
+
+
+class Examiner:
+    """Applies a job's `fields` and needs to the members of any source."""
+
+    def __init__(self, settings: ScanSettings, needs: Needs, stats: Stats) -> None:
+        self.rules = FieldRules(settings.fields, needs, settings.limits)
+        self._may_probe = bool(needs.expressions or needs.types) or any(spec.type for spec in settings.fields.values())
+        self.reads_payloads = self._may_probe or bool(needs.hashes)
+        self._hashed, self._stats = needs.hashes, stats
+
+    def skip(self, members: MemberBatch, is_skipped: Mask, reason: str) -> MemberBatch:
+        """Count some members as skipped, and return the others."""
+        if not is_skipped.any():
+            return members
+        self._stats.skip(reason, members["name"].filter(is_skipped))
+        return members.filter(~is_skipped)
+
+    def keep_listed(self, members: MemberBatch) -> MemberBatch:
+        """Give members the names of their configured fields, and skip those that have none."""
+        codes, kinds = members.kinds
+        owners = [self.rules.owner(field) for field, _ in kinds]
+        if owners == [field for field, _ in kinds]:
+            return members
+        members = members.with_columns(field=columns.from_texts(owners).take(codes))
+        return self.skip(members, ~columns.is_set(members["field"]), "unlisted_field")
+
+    def with_hashes(self, members: MemberBatch, reader: RangeReader) -> MemberBatch:
+        if not self._hashed:
+            return members
+        codes, kinds = members.kinds
+        rows = np.flatnonzero(columns.spread([field in self._hashed for field, _ in kinds], codes, bool))
+        hashes = columns.binary(content_hash(Content(reader, span, 0).pieces()) for span in _spans(members, rows))
+        return members.with_columns(hash=columns.replaced(columns.binary([None] * len(members)), rows, hashes))
+
+    def examine(self, members: MemberBatch, reader: RangeReader) -> Iterator[MemberBatch]:
+        """Yield the members with their facts and hashes, in batches that hold a bounded amount of values."""
+        members = self.with_hashes(members, reader)
+        if not self._may_probe:
+            yield members
+            return
+        probes = [self.rules.probe(*kind) for kind in members.kinds[1]]
+        keeps = [probe is not None and (probe.keeps_value or bool(probe.keys)) for probe in probes]
+        value_bytes = members.numbers("size") * columns.spread(keeps, members.kinds[0])
+        for part in members.slices(value_bytes, _MAX_VALUE_BYTES) if any(keeps) else [members]:
+            own = columns.spread([self.rules.probe(*kind) for kind in part.kinds[1]], part.kinds[0], object)
+            rows = np.flatnonzero(own.astype(np.bool_))
+            yield part.with_facts(rows, examine_members(part, rows, own[rows].tolist(), reader))
+
+
+def content_hash(pieces: Iterable[Buffer]) -> bytes:
+    """Return 128 bits that stand for a payload. Most processors have SHA-256 built in."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()[:_HASH_SIZE]
+
+
+def _spans(members: MemberBatch, rows: Ints) -> Iterator[Span]:
+    offsets, sizes = (members.numbers(name)[rows].tolist() for name in ("offset", "size"))
+    return map(Span, offsets, sizes, map(packing.unpack_extents, members["extents"].take(rows).to_pylist()))
 
 
 def examine_members(
     members: MemberBatch, rows: Ints, probes: Sequence[Probe | None], reader: RangeReader | None = None
 ) -> list[Facts | None]:
     """Examine the payload in each of these rows with its probe. Without a `reader`, each is read on its own."""
-    offsets, sizes, chunks = (members.numbers(name)[rows].tolist() for name in ("offset", "size", "chunk"))
-    spans = map(Span, offsets, sizes, map(packing.unpack_extents, members["extents"].take(rows).to_pylist()))
+    spans, chunks = _spans(members, rows), members.numbers("chunk")[rows].tolist()
     found: list[Facts | None] = []
     for probe, span, chunk in zip(probes, spans, chunks, strict=True):
         if probe is None:

@@ -60,8 +60,12 @@ def locate(
     output: str | None = None,
     literal: bool = False,
     what: str = "input",
+    takes_folder: Callable[[str], bool] = lambda url: False,
 ) -> list[Blob]:
-    """Return each file once, in the order of `paths`. Search folders for `wanted` names. Report all misses at once."""
+    """Return each file once, in the order of `paths`. Report all misses at once.
+
+    A folder is searched for `wanted` names, unless the caller takes it as a whole.
+    """
 
     def search(path: str, is_glob: bool) -> list[Blob]:
         blobs = _search(path, options, output, wanted, is_glob)
@@ -75,7 +79,7 @@ def locate(
             except IsFolder:
                 if literal:
                     raise
-                return search(path, is_glob=False)
+                return [] if takes_folder(path) else search(path, is_glob=False)
             except NotFound:
                 pass
         if is_glob and (blobs := search(path, is_glob=True)):

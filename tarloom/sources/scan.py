@@ -17,11 +17,11 @@ from tarloom.payloads.unpack import Unpacker
 from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.sources.base import Source, Split, SplitEnds
 from tarloom.sources.chunks import looks_like_piece
-from tarloom.sources.examine import examine_members
+from tarloom.sources.examine import Examiner
 from tarloom.sources.first_names import MAX_FIELDS, FirstName, note_first_names
 from tarloom.sources.member_names import junk_names, parse_names
 from tarloom.sources.registry import has_archive_name, has_archive_start, open_source
-from tarloom.sources.settings import FieldRules, Needs, ScanSettings
+from tarloom.sources.settings import Needs, ScanSettings
 from tarloom.sources.side_files import TableFile
 from tarloom.specs.naming import Naming, compile_pattern
 from tarloom.storage import urls
@@ -32,7 +32,6 @@ from tarloom.tar.header import BLOCK
 from tarloom.wording import quote
 
 _BATCH_ROWS = 1 << 15
-_MAX_VALUE_BYTES = 4 << 20
 
 
 @dataclass
@@ -70,8 +69,8 @@ class MemberScan:
         naming = Naming(settings.naming)
         self._cuts_at_dots = naming.is_default
         self._naming = naming.for_chunk(chunk.name, urls.basename(chunk.url))
-        self._rules = FieldRules(settings.fields, needs, settings.limits)
-        self._may_probe = needs != Needs() or any(spec.type for spec in settings.fields.values())
+        self._naming.id_prefix = chunk.id_prefix + self._naming.id_prefix
+        self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 
     def batches(self, split: Split | None = None) -> Iterator[MemberBatch]:
@@ -97,7 +96,7 @@ class MemberScan:
         if source.unpacked:
             self.copies.append(chunk)
             self._stats.counts["bytes_unpacked"] += chunk.blob.size
-        reads_payloads = self._may_probe or self._settings.nested
+        reads_payloads = self._examiner.reads_payloads or self._settings.nested
         is_eager = reads_payloads and not chunk.blob.is_local
         found = source.scan_split(split, while_buffered=is_eager) if split else source.scan(while_buffered=is_eager)
         for entries in found if reads_payloads else _coalesced(found):
@@ -162,34 +161,14 @@ class MemberScan:
             files = files.with_columns(position=first + np.arange(len(files)))
         self._stats.counts["members_read"] += len(files)
         files = files.filter(is_readable)
-        files = self._skip(files, junk_names(files["name"]), "junk")
+        files = self._examiner.skip(files, junk_names(files["name"]), "junk")
         if self._globs:
-            files = self._skip(files, self._take_tables(files), "table")
+            files = self._examiner.skip(files, self._take_tables(files), "table")
         is_match, parsed = parse_names(files["name"], self._naming)
-        members = self._skip(files, ~is_match, "no_match").with_columns(**parsed)
-        codes, kinds = members.kinds
+        members = self._examiner.skip(files, ~is_match, "no_match").with_columns(**parsed)
         self._keep_first_names(members)
-        owners = [self._rules.owner(field) for field, _ in kinds]
-        if owners != [field for field, _ in kinds]:
-            members = members.with_columns(field=columns.from_texts(owners).take(codes))
-            members = self._skip(members, ~columns.is_set(members["field"]), "unlisted_field")
-        if len(members):
-            yield from self._probed(members, reader) if self._may_probe else [members]
-
-    def _probed(self, members: MemberBatch, reader: RangeReader) -> Iterator[MemberBatch]:
-        probes = [self._rules.probe(*kind) for kind in members.kinds[1]]
-        keeps = [probe is not None and (probe.keeps_value or bool(probe.keys)) for probe in probes]
-        value_bytes = members.numbers("size") * columns.spread(keeps, members.kinds[0])
-        for part in members.slices(value_bytes, _MAX_VALUE_BYTES) if any(keeps) else [members]:
-            own = columns.spread([self._rules.probe(*kind) for kind in part.kinds[1]], part.kinds[0], object)
-            rows = np.flatnonzero(own.astype(np.bool_))
-            yield part.with_facts(rows, examine_members(part, rows, own[rows].tolist(), reader))
-
-    def _skip(self, files: MemberBatch, is_skipped: Mask, reason: str) -> MemberBatch:
-        if not is_skipped.any():
-            return files
-        self._stats.skip(reason, files["name"].filter(is_skipped))
-        return files.filter(~is_skipped)
+        if members := self._examiner.keep_listed(members):
+            yield from self._examiner.examine(members, reader)
 
     def _keep_first_names(self, members: MemberBatch) -> None:
         (codes, kinds), first_names = members.kinds, self.result.first_names

@@ -23,9 +23,11 @@ class Needs(NamedTuple):
     expressions: frozenset[str] = frozenset()
     types: frozenset[str] = frozenset()
     """Undeclared members whose extension says one of these types are checked as such."""
+    hashes: frozenset[str] = frozenset()
+    """The members of these fields get a column `hash`: the `content_hash` of their stored bytes."""
 
     def union(self, other: "Needs") -> "Needs":
-        return Needs(self.expressions | other.expressions, self.types | other.types)
+        return Needs(self.expressions | other.expressions, self.types | other.types, self.hashes | other.hashes)
 
 
 def value_sources(spec: FieldSpec) -> list[Expression]:

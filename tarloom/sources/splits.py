@@ -5,6 +5,7 @@ confirmed only if the one before it ends exactly there, and is scanned again fro
 that finds no entry near its start is left to that second pass too.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from tarloom.model import Chunk
 from tarloom.sources.base import Split
 from tarloom.sources.cache import CachedScan, Scanner, forget_unasked
 from tarloom.sources.first_names import note_first_names
-from tarloom.sources.registry import has_archive_start
+from tarloom.sources.record_scan import record_source
 from tarloom.sources.scan import MemberScan, ScanResult
+from tarloom.sources.tar import TarSource
 from tarloom.specs.naming import Naming
 from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
@@ -38,10 +40,13 @@ def min_size_to_split(input_bytes: int) -> int:
 def splits_of(chunk: Chunk) -> list[Split]:
     """Return the splits of a large chunk, or none if it can only be scanned from its start."""
     blob = chunk.blob
-    # That leaves out compressed chunks, and old tars whose headers have no magic number to look for.
-    if not blob.ranged or not has_archive_start(read(blob, 0, min(BLOCK, blob.size))):
-        return []
     size = padded(max(SPLIT_SIZE, blob.size // _MAX_SPLITS))
+    if source := record_source(chunk):
+        starts = source.split_starts(chunk, size)
+        return [Split(start, stop, Cursor(start)) for start, stop in itertools.pairwise([*starts, blob.size])]
+    # That leaves out compressed chunks, and old tars whose headers have no magic number to look for.
+    if not blob.ranged or not TarSource.has_start(read(blob, 0, min(BLOCK, blob.size))):
+        return []
     return [Split(start, start + size, None if start else Cursor(0)) for start in range(0, blob.size, size)]
 
 

@@ -16,9 +16,7 @@ _MAX_SEARCH = 8 << 20
 
 
 class TarSource(Source):
-    @classmethod
-    def has_name(cls, name: str) -> bool:
-        return bool(ENDS_LIKE_TAR.search(name))
+    name, noun, ending = "tar", "tar archive", ENDS_LIKE_TAR
 
     @classmethod
     def has_start(cls, head: bytes) -> bool:

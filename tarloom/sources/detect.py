@@ -1,0 +1,57 @@
+"""Tells an input file's format by its content."""
+
+from collections.abc import Iterator, Sequence
+
+from tarloom.payloads.unpack import is_plain
+from tarloom.sources.base import InputFormat
+from tarloom.sources.registry import format_by_start, input_format, input_formats
+from tarloom.sources.tar import TarSource
+from tarloom.specs import InputSpec
+from tarloom.storage import compression
+from tarloom.storage.blob import Blob
+from tarloom.storage.read import in_order, read, stream
+from tarloom.tar.header import BLOCK
+
+_IN_FLIGHT = 16
+_FIRST_PIECE, _MAX_HEAD = 4 << 10, 2 << 20
+
+
+def formats_of(blobs: Sequence[Blob], spec: InputSpec) -> list[type[InputFormat] | None]:
+    """Return each file's format. None leaves it to the scan, which reads it as an archive."""
+    if spec.format != "auto":
+        return [input_format(spec.format)] * len(blobs)
+    are_local = all(blob.is_local for blob in blobs)
+    return list(map(_format_of, blobs) if are_local else in_order(_format_of, blobs, _IN_FLIGHT))
+
+
+def _format_of(blob: Blob) -> type[InputFormat] | None:
+    named = next((kind for kind in input_formats() if kind.has_name(blob.name)), None)
+    # A request or a decoder for each of many tars would hold up the job.
+    if named is TarSource and not (blob.is_local and blob.name.endswith(".tar")):
+        return None
+    kind = format_by_start(plain_head(blob)) or named  # By its name, a damaged file gets its own format's error.
+    return None if kind is TarSource else kind
+
+
+def plain_head(blob: Blob) -> bytes:
+    """Return a file's first 512 bytes, without compression. Those of a broken stream are returned as they are."""
+    head, pieces = compression.peek(_growing_pieces(blob) if blob.ranged else stream(blob), BLOCK)
+    if not is_plain(head) and format_by_start(head[:BLOCK]) is None:
+        try:
+            return compression.peek(compression.decompress_if_needed(pieces), BLOCK)[0][:BLOCK]
+        except compression.BrokenStream:
+            pass
+    return head[:BLOCK]
+
+
+def _growing_pieces(blob: Blob) -> Iterator[bytes]:
+    start, size = 0, _FIRST_PIECE
+    while start < min(blob.size, _MAX_HEAD):
+        yield read(blob, start, min(size, blob.size - start))
+        start, size = start + size, 8 * size
+
+
+def has_compression(blob: Blob) -> bool:
+    """Whether a file is compressed. The start of a known format may look like a magic number."""
+    head = read(blob, 0, min(BLOCK, blob.size))
+    return not is_plain(head) and format_by_start(head) is None
