@@ -17,6 +17,7 @@ from tarloom.sharding.preflight import damage_error
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
 from tarloom.specs import Limits, NamingSpec, OnDamage, TableSpec, table_specs
+from tarloom.specs.tables import member_patterns
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.transforms.account import Scan
@@ -57,7 +58,7 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         self._settings = ScanSettings(
             naming=NamingSpec.of(naming, "members"),
             fields=field_specs(fields),
-            table_globs=[table.member for table in table_specs(tables)],
+            table_globs=member_patterns(table_specs(tables)),
             nested=nested,
             limits=Limits.of(limits, "limits"),
         )
