@@ -37,9 +37,11 @@ class Listing:
     @snapshot()
     def of(cls, config: Config, max_chunks: int | None = None) -> Self:
         output = config.output.path and urls.absolute(config.output.path)
-        chunks = list_chunks(config.input, config.limits, output, max_chunks)
+        members = config.members
+        has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
+        chunks = list_chunks(config.input, config.limits, output, max_chunks, has_naming=has_naming)
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
-        wanted = [(table.path, "table", bool(table.member)) for table in config.tables]
+        wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
         wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids)]
         schemes = {urls.scheme(path) for path in config.input.paths}
         files = {}
@@ -84,8 +86,10 @@ class Listing:
 
     def _id_parts(self, identity: Callable[[Blob], str]) -> list[Any]:
         config = self.config
-        paths = [*(table.path for table in config.tables), config.keep_ids, config.drop_ids]
+        paths = [path for table in config.tables for path in table.paths or [""]]
+        paths += [config.keep_ids or "", config.drop_ids or ""]
         beside = [self.side_files[path] if path else [] for path in paths]
+        readings = [chunk.reading for chunk in self.chunks]
         return [
             [(identity(chunk.blob), chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
             [[(identity(file.chunk.blob), file.groups) for file in files] for files in beside],
@@ -93,6 +97,7 @@ class Listing:
             [*config.fields, *(config.splits or ())],  # Their order counts.
             shard_settings(config.output),
             version_of(config),
+            *([readings] if any(readings) else ()),  # Tars have none, and keep their ids.
         ]
 
 

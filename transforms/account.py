@@ -1,6 +1,6 @@
 """What a transform knows of the graph before it. Each output carries the account of the branch that led to it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ class Posting:
     """A folder of its own, which the last commit removes."""
     fields: Fields | None = None
     """What its samples are known to be, if it decides that."""
+    unwritten: Collection[str] = ()
+    """Fields that steps may read, but that are not written."""
 
 
 class Output(NamedTuple):

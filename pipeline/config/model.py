@@ -70,7 +70,8 @@ class Config(SplitSpec):
     def _check_keys_agree(self) -> Self:
         fields_by_source(self.fields)
         for number, table in enumerate(table_specs(self.tables)):
-            compile_pattern(table.member or "", f"tables.{number}.member")
+            for pattern in table.members:
+                compile_pattern(pattern, f"tables.{number}.member")
         for key, text in self._expressions():
             self.check_names(Expression(text, key), key)
         return self
@@ -102,6 +103,20 @@ class Config(SplitSpec):
         """What the scan must find out for the later steps."""
         texts = {spelling for _, text in self._expressions() for spelling in (text, text.strip())}
         return Needs(frozenset(texts), format_for(self.output).inferred_types)
+
+    @property
+    def inputs(self) -> list[InputSpec]:
+        """The `input` of each source."""
+        return [self.input]
+
+    @property
+    def examines_members(self) -> bool:
+        """Whether the job runs Python for each member before `map`."""
+        return bool(self.fields or self.tables or self.needs.expressions or self.members.pattern)
+
+    @property
+    def has_tables_in_chunks(self) -> bool:
+        return any(table.member for table in self.tables)
 
     @property
     def folder(self) -> str | None:

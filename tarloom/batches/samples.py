@@ -22,7 +22,7 @@ _NO_MEMBERS = MemberBatch(None)
 
 @dataclass(frozen=True, eq=False)
 class SampleBatch(Batch):
-    """A row for each sample, with `id`, `position`, `split`, `fault`, and the `count` of its rows in `members`."""
+    """A row for each sample, with `id`, `position`, `split`, `fault`, `source` and the `count` of its `members`."""
 
     members: MemberBatch = _NO_MEMBERS
     """In the order of their samples."""
@@ -31,7 +31,7 @@ class SampleBatch(Batch):
     def build(cls, ids: Array, positions: Ints, counts: Ints, members: MemberBatch) -> Self:
         unset = pa.nulls(len(ids))
         named = {"id": ids, "position": positions, "count": counts, "split": unset, "fault": unset}
-        return cls(pa.record_batch(named), members)
+        return cls(pa.record_batch(named | {"source": unset}), members)
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> Self:
@@ -77,6 +77,11 @@ class SampleBatch(Batch):
     @property
     def is_faulty(self) -> Mask:
         return columns.is_set(self["fault"])
+
+    @property
+    def has_sources(self) -> bool:
+        """Whether these are samples of a job that has `sources`."""
+        return bool(self["source"].null_count < len(self))
 
     @property
     def entry_count(self) -> int:

@@ -47,6 +47,13 @@ class TableReport(Struct):
     samples_without_row: Kind
 
 
+class SourceReport(Struct):
+    """One of a job's `sources`. The attributes mean what those of the manifest mean."""
+
+    counts: dict[str, int]
+    filtered: dict[str, int]
+
+
 class Manifest(Struct, kw_only=True):
     format_version: int
     format: str
@@ -59,6 +66,9 @@ class Manifest(Struct, kw_only=True):
     fields: dict[str, FieldInfo] = {}
     skipped: dict[str, Kind] = {}
     rejected: dict[str, int] = {}
+    filtered: dict[str, int] = {}
+    """How many samples each setting took away."""
+    sources: dict[str, SourceReport] = {}
     tables: list[TableReport] = []
     notes: list[ChunkNote] = []
     warnings: list[str] = []

@@ -16,6 +16,7 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.model import Reject, Sample
+from tarloom.runtime.input_fields import InputField
 
 MAX_EXAMPLES = 5
 MAX_FIELDS = 1000
@@ -90,6 +91,8 @@ class TableStats:
     samples_matched: int = 0
     rows_without_sample: Counted = field(default_factory=Counted)
     samples_without_row: Counted = field(default_factory=Counted)
+    names_without_row: Counted = field(default_factory=Counted)
+    """The name of the first member of each such sample."""
 
     def merge(self, other: "TableStats") -> None:
         self.files.update(other.files)
@@ -97,6 +100,7 @@ class TableStats:
         self.samples_matched += other.samples_matched
         self.rows_without_sample.merge(other.rows_without_sample)
         self.samples_without_row.merge(other.samples_without_row)
+        self.names_without_row.merge(other.names_without_row)
 
 
 @dataclass
@@ -134,6 +138,18 @@ class FieldUsage:
     @property
     def unknown_paths(self) -> list[str]:
         return sorted(path for path, count in self.sightings.items() if not count)
+
+
+@dataclass
+class SourceStats:
+    """One of a job's `sources`. The attributes mean what those of `Stats` mean."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    filtered: Counter[str] = field(default_factory=Counter)
+
+    def merge(self, other: "SourceStats") -> None:
+        self.counts.update(other.counts)
+        self.filtered.update(other.filtered)
 
 
 class _Mergeable(Protocol):
@@ -190,6 +206,9 @@ class Stats:
     """By the field that each is joined into."""
     splits: SplitStats = field(default_factory=SplitStats)
     fields: defaultdict[str, FieldStats] = field(default_factory=lambda: defaultdict(FieldStats))
+    input_fields: defaultdict[str, set[InputField]] = field(default_factory=lambda: defaultdict(set))
+    """What inputs with a schema say of each field."""
+    sources: defaultdict[str, SourceStats] = field(default_factory=lambda: defaultdict(SourceStats))
     sample_sizes: Counter[int] = field(default_factory=Counter)
     named_sizes: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     """A histogram for each name in a shape, such as T."""
@@ -229,6 +248,20 @@ class Stats:
             self.counts["samples_filtered"] += len(samples)
             self.counts["members_filtered"] += samples.entry_count
             self.filtered[setting] += len(samples)
+            self.count_by_source(samples, "filtered", setting)
+
+    def count_by_source(self, samples: SampleBatch, outcome: str, setting: str | None = None) -> None:
+        """Count samples as written, rejected or filtered in their sources, if the job has any."""
+        if not samples.has_sources:
+            return
+        codes, names = columns.distinct(samples["source"])
+        entries = np.bincount(codes[samples.owners[samples.members.numbers("position") >= 0]], minlength=len(names))
+        for (name,), count, members in zip(names, np.bincount(codes).tolist(), entries.tolist(), strict=True):
+            if name is not None:
+                source = self.sources[columns.text(name)]
+                source.counts.update({f"samples_{outcome}": count, f"members_{outcome}": members})
+                if setting:
+                    source.filtered[setting] += count
 
     def add_previews(self, samples: Iterable[Sample]) -> None:
         self.previews = sorted([*self.previews, *samples], key=lambda s: (s.position, s.id))[:MAX_PREVIEWS]
@@ -257,12 +290,15 @@ class Stats:
         _merge_each(self.warnings, other.warnings)
         _merge_each(self.unknown_ids, other.unknown_ids)
         _merge_each(self.tables, other.tables)
+        _merge_each(self.sources, other.sources)
         self.matched_names.merge(other.matched_names)
         self.filter_usage.merge(other.filter_usage)
         self.name_usage.merge(other.name_usage)
         self.splits.merge(other.splits)
         for name, histogram in other.named_sizes.items():
             self.named_sizes[name].update(histogram)
+        for name, described in other.input_fields.items():
+            self.input_fields[name] |= described
         for reason, rejects in other.rejects.items():
             self._add_rejects(reason, rejects)
         for stage, (start, end) in other.times.items():
