@@ -24,7 +24,7 @@ def _given_staging(config: Config) -> Folder | None:
         return None
     url = urls.absolute(config.staging.path)
     lenders = [(config.output.path or "", config.output.storage_options)]
-    lenders += [(path, config.input.storage_options) for path in config.input.paths]
+    lenders += [(path, spec.storage_options) for spec in config.inputs for path in spec.paths]
     borrowed = next((options for path, options in lenders if urls.scheme(path) == urls.scheme(url)), {})
     return Folder(url, config.staging.storage_options or borrowed)
 

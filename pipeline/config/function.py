@@ -12,34 +12,34 @@ from typing import Any
 
 from tarloom.errors import ConfigError
 from tarloom.pipeline.config.model import Config
+from tarloom.specs.map import map_spec
 from tarloom.wording import printable, quote
 
 
 def allow_imports(config: Config) -> None:
     """Let `map` name a module beside the config or in the working directory."""
-    if isinstance(config.map, str):
+    if isinstance(_named(config), str):
         sys.path += [folder for folder in (config.folder, os.getcwd()) if folder and folder not in sys.path]
         importlib.invalidate_caches()
 
 
 def function_of(config: Config) -> Callable[..., Any] | None:
     """Return the function that `map` names, importing its module."""
-    if not isinstance(config.map, str):
-        return config.map
-    module, _, name = config.map.partition(":")
+    named = _named(config)
+    if not isinstance(named, str):
+        return named
+    module, _, name = named.partition(":")
     if not (module and name):
-        raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(config.map)}")
+        raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(named)}")
     allow_imports(config)
     try:
         function: Any = importlib.import_module(module)
         for part in name.split("."):
             function = getattr(function, part)
     except Exception as error:  # noqa: BLE001 - importing runs the user's code
-        raise ConfigError(
-            f"map: cannot load {quote(config.map)}: {type(error).__name__}: {printable(str(error))}"
-        ) from None
+        raise ConfigError(f"map: cannot load {quote(named)}: {type(error).__name__}: {printable(str(error))}") from None
     if not callable(function):
-        raise ConfigError(f"map: {quote(config.map)} is no function")
+        raise ConfigError(f"map: {quote(named)} is no function")
     return function  # type: ignore[no-any-return]
 
 
@@ -50,7 +50,7 @@ def version_of(config: Config) -> str | None:
     function = function_of(config)
     file = _file_of(_named_module(config))
     digest = hashlib.sha256(file.read_bytes() if file.is_file() else b"")
-    if not isinstance(config.map, str) or not file.is_file():
+    if not isinstance(_named(config), str) or not file.is_file():
         from apache_beam.internal import cloudpickle_pickler
 
         digest.update(cloudpickle_pickler.dumps(function))
@@ -71,8 +71,13 @@ def definition_version(config: Config) -> str | None:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
+def _named(config: Config) -> str | Callable[..., Any] | None:
+    return None if config.map is None else map_spec(config.map).function
+
+
 def _named_module(config: Config) -> str:
-    return config.map.partition(":")[0] if isinstance(config.map, str) else getattr(config.map, "__module__", "")
+    named = _named(config)
+    return named.partition(":")[0] if isinstance(named, str) else getattr(named, "__module__", "")
 
 
 def _file_of(module: str) -> Path:

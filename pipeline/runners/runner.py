@@ -55,8 +55,8 @@ def _is_plain_copy(config: Config) -> bool:
     output = config.output
     if output.format != DEFAULT_FORMAT or output.shard_size or output.shard_samples or output.num_shards:
         return False
-    places = [*config.input.paths, output.path, config.staging.path]
-    runs_python = config.map or config.fields or config.tables or config.needs.expressions or config.members.pattern
+    places = [*(path for spec in config.inputs for path in spec.paths), output.path, config.staging.path]
+    runs_python = config.map or config.examines_members
     return not runs_python and all(map(urls.is_local, filter(None, places)))
 
 

@@ -1,0 +1,64 @@
+"""The `map` section of a config."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, field_validator
+
+from tarloom.specs.base import Count, Spec, Texts
+
+
+class LoadOptions(Spec):
+    """Which fields a user's code gets, and in what form."""
+
+    fields: Texts | None = None
+    decode: bool = True
+
+    @field_validator("fields")
+    @classmethod
+    def _in_lower_case(cls, fields: list[str] | None) -> list[str] | None:
+        return fields and sorted({name.lower() for name in fields})
+
+
+class MapOptions(LoadOptions):
+    """How a function is called, and how its results are encoded."""
+
+    batch_size: Count | None = None
+    jpeg_quality: Annotated[Count, Field(le=100)] | None = None
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False, exclude=True)
+    """Seconds for one call. It changes no result, so it is no part of a job's id."""
+
+
+def _check_function(function: Any) -> Any:
+    if not (isinstance(function, str) or callable(function)):
+        raise ValueError("write module:function, as in my_steps:resize")
+    return function
+
+
+def _function_name(function: Any) -> str:
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return function if isinstance(function, str) else f"{function.__module__}:{name}"
+
+
+class MapSpec(MapOptions):
+    function: Annotated[str | Callable[..., Any], PlainValidator(_check_function), PlainSerializer(_function_name)]
+    args: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def map_spec(setting: str | Callable[..., Any] | MapSpec) -> MapSpec:
+    """Return the section that either form of `map` stands for."""
+    return setting if isinstance(setting, MapSpec) else MapSpec.of({"function": setting}, "map")
+
+
+def _validate(setting: Any) -> Any:
+    return MapSpec.of(setting) if isinstance(setting, Mapping | MapSpec) else _check_function(setting)
+
+
+def _dump(setting: Any) -> Any:
+    """A section with only a function is written as its name, which the ids of older jobs hold."""
+    keys = map_spec(setting).model_dump(mode="json", exclude_defaults=True)
+    return keys if len(keys) > 1 else keys["function"]
+
+
+MapSetting = Annotated[str | Callable[..., Any] | MapSpec, PlainValidator(_validate), PlainSerializer(_dump)]
+"""The type of the config's key `map`: a function, its name, or a section."""
