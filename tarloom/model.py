@@ -100,6 +100,19 @@ class Fault(Struct, array_like=True, frozen=True, gc=False):
     detail: str
 
 
+class Decoding(Struct, frozen=True, omit_defaults=True, gc=False):
+    """How a field's pixels are decoded. It travels with the facts, and the manifest keeps it for readers."""
+
+    mode: str | None = None
+    orient: bool = False
+    max_pixels: int = 178_956_970  # Where Pillow draws the line.
+    """Of one picture or frame."""
+    max_bytes: int = 4 << 30
+    """Of a whole array."""
+    as_bytes: bool = False
+    """The field was examined only for an expression, and stays the bytes that it is without one."""
+
+
 class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     """What the scan learnt of a payload."""
 
@@ -107,10 +120,14 @@ class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     value: Any = None
-    """Of text, an int or JSON: as much as filters and joins ask for. Of audio and npz: their description."""
+    """Of text, an int or JSON: as much as filters and joins ask for. Of audio, video and npz: a description."""
     size: int | None = None
     """The size of the content, if the payload is gzipped."""
     fault: Fault | None = None
+    decoding: Decoding | None = None
+    """None stands for the defaults."""
+    opaque: bool = False
+    """Whether Hugging Face `datasets` would fail to open the file, or lose some of its values."""
 
     @property
     def has_value(self) -> bool:
@@ -213,6 +230,9 @@ class FieldInfo(Struct, omit_defaults=True):
     dtype: str | None = None
     shape: list[int | None] | None = None
     classes: list[str] | None = None
+    decoding: Decoding | None = None
+    opaque: bool = False
+    """Whether the facts of any of its members say so."""
 
     @property
     def described(self) -> str:

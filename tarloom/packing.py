@@ -38,7 +38,8 @@ def unpack_fault(data: bytes) -> Fault:
 
 def pack_facts(facts: Facts) -> bytes:
     """Pack all but the value."""
-    return pack((facts.type, facts.dtype, facts.shape, None, facts.size, facts.fault))
+    common = (facts.type, facts.dtype, facts.shape, None, facts.size, facts.fault)
+    return pack((*common, facts.decoding, facts.opaque) if facts.decoding or facts.opaque else common)
 
 
 @lru_cache(maxsize=4096)
@@ -58,7 +59,7 @@ def unpack_facts_with_value(packed: bytes | None, value: bytes | None, data: byt
         found = data.decode(errors="surrogateescape")
         if facts.type in ("json", "int"):
             found = json.loads(found) if facts.type == "json" else int(found)
-    return Facts(facts.type, facts.dtype, facts.shape, found, facts.size, facts.fault)
+    return Facts(facts.type, facts.dtype, facts.shape, found, facts.size, facts.fault, facts.decoding, facts.opaque)
 
 
 def unpack_extents(data: bytes | None) -> list[tuple[int, int]] | None:

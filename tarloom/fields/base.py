@@ -1,12 +1,12 @@
 """What a field type provides."""
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import NDArray
 
 from tarloom.hashing import Buffer
-from tarloom.model import Facts, Rejection
+from tarloom.model import Decoding, Facts, Rejection
 from tarloom.payloads.content import Content
 
 if TYPE_CHECKING:
@@ -31,6 +31,15 @@ class Storage(Enum):
     """The result of `to_array`."""
 
 
+class Edit(NamedTuple):
+    """How to encode a value that a `map` gave."""
+
+    original: Buffer | None = None
+    """The payload that it replaces. Its orientation, palette and frame rate carry over."""
+    quality: int | None = None
+    """Of a JPEG, from 1 to 100."""
+
+
 class FieldType(Generic[Options]):
     """A kind of payload. The defaults describe bytes that are copied unchecked, so a type overrides what it needs."""
 
@@ -40,6 +49,8 @@ class FieldType(Generic[Options]):
     """The extensions that imply this type. Members that tarloom makes get the first."""
     codec_extensions: tuple[str, ...] = ()
     """Further extensions that it encodes and decodes, but that do not imply it."""
+    suggested_extensions: tuple[str, ...] = ()
+    """The extensions of files that it reads, but that stay bytes unless the config gives the type."""
 
     options: type = object
     """A plain class whose annotated attributes are its config keys, with their defaults. See `option_types.py`."""
@@ -63,6 +74,18 @@ class FieldType(Generic[Options]):
     """Whether `to_array` works."""
     has_thumbnail = False
     """Whether `thumbnail` works."""
+    has_pixels = False
+    """Whether it heeds `decoding`."""
+
+    decoding = Decoding()
+
+    def with_decoding(self, decoding: Decoding | None) -> Self:
+        """Return the type as it examines, decodes and previews one field."""
+        if decoding is None or not self.has_pixels:
+            return self
+        own = type(self)()
+        own.decoding = decoding
+        return own
 
     @property
     def default_extension(self) -> str:
@@ -86,6 +109,10 @@ class FieldType(Generic[Options]):
     def encode(self, value: Any, ext: str) -> bytes:
         """Return the payload for a value that is neither bytes nor a str. Equal values must give equal bytes."""
         raise TypeError("it must be given as bytes")
+
+    def encode_edit(self, value: Any, ext: str, edit: Edit) -> bytes:
+        """Like `encode`, for the result of a `map`."""
+        return self.encode(value, ext)
 
     def from_value(self, value: Any) -> bytes:
         """Return the payload for a label or for a value from another field, or raise `Rejection`."""

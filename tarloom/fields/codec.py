@@ -12,7 +12,7 @@ from tarloom.fields.base import FieldType
 from tarloom.fields.json_depth import TOO_DEEP, is_too_deep, is_value_too_deep
 from tarloom.fields.registry import BY_EXTENSION, BYTES, field_type, is_gzipped, type_by_extension
 from tarloom.hashing import Buffer
-from tarloom.model import Rejection
+from tarloom.model import Decoding, Rejection
 from tarloom.names import extension
 from tarloom.storage import compression
 from tarloom.wording import printable, quote
@@ -70,8 +70,20 @@ class Encoded(NamedTuple):
     payload: bytes
 
 
-def encode_field(field: str, value: Any, old_ext: str | None = None, old_type: str | None = None) -> Encoded:
-    """Encode a field's value. Where possible, keep the extension and the checked type of the member it replaces."""
+def encode_field(
+    field: str,
+    value: Any,
+    old_ext: str | None = None,
+    old_type: str | None = None,
+    *,
+    decoding: Decoding | None = None,
+    original: Buffer | None = None,
+    quality: int | None = None,
+) -> Encoded:
+    """Encode a field's value. Where possible, keep the extension and the checked type of the member it replaces.
+
+    `original` is that member's payload, if the value was made from what `decoding` gave of it. `quality` is for JPEG.
+    """
     old, encoders = field_type(old_type), ENCODERS
     if old_ext is not None and old_type == BYTES.name and isinstance(value, Buffer):
         return Encoded(old_ext, old_type, bytes(value))
@@ -109,21 +121,27 @@ def _choose_extension(field: str, value: Any) -> str:
 
 
 def decode_field(
-    ext: str, checked_type: str | None, payload: Buffer, *, allow_pickle: bool = False, limit_depth: bool = False
+    ext: str,
+    checked_type: str | None,
+    payload: Buffer,
+    *,
+    allow_pickle: bool = False,
+    limit_depth: bool = False,
+    decoding: Decoding | None = None,
 ) -> Any:
     """Return the value of a payload, by the type that it was checked as, or else by its extension.
 
     An unchecked payload that does not decode stays bytes. With `limit_depth`, so does JSON that nests too deeply.
     """
     data = bytes(payload)
-    if checked_type == BYTES.name:
+    if checked_type == BYTES.name or (decoding and decoding.as_bytes):
         return data
     type = field_type(checked_type) if checked_type else BY_EXTENSION.get(_split_suffix(ext)[0], BYTES)
     try:
         content = b"".join(compression.decompress_if_needed([data])) if is_gzipped(ext) else data
         if limit_depth and not checked_type and type.name == "json" and is_too_deep(content):
             return data
-        return _decode(type, ext, content, allow_pickle)
+        return _decode(type.with_decoding(decoding), ext, content, allow_pickle)
     except DataError:
         if checked_type:
             raise

@@ -55,7 +55,7 @@ class Image(FieldType[ImageOptions]):
     probe_keys = ("decode",)
     storage = Storage.FILE
     hf_feature = "Image"
-    has_array = True
+    has_array = has_pixels = True
     has_thumbnail = find_spec("PIL") is not None
 
     def examine(self, content: Content, probe: "Probe") -> Facts:

@@ -4,7 +4,7 @@
 quotes, and `spec.py` looks them up here.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -13,7 +13,7 @@ from tarloom.fields.shapes import dtype_name
 from tarloom.specs import Count, Size, Spec
 from tarloom.wording import quote
 
-__all__ = ["ArraySpec", "Count", "Dtype", "Shape", "Size"]
+__all__ = ["ArraySpec", "Count", "Dtype", "Mode", "Shape", "Size"]
 
 
 def _normalize_dtype(name: str) -> str:
@@ -24,6 +24,7 @@ def _normalize_dtype(name: str) -> str:
 
 
 Dtype = Annotated[str, AfterValidator(_normalize_dtype)]
+Mode = Literal["rgb", "gray", "index"]
 Shape = list[Annotated[int, Field(ge=0, strict=True)] | Annotated[str, Field(pattern=r"^[^\W\d]\w*$")] | None]
 
 

@@ -1,11 +1,11 @@
 """Examines one payload during the scan."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tarloom.fields.registry import BYTES, FIELD_TYPES
-from tarloom.model import Facts, Rejection
+from tarloom.fields.registry import BYTES, FIELD_TYPES, type_by_extension
+from tarloom.model import Decoding, Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
 from tarloom.storage.range_reader import RangeReader
 
@@ -16,6 +16,14 @@ def as_array_need(type: str | None) -> str:
 
 
 DECODED_IMAGE = as_array_need("image")
+TIFF_NEEDS = frozenset((".tif", ".tiff"))
+"""The entries of `Needs.types` that ask for the images of these extensions alone."""
+
+
+def is_needed(ext: str, types: Container[str]) -> bool:
+    """Return whether these entries of `Needs.types` ask for an undeclared member to be checked."""
+    type = type_by_extension(ext)
+    return type is not None and (type in types or as_array_need(type) in types or f".{ext}" in types)
 
 
 @dataclass(frozen=True)
@@ -32,16 +40,19 @@ class Probe:
     keys: tuple[str, ...] = ()
     """The keys to keep, if the whole value is not kept."""
     limit: int = 256 << 20
+    decoding: Decoding | None = None
 
     def examine(self, range_reader: RangeReader, span: Span) -> Facts:
         """Return the payload's facts, with a fault if it is not of this type."""
-        type = FIELD_TYPES[self.type]
+        type = FIELD_TYPES[self.type].with_decoding(self.decoding)
         is_gzipped = self.is_gzipped and type is not BYTES
         content = (GzippedContent if is_gzipped else Content)(range_reader, span, self.limit)
         try:
             facts = type.examine(content, self)
             if is_gzipped:
                 facts.size = content.size
+            if type.has_pixels:
+                facts.decoding = self.decoding
         except Rejection as rejection:
             return Facts(self.type, fault=rejection.fault)
         return facts

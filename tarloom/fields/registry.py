@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 from tarloom.fields.base import FieldType, Storage
+from tarloom.model import Facts
 
 # A field without `type` gets the first of these that has its config keys.
 _CLASSES = (
@@ -20,6 +21,7 @@ _CLASSES = (
 
 FIELD_TYPES: dict[str, FieldType[Any]] = {cls.name: cls() for cls in map(pkgutil.resolve_name, _CLASSES)}
 BY_EXTENSION = {ext: type for type in FIELD_TYPES.values() for ext in (*type.extensions, *type.codec_extensions)}
+_SUGGESTED = {ext: name for name, type in FIELD_TYPES.items() for ext in type.suggested_extensions}
 BYTES = FIELD_TYPES["bytes"]
 LABEL_TYPES = tuple(name for name, type in FIELD_TYPES.items() if type.has_classes)
 
@@ -29,11 +31,21 @@ def field_type(name: str | None) -> FieldType[Any]:
     return FIELD_TYPES.get(name or "", BYTES)
 
 
+def type_of(facts: Facts | None) -> FieldType[Any]:
+    """Return the type that a payload was checked as, set to decode as its field says."""
+    return field_type(facts.type).with_decoding(facts.decoding) if facts else BYTES
+
+
 def type_by_extension(ext: str) -> str | None:
     """Return the name of the type that an extension implies, with or without `.gz`."""
     plain = ext.removesuffix(".gz")
     type = BY_EXTENSION.get(plain, BYTES)
     return type.name if plain in type.extensions else None
+
+
+def suggested_type(ext: str) -> str | None:
+    """Return the name of the type that reads such files, even if they stay bytes without it, as videos do."""
+    return type_by_extension(ext) or _SUGGESTED.get(ext.removesuffix(".gz"))
 
 
 def types_stored_as(*kinds: Storage) -> tuple[str, ...]:

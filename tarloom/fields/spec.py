@@ -10,7 +10,8 @@ from tarloom.errors import ConfigError
 from tarloom.fields import option_types
 from tarloom.fields.base import FieldType
 from tarloom.fields.registry import FIELD_TYPES, field_type
-from tarloom.specs import Spec, Texts
+from tarloom.model import Decoding
+from tarloom.specs import Limits, Spec, Texts
 from tarloom.wording import quote
 
 
@@ -86,6 +87,13 @@ class FieldSpec(_AllKeys):
     def probe_options(self) -> dict[str, Any]:
         """The active options that the scan reads."""
         return {key: value for key, value in self.active_options.items() if key in self.field_type.probe_keys}
+
+    def decoding(self, limits: Limits, *, as_bytes: bool = False) -> Decoding | None:
+        """Return how the field's pixels are decoded, or None for the defaults."""
+        options = self.active_options
+        mode, orient = options.get("mode"), "orient" in options
+        decoding = Decoding(mode, orient, limits.decoded_pixels, int(limits.decoded_member), as_bytes)
+        return None if decoding == Decoding() else decoding
 
 
 Fields = Mapping[str, FieldSpec]

@@ -10,7 +10,7 @@ from tarloom.fields.codec import decode_field
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
 from tarloom.formats.base import Cell, Stored
-from tarloom.model import Facts, FieldInfo
+from tarloom.model import Decoding, Facts, FieldInfo
 from tarloom.payloads.content import Span
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
@@ -27,7 +27,10 @@ class Description:
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     details: dict[str, Any] | None = None
-    """Of audio: `sample_rate`, `channels` and `duration`. Of an npz file: each array's `dtype` and `shape`."""
+    """Of audio: `sample_rate`, `channels` and `duration`. Of video: `duration` and `fps`.
+
+    Of an npz file: each array's `dtype` and `shape`.
+    """
 
     def __getitem__(self, key: str) -> Any:
         return (self.details or {})[key]
@@ -56,16 +59,17 @@ def value_of(cell: Cell, field: FieldInfo | None, *, allow_pickle: bool = False)
     """Decode a cell."""
     if not isinstance(cell, Stored):
         return cell
-    return decode_field(cell.ext, checked_type(field), cell.whole(), allow_pickle=allow_pickle)
+    decoding = field.decoding if field else None
+    return decode_field(cell.ext, checked_type(field), cell.whole(), allow_pickle=allow_pickle, decoding=decoding)
 
 
-def facts_of(cell: Cell, type: str) -> Facts:
+def facts_of(cell: Cell, type: str, decoding: Decoding | None = None) -> Facts:
     """Return what the scan would find in the cell, if it were told to expect this type."""
     if isinstance(cell, np.ndarray):
         return Facts("npy", cell.dtype.name, cell.shape)
     if isinstance(cell, int):
         return Facts("int", value=cell)
-    probe = Probe(type, is_gzipped(cell.ext), limit=1 << 62)
+    probe = Probe(type, is_gzipped(cell.ext), limit=1 << 62, decoding=decoding)
     return probe.examine(_StoredRangeReader(cell), Span(0, cell.size))
 
 
@@ -78,5 +82,5 @@ def info_of(cell: Cell, field: FieldInfo | None) -> Any:
     type = checked_type(field) or type_by_extension(cell.ext) or "bytes"
     if field_type(type).is_value:
         return value_of(cell, field) if cell.size <= _MAX_SHOWN_VALUE else Description(cell.size)
-    facts = facts_of(cell, type)
+    facts = facts_of(cell, type, field.decoding if field else None)
     return Description(cell.size, facts.shape, facts.dtype, facts.value)

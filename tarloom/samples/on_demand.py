@@ -1,5 +1,7 @@
 """Probes payloads after the scan, for a step whose needs the scan was not told."""
 
+import dataclasses
+
 import numpy as np
 
 from tarloom import columns
@@ -7,7 +9,7 @@ from tarloom.batches import SampleBatch
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type
 from tarloom.fields.spec import FieldSpec
-from tarloom.model import Fault
+from tarloom.model import Facts, Fault
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import Limits
@@ -33,11 +35,11 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     """Add the facts that are needed, and a fault where a payload does not give them."""
     members = samples.members
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
-    types = [each.type if each else None for each in facts]
-    type_codes, _ = columns.codes_of(columns.from_texts(types))
+    readings = [repr((each.type, each.decoding)) if each else None for each in facts]
+    type_codes, _ = columns.codes_of(columns.from_texts(readings))
     codes, count = columns.codes_of(kind_codes, type_codes[facts_codes])
     examples = columns.first_rows(codes, count).tolist()
-    probes = [_probe(kinds[kind_codes[row]], types[facts_codes[row]], needs) for row in examples]
+    probes = [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs) for row in examples]
     is_sound = columns.spread([not (each and each.fault) for each in facts], facts_codes, bool)
     is_wanted = columns.spread([probe is not None for probe in probes], codes, bool)
     rows = np.flatnonzero(is_wanted & is_sound & (members.numbers("chunk") >= 0))
@@ -49,9 +51,12 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
 
 
-def _probe(kind: tuple[str, str], known_type: str | None, needs: Needs) -> Probe | None:
+def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs) -> Probe | None:
     """Return the probe for such members, or None if it would find nothing new."""
     field, ext = kind
-    fields = {field: FieldSpec.of({"type": known_type})} if known_type else {}
+    fields = {field: FieldSpec.of({"type": known.type})} if known else {}
     probe = FieldRules(fields, needs, Limits()).probe(field, ext) if field else None
-    return None if probe and known_type and not (probe.keeps_value or probe.keys or probe.as_array) else probe
+    if probe is None or known is None:
+        return probe
+    finds_more = probe.keeps_value or probe.keys or probe.as_array
+    return dataclasses.replace(probe, decoding=known.decoding) if finds_more else None

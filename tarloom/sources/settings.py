@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import FieldPath
-from tarloom.fields.probe import Probe, as_array_need
-from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
+from tarloom.fields.probe import Probe, as_array_need, is_needed
+from tarloom.fields.registry import field_type, is_gzipped, suggested_type, type_by_extension
 from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import fingerprint
 from tarloom.specs import Limits, NamingSpec
@@ -99,11 +99,11 @@ class FieldRules:
         spec = self._fields.get(name) or FieldSpec()
         lengths = ((path, path.length_in(name, ext)) for path in self._paths)
         wanted = [path.steps_after(length) for path, length in lengths if length]
-        guessed = type_by_extension(ext)
-        as_array = as_array_need(spec.type or guessed) in self._types
+        guessed, implied = suggested_type(ext), type_by_extension(ext)
+        as_array = as_array_need(spec.type or implied) in self._types
         # A member's size needs no probe, unless it may have a key of that name.
         is_read = any(steps != ("size",) or field_type(guessed).has_keys for steps in wanted)
-        if spec.type is None and (guessed is None or not (as_array or is_read or guessed in self._types)):
+        if spec.type is None and (guessed is None or not (is_read or is_needed(ext, self._types))):
             return None
         type = field_type(spec.type or guessed)
         # Only what the type heeds is set, so that equal probes mean equal facts.
@@ -111,8 +111,11 @@ class FieldRules:
         keys = set()
         if type.has_keys and not keeps_value:
             keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
-        limit = self._limits.parsed_member
-        return Probe(type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit)
+        limit, as_bytes = self._limits.parsed_member, not (spec.type or implied)
+        decoding = spec.decoding(self._limits, as_bytes=as_bytes) if type.has_pixels else None
+        return Probe(
+            type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit, decoding
+        )
 
 
 def _paths(texts: Iterable[str], fields: Fields) -> list[FieldPath]:

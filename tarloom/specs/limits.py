@@ -2,6 +2,7 @@
 
 from pydantic import ByteSize
 
+from tarloom.model import Decoding
 from tarloom.specs.base import Count, Size, Spec
 
 
@@ -13,3 +14,5 @@ class Limits(Spec):
     brace_expansion: Count = 2_000_000
     unpacked_chunk: Size = ByteSize(4 * 10**12)
     parsed_member: Size = ByteSize(256 << 20)
+    decoded_pixels: Count = Decoding().max_pixels
+    decoded_member: Size = ByteSize(Decoding().max_bytes)

@@ -3,16 +3,27 @@
 import numpy as np
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Mask
+from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
 from tarloom.formats.base import Faults, FieldInfos
 from tarloom.formats.members import field_name
-from tarloom.model import Fault
+from tarloom.model import Decoding, Facts, Fault
 from tarloom.wording import printable
 
 LAYOUTS = {"video": ("frames", "height", "width", "depth"), "image": ("height", "width", "depth")}
 """The feature for each axis."""
+
+
+def _may_hold_array(type_name: str, decoding: Decoding | None, layout: str) -> bool:
+    """An array may fill any layout, and a media file only the one that is named for its type."""
+    is_bytes = decoding is not None and decoding.as_bytes
+    return field_type(type_name).storage is Storage.TENSOR or (type_name == layout and not is_bytes)
+
+
+def _arrays(facts: list[Facts | None], layout: str) -> list[Facts | None]:
+    return [each if each and _may_hold_array(each.type, each.decoding, layout) else None for each in facts]
 
 
 def layout_fields(fields: FieldInfos, layout: str | None) -> list[str]:
@@ -20,7 +31,13 @@ def layout_fields(fields: FieldInfos, layout: str | None) -> list[str]:
     if layout is None:
         return []
     rank = len(LAYOUTS[layout])
-    return [name for name, field in fields.items() if field.dtype == "uint8" and len(field.shape or ()) == rank]
+    return [
+        name
+        for name, field in fields.items()
+        if field.dtype == "uint8"
+        and len(field.shape or ()) == rank
+        and (field.type == "mixed" or _may_hold_array(field.type, field.decoding, layout))
+    ]
 
 
 def layout_field_name(fields: FieldInfos, layout: str) -> str:
@@ -29,16 +46,23 @@ def layout_field_name(fields: FieldInfos, layout: str) -> str:
     return names[0] if len(names) == 1 else f"raw_{layout}"
 
 
+def fitting_members(members: MemberBatch, layout: str) -> Mask:
+    """Return which members are uint8 arrays of the layout's rank."""
+    rank, (codes, facts) = len(LAYOUTS[layout]), members.facts
+    fits = [bool(each and each.dtype == "uint8" and len(each.shape or ()) == rank) for each in _arrays(facts, layout)]
+    return columns.spread(fits, codes, bool)
+
+
 def layout_members(samples: SampleBatch, layout: str | None) -> tuple[Mask, Faults]:
     """Return which members hold the layout's array, and a fault for each sample without exactly one."""
     members = samples.members
     if layout is None:
         return np.zeros(len(members), np.bool_), {}
     rank, (codes, facts) = len(LAYOUTS[layout]), members.facts
-    arrays = [each if each and field_type(each.type).has_array else None for each in facts]
+    arrays = _arrays(facts, layout)
     is_array = columns.spread([each is not None for each in arrays], codes, bool)
     has_rank = columns.spread([each is not None and len(each.shape or ()) == rank for each in arrays], codes, bool)
-    fits = has_rank & columns.spread([each is not None and each.dtype == "uint8" for each in arrays], codes, bool)
+    fits = fitting_members(members, layout)
 
     faults = {}
     for sample in np.flatnonzero(samples.sums(fits) != 1).tolist():
