@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tarloom.expressions.lengths import with_lengths
 from tarloom.fields.registry import BYTES, FIELD_TYPES, type_by_extension
 from tarloom.model import Decoding, Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
@@ -41,6 +42,8 @@ class Probe:
     """The keys to keep, if the whole value is not kept."""
     limit: int = 256 << 20
     decoding: Decoding | None = None
+    lengths: frozenset[str | None] = frozenset()
+    """The kept keys of which the length is enough. None stands for the whole value."""
 
     def examine(self, range_reader: RangeReader, span: Span) -> Facts:
         """Return the payload's facts, with a fault if it is not of this type."""
@@ -55,4 +58,6 @@ class Probe:
                 facts.decoding = self.decoding
         except Rejection as rejection:
             return Facts(self.type, fault=rejection.fault)
+        if self.lengths:
+            facts.value = with_lengths(facts.value, self.lengths)
         return facts

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, get_type_hints
 
-from pydantic import Field, create_model, model_validator
+from pydantic import Field, create_model, field_validator, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.fields import option_types
 from tarloom.fields.base import FieldType
-from tarloom.fields.registry import FIELD_TYPES, field_type
+from tarloom.fields.registry import FIELD_TYPES, field_type, is_gzipped
 from tarloom.model import Decoding
 from tarloom.specs import Limits, Spec, Texts
 from tarloom.wording import quote
@@ -38,6 +38,19 @@ class _CommonKeys(Spec):
     sources: Texts | None = Field(default=None, alias="from")
     type: TypeName | None = None
     required: bool = True
+    ext: str | None = None
+
+    @field_validator("ext")
+    @classmethod
+    def _normalize_ext(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        ext = given.lower().removeprefix(".")
+        if ext.rpartition(".")[2] == "gz":
+            raise ValueError("leave out gz. A gzipped member keeps that ending, and no other gets it")
+        if not re.fullmatch(r"[a-z0-9_+-]{1,30}", ext):
+            raise ValueError(f"{quote(given)} is no extension. Write one such as jpg")
+        return ext
 
 
 if TYPE_CHECKING:
@@ -71,7 +84,15 @@ class FieldSpec(_AllKeys):
             if key not in _KEYS_BY_TYPE[self.field_type.name]:
                 owners = (name for name, keys in _KEYS_BY_TYPE.items() if key in keys)
                 raise ValueError(f"{key} applies to the type {' or '.join(owners)}, not to {self.type}")
+        if self.field_type.has_classes and self.ext not in (None, self.field_type.default_extension):
+            raise ValueError(f"a class is always written with the extension {self.field_type.default_extension}")
         return self
+
+    def extension_for(self, found: str) -> str:
+        """Return the extension under which a member with this one is checked and written."""
+        if self.ext is None:
+            return found
+        return f"{self.ext}.gz" if is_gzipped(found) else self.ext
 
     @property
     def field_type(self) -> FieldType[Any]:
