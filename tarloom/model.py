@@ -172,6 +172,8 @@ class Sample(Struct, array_like=True, omit_defaults=True, gc=False):
     """Set by a step that found the sample unusable. `ValidateShapes` and `WriteShards` reject such samples."""
     origin: list[Member] | None = None
     """The archive entries behind it, once a function has replaced `members`."""
+    source: str | None = None
+    """The name of its source, in a job that has `sources`."""
 
     @property
     def fields(self) -> dict[str, Member]:

@@ -26,6 +26,7 @@ class Examiner:
     def __init__(self, settings: ScanSettings, needs: Needs, stats: Stats) -> None:
         self.rules = FieldRules(settings.fields, needs, settings.limits)
         self._may_probe = bool(needs.expressions or needs.types) or any(spec.type for spec in settings.fields.values())
+        self._may_probe |= any(key.reads_values for key in self.rules.keys)
         self.reads_payloads = self._may_probe or bool(needs.hashes)
         self._hashed, self._stats = needs.hashes, stats
 
@@ -49,7 +50,7 @@ class Examiner:
         if not self._hashed:
             return members
         codes, kinds = members.kinds
-        rows = np.flatnonzero(columns.spread([field in self._hashed for field, _ in kinds], codes, bool))
+        rows = np.flatnonzero(columns.spread([self.rules.is_hashed(*kind) for kind in kinds], codes, bool))
         hashes = columns.binary(content_hash(Content(reader, span, 0).pieces()) for span in _spans(members, rows))
         return members.with_columns(hash=columns.replaced(columns.binary([None] * len(members)), rows, hashes))
 

@@ -13,6 +13,7 @@ from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import field_type, is_gzipped, suggested_type, type_by_extension
 from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import fingerprint
+from tarloom.sources.keys import Key
 from tarloom.specs import Limits, NamingSpec
 from tarloom.wording import quote
 
@@ -24,7 +25,8 @@ class Needs(NamedTuple):
     types: frozenset[str] = frozenset()
     """Undeclared members whose extension says one of these types are checked as such."""
     hashes: frozenset[str] = frozenset()
-    """The members of these fields get a column `hash`: the `content_hash` of their stored bytes."""
+    """The text of each `Key`. The members that one names get a column `hash`: the `content_hash` of their stored
+    bytes. To other members it is an expression."""
 
     def union(self, other: "Needs") -> "Needs":
         return Needs(self.expressions | other.expressions, self.types | other.types, self.hashes | other.hashes)
@@ -69,9 +71,10 @@ class ScanSettings:
     def keeps_values(self) -> bool:
         """Whether members may carry values or table rows, and not only references."""
         needs = self.required.union(self.optional)
+        expressions = needs.expressions | {text for text in needs.hashes if Key(text).reads_values}
         if any(self.table_globs) or not self.fields:
-            return any(self.table_globs) or bool(needs.expressions)
-        paths = _paths(needs.expressions, self.fields)
+            return any(self.table_globs) or bool(expressions)
+        paths = _paths(expressions, self.fields)
         read = (spec for name, spec in self.fields.items() if any(path.length_in(name) for path in paths))
         return any(spec.type is None or field_type(spec.type).value_on_demand for spec in read)
 
@@ -89,15 +92,21 @@ class FieldRules:
         self._fields, self._types, self._limits = fields, needs.types, limits
         self._owners: Mapping[str, str] = fields_by_source(fields)
         self._paths = _paths(needs.expressions, fields)
+        self.keys = list(map(Key, needs.hashes))
         self.probe = lru_cache(maxsize=10_000)(self._make_probe)
 
     def owner(self, field: str) -> str | None:
         """Return the configured field for the field that a name gives, or None if it is not wanted."""
         return self._owners.get(field) if self._fields else field
 
+    def is_hashed(self, name: str, ext: str) -> bool:
+        return any(key.names_field(name, ext) for key in self.keys)
+
     def _make_probe(self, name: str, ext: str) -> Probe | None:
         spec = self._fields.get(name) or FieldSpec()
-        lengths = ((path, path.length_in(name, ext)) for path in self._paths)
+        compared = (path for key in self.keys if not key.names_field(name, ext) for path in key.paths)
+        paths = [*self._paths, *(path for path in compared if not path.is_built_in)]
+        lengths = ((path, path.length_in(name, ext)) for path in paths)
         wanted = [path.steps_after(length) for path, length in lengths if length]
         guessed, implied = suggested_type(ext), type_by_extension(ext)
         as_array = as_array_need(spec.type or implied) in self._types
