@@ -42,13 +42,12 @@ class Listing:
         chunks = list_chunks(config.input, config.limits, output, max_chunks, has_naming=has_naming)
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
         wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
-        wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids)]
+        wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids) if path]
         schemes = {urls.scheme(path) for path in config.input.paths}
         files = {}
         for path, what, may_lack in wanted:
-            if path:
-                options = config.input.storage_options if urls.is_local(path) or urls.scheme(path) in schemes else {}
-                files[path] = side_files(path, options, what, bases, may_lack=may_lack)
+            options = config.input.storage_options if urls.is_local(path) or urls.scheme(path) in schemes else {}
+            files[path] = side_files(path, options, what, bases, may_lack=may_lack)
         return cls(config, chunks, files)
 
     @property

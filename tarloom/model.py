@@ -220,6 +220,8 @@ class Shard(Struct, omit_defaults=True):
     crc32c: str = ""
     index: str | None = None
     index_crc32c: str = ""
+    bucket: Any = None
+    """With `bucket_by`, what its samples share: a value, an interval such as `[2, 5)`, or a list of these."""
 
 
 class FieldInfo(Struct, omit_defaults=True):

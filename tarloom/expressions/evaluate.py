@@ -1,19 +1,23 @@
 """Evaluates expressions on a batch of samples, from what the scan found.
 
-Columns are gathered with Arrow, and the expression runs once for each distinct combination of its inputs. Those come
-from JSON and have no fixed type, so they keep Python's rules for comparing.
+An expression runs in Python once for each distinct combination of its inputs. Those come from JSON and have no fixed
+type, so they keep Python's rules for comparing. A condition runs on columns wherever that gives the same answer.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tarloom import columns, packing
+from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
-from tarloom.expressions.expression import Expression
-from tarloom.expressions.paths import MISSING, FieldPath
-from tarloom.model import DEFAULT_SPLIT
+from tarloom.expressions.expression import Expression, is_true
+from tarloom.expressions.inputs import Input, input_at, members_at
+from tarloom.expressions.paths import FieldPath
+from tarloom.expressions.vectorized import truth_on_columns
+
+__all__ = ["Evaluated", "evaluate", "evaluate_condition", "members_at"]
 
 
 class Evaluated(NamedTuple):
@@ -28,40 +32,28 @@ class Evaluated(NamedTuple):
         return [self.values[code] for code in self.codes.tolist()]
 
 
-def members_at(path: FieldPath, samples: SampleBatch) -> tuple[Ints, Ints]:
-    """Return the row of the member that the path starts at in each sample, or -1, and how many names spell it."""
-    codes, kinds = samples.members.kinds
-    lengths = [path.length_in(*kind) for kind in kinds]
-    rows, found = np.full(len(samples), -1), np.zeros(len(samples), np.int64)
-    for length in sorted(set(lengths) - {0}):
-        own = samples.first_member(columns.spread(lengths, codes) == length)
-        rows[own >= 0], found[own >= 0] = own[own >= 0], length
-    return rows, found
-
-
-def _values_at(path: FieldPath, samples: SampleBatch) -> tuple[Ints, list[Any]]:
-    if path.is_built_in:
-        codes, found = columns.distinct(samples[path.names[0]])
-        default = DEFAULT_SPLIT if path.names[0] == "split" else ""
-        return codes, [path.value_in_text(columns.text(text) if text else default) for (text,) in found]
-    rows, lengths = members_at(path, samples)
-    sizes = columns.at(samples.members.numbers("size"), rows, 0) * ("size" in path.names)
-    parts = (columns.taken(samples.members[name], rows) for name in ("facts", "value", "data"))
-    codes, found = columns.distinct(lengths, sizes, *parts)
-    return codes, [
-        path.value_in_member(length, size, packing.unpack_facts_with_value(facts, value, data)) if length else MISSING
-        for length, size, facts, value, data in found
-    ]
-
-
 def evaluate(expression: Expression, samples: SampleBatch) -> Evaluated:
-    paths = list(dict.fromkeys(expression.paths))
-    inputs = [_values_at(path, samples) for path in paths]
-    codes, count = columns.codes_of(np.zeros(len(samples), np.int64), *(own for own, _ in inputs))
-    rows = columns.first_rows(codes, count)
-    by_path = {
-        path: [values[code] for code in own[rows].tolist()] for path, (own, values) in zip(paths, inputs, strict=True)
-    }
+    return _in_python(expression, _inputs(expression, samples), np.arange(len(samples)))
+
+
+def evaluate_condition(expression: Expression, samples: SampleBatch) -> Evaluated:
+    """Like `evaluate`, but each value is only whether the expression is true."""
+    inputs = _inputs(expression, samples)
+    truth, is_settled = truth_on_columns(expression.tree, inputs, len(samples))
+    rest = _in_python(expression, inputs, np.flatnonzero(~is_settled))
+    codes = len(rest.values) + truth.astype(np.int64)
+    codes[~is_settled] = rest.codes
+    return Evaluated(codes, [*map(is_true, rest.values), False, True], rest.doubts)
+
+
+def _inputs(expression: Expression, samples: SampleBatch) -> dict[FieldPath, Input]:
+    return {path: input_at(path, samples) for path in dict.fromkeys(expression.paths)}
+
+
+def _in_python(expression: Expression, inputs: Mapping[FieldPath, Input], rows: Ints) -> Evaluated:
+    codes, count = columns.codes_of(np.zeros(len(rows), np.int64), *(own[rows] for own, _ in inputs.values()))
+    first = rows[columns.first_rows(codes, count)]
+    by_path = {path: [values[code] for code in own[first].tolist()] for path, (own, values) in inputs.items()}
     found = Evaluated(codes, [], {})
     doubts: set[str] = set()
 

@@ -8,6 +8,7 @@ from tarloom.model import Facts
 
 MISSING: Final = object()
 BUILT_IN = ("id", "split")
+SOURCE = "source"
 _DESCRIPTIONS = ("shape", "dtype", "size")
 
 PathStep = str | int
@@ -19,6 +20,8 @@ class FieldPath:
 
     names: tuple[str, ...]
     subscripts: tuple[PathStep, ...] = ()
+    is_length_enough: bool = False
+    """Whether the expression takes only the value's `len`."""
     _lengths: dict[tuple[str, str], int] = field(default_factory=dict, compare=False, repr=False)
 
     def __str__(self) -> str:

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array
-from tarloom.expressions.evaluate import evaluate
+from tarloom.expressions.evaluate import evaluate_condition
 from tarloom.expressions.expression import Expression, is_true
+from tarloom.expressions.inputs import is_sample_column
 from tarloom.expressions.paths import FieldPath
 from tarloom.runtime.stats import FieldUsage, Stats
 
@@ -18,7 +19,7 @@ def field_usage(paths: Iterable[FieldPath], samples: SampleBatch) -> FieldUsage:
     """Note which fields of an expression these samples have. One that no sample has is a mistake in it."""
     kinds, usage = [kind for kind in samples.members.kinds[1] if kind[0]], FieldUsage()
     for path in paths:
-        if not path.is_built_in and len(samples):
+        if not is_sample_column(path, samples) and len(samples):
             usage.sightings[str(path)] = any(path.length_in(*kind) for kind in kinds)
     usage.fields = {field for field, _ in kinds}
     return usage
@@ -27,7 +28,7 @@ def field_usage(paths: Iterable[FieldPath], samples: SampleBatch) -> FieldUsage:
 def filter_by_expression(samples: SampleBatch, expression: Expression, stats: Stats) -> SampleBatch:
     """Keep the samples for which the expression is true, and those with a fault, to be rejected."""
     stats.filter_usage.merge(field_usage(expression.paths, samples))
-    found, is_faulty = evaluate(expression, samples), samples.is_faulty
+    found, is_faulty = evaluate_condition(expression, samples), samples.is_faulty
     counts = np.bincount(found.codes[~is_faulty], minlength=len(found.values))
     for doubt, codes in found.doubts.items():
         if count := int(counts[codes].sum()):

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
+from tarloom.expressions.lengths import length_places
 from tarloom.expressions.paths import FieldPath
 from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import field_type, is_gzipped, suggested_type, type_by_extension
@@ -72,16 +73,16 @@ class ScanSettings:
         """Whether members may carry values or table rows, and not only references."""
         needs = self.required.union(self.optional)
         expressions = needs.expressions | {text for text in needs.hashes if Key(text).reads_values}
+        paths = [path for path in _paths(expressions, self.fields) if not path.is_length_enough]
         if any(self.table_globs) or not self.fields:
-            return any(self.table_globs) or bool(expressions)
-        paths = _paths(expressions, self.fields)
+            return any(self.table_globs) or bool(paths)
         read = (spec for name, spec in self.fields.items() if any(path.length_in(name) for path in paths))
         return any(spec.type is None or field_type(spec.type).value_on_demand for spec in read)
 
     @cached_property
     def key(self) -> str:
         """Scans with equal keys differ only in how much they kept of payloads."""
-        fields = {name: (spec.sources, spec.type, spec.probe_options) for name, spec in self.fields.items()}
+        fields = {name: (spec.sources, spec.type, spec.probe_options, spec.ext) for name, spec in self.fields.items()}
         return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, self.limits.model_dump()])
 
 
@@ -104,6 +105,7 @@ class FieldRules:
 
     def _make_probe(self, name: str, ext: str) -> Probe | None:
         spec = self._fields.get(name) or FieldSpec()
+        ext = spec.extension_for(ext)
         compared = (path for key in self.keys if not key.names_field(name, ext) for path in key.paths)
         paths = [*self._paths, *(path for path in compared if not path.is_built_in)]
         lengths = ((path, path.length_in(name, ext)) for path in paths)
@@ -122,9 +124,12 @@ class FieldRules:
             keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
         limit, as_bytes = self._limits.parsed_member, not (spec.type or implied)
         decoding = spec.decoding(self._limits, as_bytes=as_bytes) if type.has_pixels else None
-        return Probe(
+        probe = Probe(
             type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit, decoding
         )
+        if not type.value_on_demand:
+            return probe
+        return replace(probe, lengths=length_places(paths, name, ext, type.has_keys))
 
 
 def _paths(texts: Iterable[str], fields: Fields) -> list[FieldPath]:
