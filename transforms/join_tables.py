@@ -1,29 +1,31 @@
 """`JoinTables`: adds table rows to samples."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from apache_beam.pvalue import PCollection
+from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.model import CHUNK_SHIFT, Sample
 from tarloom.runtime.partitions import partitions_for_join
-from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
-from tarloom.samples import join
+from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, gather, gather_if_any, partitions_of
+from tarloom.samples import join, loose_keys
 from tarloom.samples.table_rows import row_batches
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile, side_files
 from tarloom.specs import TableSpec, table_specs
+from tarloom.storage import urls
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import chunks_before_reads
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
-from tarloom.wording import quote
+from tarloom.wording import quote, quote_some
 
 _OTHER_SIDE = 1
 
@@ -51,11 +53,21 @@ class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
         branch = Branch(samples, self._ledger)
         batches = branch.input(SampleBatch)
         for table in self._tables:
-            files = branch.context.side_files.get(table.path) if table.path else []
-            if files is None:
-                files = side_files(table.path or "", self._options, "table", may_lack=bool(table.member))
-            batches = batches | f"Join {table.into}" >> _JoinTable(table, files, branch)
+            batches = batches | f"Join {table.into}" >> _JoinTable(table, self._files_beside(table, branch), branch)
+        branch.posting.unwritten = [table.into for table in self._tables if not table.write]
         return branch.output(SampleBatch, batches)
+
+    def _files_beside(self, table: TableSpec, branch: Branch) -> list[TableFile]:
+        """Return the table's files beside the chunks, each once, with positions in the order of its paths."""
+        files: dict[str, TableFile] = {}
+        for path in table.paths:
+            listed = branch.context.side_files.get(path)
+            if listed is None:
+                listed = side_files(path, self._options, "table", may_lack=bool(table.member))
+            for file in listed:
+                files.setdefault(file.chunk.blob.url, replace(file, table=table.paths.index(path)))
+        first = min((file.position for file in files.values()), default=0)
+        return [replace(file, position=position) for position, file in enumerate(files.values(), first)]
 
 
 class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
@@ -73,42 +85,61 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
             tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size))
         (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, partitions, spill), Keyed)
         (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, partitions, spill), Keyed)
-        (matches,) = branch.apply(group_by_key("Key", rows, claims), "Match", _MatchFn(table, partitions, spill), Keyed)
+        match = _MatchFn(table, partitions, spill)
+        matches, unclaimed, guesses = branch.apply(
+            group_by_key("Key", rows, claims), "Match", match, Keyed, unclaimed=Keyed, guesses=Keyed
+        )
+        found = [matches]
+        if not table.match:
+            guess, match_loosely = (
+                _GuessFn("key", partitions, spill, _OTHER_SIDE),
+                _MatchLooselyFn(table, partitions, spill),
+            )
+            (guessed,) = branch.apply(group_by_key("Guess", guesses, claims), "Guess", guess, Keyed)
+            found += branch.apply(group_by_key("LooseKey", unclaimed, guessed), "MatchLoosely", match_loosely, Keyed)
         (sent,) = branch.apply(samples, "Send", PartitionSender("id", partitions, spill), Keyed)
-        return branch.apply(group_by_key("Id", sent, matches), "Attach", _AttachFn(table), SampleBatch)[0]
+        return branch.apply(group_by_key("Id", sent, *found), "Attach", _AttachFn(table), SampleBatch)[0]
 
     def _files_inside(self) -> tuple[list[PCollection[Keyed]], list[bool]]:
         """Return the table's files in the chunks as tasks, and whether their ids are scoped to their chunks."""
-        glob = self._table.member
-        if glob is None:
+        globs = self._table.members
+        if not globs:
             return [], [False]
         scans = [posting.scan for posting in self._branch.postings if posting.scan]
-        scans = [scan for scan in scans if glob in scan.settings.table_globs]
+        scans = [scan for scan in scans if set(globs) <= set(scan.settings.table_globs)]
         if not scans:
-            raise ConfigError(f"To join the member {quote(glob)}, give ExplodeMembers these tables and this ledger.")
+            raise ConfigError(
+                f"To join the member {quote_some(globs)}, give ExplodeMembers these tables and this ledger."
+            )
         tasks: list[PCollection[Keyed]] = []
         for scan in scans:
             for files in scan.table_files:
-                own = _OwnFilesFn(scan.settings.table_globs.index(glob), chunks_before_reads(self._branch))
+                numbers = [scan.settings.table_globs.index(glob) for glob in globs]
+                own = _OwnFilesFn(numbers, chunks_before_reads(self._branch))
                 tasks += self._branch.apply(files, f"OwnFiles{len(tasks)}", own, Keyed)
         return tasks, sorted({scan.settings.naming.id_scope == "chunk" for scan in scans})
 
 
-def _place(table: TableSpec) -> str:
-    places = {"member": table.member, "path": table.public_path}
-    return " or ".join(f"{key} {quote(place)}" for key, place in places.items() if place)
+def _places(table: TableSpec) -> list[str]:
+    """Return where a file must be found. The same entry of `member` and of `path` are two places for one file."""
+    members = [f"member {quote(member)}" for member in table.members]
+    paths = [f"path {quote(urls.public(path))}" for path in table.paths]
+    if members and paths and len(members) != len(paths):
+        return [" or ".join((*members, *paths))] * max(len(members), len(paths))
+    return [" or ".join(filter(None, pair)) for pair in itertools.zip_longest(members, paths)]
 
 
 class _OwnFilesFn(Step):
     """Picks one table's files, and gives them positions that count the chunks of all reads."""
 
-    def __init__(self, table_number: int, chunks_before: dict[int, int]) -> None:
-        self._table_number, self._chunks_before = table_number, chunks_before
+    def __init__(self, glob_numbers: list[int], chunks_before: dict[int, int]) -> None:
+        self._glob_numbers, self._chunks_before = glob_numbers, chunks_before
 
     def process(self, file: TableFile) -> Iterator[Keyed]:
-        if file.table == self._table_number:
+        if file.table in self._glob_numbers:
             position = file.position + (self._chunks_before.get(file.chunk.read, 0) << CHUNK_SHIFT)
-            yield as_task(f"member {position}", replace(file, position=position))
+            own = replace(file, position=position, table=self._glob_numbers.index(file.table))
+            yield as_task(f"member {position}", own)
 
 
 class _ReadRowsFn(PartitionSender):
@@ -119,11 +150,12 @@ class _ReadRowsFn(PartitionSender):
         self._table = table
 
     def process(self, group: Group) -> Iterator[Keyed]:
-        for file in tasks_in(group):
-            self.stats.tables[self._table.into].files[_place(self._table)] += 1
-            for rows in row_batches(file, self._table, self.stats.warn):
-                self.stats.counts["rows_read"] += len(rows)
-                yield from self.send(rows)
+        # One file, once for each of the table's patterns that it matches.
+        matched = sorted(tasks_in(group), key=lambda file: file.table)
+        self.stats.tables[self._table.into].files.update(_places(self._table)[file.table] for file in matched)
+        for rows in row_batches(matched[0], self._table, self.stats.warn):
+            self.stats.counts["rows_read"] += len(rows)
+            yield from self.send(rows)
 
 
 class _ClaimKeysFn(PartitionSender):
@@ -135,16 +167,63 @@ class _ClaimKeysFn(PartitionSender):
         return self.send(join.claims_of(samples, self._match, self._scopes))
 
 
-class _MatchFn(PartitionSender):
+class _MatchSender(PartitionSender):
     def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
         super().__init__("id", partitions, spill, _OTHER_SIDE)
         self._table = table
 
-    def process(self, partition: Group) -> Iterator[Keyed]:
-        if rows := gather_if_any(partition[1], Batch):
-            claims = gather_if_any(partition[1], Batch, _OTHER_SIDE)
-            for matches in join.match_keys(rows, claims, self._table, self.stats.tables[self._table.into]):
+    def _send_matches(self, rows: Batch, claims: Batch | None) -> Iterator[Keyed]:
+        if claims:
+            for matches in join.match_keys(rows, claims, self._table):
                 yield from self.send(matches)
+
+
+class _MatchFn(_MatchSender):
+    """Matches keys as they stand. Rows that may fit in another spelling go on, as do the guesses at it."""
+
+    def start(self) -> None:
+        super().start()
+        self._unclaimed, self._guesses = ShuffleBuffer(self._spill), ShuffleBuffer(self._spill)
+
+    def process(self, partition: Group) -> Iterator[Any]:
+        rows, stats = gather_if_any(partition[1], Batch), self.stats.tables[self._table.into]
+        if not rows:
+            return
+        stats.rows += len(rows)
+        claims = gather_if_any(partition[1], Batch, _OTHER_SIDE)
+        claims = claims and join.exact_claims(claims)
+        yield from self._send_matches(rows, claims)
+        rest = rows.filter(~join.is_claimed(rows, claims))
+        may_fit = loose_keys.may_fit_loosely(rest["key"]) & (self._table.match is None)
+        stats.rows_without_sample.add_column(rest["key"].filter(~may_fit))
+        if rest := rest.filter(may_fit):
+            guesses = loose_keys.guesses_of(rest)
+            yield from _tagged("unclaimed", self._unclaimed.add(rest, partitions_of(rest["key"], self._partitions)))
+            yield from _tagged("guesses", self._guesses.add(guesses, partitions_of(guesses["guess"], self._partitions)))
+
+    def flush(self) -> Iterator[Any]:
+        yield from super().flush()
+        yield from _tagged("unclaimed", self._unclaimed.drain())
+        yield from _tagged("guesses", self._guesses.drain())
+
+
+def _tagged(tag: str, elements: list[Keyed]) -> list[TaggedOutput]:
+    return [TaggedOutput(tag, element) for element in elements]
+
+
+class _GuessFn(PartitionSender):
+    def process(self, partition: Group) -> Iterator[Keyed]:
+        guesses = gather_if_any(partition[1], Batch)
+        if guesses and (claims := gather_if_any(partition[1], Batch, _OTHER_SIDE)):
+            yield from self.send(loose_keys.claims_on_guesses(guesses, claims))
+
+
+class _MatchLooselyFn(_MatchSender):
+    def process(self, partition: Group) -> Iterator[Keyed]:
+        rows, claims = gather(partition[1], Batch), gather_if_any(partition[1], Batch, _OTHER_SIDE)
+        unclaimed = rows["key"].filter(~join.is_claimed(rows, claims))
+        self.stats.tables[self._table.into].rows_without_sample.add_column(unclaimed)
+        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims))
 
 
 class _AttachFn(Step):
@@ -155,9 +234,10 @@ class _AttachFn(Step):
 
     def process(self, partition: Group) -> Iterator[SampleBatch]:
         stats = self.stats.tables[self._table.into]
-        stats.files[_place(self._table)] += 0  # So that a table with no file is noticed.
+        for place in _places(self._table):
+            stats.files[place] += 0  # So that a place with no file is noticed.
         if samples := gather_if_any(partition[1], SampleBatch):
-            yield join.attach(samples, gather_if_any(partition[1], Batch, _OTHER_SIDE), self._table, stats)
+            yield join.attach(samples, gather_if_any(partition[1], Batch, _OTHER_SIDE), self._table, self.stats)
 
     def flush(self) -> Iterator[Any]:
         stats = self.stats.tables[self._table.into]

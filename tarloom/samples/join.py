@@ -1,6 +1,7 @@
 """Pairs table rows with samples: first by key, then by sample id. Neither side is ever held whole.
 
-A sample claims each key that would fit it. Among the claims on one key, the lowest rank wins.
+A sample claims each key that would fit it. Among the claims on one key, the lowest rank wins. Keys that nobody
+claims get a second chance in `loose_keys.py`.
 """
 
 import itertools
@@ -12,17 +13,26 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch, MemberBatch, SampleBatch
-from tarloom.columns import Array, Ints
+from tarloom.columns import Array, Ints, Mask
 from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression
 from tarloom.fields.json_depth import MAX_DEPTH, TOO_DEEP, is_too_deep
 from tarloom.model import Fault
 from tarloom.names import clean_name, key_text
-from tarloom.runtime.stats import TableStats
+from tarloom.runtime.stats import Stats, TableStats
+from tarloom.samples.loose_keys import (
+    BY_ID,
+    BY_NAME,
+    BY_NAME_PART,
+    EXACT,
+    RANKS_PER_DISTANCE,
+    RESPELLED,
+    differs_at_both_starts,
+    respelled,
+)
 from tarloom.specs import TableSpec
 from tarloom.wording import quote, quote_some
 
-_BY_ID, _BY_NAME, _BY_NAME_PART = range(3)
 _EXTENSION = r"(\.[^./]*\.(?i:gz)|\.[^./]+)$"
 _MAX_MATCH_BYTES = 8 << 20
 _ROW_BYTES = 64
@@ -40,43 +50,50 @@ def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection
     if match:
         codes, values, _ = evaluate(match, samples)
         keys = columns.from_texts(clean_name(text) if text else None for text in map(key_text, values)).take(codes)
-        found.append((_BY_ID, keys.drop_null().cast(columns.BINARY), everyone[columns.is_set(keys)]))
+        found.append((BY_ID, keys.drop_null().cast(columns.BINARY), everyone[columns.is_set(keys)]))
     else:
         names, owners = members["name"].filter(is_entry).cast(columns.BINARY), samples.owners[is_entry]
         names, owners = columns.concat([names, pc.replace_substring_regex(names, _EXTENSION, "")]), np.tile(owners, 2)
-        found.append((_BY_NAME, names, owners))
+        found.append((BY_NAME, names, owners))
         while (in_folder := columns.contains(names, b"/")).any():
             names = pc.replace_substring_regex(names.filter(in_folder), "^[^/]*/", "", max_replacements=1)
             owners = owners[in_folder]
-            found.append((_BY_NAME_PART, names, owners))
+            found.append((BY_NAME_PART, names, owners))
     chunks = columns.at(members.numbers("chunk"), samples.first_member(is_entry), -1)
     prefixes = columns.from_texts([*(f"{chunk.name}/" for chunk in members.chunks), ""])
     prefixes = prefixes.take(chunks % len(prefixes))
-    claims = [] if match else [(_BY_ID, samples["id"], everyone)]
+    claims = [] if match else [(BY_ID, samples["id"], everyone)]
     for (rank, keys, owners), is_scoped in itertools.product(found, scopes):
         claims.append((rank, columns.joined(prefixes.take(owners), keys) if is_scoped else keys, owners))
     keys, owners = columns.concat([claim[1] for claim in claims]), np.concatenate([claim[2] for claim in claims])
     ranks = np.concatenate([np.full(len(claim[2]), claim[0]) for claim in claims])
+    if not match and (other := respelled(keys)) is not keys:
+        rows = np.flatnonzero(columns.to_mask(pc.not_equal(keys, other)))
+        keys, owners = columns.concat([keys, other.take(rows)]), np.append(owners, owners[rows])
+        ranks = np.append(ranks, ranks[rows] + RESPELLED * RANKS_PER_DISTANCE)
     best = columns.first_rows(*columns.codes_of(keys, owners))
     return Batch.of(key=keys.take(best), rank=ranks[best], id=samples["id"].take(owners[best]))
 
 
-def match_keys(rows: Batch, claims: Batch | None, spec: TableSpec, stats: TableStats) -> Iterator[Batch]:
-    """Yield the rows of one partition, each with the `id` of a sample that it belongs to.
+def exact_claims(claims: Batch) -> Batch:
+    return claims.filter(claims.numbers("rank") // RANKS_PER_DISTANCE == EXACT)
+
+
+def is_claimed(rows: Batch, claims: Batch | None) -> Mask:
+    if claims is None:
+        return np.zeros(len(rows), np.bool_)
+    return columns.to_mask(pc.is_in(rows["key"], claims["key"]))
+
+
+def match_keys(rows: Batch, claims: Batch, spec: TableSpec) -> Iterator[Batch]:
+    """Yield the rows of one partition, each with the `id` of a sample that it belongs to and the `rank` of its claim.
 
     `rivals` names a few samples if the key fits several, and `variants` counts the different rows of a key.
     """
-    stats.rows += len(rows)
-    if claims is None:
-        stats.rows_without_sample.add_column(rows["key"])
-        return
+    rows = rows.without("prefix_length", "is_rooted")
     codes, key_count = columns.codes_of(columns.concat([rows["key"], claims["key"]]))
     row_keys, claim_keys = codes[: len(rows)], codes[len(rows) :]
-    stats.rows_without_sample.add_column(
-        rows["key"].filter(np.bincount(claim_keys, minlength=key_count)[row_keys] == 0)
-    )
-
-    best_ranks = np.full(key_count, _BY_NAME_PART)
+    best_ranks = np.full(key_count, np.iinfo(np.int64).max)
     np.minimum.at(best_ranks, claim_keys, claims.numbers("rank"))
     has_won = (claims.numbers("rank") == best_ranks[claim_keys]) & (claim_keys <= row_keys.max())
     claims = claims.with_columns(key=claim_keys).filter(has_won)
@@ -98,8 +115,10 @@ def match_keys(rows: Batch, claims: Batch | None, spec: TableSpec, stats: TableS
     for part in claims.slices(key_bytes[claims.numbers("key")], _MAX_MATCH_BYTES):
         keys = part.numbers("key")
         chosen = sent[columns.ranges(starts[keys], counts[keys])]
+        winners = np.repeat(np.arange(len(part)), counts[keys])
         yield rows.take(chosen).with_columns(
-            id=part["id"].take(np.repeat(np.arange(len(part)), counts[keys])),
+            id=part["id"].take(winners),
+            rank=part["rank"].take(winners),
             variants=variants[row_keys[chosen]],
             rivals=rivals.take(row_keys[chosen]),
         )
@@ -115,10 +134,15 @@ def _rivals(claims: Batch, key_count: int) -> Array:
     return columns.replaced(pa.nulls(key_count), np.array(list(ids), np.int64), quoted)
 
 
-def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, stats: TableStats) -> SampleBatch:
+def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, all_stats: Stats) -> SampleBatch:
     """Give each sample its row as a field, or a fault."""
-    counts = np.zeros(len(samples), np.int64)
+    counts, stats = np.zeros(len(samples), np.int64), all_stats.tables[spec.into]
     if matches is not None:
+        matches = _nearest(matches, stats)
+        all_stats.warn_of(
+            f"In the table {spec.into}, some keys share only their last folders with their members. Check a few",
+            matches["key"].filter(differs_at_both_starts(matches.numbers("rank"))),
+        )
         codes, id_count = columns.codes_of(columns.concat([samples["id"], matches["id"]]))
         sample_ids, match_ids = codes[: len(samples)], codes[len(samples) :]
         order = np.lexsort((matches.numbers("number"), matches.numbers("file"), match_ids))
@@ -127,6 +151,9 @@ def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, stats: 
         matches = matches.take(order[columns.ranges(columns.starts_of(counts_by_id)[sample_ids], counts)])
     stats.samples_matched += int(np.count_nonzero(counts))
     stats.samples_without_row.add_column(samples["id"].filter(counts == 0))
+    if spec.match is None and not counts.all():
+        lacking = samples.filter(counts == 0)
+        stats.names_without_row.add_column(lacking.members["name"].take(lacking.starts[:-1]).drop_null())
     if spec.required:
         missing = Fault("missing_row", f"{spec.into}: expected a row for {spec.match or 'this sample'}, found none")
         samples = samples.with_faults(dict.fromkeys(np.flatnonzero(counts == 0).tolist(), missing))
@@ -153,6 +180,18 @@ def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, stats: 
     return samples.adding_members(
         rows, MemberBatch.holding(samples["id"].take(rows), spec.into, "json", "json", data.take(rows))
     )
+
+
+def _nearest(matches: Batch, stats: TableStats) -> Batch:
+    """Drop the rows whose samples have a row that fits more exactly."""
+    distances = matches.numbers("rank") // RANKS_PER_DISTANCE
+    if not distances.any():
+        return matches
+    codes, count = columns.codes_of(matches["id"])
+    least = np.full(count, distances.max())
+    np.minimum.at(least, codes, distances)
+    stats.rows_without_sample.add_column(matches["key"].filter(distances > least[codes]))
+    return matches.filter(distances == least[codes])
 
 
 def _rival_faults(matches: Batch, owners: Ints, spec: TableSpec) -> dict[int, Fault]:

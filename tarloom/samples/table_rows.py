@@ -1,31 +1,27 @@
 """Reads tables and id lists into batches."""
 
-import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch
 from tarloom.hashing import raw
-from tarloom.names import clean_name
 from tarloom.payloads.content import Content
+from tarloom.samples.loose_keys import is_rooted
 from tarloom.sources.side_files import TableFile
 from tarloom.specs import TableSpec
+from tarloom.specs.tables import split_in_name
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import stream
+from tarloom.tables.encoded import in_lists, read_encoded_rows
 from tarloom.tables.lists import read_ids
-from tarloom.tables.rows import read_rows
 from tarloom.tables.source import TableSource
+from tarloom.tar.entries import clean_names
 from tarloom.wording import quote
-
-T = TypeVar("T")
-_BATCH_BYTES = 4 << 20
-_OBJECT_BYTES = 100
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @contextmanager
@@ -42,35 +38,34 @@ def _open(file: TableFile) -> Iterator[TableSource]:
         yield TableSource(file.name, place, lambda: Content(reader, file.span, 1 << 30).file())
 
 
-def _in_lists(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    held, size = [], 0
-    for item in items:
-        held.append(item)
-        size += size_of(item) + _OBJECT_BYTES
-        if size >= _BATCH_BYTES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
-
-
 def row_batches(file: TableFile, spec: TableSpec, warn: Callable[[str], None]) -> Iterator[Batch]:
-    """Yield a table's rows: each one's `key`, its `file` and `number` there, its JSON as `data`, and its `split`."""
-    split, done = columns.from_texts([(file.groups or {}).get("split") or None]), 0
+    """Yield a table's rows: each one's `key`, its `file` and `number` there, its JSON as `data`, and its `split`.
+
+    `prefix_length` and `is_rooted` say how the key was made, for `loose_keys.py`.
+    """
+    split, prefix, done = columns.from_texts([_split_of(file, spec)]), raw(file.id_prefix), 0
     with _open(file) as source:
-        rows = ((key, raw(_encode(row))) for key, row in read_rows(source, spec, warn))
-        for held in _in_lists(rows, lambda row: len(row[1])):
+        for rows in read_encoded_rows(source, spec, warn):
+            count, keys = len(rows.keys), clean_names(rows.keys)
+            if prefix:
+                keys = pc.if_else(columns.lengths(rows.keys) > 0, columns.joined(prefix, keys), keys)
             yield Batch.of(
-                key=columns.from_texts(key and file.id_prefix + clean_name(key) for key, _ in held),
-                file=np.full(len(held), file.position),
-                number=done + np.arange(len(held)),
-                data=columns.binary(data for _, data in held),
-                split=split.take(np.zeros(len(held), np.int64)),
+                key=keys,
+                file=np.full(count, file.position),
+                number=done + np.arange(count),
+                data=rows.data,
+                split=split.take(np.zeros(count, np.int64)),
+                prefix_length=np.full(count, len(prefix), np.int32),
+                is_rooted=is_rooted(rows.keys),
             )
-            done += len(held)
+            done += count
+
+
+def _split_of(file: TableFile, spec: TableSpec) -> str | None:
+    return (file.groups or {}).get("split") or (split_in_name(file.name) if spec.has_file_per_split else None)
 
 
 def id_batches(file: TableFile) -> Iterator[Batch]:
     with _open(file) as source:
-        for ids in _in_lists(read_ids(source), len):
+        for ids in in_lists(read_ids(source), len):
             yield Batch.of(id=columns.from_texts(ids))

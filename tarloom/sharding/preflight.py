@@ -3,7 +3,7 @@
 from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import ConfigError, DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
-from tarloom.sharding.summary import table_reports
+from tarloom.samples.key_hints import key_hint
 from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
 
 _ADVICE = {
@@ -80,11 +80,11 @@ def _rejects(stats: Stats) -> str:
         f"{reason} ({count:,}), such as {quote(stats.rejects[reason][0].id)}: {stats.rejects[reason][0].detail}"
         for reason, count in by_count
     ]
-    lines += [
-        f"table {table.into}: keys that fit no sample: {quote_some(table.rows_without_sample.examples)}"
-        for table in table_reports(stats)
-        if table.rows_without_sample.count and "missing_row" in stats.rejects
-    ]
+    for into, table in sorted(stats.tables.items()):
+        if table.rows_without_sample.count and "missing_row" in stats.rejects:
+            lines.append(f"table {into}: keys that fit no sample: {quote_some(table.rows_without_sample.examples)}")
+            if hint := key_hint(table):
+                lines.append(hint)
     if unlisted := stats.skipped.get("unlisted_field"):
         lines.append(f"skipped, since fields does not list them: {quote_some(unlisted.examples)}")
     names = [place.name for reject in stats.rejects[by_count[0][0]] for place in reject.members][:5]

@@ -30,7 +30,7 @@ class TableFile:
     groups: dict[str, str] | None
     """What its name gave, such as a split."""
     table: int = -1
-    """For a file in a chunk, the number of its table in the config."""
+    """The number of the pattern or path that found it."""
     id_prefix: str = ""
 
 

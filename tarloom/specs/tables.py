@@ -1,14 +1,24 @@
 """The `tables` section."""
 
+import re
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.specs.base import Spec, Url
-from tarloom.storage.urls import public
+from tarloom.storage import urls
 from tarloom.wording import quote
+
+_SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing)?|dev|val(?:id(?:ation)?)?|eval|test(?:ing)?)(?![a-z])")
+
+
+def split_in_name(place: str) -> str | None:
+    """Return the split that a file's name says, as `dev` for `en/dev.tsv` or `labels_dev.csv`."""
+    words = set(_SPLIT_WORD.findall(urls.basename(place).lower()))
+    return words.pop() if len(words) == 1 else None
 
 
 def _listed(places: str | list[str] | None) -> list[str]:
@@ -18,8 +28,8 @@ def _listed(places: str | list[str] | None) -> list[str]:
 class TableSpec(Spec):
     """A table whose rows become a JSON field of their samples."""
 
-    member: str | None = None
-    path: Url | None = None
+    member: str | list[str] | None = None
+    path: Url | list[Url] | None = None
     key: str | None = None
     """The column that names the sample. A JSON object keyed by id needs none."""
     into: str = Field("meta", pattern=r"^[^/.\x00][^/\x00]*$")
@@ -31,6 +41,7 @@ class TableSpec(Spec):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     encoding: str | None = None
     match: str | None = None
+    write: bool = True
 
     @property
     def members(self) -> list[str]:
@@ -42,7 +53,22 @@ class TableSpec(Spec):
 
     @property
     def public_path(self) -> str | None:
-        return self.path and public(self.path)
+        return ", ".join(map(urls.public, self.paths)) or None
+
+    @property
+    def has_file_per_split(self) -> bool:
+        """Whether it lists files such as `train.tsv` and `test.tsv`, which then give their rows those splits."""
+        splits = [split_in_name(place) for place in (*self.members, *self.paths)]
+        is_list = isinstance(self.member, list) or isinstance(self.path, list)
+        return is_list and all(splits)
+
+    @field_validator("member", "path", mode="before")
+    @classmethod
+    def _check_places(cls, places: Any) -> Any:
+        listed = places if isinstance(places, list | tuple) else [places]
+        if places is not None and not (listed and all(isinstance(place, str | int | PathLike) for place in listed)):
+            raise ValueError("give a name, or a list of names")
+        return places
 
     @field_validator("into")
     @classmethod

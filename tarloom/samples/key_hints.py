@@ -1,0 +1,81 @@
+"""Explains why few rows of a table found their samples."""
+
+import difflib
+import itertools
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from tarloom.runtime.stats import TableStats
+from tarloom.wording import plural, quote
+
+_MIN_SHARE = 0.5
+_MIN_SHARED_LETTERS = 3
+
+
+def _stem(path: str) -> str:
+    return posixpath.basename(path.replace("\\", "/")).partition(".")[0]
+
+
+_DIFFERENCES: dict[str, Callable[[str], str]] = {
+    "letter case": str.casefold,
+    "blanks or quotes": lambda text: re.sub(r"[\s\"']", "", text),
+    "leading zeros": lambda text: re.sub(r"(?<![0-9])0+(?=[0-9])", "", text),
+    "punctuation": lambda text: re.sub(r"[-_]", "", text),
+}
+
+
+def _differences(key: str, name: str) -> list[str] | None:
+    """Return the fewest ways in which a key and a name differ, or None if their stems are unlike."""
+    for count in range(len(_DIFFERENCES) + 1):
+        for ways in itertools.combinations(_DIFFERENCES, count):
+            stems = _stem(key), _stem(name)
+            for way in ways:
+                stems = _DIFFERENCES[way](stems[0]), _DIFFERENCES[way](stems[1])
+            if stems[0] == stems[1]:
+                return [*ways, *_other_differences(key.replace("\\", "/"), name)]
+    return None
+
+
+def _other_differences(key: str, name: str) -> Iterator[str]:
+    (key_folder, key_file), (folder, file) = posixpath.split(key), posixpath.split(name)
+    if key_folder and not f"/{folder}".endswith(f"/{key_folder}"):
+        yield "their folders"
+    if "." in key_file and key_file.partition(".")[2] != file.partition(".")[2]:
+        yield "their extensions"
+
+
+def _comparison(key: str, name: str) -> str:
+    if ways := _differences(key, name):
+        return f"differ in {' and '.join(ways)}"
+    (shorter, longer), which = sorted((_stem(key), _stem(name)), key=len), "key"
+    if longer == _stem(name):
+        which = "name"
+    if len(shorter) >= _MIN_SHARED_LETTERS and shorter != longer and shorter in longer:
+        before, _, after = longer.partition(shorter)
+        extras = [f"{quote(text)} {where}" for text, where in ((before, "in front"), (after, "behind")) if text]
+        return f"differ in that the {which} has {' and '.join(extras)}"
+    return "are unlike, so key may name the wrong column"
+
+
+def key_hint(table: TableStats) -> str:
+    """Return a sentence that sets a key beside a name if few rows matched, and else nothing."""
+    keys, names = table.rows_without_sample.examples, table.names_without_row.examples
+    possible = min(table.rows, table.samples_matched + table.samples_without_row.count)
+    if not (keys and names) or table.samples_matched >= _MIN_SHARE * possible:
+        return ""
+
+    def likeness(pair: tuple[str, str]) -> tuple[bool, float]:
+        return bool(_differences(*pair)), difflib.SequenceMatcher(None, *map(_stem, pair)).ratio()
+
+    key, name = max(itertools.product(keys, names), key=likeness)
+    return f"The key {quote(key)} and the name {quote(name)} {_comparison(key, name)}"
+
+
+def table_warnings(tables: Mapping[str, TableStats]) -> Iterator[str]:
+    for into, table in sorted(tables.items()):
+        hint = key_hint(table)
+        if table.samples_without_row.count and not table.samples_matched:
+            yield f"No sample has a row in the table {into}. Check its key{f'. {hint}' if hint else ''}"
+        elif hint:
+            yield f"The table {into} has rows for only {plural(table.samples_matched, 'sample')}. {hint}"
