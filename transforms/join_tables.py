@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from apache_beam.pvalue import PCollection, TaggedOutput
+from apache_beam.pvalue import PCollection
 
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.model import CHUNK_SHIFT, Sample
 from tarloom.runtime.partitions import partitions_for_join
-from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, gather, gather_if_any, partitions_of
-from tarloom.samples import join, loose_keys
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.samples import join
 from tarloom.samples.table_rows import row_batches
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile, side_files
@@ -21,13 +21,12 @@ from tarloom.specs import TableSpec, table_specs
 from tarloom.storage import urls
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.match_rows import OTHER_SIDE, match_rows
 from tarloom.transforms.order_reads import chunks_before_reads
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
 from tarloom.wording import quote, quote_some
-
-_OTHER_SIDE = 1
 
 
 class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
@@ -85,18 +84,7 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
             tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size))
         (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, partitions, spill), Keyed)
         (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, partitions, spill), Keyed)
-        match = _MatchFn(table, partitions, spill)
-        matches, unclaimed, guesses = branch.apply(
-            group_by_key("Key", rows, claims), "Match", match, Keyed, unclaimed=Keyed, guesses=Keyed
-        )
-        found = [matches]
-        if not table.match:
-            guess, match_loosely = (
-                _GuessFn("key", partitions, spill, _OTHER_SIDE),
-                _MatchLooselyFn(table, partitions, spill),
-            )
-            (guessed,) = branch.apply(group_by_key("Guess", guesses, claims), "Guess", guess, Keyed)
-            found += branch.apply(group_by_key("LooseKey", unclaimed, guessed), "MatchLoosely", match_loosely, Keyed)
+        found = match_rows(rows, claims, table, partitions, branch)
         (sent,) = branch.apply(samples, "Send", PartitionSender("id", partitions, spill), Keyed)
         return branch.apply(group_by_key("Id", sent, *found), "Attach", _AttachFn(table), SampleBatch)[0]
 
@@ -160,70 +148,11 @@ class _ReadRowsFn(PartitionSender):
 
 class _ClaimKeysFn(PartitionSender):
     def __init__(self, table: TableSpec, scopes: list[bool], partitions: int, spill: str | None) -> None:
-        super().__init__("key", partitions, spill, _OTHER_SIDE)
+        super().__init__("key", partitions, spill, OTHER_SIDE)
         self._match, self._scopes = Expression(table.match, "match") if table.match else None, scopes
 
     def process(self, samples: SampleBatch) -> list[Keyed]:
         return self.send(join.claims_of(samples, self._match, self._scopes))
-
-
-class _MatchSender(PartitionSender):
-    def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
-        super().__init__("id", partitions, spill, _OTHER_SIDE)
-        self._table = table
-
-    def _send_matches(self, rows: Batch, claims: Batch | None) -> Iterator[Keyed]:
-        if claims:
-            for matches in join.match_keys(rows, claims, self._table):
-                yield from self.send(matches)
-
-
-class _MatchFn(_MatchSender):
-    """Matches keys as they stand. Rows that may fit in another spelling go on, as do the guesses at it."""
-
-    def start(self) -> None:
-        super().start()
-        self._unclaimed, self._guesses = ShuffleBuffer(self._spill), ShuffleBuffer(self._spill)
-
-    def process(self, partition: Group) -> Iterator[Any]:
-        rows, stats = gather_if_any(partition[1], Batch), self.stats.tables[self._table.into]
-        if not rows:
-            return
-        stats.rows += len(rows)
-        claims = gather_if_any(partition[1], Batch, _OTHER_SIDE)
-        claims = claims and join.exact_claims(claims)
-        yield from self._send_matches(rows, claims)
-        rest = rows.filter(~join.is_claimed(rows, claims))
-        may_fit = loose_keys.may_fit_loosely(rest["key"]) & (self._table.match is None)
-        stats.rows_without_sample.add_column(rest["key"].filter(~may_fit))
-        if rest := rest.filter(may_fit):
-            guesses = loose_keys.guesses_of(rest)
-            yield from _tagged("unclaimed", self._unclaimed.add(rest, partitions_of(rest["key"], self._partitions)))
-            yield from _tagged("guesses", self._guesses.add(guesses, partitions_of(guesses["guess"], self._partitions)))
-
-    def flush(self) -> Iterator[Any]:
-        yield from super().flush()
-        yield from _tagged("unclaimed", self._unclaimed.drain())
-        yield from _tagged("guesses", self._guesses.drain())
-
-
-def _tagged(tag: str, elements: list[Keyed]) -> list[TaggedOutput]:
-    return [TaggedOutput(tag, element) for element in elements]
-
-
-class _GuessFn(PartitionSender):
-    def process(self, partition: Group) -> Iterator[Keyed]:
-        guesses = gather_if_any(partition[1], Batch)
-        if guesses and (claims := gather_if_any(partition[1], Batch, _OTHER_SIDE)):
-            yield from self.send(loose_keys.claims_on_guesses(guesses, claims))
-
-
-class _MatchLooselyFn(_MatchSender):
-    def process(self, partition: Group) -> Iterator[Keyed]:
-        rows, claims = gather(partition[1], Batch), gather_if_any(partition[1], Batch, _OTHER_SIDE)
-        unclaimed = rows["key"].filter(~join.is_claimed(rows, claims))
-        self.stats.tables[self._table.into].rows_without_sample.add_column(unclaimed)
-        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims))
 
 
 class _AttachFn(Step):
@@ -237,7 +166,7 @@ class _AttachFn(Step):
         for place in _places(self._table):
             stats.files[place] += 0  # So that a place with no file is noticed.
         if samples := gather_if_any(partition[1], SampleBatch):
-            yield join.attach(samples, gather_if_any(partition[1], Batch, _OTHER_SIDE), self._table, self.stats)
+            yield join.attach(samples, gather_if_any(partition[1], Batch, OTHER_SIDE), self._table, self.stats)
 
     def flush(self) -> Iterator[Any]:
         stats = self.stats.tables[self._table.into]
