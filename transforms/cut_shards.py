@@ -13,7 +13,7 @@ from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, Total, range_totals
 from tarloom.sharding.digest import sample_digests, sum_of_sample_hashes
-from tarloom.sharding.measure import measure, slimmed
+from tarloom.sharding.measure import measure, slimmed, without_fields
 from tarloom.sharding.payload_shuffle import small_remote
 from tarloom.sharding.summary import count_written
 from tarloom.sources.chunks import expected_bytes
@@ -46,6 +46,10 @@ def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Fol
     return Segments(*branch.apply(ranges, "Cut", _CutFn(branch.spill), Keyed, AsSingleton(cutter), totals=Total))
 
 
+def unwritten_fields(branch: Branch) -> frozenset[str]:
+    return frozenset(name for posting in branch.postings for name in posting.unwritten)
+
+
 def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
     count = size = 0
     for own_count, own_size in totals:
@@ -58,9 +62,10 @@ class _MeasureFn(Sender):
         super().__init__(branch.spill)
         self._spec, self._ordering, self._staging = spec, ordering, staging
         self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
+        self._unwritten = unwritten_fields(branch)
 
     def process(self, batch: SampleBatch) -> Iterator[Any]:
-        samples, faulty = measure(batch, format_for(self._spec), self.stats)
+        samples, faulty = measure(without_fields(batch, self._unwritten), format_for(self._spec), self.stats)
         yield from self.reject(faulty)
         if not len(samples):
             return

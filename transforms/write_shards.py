@@ -25,7 +25,7 @@ from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.cut_shards import cut_shards
+from tarloom.transforms.cut_shards import cut_shards, unwritten_fields
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import Sender, flatten, group_by_key, impulse
@@ -96,7 +96,9 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
 
 
 def _declared_fields(branch: Branch) -> Fields:
-    return next((posting.fields for posting in reversed(branch.postings) if posting.fields is not None), {})
+    fields = next((posting.fields for posting in reversed(branch.postings) if posting.fields is not None), {})
+    unwritten = unwritten_fields(branch)
+    return {name: spec for name, spec in fields.items() if name not in unwritten}
 
 
 class _PlanFn(Step):

@@ -1,6 +1,7 @@
 """Sizes samples for their shards, and reduces them to what the write needs."""
 
 import hashlib
+from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,15 @@ from tarloom.wording import quote
 
 _LARGE_VALUE, _MAX_LARGE_VALUE_BYTES = 256, 256 << 10
 _INT_TYPES = types_stored_as(Storage.INT64)
+
+
+def without_fields(samples: SampleBatch, unwritten: Collection[str]) -> SampleBatch:
+    """Drop the table rows under these names. An archive entry stays, since the accounts have it as written."""
+    if not unwritten:
+        return samples
+    codes, kinds = samples.members.kinds
+    is_named = columns.spread([field in unwritten for field, _ in kinds], codes, bool)
+    return samples.keeping_members(~is_named | (samples.members.numbers("position") >= 0))
 
 
 def measure(samples: SampleBatch, format: Format, stats: Stats) -> tuple[SampleBatch, SampleBatch]:

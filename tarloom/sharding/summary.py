@@ -13,6 +13,7 @@ from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by
 from tarloom.fields.spec import Fields
 from tarloom.model import FieldInfo
 from tarloom.runtime.stats import MAX_FIELDS, MAX_PREVIEWS, Counted, FieldStats, Stats, histogram_of
+from tarloom.samples.key_hints import table_warnings
 from tarloom.samples.splits import split_warnings
 from tarloom.sharding.boundaries import splits_of
 from tarloom.wording import plural, quote_some
@@ -111,9 +112,7 @@ def warnings_of(stats: Stats, declared: Fields) -> list[str]:
             f"{key} lists {plural(ids.count, 'id')} that no sample has, such as {quote_some(ids.examples[:3])}"
         )
     lines += split_warnings(stats.splits)
-    for into, table in sorted(stats.tables.items()):
-        if table.samples_without_row.count and not table.samples_matched:
-            lines.append(f"No sample has a row in the table {into}. Check its key")
+    lines += table_warnings(stats.tables)
     if stats.counts["samples_written"] and len(stats.fields) <= MAX_FIELDS:
         absent = (name for name in declared if name not in stats.fields)
         lines += [f"No sample that is written has the field {name}. Check its name and its from" for name in absent]
