@@ -6,15 +6,14 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.model import Sample
 from tarloom.pipeline.config.file import ConfigLike, load_config
-from tarloom.pipeline.config.function import function_of
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.work_folders import context_for, workspace_for
 from tarloom.transforms import (
     ExplodeMembers,
     FilterSamples,
     JoinTables,
     Ledger,
-    MapSamples,
     ReadChunks,
     RegroupById,
     SplitSamples,
@@ -58,8 +57,8 @@ def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
 
 def resharded(begin: PBegin, listing: Listing, ledger: Ledger, overwrite: bool) -> PCollection[dict[str, Any]]:
     config, samples = listing.config, chosen_samples(begin, listing, ledger)
-    if function := function_of(config):
-        samples |= MapSamples(function, ledger=ledger)
+    if config.map:
+        samples |= map_step(config, ledger)
     manifest: PCollection[dict[str, Any]] = samples | WriteShards(
         config.output, max_rejected=config.max_rejected, overwrite=overwrite, ledger=ledger
     )

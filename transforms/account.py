@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection
 
+from tarloom.batches import Batch
 from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
 from tarloom.runtime.stats import Stats
@@ -30,6 +31,8 @@ class Posting:
     ledger: Ledger
     stats: list[PCollection[Stats]] = field(default_factory=list)
     rejects: list[PCollection[RejectBatch]] = field(default_factory=list)
+    duplicates: list[PCollection[Batch]] = field(default_factory=list)
+    """The `id` and the `line` of each sample that `dedupe` took away."""
     chunks: Sequence[Chunk] = ()
     scan: Scan | None = None
     staging: Folder | None = None

@@ -1,9 +1,9 @@
 """A job's config, as a validated model."""
 
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Self
+from collections.abc import Iterator
+from typing import Any, Self
 
-from pydantic import Field, PlainSerializer, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
@@ -23,14 +23,10 @@ from tarloom.specs import (
     Url,
     table_specs,
 )
+from tarloom.specs.map import MapSetting
 from tarloom.specs.naming import Naming, compile_pattern
 from tarloom.storage import urls
 from tarloom.wording import quote, quote_some, suggestion
-
-
-def _function_name(function: Any) -> str:
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    return function if isinstance(function, str) else f"{function.__module__}:{name}"
 
 
 class MembersSpec(NamingSpec):
@@ -52,7 +48,7 @@ class Config(SplitSpec):
     filter: str | None = None
     keep_ids: Url | None = None
     drop_ids: Url | None = None
-    map: Annotated[str | Callable[..., Any], PlainSerializer(_function_name)] | None = None
+    map: MapSetting | None = None
     max_rejected: float = Field(0.05, ge=0, le=1)
     staging: StagingSpec = Field(default_factory=lambda: StagingSpec.of({}))
     limits: Limits = Field(default_factory=Limits)

@@ -45,15 +45,17 @@ class SampleBatch(Batch):
         return cls.build(ids, positions, np.array(list(map(len, rows)), np.int64), members).with_columns(
             split=columns.from_texts(sample.split for sample in samples),
             fault=columns.binary(packing.pack_fault(s.fault) if s.fault else None for s in samples),
+            source=columns.from_texts(sample.source for sample in samples),
         )
 
     def to_samples(self) -> list[Sample]:
         members, samples = iter(self.members.to_members()), []
-        names = ("id", "position", "count", "split", "fault")
-        for id, position, count, split, fault in zip(*(self[name].to_pylist() for name in names), strict=True):
+        names = ("id", "position", "count", "split", "fault", "source")
+        for id, position, count, split, fault, source in zip(*(self[name].to_pylist() for name in names), strict=True):
             own = list(itertools.islice(members, count))
             sample = Sample(columns.text(id), [member for member in own if member.field], position)
             sample.split = None if split is None else columns.text(split)
+            sample.source = None if source is None else columns.text(source)
             sample.fault = fault and packing.unpack_fault(fault)
             if len(sample.members) < count:
                 sample.origin = sorted((m for m in own if m.position >= 0), key=lambda member: member.position)

@@ -200,6 +200,8 @@ class Stats:
     """Of the filter."""
     name_usage: FieldUsage = field(default_factory=FieldUsage)
     """Of the names that `info` is asked for."""
+    usage: defaultdict[str, FieldUsage] = field(default_factory=lambda: defaultdict(FieldUsage))
+    """Of other settings, by their keys. A field that no sample has stops the job."""
     unknown_ids: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
     """Listed ids that no sample has, by the list's key."""
     tables: defaultdict[str, TableStats] = field(default_factory=lambda: defaultdict(TableStats))
@@ -289,6 +291,7 @@ class Stats:
         _merge_each(self.skipped, other.skipped)
         _merge_each(self.warnings, other.warnings)
         _merge_each(self.unknown_ids, other.unknown_ids)
+        _merge_each(self.usage, other.usage)
         _merge_each(self.tables, other.tables)
         _merge_each(self.sources, other.sources)
         self.matched_names.merge(other.matched_names)
