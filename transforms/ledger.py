@@ -8,6 +8,7 @@ from tarloom.runtime.workspace import Workspace
 from tarloom.sharding.plan import Job
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile
+from tarloom.specs import Limits
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class JobContext:
     may_be_remote: bool = True
     has_user_steps: bool = True
     """If not, no step can ask for `Member` or `Sample` objects, and transforms hand on their batches as they are."""
+    limits: Limits = field(default_factory=Limits)
 
 
 class Ledger:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
+from tarloom.samples.layout_arrays import with_layout_arrays
 from tarloom.samples.on_demand import probe_on_demand
 from tarloom.sources.settings import Needs
+from tarloom.specs import Limits
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.step import Step
 
@@ -19,6 +21,20 @@ def probe_if_needed(
     if needs.union(branch.context.required) == branch.context.required:
         return samples
     return branch.apply(samples, label, _ProbeFn(needs), SampleBatch)[0]
+
+
+def probe_for_layout(samples: PCollection[SampleBatch], layout: str | None, branch: Branch) -> PCollection[SampleBatch]:
+    if layout is None:
+        return samples
+    return branch.apply(samples, "ProbeLayout", _ProbeLayoutFn(layout, branch.context.limits), SampleBatch)[0]
+
+
+class _ProbeLayoutFn(Step):
+    def __init__(self, layout: str, limits: Limits) -> None:
+        self._layout, self._limits = layout, limits
+
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        yield with_layout_arrays(samples, self._layout, self._limits)
 
 
 class _ProbeFn(Step):

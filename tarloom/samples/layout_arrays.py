@@ -14,14 +14,12 @@ from tarloom.sources.examine import examine_members
 from tarloom.specs import Limits
 
 
-def with_layout_arrays(samples: SampleBatch, layout: str | None, limits: Limits) -> SampleBatch:
+def with_layout_arrays(samples: SampleBatch, layout: str, limits: Limits) -> SampleBatch:
     """Decode the videos that the layout will store, to learn their exact sizes, and reject those that fail.
 
     This comes after the filters, so that only videos that are written are decoded. A file without a type is taken only
     if its sample has no other array. That also goes for images of an extension that implies no type.
     """
-    if layout is None:
-        return samples
     members = samples.members
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
     is_typed = columns.spread([_has_type(each) for each in facts], facts_codes, bool)

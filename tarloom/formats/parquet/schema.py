@@ -30,9 +30,12 @@ def _value(dtype: str) -> dict[str, Any]:
 
 
 def column_for(name: str, info: FieldInfo) -> Column:
-    """Return the column for a field. One that was not checked is binary, unless its type is stored as a file."""
+    """Return the column for a field. One that was not checked is binary, unless its type is stored as a file.
+
+    So is one with files that `datasets` cannot read.
+    """
     type = field_type(info.type)
-    if not info.checked and type.storage is not Storage.FILE:
+    if info.opaque or (not info.checked and type.storage is not Storage.FILE):
         type = BYTES
     if type.storage is Storage.TENSOR:
         assert info.dtype and info.shape is not None
