@@ -21,9 +21,11 @@ class Workspace:
     progress: Folder | None = None
     spill: str | None = None
     """A local folder for large shuffles. Only for the local runner, which would keep them in the driver's memory."""
+    cache: Folder | None = None
+    """The folder of `--cache-dir`, where the results of `map` outlive the job."""
 
 
-def _private_home() -> str:
+def private_home() -> str:
     home = os.path.join(tempfile.gettempdir(), f"tarloom-{os.getuid()}")
     os.makedirs(home, mode=0o700, exist_ok=True)
     if os.lstat(home).st_uid != os.getuid():
@@ -37,12 +39,12 @@ def staging_name(output: str) -> str:
 
 
 def local_staging(output: str) -> Folder:
-    return Folder(os.path.join(_private_home(), staging_name(output)))
+    return Folder(os.path.join(private_home(), staging_name(output)))
 
 
 def temporary_folder(home: str | None = None) -> Folder:
     """A local folder that goes when this process ends. Those of killed processes go when the next one is made."""
-    home = home or _private_home()
+    home = home or private_home()
     remove_leftovers(home)
     folder = Folder(os.path.join(home, f"run-{temporary_name()}"))
     with storage_errors(home, {}):
