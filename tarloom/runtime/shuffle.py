@@ -20,8 +20,9 @@ Tagged = tuple[int, bytes]
 Keyed = tuple[str, Tagged]
 Group = tuple[str, Iterable[Tagged]]
 
-_MAX_BUFFERED = 16 << 20
-_SPILL_AFTER = 4 << 20
+_MIN_BUFFERED, _MAX_BUFFERED = 4 << 20, 16 << 20
+_BUFFERED_PER_KEY = 64 << 10
+_SPILL_AFTER = 1 << 20
 _SPILLED = b"@"  # No encoded batch starts with it.
 
 
@@ -33,8 +34,8 @@ def partitions_of(ids: Array, count: int) -> Ints:
 class ShuffleBuffer:
     """Collects rows up to a bound in bytes, and gives them back as one element for each key.
 
-    The local runner would keep its shuffle in memory. It names a `spill` folder, and then all but the first few
-    megabytes travel as ranges of a file there.
+    The local runner would keep its shuffle in memory. It names a `spill` folder, and then all but the first
+    megabyte travels as ranges of a file there.
     """
 
     def __init__(self, spill: str | None, tag: int = 0) -> None:
@@ -42,6 +43,7 @@ class ShuffleBuffer:
         self._batches: list[Batch] = []
         self._keys: list[NDArray[Any]] = []
         self._buffered = self._sent = 0
+        self._limit = _MIN_BUFFERED
         self._spill_file: str | None = None
 
     def add(self, batch: Batch, keys: NDArray[Any]) -> list[Keyed]:
@@ -50,14 +52,17 @@ class ShuffleBuffer:
             self._batches.append(batch)
             self._keys.append(keys)
             self._buffered += batch.nbytes
-        return self.drain() if self._buffered >= _MAX_BUFFERED else []
+        return self.drain() if self._buffered >= self._limit else []
 
     def drain(self) -> list[Keyed]:
         if not self._batches:
             return []
         whole, keys = type(self._batches[0]).concat(self._batches), np.concatenate(self._keys)
         self._batches, self._keys, self._buffered = [], [], 0
-        return [self.element(str(key), rows, self._tag) for key, rows in whole.groups(keys)]
+        elements = [self.element(str(key), rows, self._tag) for key, rows in whole.groups(keys)]
+        # Draining takes three times the buffer, so it is only as large as the number of keys calls for.
+        self._limit = min(_MAX_BUFFERED, max(_MIN_BUFFERED, len(elements) * _BUFFERED_PER_KEY))
+        return elements
 
     def element(self, key: str, batch: Batch, tag: int) -> Keyed:
         """Make one batch an element at once."""

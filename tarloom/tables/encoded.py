@@ -14,7 +14,7 @@ from tarloom.tables.source import TableSource
 from tarloom.wording import quote
 
 T = TypeVar("T")
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 2 << 20
 _OBJECT_BYTES = 100
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
