@@ -10,6 +10,7 @@ from tarloom.batches import SampleBatch
 from tarloom.formats import format_for
 from tarloom.runtime.partitions import chunks_per_range
 from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.samples.classes import Classes, fixed_classes, with_label_faults
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, Total, range_totals
 from tarloom.sharding.digest import sample_digests, sum_of_sample_hashes
@@ -50,6 +51,11 @@ def unwritten_fields(branch: Branch) -> frozenset[str]:
     return frozenset(name for posting in branch.postings for name in posting.unwritten)
 
 
+def classes_of(branch: Branch) -> Classes:
+    """Return the fixed classes of all validations so far. Unlike shapes, they outlast a `map`."""
+    return fixed_classes(*(posting.fields or {} for posting in branch.postings))
+
+
 def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
     count = size = 0
     for own_count, own_size in totals:
@@ -62,10 +68,11 @@ class _MeasureFn(Sender):
         super().__init__(branch.spill)
         self._spec, self._ordering, self._staging = spec, ordering, staging
         self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
-        self._unwritten = unwritten_fields(branch)
+        self._unwritten, self._classes = unwritten_fields(branch), classes_of(branch)
 
     def process(self, batch: SampleBatch) -> Iterator[Any]:
-        samples, faulty = measure(without_fields(batch, self._unwritten), format_for(self._spec), self.stats)
+        batch = with_label_faults(without_fields(batch, self._unwritten), self._classes)  # A map may make new labels.
+        samples, faulty = measure(batch, format_for(self._spec), self.stats)
         yield from self.reject(faulty)
         if not len(samples):
             return

@@ -24,10 +24,11 @@ from tarloom.sharding.plan import Job, Plan, WriteContext, make_plan
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
+from tarloom.transforms.assign_buckets import assign_buckets
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.cut_shards import cut_shards, unwritten_fields
+from tarloom.transforms.cut_shards import classes_of, cut_shards, unwritten_fields
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.probe import probe_if_needed
+from tarloom.transforms.probe import probe_for_layout, probe_if_needed
 from tarloom.transforms.shuffle import Sender, flatten, group_by_key, impulse
 from tarloom.transforms.stage_values import stage_values
 from tarloom.transforms.step import Step, Transform
@@ -67,6 +68,9 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         else:
             samples = stage_values(elements, staging, inferred_types, branch)
         samples = probe_if_needed(samples, Needs(types=inferred_types), branch)
+        samples = probe_for_layout(samples, spec.layout, branch)
+        if spec.bucket_by:
+            samples = assign_buckets(samples, spec.bucket_by, branch)
         segments, totals = cut_shards(samples, spec, staging, branch)
 
         job, stats = self._job(branch), AsIter(branch.total())
@@ -107,11 +111,12 @@ class _PlanFn(Step):
     ) -> None:
         self._store, self._job, self._max_rejected, self._previous_owners = store, job, max_rejected, previous_owners
         self._fields, self._progress = _declared_fields(branch), branch.context.workspace.progress
+        self._classes = classes_of(branch)
         self._attempt = uuid.uuid4().hex  # Made here, so that a bundle that is retried keeps it.
 
     def process(self, _: bytes, parts: Iterable[Stats], totals: Iterable[Total]) -> Iterator[Any]:
         job, stats = self._job, Stats.sum(parts)
-        plan = make_plan(stats, totals, job, self._store.spec, self._fields, self._max_rejected)
+        plan = make_plan(stats, totals, job, self._store.spec, self._fields, self._max_rejected, self._classes)
         if job.dry_run:
             DryRun.of(plan, stats).store(job.dry_run)
             return

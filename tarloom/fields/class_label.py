@@ -1,4 +1,4 @@
-"""The type `class`: a label, which is written as its number among the sorted labels."""
+"""The type `class`: a label, which is written as its number among the classes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +9,18 @@ from tarloom.model import Facts
 from tarloom.payloads.content import Content
 
 if TYPE_CHECKING:
+    from tarloom.fields.option_types import Classes
     from tarloom.fields.probe import Probe
 
 
-class ClassLabel(FieldType[object]):
+class Options:
+    classes: "Classes | None" = None
+    """The labels in the order of their numbers. `samples/classes.py` checks them, as they also hold after a `map`."""
+
+
+class ClassLabel(FieldType[Options]):
     name = "class"
+    options = Options
     storage = Storage.INT64
     reads_whole = is_value = has_classes = True
 

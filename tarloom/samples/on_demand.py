@@ -1,19 +1,21 @@
 """Probes payloads after the scan, for a step whose needs the scan was not told."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.fields.probe import Probe
-from tarloom.fields.registry import field_type
 from tarloom.fields.spec import FieldSpec
 from tarloom.model import Facts, Fault
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import Limits
 from tarloom.wording import printable
+
+_MAX_PAYLOAD_BYTES = 32 << 20
 
 
 def with_payload_faults(samples: SampleBatch) -> SampleBatch:
@@ -31,6 +33,12 @@ def with_payload_faults(samples: SampleBatch) -> SampleBatch:
     return samples.with_faults(found)
 
 
+def probe_in_parts(samples: SampleBatch, needs: Needs) -> Iterator[SampleBatch]:
+    # The values that are kept may be as large as the payloads.
+    for part in samples.slices(samples.sums(samples.members.numbers("size")), _MAX_PAYLOAD_BYTES):
+        yield probe_on_demand(part, needs)
+
+
 def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     """Add the facts that are needed, and a fault where a payload does not give them."""
     members = samples.members
@@ -43,10 +51,11 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     is_sound = columns.spread([not (each and each.fault) for each in facts], facts_codes, bool)
     is_wanted = columns.spread([probe is not None for probe in probes], codes, bool)
     rows = np.flatnonzero(is_wanted & is_sound & (members.numbers("chunk") >= 0))
-    found = examine_members(members, rows, [probes[code] for code in codes[rows].tolist()])
+    own_probes = [probes[code] for code in codes[rows].tolist()]
+    found = examine_members(members, rows, own_probes)
     value_codes, values = members.values(rows)
-    for new, code in zip(found, value_codes.tolist(), strict=True):
-        if new and field_type(new.type).has_keys and isinstance(values[code], dict) and isinstance(new.value, dict):
+    for probe, new, code in zip(own_probes, found, value_codes.tolist(), strict=True):
+        if probe and probe.keys and new and isinstance(values[code], dict) and isinstance(new.value, dict):
             new.value = values[code] | new.value  # Keys that were kept for another step.
     return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
 

@@ -15,6 +15,8 @@ from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import raw
 from tarloom.model import Fault, Rejection
 from tarloom.runtime.stats import Stats, histogram_bin
+from tarloom.samples.classes import fixed_classes, with_label_faults
+from tarloom.samples.extensions import with_extensions
 from tarloom.samples.on_demand import with_payload_faults
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs, value_sources
@@ -24,7 +26,7 @@ from tarloom.wording import quote, quote_some
 
 class Validator:
     def __init__(self, fields: Fields) -> None:
-        self._fields = fields
+        self._fields, self._classes = fields, fixed_classes(fields)
         self._rules = FieldRules(fields, Needs(), Limits())
         self._value_sources = {name: value_sources(spec) for name, spec in fields.items()}
 
@@ -34,9 +36,11 @@ class Validator:
         for name, spec in self._fields.items():
             checked = self._with_field(checked, name, spec)
         if checked.members["facts"].null_count < len(checked.members):
-            checked = self._with_constraint_faults(with_payload_faults(checked), stats)
+            checked = with_label_faults(with_payload_faults(checked), self._classes)
+            checked = self._with_constraint_faults(checked, stats)
         is_faulty = checked.is_faulty
-        return checked.filter(~is_faulty), samples.with_columns(fault=checked["fault"]).filter(is_faulty)
+        valid = with_extensions(checked.filter(~is_faulty), self._fields, stats)
+        return valid, samples.with_columns(fault=checked["fault"]).filter(is_faulty)
 
     def _with_field(self, samples: SampleBatch, name: str, spec: FieldSpec) -> SampleBatch:
         """Complete the samples in which the scan did not give this field as `spec` wants it."""
@@ -81,7 +85,7 @@ class Validator:
 
     def _with_constraint_faults(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         """Check dtypes, shapes and the like, once for each combination of them that a sample has."""
-        specs = {name: spec for name, spec in self._fields.items() if spec.active_options}
+        specs = {name: spec for name, spec in self._fields.items() if spec.active_options and name not in self._classes}
         if not specs:
             return samples
         members, open_rows = samples.members, np.flatnonzero(~samples.is_faulty)

@@ -18,13 +18,16 @@ from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.hashing import raw
 from tarloom.model import CHUNK_SHIFT, DEFAULT_SPLIT
+from tarloom.sharding.buckets import BucketKey, check_bucket_count
 
 _POSITIONS_PER_RANGE_BITS = 17
 
+Series = str
+"""Samples that are cut into shards together: a split, or with `bucket_by` a split, a slash and a bucket."""
 ShardKey = str
-"""A split and a shard's number in it. Such a shard may stay empty, so the plan numbers them anew."""
+"""A series and a shard's number in it. Such a shard may stay empty, so the plan numbers them anew."""
 Total = tuple[str, tuple[int, int]]
-"""The samples and bytes under a key: a split, and the number of a range or a shard."""
+"""The samples and bytes under a key: a series, and the number of a range or a shard."""
 
 
 class Ordering(NamedTuple):
@@ -57,7 +60,7 @@ class Sizing(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Samples that are adjacent in one shard. `rank` is the first one's place in its split."""
+    """Samples that are adjacent in one shard. `rank` is the first one's place in its series."""
 
     key: ShardKey
     rank: int
@@ -74,18 +77,33 @@ def splits_of(samples: SampleBatch) -> tuple[Ints, list[str]]:
     return codes, [columns.text(split) for (split,) in splits]
 
 
-def range_totals(samples: SampleBatch, ranges: Ints) -> Iterator[Total]:
+def series_of(samples: SampleBatch) -> tuple[Ints, list[Series]]:
+    """Return each sample's code, and the series of each code."""
     split_codes, splits = splits_of(samples)
-    codes, keys = columns.distinct(split_codes, ranges)
+    if "bucket" not in samples.table.schema.names:
+        return split_codes, splits
+    codes, pairs = columns.distinct(split_codes, samples["bucket"])
+    return codes, [f"{splits[split]}/{columns.text(bucket)}" for split, bucket in pairs]
+
+
+def parse_series(series: Series) -> tuple[str, BucketKey]:
+    """Return the split, and the bucket, which is empty without `bucket_by`."""
+    split, _, bucket = series.partition("/")
+    return split, bucket
+
+
+def range_totals(samples: SampleBatch, ranges: Ints) -> Iterator[Total]:
+    series_codes, series = series_of(samples)
+    codes, keys = columns.distinct(series_codes, ranges)
     sizes = np.zeros(len(keys), np.int64)
     np.add.at(sizes, codes, samples.numbers("size"))
-    for (split, number), count, size in zip(keys, np.bincount(codes).tolist(), sizes.tolist(), strict=True):
-        yield f"{splits[split]}/{number}", (count, size)
+    for (code, number), count, size in zip(keys, np.bincount(codes).tolist(), sizes.tolist(), strict=True):
+        yield f"{series[code]}/{number}", (count, size)
 
 
-def parse_key(key: ShardKey) -> tuple[str, int]:
-    split, _, number = key.rpartition("/")
-    return split, int(number)
+def parse_key(key: ShardKey) -> tuple[Series, int]:
+    series, _, number = key.rpartition("/")
+    return series, int(number)
 
 
 class Cutter:
@@ -95,34 +113,35 @@ class Cutter:
         self._sizing = sizing
         rows = defaultdict(list)
         for key, (count, size) in totals:
-            split, number = parse_key(key)
-            rows[split].append((number, count, size))
+            series, number = parse_key(key)
+            rows[series].append((number, count, size))
+        check_bucket_count({parse_series(series)[1] for series in rows})
         self._ranges, self._before = {}, {}
-        for split, found in rows.items():
+        for series, found in rows.items():
             table = np.array(sorted(found), np.int64)
-            self._ranges[split] = table[:, 0].copy()
-            self._before[split] = np.vstack(([0, 0], table[:, 1:].cumsum(axis=0)))
+            self._ranges[series] = table[:, 0].copy()
+            self._before[series] = np.vstack(([0, 0], table[:, 1:].cumsum(axis=0)))
 
     def cut(self, number: int, samples: SampleBatch) -> Iterator[Segment]:
         """Sort and cut a range. `samples` is all of it, with the columns `order` and `size`."""
-        codes, splits = splits_of(samples)
-        keys = samples.table.select(["order", "id"]).append_column("split", pa.array(codes))
-        order = pc.sort_indices(keys, [(name, "ascending") for name in ("split", "order", "id")]).to_numpy()
+        codes, all_series = series_of(samples)
+        keys = samples.table.select(["order", "id"]).append_column("series", pa.array(codes))
+        order = pc.sort_indices(keys, [(name, "ascending") for name in ("series", "order", "id")]).to_numpy()
         for code, own in samples.take(order.astype(np.int64)).groups(codes[order]):
-            split = splits[code]
-            rank, offset = self._before[split][np.searchsorted(self._ranges[split], number)].tolist()
-            points, numerator, denominator = self._scale(split, rank, offset, own.numbers("size"))
+            series = all_series[code]
+            rank, offset = self._before[series][np.searchsorted(self._ranges[series], number)].tolist()
+            points, numerator, denominator = self._scale(series, rank, offset, own.numbers("size"))
             start = 0
             while start < len(own):
                 # In Python's integers, since the products pass 64 bits on a large dataset.
                 shard = int(points[start]) * numerator // denominator
                 stop = int(np.searchsorted(points, -(-(shard + 1) * denominator // numerator)))
-                yield Segment(f"{split}/{shard}", rank + start, own.slice(start, stop))
+                yield Segment(f"{series}/{shard}", rank + start, own.slice(start, stop))
                 start = stop
 
-    def _scale(self, split: str, rank: int, offset: int, sizes: Ints) -> tuple[Ints, int, int]:
+    def _scale(self, series: Series, rank: int, offset: int, sizes: Ints) -> tuple[Ints, int, int]:
         """Return a point for each sample, and the fraction that turns a point into its shard's number."""
-        total_count, total_size = self._before[split][-1].tolist()
+        total_count, total_size = self._before[series][-1].tolist()
         shard_size, shard_samples, num_shards = self._sizing
         ranks = rank + np.arange(len(sizes))
         if shard_samples:

@@ -90,4 +90,6 @@ def sum_of_sample_hashes(samples: SampleBatch) -> int:
     ):
         own = sorted(itertools.islice(described, count), key=itemgetter(0))
         total += seeded_hash("sample", repr((columns.text(id), position, split and columns.text(split), own)))
+    if "bucket" in samples.table.schema.names:  # It may come from a table that is not written.
+        total += int(columns.hashes(columns.joined(samples["id"], samples["bucket"])).sum(dtype=object))
     return total

@@ -16,8 +16,10 @@ from tarloom.formats.dali import index_path
 from tarloom.hashing import fingerprint
 from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import Stats
+from tarloom.samples.classes import Classes
 from tarloom.sharding import preflight, summary
-from tarloom.sharding.boundaries import ShardKey, Total, parse_key
+from tarloom.sharding.boundaries import ShardKey, Total, parse_key, parse_series
+from tarloom.sharding.buckets import bucket_counts, bucket_label, bucket_order
 from tarloom.specs import OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
@@ -129,6 +131,7 @@ def make_plan(
     spec: OutputSpec,
     declared: Fields,
     max_rejected: float,
+    classes: Classes | None = None,
 ) -> Plan:
     """Run the preflight checks and name the shards. `segments` has the key, count and size of each segment."""
     preflight.check_scan(stats)
@@ -137,13 +140,17 @@ def make_plan(
     else:  # Without the scan's stats, the members that arrived here are all that is known.
         stats.counts["members_read"] = sum(stats.counts[name] for name in COUNTS[1:5])
     stop = preflight.reason_to_stop(stats, max_rejected)
-    fields = summary.field_infos(stats, declared)
-    warnings = summary.warnings_of(stats, declared)
+    fields = summary.field_infos(stats, declared, classes or {})
+    warnings = summary.warnings_of(stats, declared) + summary.class_warnings(stats, fields, classes or {})
     numbers: dict[ShardKey, int] = {}
     shards: list[Shard] = []
     if not stop:
         warnings += format_for(spec).check(fields, stats.counts["samples_written"])
         numbers, shards = _named_shards(segments, spec)
+        if len(buckets := bucket_counts(shards)) == 1:
+            warnings.append(
+                f"output.bucket_by has no effect, since all samples are in the bucket {quote_some(buckets)}"
+            )
 
     file_count = min(_MAX_REJECT_FILES, -(-stats.counts["samples_rejected"] // _REJECTS_PER_FILE))
     reject_files = [f"rejects/{number:05d}.jsonl" for number in range(file_count)]
@@ -172,11 +179,11 @@ def listed_inputs(job: Job) -> list[Input]:
 
 
 def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
-    totals: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
+    totals: defaultdict[str, defaultdict[ShardKey, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0]))
     for key, (count, size) in segments:
-        split, number = parse_key(key)
-        totals[split][number][0] += count
-        totals[split][number][1] += size
+        total = totals[key.partition("/")[0]][key]
+        total[0] += count
+        total[1] += size
     if len(totals) > _MAX_SPLITS:
         raise DataError(f"There are {len(totals):,} splits: {quote_some(sorted(totals))}. Check what gives the split.")
 
@@ -185,15 +192,24 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
     for split in sorted(totals, key=split_order):
         count = len(totals[split])
         pattern = spec.pattern or format_for(spec).default_pattern(count)
-        for index, (number, (samples, size)) in enumerate(sorted(totals[split].items())):
-            path = pattern.format(split=split, index=index, count=count)
-            numbers[f"{split}/{number}"] = len(shards)
-            shards.append(Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None))
+        for index, key in enumerate(sorted(totals[split], key=_shard_order)):
+            path, (samples, size) = pattern.format(split=split, index=index, count=count), totals[split][key]
+            shard = Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None)
+            if spec.bucket_by:
+                shard.bucket = bucket_label(parse_series(parse_key(key)[0])[1], spec.bucket_by)
+            numbers[key] = len(shards)
+            shards.append(shard)
     if len({shard.path for shard in shards}) < len(shards):
         raise ConfigError(
             f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(totals)}."
         )
     return numbers, shards
+
+
+def _shard_order(key: ShardKey) -> tuple[Any, int]:
+    series, number = parse_key(key)
+    _, bucket = parse_series(series)
+    return bucket and bucket_order(bucket), number
 
 
 def split_order(split: str) -> tuple[bool, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.manifest import Kind, TableReport
 from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by_extension
 from tarloom.fields.spec import Fields
+from tarloom.formats.base import FieldInfos
 from tarloom.model import FieldInfo
+from tarloom.runtime.input_fields import in_input_order, inherited_classes, renumbers_classes, varying_axes
 from tarloom.runtime.stats import MAX_FIELDS, MAX_PREVIEWS, Counted, FieldStats, Stats, histogram_of
+from tarloom.samples.classes import Classes
 from tarloom.samples.key_hints import table_warnings
 from tarloom.samples.splits import split_warnings
 from tarloom.sharding.boundaries import splits_of
@@ -58,11 +61,36 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
     return found
 
 
-def field_infos(stats: Stats, declared: Fields) -> dict[str, FieldInfo]:
-    """Describe the fields that were written: in the config's order, and then by name."""
-    names = [name for name in declared if name in stats.fields] + sorted(set(stats.fields) - set(declared))
+def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, FieldInfo]:
+    """Describe the fields that were written: in the config's order, then in the inputs', and then by name."""
+    names = [name for name in declared if name in stats.fields]
+    names += in_input_order(set(stats.fields) - set(declared), stats.input_fields)
     shapes = {name: spec.active_options.get("shape") for name, spec in declared.items()}
-    return {name: _field_info(stats.fields[name], shapes.get(name)) for name in names}
+    infos = {}
+    for name in names:
+        found, described = stats.fields[name], stats.input_fields.get(name, set())
+        info = infos[name] = _field_info(found, shapes.get(name))
+        if info.shape and shapes.get(name) is None:
+            varying = varying_axes(described)
+            info.shape = [None if axis in varying else size for axis, size in enumerate(info.shape)]
+        if found.labels and info.checked:
+            info.classes = _numbered(found.labels, classes.get(name) or inherited_classes(described))
+    return infos
+
+
+def _numbered(labels: Collection[str], known: Sequence[str]) -> list[str]:
+    """Return the known labels, followed by the others in sort order."""
+    others = set(labels).difference(known)
+    are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in others)
+    return [*known, *sorted(others, key=lambda label: (int(label) if are_numbers else 0, label))]
+
+
+def class_warnings(stats: Stats, fields: FieldInfos, classes: Classes) -> list[str]:
+    return [
+        f"The inputs number the classes of {name} differently, so some labels have new numbers. Set its classes"
+        for name, field in fields.items()
+        if field.classes and name not in classes and renumbers_classes(stats.input_fields.get(name, set()))
+    ]
 
 
 def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:
@@ -82,9 +110,6 @@ def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | 
         # A size that the config lets vary does so in the schema too, even if these samples agree on it.
         wanted = declared_shape if declared_shape is not None and len(declared_shape) == len(shape) else shape
         info.shape = [size if isinstance(given, int) else None for size, given in zip(shape, wanted, strict=True)]
-    if found.labels:
-        are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in found.labels)
-        info.classes = sorted(found.labels, key=lambda label: (int(label) if are_numbers else 0, label))
     return info
 
 

@@ -16,7 +16,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | PathLike) else value
 
 
-def _reject_bool(value: Any) -> Any:
+def reject_bool(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value  # pydantic would take true for 1.
 
 
@@ -24,7 +24,7 @@ Url = Annotated[str, BeforeValidator(lambda value: fspath(value) if isinstance(v
 Urls = Annotated[list[Url], BeforeValidator(_as_list)]
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Size = Annotated[ByteSize, Field(gt=0)]
-Count = Annotated[int, BeforeValidator(_reject_bool), Field(gt=0)]
+Count = Annotated[int, BeforeValidator(reject_bool), Field(gt=0)]
 OnDuplicate = Literal["reject", "first", "last", "fail"]
 Secrets = Annotated[dict[str, Any], Field(default_factory=dict, repr=False, exclude=True)]
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import GetPydanticSchema, field_validator, model_validator
 
 from tarloom.specs.base import Count, Secrets, Size, Spec, Url
+from tarloom.specs.buckets import BucketBy
 from tarloom.specs.formats import DEFAULT_FORMAT, output_formats
 
 
@@ -28,12 +29,18 @@ class OutputSpec(Spec):
     shard_samples: Count | None = None
     num_shards: Count | None = None
     shuffle: int | None = None
+    bucket_by: BucketBy | None = None
     pattern: str | None = None
     compress: Literal["gz", "bz2", "xz", "zst"] | None = None
     layout: Annotated[str, _one_of(_layouts)] | None = None
     dali_index: bool = False
     fsync: bool = False
     storage_options: Secrets
+
+    @property
+    def bucket_values(self) -> list[str]:
+        """The expressions in `bucket_by`."""
+        return [spec.value for spec in self.bucket_by or ()]
 
     @field_validator("shuffle", mode="before")
     @classmethod
