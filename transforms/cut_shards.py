@@ -77,6 +77,7 @@ class _MeasureFn(Sender):
         if not len(samples):
             return
         self.stats.counts["members_written"] += samples.entry_count
+        self.stats.count_by_source(samples, "written")
         samples = samples.fields_only()
         count_written(samples, self.stats)
         if not self._has_job_id:

@@ -125,8 +125,11 @@ class Cutter:
     def cut(self, number: int, samples: SampleBatch) -> Iterator[Segment]:
         """Sort and cut a range. `samples` is all of it, with the columns `order` and `size`."""
         codes, all_series = series_of(samples)
-        keys = samples.table.select(["order", "id"]).append_column("series", pa.array(codes))
-        order = pc.sort_indices(keys, [(name, "ascending") for name in ("series", "order", "id")]).to_numpy()
+        keys = {"series": codes, "order": samples["order"]}
+        if "sibling" in samples.table.schema.names:  # The samples that a `map` makes of one share its position.
+            keys["sibling"] = samples["sibling"].cast(columns.BINARY)
+        keys["id"] = samples["id"]
+        order = pc.sort_indices(pa.record_batch(keys), [(name, "ascending") for name in keys]).to_numpy()
         for code, own in samples.take(order.astype(np.int64)).groups(codes[order]):
             series = all_series[code]
             rank, offset = self._before[series][np.searchsorted(self._ranges[series], number)].tolist()

@@ -20,14 +20,15 @@ from tarloom.samples.classes import Classes
 from tarloom.sharding import preflight, summary
 from tarloom.sharding.boundaries import ShardKey, Total, parse_key, parse_series
 from tarloom.sharding.buckets import bucket_counts, bucket_label, bucket_order
+from tarloom.sharding.sources import empty_sources, source_reports
 from tarloom.specs import OutputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.wording import quote_some
 
-_REJECTS_PER_FILE = 50_000
-_MAX_REJECT_FILES = 4096
+_LINES_PER_FILE = 50_000
+_MAX_LIST_FILES = 4096
 _MAX_SPLITS = 1000
 
 
@@ -84,6 +85,12 @@ class WriteContext(NamedTuple):
     was_finished: bool = False
     is_same_plan: bool = False
     """The job was finished before, and is known to have the same samples now."""
+    duplicate_files: tuple[str, ...] = ()
+
+    @property
+    def list_files(self) -> list[str]:
+        """The files that list samples which are not written."""
+        return [*self.reject_files, *self.duplicate_files]
 
 
 @dataclass
@@ -105,13 +112,15 @@ class Plan:
     """The shards in the manifest, by path, if the job was finished before."""
     is_same_plan: bool = False
     replaces: dict[str, str | None] = field(default_factory=dict)
+    duplicate_files: tuple[str, ...] = ()
 
     def write_context(self) -> WriteContext:
         assert self.destination is not None
         job, fields = self.manifest.job, self.manifest.fields
-        return WriteContext(
+        context = WriteContext(
             job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
         )
+        return context._replace(duplicate_files=self.duplicate_files)
 
     def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
         for key, number in self.numbers.items():
@@ -152,8 +161,8 @@ def make_plan(
                 f"output.bucket_by has no effect, since all samples are in the bucket {quote_some(buckets)}"
             )
 
-    file_count = min(_MAX_REJECT_FILES, -(-stats.counts["samples_rejected"] // _REJECTS_PER_FILE))
-    reject_files = [f"rejects/{number:05d}.jsonl" for number in range(file_count)]
+    reject_files = _list_files("rejects", stats.counts["samples_rejected"])
+    duplicate_files = [] if stop else _list_files("duplicates", stats.filtered["dedupe"])
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         format=spec.format,
@@ -166,12 +175,18 @@ def make_plan(
         fields=fields,
         skipped={reason: summary.as_kind(counted) for reason, counted in sorted(stats.skipped.items())},
         rejected=dict(sorted(stats.rejected.items())),
+        filtered=dict(sorted(stats.filtered.items())),
+        sources=source_reports(stats),
         tables=summary.table_reports(stats),
         notes=sorted(stats.notes),
-        warnings=warnings,
-        files=[*reject_files, *(format_for(spec).index_files(shards) if shards else ())],
+        warnings=[*empty_sources(stats), *warnings],
+        files=[*reject_files, *duplicate_files, *(format_for(spec).index_files(shards) if shards else ())],
     )
-    return Plan(manifest, numbers, reject_files, stop)
+    return Plan(manifest, numbers, reject_files, stop, duplicate_files=tuple(duplicate_files))
+
+
+def _list_files(folder: str, lines: int) -> list[str]:
+    return [f"{folder}/{number:05d}.jsonl" for number in range(min(_MAX_LIST_FILES, -(-lines // _LINES_PER_FILE)))]
 
 
 def listed_inputs(job: Job) -> list[Input]:

@@ -35,12 +35,13 @@ def check_scan(stats: Stats) -> None:
         raise DataError(
             f"No table was found at {lacking[0]}. Members are named like {_names(stats)}. Use **/ for any folder."
         )
-    if stats.filter_usage.unknown_paths:
-        path, fields = stats.filter_usage.unknown_paths[0], sorted(stats.filter_usage.fields)
-        raise ConfigError(
-            f"filter: no sample has the field in {quote(path)}.{suggestion(path.split('.')[0], fields)} "
-            f"The fields are {quote_some(fields, 20)}."
-        )
+    for setting, usage in [("filter", stats.filter_usage), *sorted(stats.usage.items())]:
+        if usage.unknown_paths:
+            path, fields = usage.unknown_paths[0], sorted(usage.fields)
+            raise ConfigError(
+                f"{setting}: no sample has the field in {quote(path)}.{suggestion(path.split('.')[0], fields)} "
+                f"The fields are {quote_some(fields, 20)}."
+            )
 
 
 def check_balance(stats: Stats) -> None:

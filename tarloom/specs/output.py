@@ -67,9 +67,11 @@ class OutputSpec(Spec):
             example = ""
         if not example:
             raise ValueError("it must hold {index}, and may hold {split} and {count}, as in {split}-{index:06d}.tar")
-        if any(part[:1] in ("", ".") for part in example.split("/")) or example.startswith(("rejects/", "index/")):
+        is_reserved = example.startswith(("rejects/", "duplicates/", "index/"))
+        if is_reserved or any(part[:1] in ("", ".") for part in example.split("/")):
             raise ValueError(
-                "it must be a relative path outside rejects/ and index/, with no part that starts with a dot"
+                "it must be a relative path outside rejects/, duplicates/ and index/, "
+                "with no part that starts with a dot"
             )
         return pattern
 

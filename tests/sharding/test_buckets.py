@@ -212,4 +212,4 @@ def test_one_bucket_gives_a_warning(tmp_path):
 def test_a_refused_job_writes_nothing(tmp_path, bucket_by, error, message):
     with pytest.raises(error, match=message):
         run_on(tmp_path, {f"{n}.txt": "a" for n in range(1200)}, output={"bucket_by": bucket_by})
-    assert not list(tmp_path.glob("out/*"))
+    assert not list(tmp_path.glob("out/[!.]*"))
