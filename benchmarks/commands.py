@@ -32,7 +32,8 @@ def _tarloom(
     sets = [f"--set={setting}" for setting in settings]
     # With few open files allowed, a job that keeps one for each chunk or shard fails.
     program = ["sh", "-c", 'ulimit -n 256 && exec "$@"', "-", sys.executable, "-m", "tarloom"]
-    return Command(workload, scale, [*program, "run", config, "-i", IN, "-o", OUT, *sets], check, table)
+    source = f"{IN}/data" if config == "webdataset" else IN
+    return Command(workload, scale, [*program, "run", config, "-i", source, "-o", OUT, *sets], check, table)
 
 
 def _peer(name: str, workload: str, scale: float = 1, check: Check = outputs.compare_tars) -> Command:
@@ -61,6 +62,8 @@ def _match(scale: float) -> Command:
 
 _FILTER = ("fields={jpg: {}, txt: {}, json: {type: json}}", "filter=json.score >= 0.1")
 _JOIN = f"tables=[{{path: '{TABLE}'}}]"
+_COUNT_WORDS = "map={function: 'benchmarks.functions:count_words', fields: [txt], batch_size: 256}"
+_RESIZE = "map={function: 'benchmarks.functions:resize', fields: [jpg]}"
 
 COMMANDS = {
     "small": _tarloom("small", 1, "webdataset"),
@@ -79,6 +82,14 @@ COMMANDS = {
         table="labels.csv",
     ),
     "small, one chunk": _tarloom("small-one-chunk", 1, "webdataset"),
+    "small, zip": _tarloom("small+zip", 1, "webdataset"),
+    "small, dataset": _tarloom("small+dataset", 1, "webdataset"),
+    "small, dedupe": _tarloom("small", 1, "webdataset", "dedupe=jpg"),
+    "small, map": _tarloom("small", 1, "webdataset", _COUNT_WORDS, check=outputs.compare_counted_words),
+    "100,000 files": _tarloom("small+files", 1 / 3, "webdataset"),
+    "100,000 files, webdataset": _peer("webdataset-files", "small+files", 1 / 3),
+    "resize": _tarloom("photos", 1, "webdataset", _RESIZE, check=outputs.count_resized),
+    "resize, webdataset": _peer("webdataset-resize", "photos", check=outputs.count_resized),
     "small x3": _tarloom("small", 3, "webdataset"),
     "small x3, wds": _wds("small", 3),
     "large": _tarloom("large", 1, "tempofunk"),
@@ -87,8 +98,8 @@ COMMANDS = {
     "scattered": _tarloom("scattered", 1, "tempofunk"),
     "large x3": _tarloom("large", 3, "tempofunk"),
     "large x3, cp": _copy("large", 3),
-    "gzip": _tarloom("gzip", 1, "tempofunk", "input.chunk_path=data/{chunk}.tar.gz"),
-    "gzip, unpack": _peer("unpack", "gzip"),
+    "gzip": _tarloom("large+gzip", 1, "tempofunk", "input.chunk_path=data/{chunk}.tar.gz"),
+    "gzip, unpack": _peer("unpack", "large+gzip"),
     "tfrecord": _tarloom("large", 1, "tempofunk", "output.format=tfrecord", check=outputs.compare_values),
     "tfrecord, tensorflow": _peer("tensorflow", "large", check=outputs.count_records),
     "parquet": _tarloom("large", 1, "tempofunk", "output.format=parquet", check=outputs.compare_values),
@@ -101,6 +112,14 @@ COMMANDS = {
     "0.3M members": _tarloom("tiny", 1, "webdataset"),
     "3M members": _tarloom("tiny", 10, "webdataset"),
     "3M members, wds": _wds("tiny", 10),
+    "0.3M members, zip": _tarloom("tiny+zip", 1, "webdataset"),
+    "3M members, zip": _tarloom("tiny+zip", 10, "webdataset"),
+    "0.3M members, dataset": _tarloom("tiny+dataset", 1, "webdataset"),
+    "3M members, dataset": _tarloom("tiny+dataset", 10, "webdataset"),
+    "0.3M members, dedupe": _tarloom("tiny", 1, "webdataset", "dedupe=jpg"),
+    "3M members, dedupe": _tarloom("tiny", 10, "webdataset", "dedupe=jpg"),
+    "0.1M members, files": _tarloom("tiny+files", 1 / 3, "webdataset"),
+    "1M members, files": _tarloom("tiny+files", 10 / 3, "webdataset"),
     "10M members": _many_members(10),
     "30M members": _many_members(30),
     "text": _tarloom("text", 1, "webdataset", "fields={txt: {type: text}}"),

@@ -75,6 +75,23 @@ _MEMORY = [
     *_many_members(30),
 ]
 
+_SOURCES = [
+    Figure("small as stored zips: time over the tars'", ("small, zip", "small"), at_most=1.3),
+    Figure("small as a dataset: time over the tars'", ("small, dataset", "small"), at_most=1.3),
+    Figure("100,000 loose files: speed over webdataset's", ("100,000 files, webdataset", "100,000 files"), at_least=2),
+    Figure("small with dedupe: time over the plain run's", ("small, dedupe", "small"), at_most=1.6),
+    *(
+        Figure(f"{kind}, 10 times the members: time", (f"3M members, {kind}", f"0.3M members, {kind}"), at_most=11)
+        for kind in ("zip", "dataset", "dedupe")
+    ),
+    Figure("loose files, 10 times as many: time", ("1M members, files", "0.1M members, files"), at_most=11),
+]
+
+_MAP = [
+    Figure("small with a batched map on txt: time over the plain run's", ("small, map", "small"), at_most=2.5),
+    Figure("resizing JPEGs in a map: speed over webdataset's", ("resize, webdataset", "resize"), at_least=1),
+]
+
 _OTHER = [
     Figure("small: time over cp's", ("small", "small, cp")),
     Figure("small with shuffle: time over the plain run's", ("small, shuffled", "small"), at_most=1.5),
@@ -101,4 +118,4 @@ _OTHER = [
     Figure("0.25 GB scattered: plain Beam's memory over tarloom's", ("0.25 GB, plain Beam", "0.25 GB"), quantity="MB"),
 ]
 
-TABLES = {"speed": _SPEED, "memory": _MEMORY, "other": _OTHER}
+TABLES = {"speed": _SPEED, "memory": _MEMORY, "sources": _SOURCES, "map": _MAP, "other": _OTHER}

@@ -1,6 +1,7 @@
 """Checks that a command's output holds its workload."""
 
 import csv
+import io
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+from PIL import Image
 
 import tarloom
+from benchmarks.functions import SIZE
 from benchmarks.workloads import digest_of
 
 _ROW_SUFFIX = b".meta.json"
@@ -50,7 +53,7 @@ def _members(folder: Path) -> Iterator[tuple[str, bytes, bytes]]:
                 size = int(header[124:135], 8)
                 payload = tar.read(size + -size % 512)[:size]
                 if header[156:157] != b"x":
-                    name = header.partition(b"\0")[0]
+                    name = header.partition(b"\0")[0].rpartition(b"/")[2]
                     yield name.partition(b".")[0].rpartition(b"_")[2].decode(), name, payload
 
 
@@ -98,6 +101,18 @@ def compare_joined_tars(paths: Paths) -> Comparison:
 
 def compare_filtered_and_joined_tars(paths: Paths) -> Comparison:
     return _compare_join(paths, _ids_with_high_score(paths.workload))
+
+
+def compare_counted_words(paths: Paths) -> Comparison:
+    """Compare the payloads, to which a count of 4 was added for each sample."""
+    counts = sum(digest_of(id, b"4") for id, name, _ in _members(paths.workload) if name.endswith(b".txt"))
+    return _digest_of_tars(paths.output), _truth(paths.workload)["digest"] + counts
+
+
+def count_resized(paths: Paths) -> Comparison:
+    pictures = ((id, payload) for id, name, payload in _members(paths.output) if name.endswith(b".jpg"))
+    ids = {id for id, payload in pictures if Image.open(io.BytesIO(payload)).size == SIZE}
+    return len(ids), _truth(paths.workload)["samples"]
 
 
 def compare_values(paths: Paths) -> Comparison:

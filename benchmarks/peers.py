@@ -4,6 +4,7 @@ Each peer imports only what it uses, since its start is timed too.
 """
 
 import io
+import itertools
 import json
 import multiprocessing
 import os
@@ -52,6 +53,24 @@ def _webdataset_small(chunks: list[str], start: str) -> None:
     import webdataset
 
     _write_tars(webdataset.WebDataset(chunks, shardshuffle=False), start, encodes=False)
+
+
+def _webdataset_files(folders: list[str], start: str) -> None:
+    def samples() -> Iterator[Sample]:
+        for folder in folders:
+            for key, names in itertools.groupby(sorted(os.listdir(folder)), lambda name: name.partition(".")[0]):
+                yield {"__key__": key, **{name.partition(".")[2]: Path(folder, name).read_bytes() for name in names}}
+
+    _write_tars(samples(), start, encodes=False)
+
+
+def _webdataset_resize(chunks: list[str], start: str) -> None:
+    import webdataset
+
+    from benchmarks.functions import SIZE
+
+    samples = webdataset.WebDataset(chunks, shardshuffle=False).decode("pil")
+    _write_tars(samples.map_dict(jpg=lambda picture: picture.resize(SIZE)), start, encodes=True)
 
 
 def _webdataset_large(chunks: list[str], start: str) -> None:
@@ -155,6 +174,8 @@ def _shard_writer(package: str, chunks: list[str], output: Path) -> None:
 PEERS: dict[str, Callable[[list[str], Path], None]] = {
     "webdataset-small": partial(_on_every_core, _webdataset_small),
     "webdataset-large": partial(_on_every_core, _webdataset_large),
+    "webdataset-files": partial(_on_every_core, _webdataset_files),
+    "webdataset-resize": partial(_on_every_core, _webdataset_resize),
     "tensorflow": partial(_on_every_core, _tensorflow),
     "unpack": partial(_on_every_core, _unpack),
     "wds": _wds,

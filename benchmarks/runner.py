@@ -59,7 +59,7 @@ class Runner:
         ]
         if quantity == "seconds":
             os.sync()
-            _load_into_page_cache([*workload.glob("data/*"), *([table] if table else [])])
+            _load_into_page_cache([*filter(Path.is_file, workload.glob("data/**/*")), *([table] if table else [])])
             time.sleep(max(0.0, self._pause_ends - time.monotonic()))
         try:
             result = measured(argv, sample_memory=quantity == "MB")

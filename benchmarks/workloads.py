@@ -1,6 +1,7 @@
 """Seeded inputs for the benchmarks: python -m benchmarks.workloads KIND FOLDER [--scale X].
 
-Chunks go to FOLDER/data. FOLDER/truth.json, written last, has the number of samples and a digest of all payloads.
+Chunks go to FOLDER/data, as tars unless KIND ends in +gzip, +zip, +files or +dataset.
+FOLDER/truth.json, written last, has the number of samples and a digest of all payloads.
 """
 
 import argparse
@@ -10,6 +11,8 @@ import io
 import json
 import random
 import shutil
+import subprocess
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,9 +20,9 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from isal import igzip
+from PIL import Image
 
-from tarloom.tar.writer import END_MARKER, PADDINGS, HeaderBuilder
+from benchmarks import containers
 
 File = tuple[str, str, bytes]
 """The sample's id, the member's name, and the payload."""
@@ -67,6 +70,21 @@ def _videos(scale: float, scattered: bool = False, per_chunk: int = 40, thinning
         return id, f"{typ}_{id}.npy", file.getvalue()
 
     return ((member(*pair) for pair in rng.sample(pairs, len(pairs))) for pairs in contents)
+
+
+def _photos(scale: float) -> Chunks:
+    """Yield real JPEGs of 640 by 480 pixels, blotches under a little noise, and captions."""
+    rng, numbers = np.random.default_rng(0), _numbers(8_000, scale)
+    noise = Image.fromarray(rng.integers(0, 256, (480, 640, 3), np.uint8))
+
+    def chunk(own: range) -> Iterator[File]:
+        for number in own:
+            blotches, file = Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)), io.BytesIO()
+            Image.blend(blotches.resize(noise.size), noise, 0.1).save(file, "JPEG", quality=85)
+            yield str(number), f"{number}.jpg", file.getvalue()
+            yield str(number), f"{number}.txt", b"caption of picture %d" % number
+
+    return (chunk(numbers[first::4]) for first in range(4))
 
 
 def _one_id(scale: float) -> Chunks:
@@ -139,7 +157,6 @@ KINDS: dict[str, Callable[[float], Chunks]] = {
     "small": _pictures,
     "large": _videos,
     "scattered": partial(_videos, scattered=True),
-    "gzip": _videos,
     "one-chunk": partial(_videos, per_chunk=10**9),
     "thin": partial(_videos, thinning=10),
     "tiny": partial(_pictures, sizes=(10, 100)),
@@ -151,6 +168,15 @@ KINDS: dict[str, Callable[[float], Chunks]] = {
     "groups": _groups,
     "large-json": _large_json,
     "objects": _objects,
+    "photos": _photos,
+}
+
+_CONTAINERS: dict[str, containers.Container] = {
+    "": containers.tar,
+    "gzip": containers.gzipped_tar,
+    "zip": containers.stored_zip,
+    "files": containers.folder,
+    "dataset": containers.tar,  # tarloom then reshards them.
 }
 
 
@@ -175,21 +201,25 @@ def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
     """Write the workload, unless it is there already."""
     if (folder / "truth.json").exists():
         return folder
-    (folder / "data").mkdir(parents=True, exist_ok=True)
-    header, ids, digest, names = HeaderBuilder().header, set(), 0, []
-    for number, files in enumerate(KINDS[kind](scale)):
+    contents, _, packaging = kind.partition("+")
+    data = folder / ("tars" if packaging == "dataset" else "data")
+    data.mkdir(parents=True, exist_ok=True)
+    ids, digest, names = set(), 0, []
+
+    def counted(files: Iterator[File]) -> containers.Files:
+        nonlocal digest
+        for id, name, payload in files:
+            ids.add(id)
+            digest += digest_of(id, payload)
+            yield name, payload
+
+    for number, files in enumerate(KINDS[contents](scale)):
         names.append(f"{number:05d}")
-        path = folder / f"data/{names[-1]}.tar"
-        with path.open("wb", buffering=1 << 20) as tar:
-            for id, name, payload in files:
-                tar.writelines((header(name, len(payload)), payload, PADDINGS[len(payload) % 512]))
-                ids.add(id)
-                digest += digest_of(id, payload)
-            tar.write(END_MARKER)
-        if kind == "gzip":
-            with path.open("rb") as plain, igzip.open(f"{path}.gz", "wb", compresslevel=1) as packed:  # type: ignore[no-untyped-call]
-                shutil.copyfileobj(plain, packed)
-            path.unlink()
+        _CONTAINERS[packaging](data / names[-1], counted(files))
+    if packaging == "dataset":
+        command = [sys.executable, "-m", "tarloom", "run", "-i", str(data), "-o", str(folder / "data"), "--overwrite"]
+        subprocess.run(command, check=True, capture_output=True)
+        shutil.rmtree(data)
     (folder / "lists").mkdir(exist_ok=True)
     (folder / "lists/chunk_list.json").write_text(json.dumps(names))
     (folder / "truth.json").write_text(json.dumps({"samples": len(ids), "digest": digest}))
@@ -198,7 +228,7 @@ def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("kind", help=", ".join(KINDS))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scale", type=float, default=1.0)
     ensure(**vars(parser.parse_args()))
