@@ -58,7 +58,7 @@ def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
 def resharded(begin: PBegin, listing: Listing, ledger: Ledger, overwrite: bool) -> PCollection[dict[str, Any]]:
     config, samples = listing.config, chosen_samples(begin, listing, ledger)
     if config.map:
-        samples |= map_step(config, ledger)
+        samples |= map_step(listing, ledger)
     manifest: PCollection[dict[str, Any]] = samples | WriteShards(
         config.output, max_rejected=config.max_rejected, overwrite=overwrite, ledger=ledger
     )

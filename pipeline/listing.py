@@ -102,7 +102,7 @@ class Listing:
 
 def _deciding_limits(config: Mapping[str, Any]) -> dict[str, int]:
     """The limits that were set and that can leave samples out. The others only stop a job."""
-    names = {"parsed_member"}
+    names = {"parsed_member", "decoded_pixels", "decoded_member"}
     if config.get("input", {}).get("on_damage") == "salvage":
         names |= {"extended_header", "unpacked_chunk"}  # A member past these counts as damage.
     return {name: value for name, value in config.get("limits", {}).items() if name in names}

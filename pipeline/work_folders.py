@@ -69,17 +69,25 @@ def passing_workspace(config: Config, run: Folder) -> Iterator[Workspace]:
 
 
 def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir: str | None) -> Workspace:
-    scans = Folder(urls.absolute(cache_dir)) / "scans" if cache_dir else workspace.scans
-    return replace(workspace, scans=scans, progress=run / "progress", spill=run.url if is_local_runner else None)
+    cache = Folder(urls.absolute(cache_dir)) if cache_dir else None
+    scans, spill = cache / "scans" if cache else workspace.scans, run.url if is_local_runner else None
+    return replace(workspace, cache=cache, scans=scans, progress=run / "progress", spill=spill)
 
 
 def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     config = listing.config
     job = Job(listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=not config.map)
-    may_be_remote = not all(place.is_local for place in (*listing.blobs, workspace.staging) if place)
+    places = (*listing.blobs, workspace.staging, workspace.cache if config.map else None)
+    may_be_remote = not all(place.is_local for place in places if place)
     if may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
         # Shuffled payloads can be as large as the output, and a temporary folder is often small or in memory.
         workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
     return JobContext(
-        job, workspace, listing.side_files, config.needs, may_be_remote=may_be_remote, has_user_steps=False
+        job,
+        workspace,
+        listing.side_files,
+        config.needs,
+        may_be_remote=may_be_remote,
+        has_user_steps=False,
+        limits=config.limits,
     )

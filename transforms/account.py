@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection
 
-from tarloom.batches import Batch
+from tarloom.batches import Batch, SampleBatch
 from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
 from tarloom.runtime.stats import Stats
@@ -41,6 +41,8 @@ class Posting:
     """What its samples are known to be, if it decides that."""
     unwritten: Collection[str] = ()
     """Fields that steps may read, but that are not written."""
+    loaded: PCollection[SampleBatch] | None = None
+    """The samples that `LoadSamples` turned into dicts. `WriteShards` takes their unchanged members."""
 
 
 class Output(NamedTuple):

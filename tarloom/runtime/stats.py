@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
-from tarloom.model import Reject, Sample
+from tarloom.model import Decoding, Reject, Sample
 from tarloom.runtime.input_fields import InputField
 
 MAX_EXAMPLES = 5
@@ -29,7 +29,7 @@ HISTOGRAM_BITS = 6
 class ChunkNote(Struct, frozen=True, order=True):
     chunk: str
     offset: int
-    kind: Literal["damage", "trailing", "empty"]
+    kind: Literal["damage", "trailing", "empty", "other_format"]
     detail: str
 
 
@@ -67,6 +67,8 @@ class FieldStats:
     shapes: dict[int, tuple[int | None, ...]] = field(default_factory=dict)
     """By rank; None where the size varies."""
     labels: set[str] = field(default_factory=set)
+    decodings: set[Decoding | None] = field(default_factory=set)
+    opaque: bool = False
 
     def add_shape(self, shape: tuple[int | None, ...]) -> None:
         known = self.shapes.setdefault(len(shape), shape)
@@ -79,6 +81,8 @@ class FieldStats:
         self.exts = set(sorted(self.exts | other.exts)[:MAX_VARIANTS])
         self.dtypes = set(sorted(self.dtypes | other.dtypes)[:MAX_VARIANTS])
         self.labels |= other.labels
+        self.decodings |= other.decodings
+        self.opaque |= other.opaque
         for shape in other.shapes.values():
             self.add_shape(shape)
 
