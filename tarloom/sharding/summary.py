@@ -45,11 +45,16 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
     found: defaultdict[str, FieldStats] = defaultdict(FieldStats)
     for (kind, facts_code), count, size in zip(pairs, np.bincount(codes).tolist(), sizes.tolist(), strict=True):
         (name, ext), facts = kinds[kind], all_facts[facts_code]
+        if facts and facts.decoding and facts.decoding.as_bytes:
+            facts = None  # Only an expression looked at it, which must not change how it is stored.
         own = found[name]
         own.samples += count
         own.size += size
         own.types.add(facts.type if facts else "")
         own.exts.add(field_type(facts.type).default_extension if facts and facts.type in LABEL_TYPES else ext)
+        if facts:
+            own.decodings.add(facts.decoding)
+            own.opaque |= facts.opaque
         if facts and facts.dtype:
             own.dtypes.add(facts.dtype)
         if facts and facts.shape is not None:
@@ -102,6 +107,9 @@ def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | 
     info = FieldInfo(
         min(types) if len(types) == 1 else "mixed", is_checked, sorted(found.exts), found.samples, found.size
     )
+    info.opaque = found.opaque
+    if len(found.decodings) == 1:
+        (info.decoding,) = found.decodings
     if not is_checked:
         return info
     info.dtype = ", ".join(sorted(found.dtypes)) or None
@@ -138,6 +146,8 @@ def warnings_of(stats: Stats, declared: Fields) -> list[str]:
         )
     lines += split_warnings(stats.splits)
     lines += table_warnings(stats.tables)
+    for name in sorted(name for name, found in stats.fields.items() if len(found.decodings) > 1):
+        lines.append(f"The sources of {name} differ in mode, orient or limits, so readers decode it by the defaults")
     if stats.counts["samples_written"] and len(stats.fields) <= MAX_FIELDS:
         absent = (name for name in declared if name not in stats.fields)
         lines += [f"No sample that is written has the field {name}. Check its name and its from" for name in absent]
