@@ -123,13 +123,13 @@ def _path_or_item(node: ast.Name | ast.Attribute | ast.Subscript) -> Node:
     if isinstance(node, ast.Name):
         return FieldPath((_public(node.id, node),))
     owner = FieldPath((_public(node.value.id, node),)) if isinstance(node.value, ast.Name) else _node(node.value)
-    step = _public(node.attr, node) if isinstance(node, ast.Attribute) else _subscript(node.slice)
+    step = node.attr if isinstance(node, ast.Attribute) else _subscript(node.slice)
     if not isinstance(owner, FieldPath):
-        if isinstance(node, ast.Attribute) and isinstance(owner, Constant):
+        if isinstance(node, ast.Attribute) and (isinstance(owner, Constant) or node.attr.startswith("__")):
             raise _not_allowed(node)
         return Call("item", (owner, Constant(step)), ast.unparse(node))
     if isinstance(node, ast.Attribute) and not owner.subscripts:
-        return FieldPath((*owner.names, node.attr))
+        return FieldPath((*owner.names, _public(node.attr, node)))
     return FieldPath(owner.names, (*owner.subscripts, step))
 
 
