@@ -211,6 +211,15 @@ class Rejection(Exception):
         self.fault = Fault(reason, detail)
 
 
+class IndexPart(Struct):
+    """The file that indexes one shard's samples."""
+
+    path: str
+    version: int
+    bytes: int = 0
+    crc32c: str = ""
+
+
 class Shard(Struct, omit_defaults=True):
     path: str
     split: str
@@ -222,6 +231,8 @@ class Shard(Struct, omit_defaults=True):
     index_crc32c: str = ""
     bucket: Any = None
     """With `bucket_by`, what its samples share: a value, an interval such as `[2, 5)`, or a list of these."""
+    sample_index: IndexPart | None = None
+    """None in a folder of an earlier release. `index` is DALI's."""
 
 
 class FieldInfo(Struct, omit_defaults=True):
