@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
-from tarloom.dataset.reader import folder_at, shards_of, stat_shard
+from tarloom.dataset.reader import folder_at, shards_of
+from tarloom.dataset.shards import stat_shard
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type

@@ -180,13 +180,23 @@ class OutputFolder:
         return receipt if receipt and receipt.shard.path == planned.path else None
 
     def reuse_receipt(self, receipt: Receipt, planned: Shard) -> Receipt | None:
-        """Return the receipt for the planned shard, if the stored shard and its index still match it."""
-        shard = receipt.shard
+        """Return the receipt for the planned shard, if the stored shard and its DALI index still match it.
+
+        A part of the dataset's index that does not match is left out of it, since references suffice to make that.
+        """
+        shard, part = receipt.shard, receipt.shard.sample_index
+        is_wanted = part and planned.sample_index and part.version == planned.sample_index.version
+        is_kept = part and is_wanted and self._has_checksum(part.path, part.crc32c)
+        shard = msgspec.structs.replace(shard, sample_index=part if is_kept else None)
         if not planned.index:
             shard = msgspec.structs.replace(shard, index=None, index_crc32c="")
-        elif not (index := self.folder.stat(planned.index)) or checksum(index) != shard.index_crc32c:
+        elif not self._has_checksum(planned.index, shard.index_crc32c):
             return None
         return self.check_receipt(Receipt(shard, receipt.version, receipt.digest))
+
+    def _has_checksum(self, name: str, crc: str) -> bool:
+        blob = self.folder.stat(name)
+        return blob is not None and checksum(blob) == crc
 
     def check_receipt(self, receipt: Receipt) -> Receipt | None:
         """Return the receipt with the shard's current version, or None if the shard does not match it."""

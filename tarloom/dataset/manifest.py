@@ -73,13 +73,18 @@ class Manifest(Struct, kw_only=True):
     notes: list[ChunkNote] = []
     warnings: list[str] = []
     files: list[str] = []
-    """All that tarloom wrote beside the shards and their indexes."""
+    """All that tarloom wrote beside the shards and DALI's indexes."""
     config: dict[str, Any] = {}
     inputs: list[Input] = []
 
     @property
     def all_files(self) -> list[str]:
-        return [*shard_files(self.shards), *self.files]
+        return list(dict.fromkeys([*shard_files(self.shards), *self.files]))
+
+    @property
+    def index_parts(self) -> list[str]:
+        """The files of the dataset's index. `files` lists them too, so that earlier releases know whose they are."""
+        return [shard.sample_index.path for shard in self.shards if shard.sample_index]
 
     def as_dict(self) -> dict[str, Any]:
         return dict(msgspec.to_builtins(self))
@@ -89,7 +94,17 @@ class Manifest(Struct, kw_only=True):
 
 
 def shard_files(shards: Iterable[Shard]) -> list[str]:
-    return [name for shard in shards for name in (shard.path, shard.index) if name]
+    return [name for shard in shards for name, _ in checksums_of(shard)]
+
+
+def checksums_of(shard: Shard) -> list[tuple[str, str]]:
+    """Return the name and CRC-32C of a shard, and of each file that indexes it."""
+    files = [(shard.path, shard.crc32c)]
+    if shard.index:
+        files.append((shard.index, shard.index_crc32c))
+    if shard.sample_index:
+        files.append((shard.sample_index.path, shard.sample_index.crc32c))
+    return files
 
 
 def is_safe_name(name: str) -> bool:

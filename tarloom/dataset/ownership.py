@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tarloom.dataset.manifest import MANIFEST, REPORT, Manifest, format_of, is_safe_name, read_manifest
+from tarloom.dataset.manifest import MANIFEST, REPORT, Manifest, checksums_of, format_of, is_safe_name, read_manifest
 from tarloom.errors import DataError
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.model import Reject, Shard
@@ -226,8 +226,7 @@ class Ownership:
             shards += manifest.shards
             files = format_of(manifest).index_files(manifest.shards)
             pairs += [(name, checksum_of(data)) for name, data in files.items() if name in manifest.files]
-        pairs += [(shard.path, shard.crc32c) for shard in shards]
-        return pairs + [(shard.index, shard.index_crc32c) for shard in shards if shard.index]
+        return pairs + [pair for shard in shards for pair in checksums_of(shard)]
 
     def _known_checksums(self, receipts: list[Receipt]) -> dict[str, set[str]]:
         """Return the checksums that tarloom has written, by the fingerprint of the file's name."""

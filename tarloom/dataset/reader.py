@@ -1,29 +1,32 @@
 """`open_dataset`: random access to an output folder, in any format, without Beam."""
 
-import bisect
 import itertools
-import multiprocessing.util
 import operator
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, SupportsIndex
 
+from tarloom.dataset.index import DatasetIndex
+from tarloom.dataset.index.layout import id_hash
 from tarloom.dataset.manifest import Manifest, format_of, require_manifest
-from tarloom.errors import ConfigError, DataError
-from tarloom.formats.base import Cell, ShardReader, Stored
+from tarloom.dataset.shards import OpenCache, open_shard, stat_shard
+from tarloom.errors import ConfigError, DataError, StorageError
+from tarloom.formats.base import MAX_READ_WHOLE, Cell, ShardReader, Stored, buffered
 from tarloom.formats.cells import info_of, value_of
+from tarloom.hashing import raw
 from tarloom.model import Shard
 from tarloom.storage import urls
-from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
+from tarloom.storage.read import read
 from tarloom.wording import plural, printable, quote, quote_some
 
 Values = dict[str, Any]
 
 _MAX_HEAVY_READERS = 4  # Each holds a row group in memory, or an unpacked shard on disk.
-_MAX_INDEXED_SAMPLES = 500_000
+_MAX_LIGHT_READERS = 4096
+_MAX_SCANNED_SAMPLES = 500_000
+"""A smaller dataset without an index needs none for access by position: its readers keep their scans."""
 
 
 def with_id(id: str, values: Values) -> Values:
@@ -43,40 +46,40 @@ def shards_of(manifest: Manifest, split: str | None) -> list[Shard]:
     return shards
 
 
-def stat_shard(folder: Folder, shard: Shard) -> Blob:
-    blob = folder.stat(shard.path)
-    if blob is None or (blob.ranged and blob.size != shard.bytes):
-        found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
-        raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to repair it.")
-    return blob
+class _Open:
+    """What one process has open of a dataset."""
 
+    def __init__(self, folder: Folder, manifest: Manifest, shards: list[Shard]) -> None:
+        self.process, self.index = os.getpid(), DatasetIndex(folder, manifest, shards)
+        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._format = format_of(manifest)
+        is_light = self._format.has_spans and not manifest.compress
+        self._readers = OpenCache[ShardReader](_MAX_LIGHT_READERS if is_light else _MAX_HEAVY_READERS)
+        self._may_scan = not is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
 
-def open_shard(folder: Folder, manifest: Manifest, shard: Shard) -> ShardReader:
-    reader = format_of(manifest).open(stat_shard(folder, shard), manifest.fields)
-    if len(reader) != shard.samples:
-        raise DataError(
-            f"{folder}/{printable(shard.path)} holds {plural(len(reader), 'sample')}, not {shard.samples:,}."
-        )
-    return reader
+    def sample(self, number: int, row: int, is_all_wanted: bool) -> tuple[str, dict[str, Cell]]:
+        shard = self._shards[number]
+        if not self._format.has_spans or (self._may_scan and not self.index.is_stored(number)):
+            return self._readers.get(number, lambda: open_shard(self._folder, self._manifest, shard)).sample(row)
+        start, stop, expected_hash = self.index.place(number, row)
+        try:
+            reader = self._readers.get(number, lambda: self._open_unscanned(shard))
+            blob = reader.plain()
+            is_one_read = stop - start < MAX_READ_WHOLE or (is_all_wanted and not blob.is_local)
+            id, cells = reader.parse(buffered(blob, start, stop) if is_one_read else partial(read, blob), start, stop)
+        except StorageError:
+            stat_shard(self._folder, shard)  # It tells best that a shard is missing or has changed.
+            raise
+        if id_hash(raw(id)) != expected_hash:
+            raise DataError(
+                f"{self._folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
+                "Open the dataset again if it has changed, or check it with tarloom verify."
+            )
+        return id, cells
 
-
-class _OpenShards:
-    """An LRU cache of one process's shard readers."""
-
-    def __init__(self, capacity: int) -> None:
-        self.process, self._capacity, self._lock = os.getpid(), capacity, threading.Lock()
-        self._readers: OrderedDict[int, ShardReader] = OrderedDict()
-        # A worker process ends without collecting its objects, which would leave unpacked shards on disk.
-        multiprocessing.util.Finalize(self, self._readers.clear, exitpriority=0)
-
-    def get(self, number: int, open: Callable[[], ShardReader]) -> ShardReader:
-        with self._lock:
-            if number not in self._readers:
-                if len(self._readers) >= self._capacity:
-                    self._readers.popitem(last=False)
-                self._readers[number] = open()
-            self._readers.move_to_end(number)
-            return self._readers[number]
+    def _open_unscanned(self, shard: Shard) -> ShardReader:
+        blob = self.index.files.blob(shard.path, shard.bytes) or stat_shard(self._folder, shard)
+        return self._format.open(blob, self._manifest.fields)
 
 
 class Dataset:
@@ -87,7 +90,7 @@ class Dataset:
         self._manifest = require_manifest(folder)
         self._shards = shards_of(self._manifest, split)
         self._starts = list(itertools.accumulate((shard.samples for shard in self._shards), initial=0))
-        self._open: _OpenShards | None = None
+        self._open: _Open | None = None
 
     def __repr__(self) -> str:
         return f"<tarloom dataset of {plural(len(self), 'sample')} in {self._folder}>"
@@ -103,15 +106,22 @@ class Dataset:
 
     def __getitem__(self, index: SupportsIndex) -> Values:
         """Return the sample's fields by name, with its id as `id` and `__key__`."""
-        shard, id, cells = self._sample(index)
+        shard, id, cells = self._sample(index, is_all_wanted=True)
         return with_id(id, self._convert_cells(shard, id, cells, self._value))
+
+    def get(self, id: str) -> Values | None:
+        """Return the sample with this id, or None if there is none."""
+        if not isinstance(id, str):
+            raise TypeError(f"An id is a str, not {type(id).__name__}. For a sample by position, use dataset[i].")
+        position = self._opened().index.find(id)
+        return None if position is None else self[position]
 
     def getinfo(self, index: SupportsIndex) -> Values:
         """Return `id`, `split`, and the values of text, int and JSON fields, without decoding any other.
 
         Each of those others is an object with `shape`, `dtype` and `nbytes`.
         """
-        shard, id, cells = self._sample(index)
+        shard, id, cells = self._sample(index, is_all_wanted=False)
         infos = self._convert_cells(shard, id, cells, lambda name, cell: info_of(cell, self._manifest.fields.get(name)))
         return with_id(id, infos) | {"id": id, "split": shard.split}
 
@@ -132,22 +142,18 @@ class Dataset:
                 raise DataError(f"{place}: {error}. Check the dataset with tarloom verify.") from None
         return values
 
-    def _sample(self, index: SupportsIndex) -> tuple[Shard, str, dict[str, Cell]]:
+    def _sample(self, index: SupportsIndex, is_all_wanted: bool) -> tuple[Shard, str, dict[str, Cell]]:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position} in a dataset of {len(self):,}.")
-        position %= len(self)
-        number = bisect.bisect_right(self._starts, position) - 1
-        shard = self._shards[number]
-        reader = self._open_shards().get(number, lambda: open_shard(self._folder, self._manifest, shard))
-        return shard, *reader.sample(position - self._starts[number])
+        opened = self._opened()
+        number, row = opened.index.locate(position % len(self))
+        return self._shards[number], *opened.sample(number, row, is_all_wanted)
 
-    def _open_shards(self) -> _OpenShards:
+    def _opened(self) -> _Open:
         # After a fork, the parent may remove its unpacked shards at any time.
         if self._open is None or self._open.process != os.getpid():
-            is_heavy = self._manifest.compress or format_of(self._manifest).has_heavy_readers
-            indexed = 0 if is_heavy else _MAX_INDEXED_SAMPLES * len(self._shards) // len(self)
-            self._open = _OpenShards(max(_MAX_HEAVY_READERS, indexed))
+            self._open = _Open(self._folder, self._manifest, self._shards)
         return self._open
 
 

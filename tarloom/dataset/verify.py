@@ -4,6 +4,9 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from tarloom.dataset.index.layout import FOLDER
 from tarloom.dataset.manifest import COUNTS, MANIFEST, Manifest, format_of
 from tarloom.dataset.ownership import checksum
 from tarloom.dataset.verify_samples import sample_faults
@@ -30,7 +33,12 @@ class Verification:
 
 
 def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
-    found = Verification(bad_shards(folder, manifest, checksums=True))
+    found = Verification()
+    checked = manifest
+    if manifest.index_parts and not any(map(folder.stat, manifest.index_parts)):  # As after `cp OUTPUT/* COPY`.
+        found.warnings.append(f"{FOLDER}/ is missing. No sample depends on it, but readers have to build it.")
+        checked = replace(manifest, shards=[replace(shard, sample_index=None) for shard in manifest.shards])
+    found.damaged = bad_shards(folder, checked, checksums=True)
     indexes = _indexes(manifest)
     for name, fault in bad_files(folder, manifest, contents=True).items():
         if name in indexes:
@@ -51,7 +59,7 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
 
 
 def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[str, str]:
-    """Return what is wrong with each bad shard, by its path. A shard's DALI index counts as part of it."""
+    """Return what is wrong with each bad shard, by its path. The files that index a shard count as part of it."""
 
     def file_fault(name: str, size: int | None, crc: str) -> str | None:
         blob = folder.stat(name)
@@ -68,6 +76,8 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
             return f"it {found}"
         if shard.index and (found := file_fault(shard.index, None, shard.index_crc32c)):
             return f"its index {shard.index} {found}"
+        if (part := shard.sample_index) and (found := file_fault(part.path, part.bytes, part.crc32c)):
+            return f"its index {part.path} {found}"
         return None
 
     faults = in_order(fault, manifest.shards, _SHARDS_IN_FLIGHT)
@@ -82,8 +92,10 @@ def _indexes(manifest: Manifest) -> dict[str, bytes]:
 def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str, str]:
     """Return what is wrong with each file beside the shards. With `contents`, also compare the index files."""
     indexes = _indexes(manifest) if contents else {}
-    faults = {}
+    faults, parts = {}, set(manifest.index_parts)
     for name in manifest.files:
+        if name in parts:  # `bad_shards` checks these.
+            continue
         if folder.stat(name) is None:
             faults[name] = "it is missing"
         elif name in indexes and folder.read(name) != indexes[name]:

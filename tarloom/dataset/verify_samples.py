@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of
-from tarloom.dataset.reader import open_shard
+from tarloom.dataset.shards import open_shard
 from tarloom.errors import DataError
 from tarloom.formats.base import Cell
 from tarloom.formats.cells import checked_type, facts_of

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,15 +11,22 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.fields.registry import is_gzipped
+from tarloom.formats.places import Places
 from tarloom.model import Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
+from tarloom.storage.read import read
 from tarloom.storage.upload import Upload
 
 FieldInfos = Mapping[str, FieldInfo]
 Faults = dict[int, Fault]
 """By the sample's row in its batch."""
+Read = Callable[[int, int], bytes]
+"""Takes an offset and a size."""
+
+MAX_READ_WHOLE = 256 << 10
+"""A smaller sample takes one read. Of a larger one, only the parts that are asked for need to be read."""
 
 
 class Stored(NamedTuple):
@@ -26,7 +34,7 @@ class Stored(NamedTuple):
 
     ext: str
     size: int
-    read: Callable[[int, int], bytes]
+    read: Read
 
     @classmethod
     def of(cls, data: bytes, field: FieldInfo | None) -> "Stored":
@@ -44,6 +52,12 @@ Cell = Stored | np.ndarray[Any, Any] | int
 """A field of a stored sample. Formats with typed columns give arrays and ints as such."""
 
 
+def buffered(blob: Blob, start: int, stop: int) -> Read:
+    """Return a function that reads within this range. Its first call fetches all of it."""
+    fetch = cache(lambda: read(blob, start, stop - start))
+    return lambda offset, size: fetch()[offset - start : offset - start + size]
+
+
 class ShardReader(ABC):
     """Reads the samples of one shard by number. It raises `DataError` where the shard is damaged."""
 
@@ -53,6 +67,18 @@ class ShardReader(ABC):
     @abstractmethod
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
         """Return a sample's id and fields."""
+
+    def span(self, number: int) -> tuple[int, int]:
+        """Return where a sample starts and stops in the uncompressed shard, if the format has spans."""
+        return 0, 0
+
+    def plain(self) -> Blob:
+        """Return the uncompressed shard, if the format has spans. It stays valid as long as this reader lives."""
+        raise NotImplementedError
+
+    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
+        """Return the sample in a span, without looking at the rest of the shard. `read` gives bytes of `plain`."""
+        raise NotImplementedError
 
     def index_lines(self) -> list[str]:
         """Return the lines of DALI's index, made from the shard as it is."""
@@ -77,8 +103,8 @@ class Format(ABC):
     has_dali_index: ClassVar[bool] = False
     has_exact_sizes: ClassVar[bool] = False
     """Whether an uncompressed shard is as large as `measure` says, so that free space can be checked beforehand."""
-    has_heavy_readers: ClassVar[bool] = True
-    """Whether the reader of an uncompressed shard holds payloads, so that only a few may be open at once."""
+    has_spans: ClassVar[bool] = False
+    """Whether each sample is one range of bytes, which `places` gives and the reader can `parse`."""
     inferred_types: frozenset[str] = frozenset()
     """Undeclared members of these types must be probed before they can be written."""
 
@@ -103,6 +129,10 @@ class Format(ABC):
 
         `members.fetch_contents` gives the payloads. Class labels arrive as ints.
         """
+
+    def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
+        """Return where `write` puts these samples, for the dataset's index."""
+        return Places.unknown(samples)
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         """Return the files that tell readers of the shards, by name."""

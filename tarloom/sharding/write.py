@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.folder import OutputFolder, Owners, Receipt
+from tarloom.dataset.index import PartWriter, planned_part
 from tarloom.dataset.manifest import REPORT, Manifest, shard_files
 from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
@@ -44,11 +45,17 @@ class Written(NamedTuple):
     ended: float
 
 
+class _Produced(NamedTuple):
+    receipt: Receipt
+    dali_lines: list[str]
+    part: PartWriter
+
+
 class _AlreadyStored(Exception):
     """Ends an upload whose bytes are at its name already."""
 
-    def __init__(self, receipt: Receipt, index: list[str]) -> None:
-        self.receipt, self.index = receipt, index
+    def __init__(self, produced: _Produced) -> None:
+        self.produced = produced
 
 
 @dataclass
@@ -73,6 +80,12 @@ class ShardStore:
         if finished and finished.job != manifest.job:
             finished = None
         is_alike = finished is not None and _outline(finished) == _outline(manifest)
+        # A repair leaves a finished shard of an earlier release without its part of the index, and so its entry as is.
+        unindexed = {shard.path for shard in finished.shards if not shard.sample_index} if finished and is_alike else ()
+        for shard in manifest.shards:
+            if shard.path not in unindexed:
+                shard.sample_index = planned_part(shard.path)
+        manifest.files += manifest.index_parts
         output.files.adopt(replacing=not is_alike)
         self._settle_foreign_files(plan, finished.all_files if finished else [])
         if not self.spec.compress and format_for(self.spec).has_exact_sizes:
@@ -114,7 +127,22 @@ class ShardStore:
         elif not (receipt and receipt.digest and receipt.digest == digest_of(segments(), context.fields)):
             return None
         receipt = self.output.reuse_receipt(receipt, assignment.shard)
-        return Written(assignment.number, receipt, started, time.time()) if receipt else None
+        if receipt is None:
+            return None
+        if assignment.shard.sample_index and not receipt.shard.sample_index:
+            part = PartWriter(format_for(self.spec), context.fields)
+            for samples in segments():
+                part.add(_with_class_numbers(samples, context.fields))
+            self.output.check_claim(context.job, context.attempt)
+            self._write_index_part(receipt.shard, part, "back up")
+            self.output.write_receipt(context.job, assignment.number, receipt)
+        return Written(assignment.number, receipt, started, time.time())
+
+    def _write_index_part(self, shard: Shard, part: PartWriter, if_foreign: IfForeign) -> None:
+        """Store a finished shard's part of the index, and note it in `shard`."""
+        data, planned = part.finish(shard.crc32c), planned_part(shard.path)
+        self.output.files.write(planned.path, data, if_foreign)
+        shard.sample_index = replace(planned, bytes=len(data), crc32c=checksum_of(data))
 
     def write_shard(
         self,
@@ -130,10 +158,11 @@ class ShardStore:
         was_written = assignment.committed or output.receipt(context.job, number, planned)
         if_foreign: IfForeign = "back up" if was_written else "refuse"
 
-        def produce(upload: Upload) -> tuple[Receipt, list[str]]:
+        def produce(upload: Upload) -> _Produced:
             digest, upload.on_progress = ShardDigest(context.fields), on_progress
             samples = (_with_class_numbers(each, context.fields) for each in redirect(digest.watch(segments())))
-            index = format_for(self.spec).write(samples, context.fields, upload)
+            part = PartWriter(format_for(self.spec), context.fields)
+            dali_lines = format_for(self.spec).write(part.watch(samples), context.fields, upload)
             if digest.samples != planned.samples:
                 raise TarloomError(f"{planned.path} got {digest.samples:,} of its {planned.samples:,} samples.")
             receipt = Receipt(replace(planned, bytes=upload.size, crc32c=upload.crc32c), None, digest.hexdigest())
@@ -142,18 +171,20 @@ class ShardStore:
             if assignment.committed and assignment.committed.crc32c != upload.crc32c:
                 output.withdraw_manifest()
             if not is_new:
-                raise _AlreadyStored(receipt, index)
-            return receipt, index
+                raise _AlreadyStored(_Produced(receipt, dali_lines, part))
+            return _Produced(receipt, dali_lines, part)
 
         try:
-            receipt, index = output.folder.publish(planned.path, produce, planned.bytes)
+            receipt, dali_lines, part = output.folder.publish(planned.path, produce, planned.bytes)
         except _AlreadyStored as found:
-            receipt, index = found.receipt, found.index
+            receipt, dali_lines, part = found.produced
         shard = receipt.shard
         if shard.index:
-            data = index_bytes(index)
+            data = index_bytes(dali_lines)
             output.files.write(shard.index, data, if_foreign)
             shard.index_crc32c = checksum_of(data)
+        if shard.sample_index:
+            self._write_index_part(shard, part, if_foreign)
         stored = output.folder.stat(shard.path)
         try:
             # Asked again: had the folder changed hands, the version just seen might be the other job's.

@@ -61,7 +61,7 @@ def test_edits_outlive_a_repair_and_an_overwrite(output, has_records):
     manifest = run(config_for(output, format="parquet", num_shards=1) | without_rejects, overwrite=True)
     assert edited <= files_in(output).items()
     assert not {"train-000000.tar", "train-000001.tar", "shardindex.json"} & files_in(output).keys()
-    assert manifest["files"] == []
+    assert manifest["files"] == [manifest["shards"][0]["sample_index"]["path"]]
     assert all(name in " ".join(manifest["warnings"]) for name, _ in edited)
 
 

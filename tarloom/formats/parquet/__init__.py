@@ -3,10 +3,13 @@
 The writer and the reader are imported on use, since `pyarrow.parquet` is slow to load.
 """
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
@@ -15,10 +18,11 @@ from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.formats.members import check_schema, is_stored_as, value_faults
-from tarloom.formats.parquet.ids import warn_of_ids
+from tarloom.formats.parquet.ids import id_column, warn_of_ids
 from tarloom.formats.parquet.row_groups import row_sizes
 from tarloom.formats.parquet.schema import ARRAY_DTYPES
-from tarloom.model import Fault, Shard
+from tarloom.formats.places import Form, Places
+from tarloom.model import Facts, Fault, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
@@ -61,6 +65,19 @@ class Parquet(Format):
         write_shard(segments, fields, _CODECS.get(self.spec.compress or ""), upload)
         return []
 
+    def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
+        places, members = Places.unknown(samples), samples.members
+        is_int = is_stored_as(members, Storage.INT64)[places.order]
+        is_array = is_stored_as(members, Storage.TENSOR)[places.order]
+        codes, facts = members.facts
+        array_sizes = columns.spread(list(map(_array_size, facts)), codes[places.order])
+        return replace(
+            places,
+            ids=id_column(samples["id"]).cast(columns.BINARY),
+            sizes=np.where(is_array, array_sizes, places.sizes),
+            forms=np.select([is_int, is_array], [Form.INT, Form.ARRAY], Form.PAYLOAD),
+        )
+
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return {CARD: dataset_card(shards)}
 
@@ -71,3 +88,9 @@ class Parquet(Format):
 
     def loading_code(self) -> tuple[str, str]:
         return "import pyarrow.parquet", "pyarrow.parquet.ParquetDataset(shards)"
+
+
+def _array_size(facts: Facts | None) -> int:
+    if facts is None or facts.dtype not in ARRAY_DTYPES or facts.shape is None:
+        return 0
+    return math.prod(facts.shape) * np.dtype(facts.dtype).itemsize

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
@@ -12,6 +13,7 @@ from tarloom.fields.probe import DECODED_IMAGE
 from tarloom.fields.registry import types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.members import check_schema, value_faults
+from tarloom.formats.places import Form, Places, field_order
 from tarloom.formats.tfrecord.example import TENSOR_DTYPES
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name, layout_fields, layout_members
 from tarloom.formats.tfrecord.reader import TFRecordReader
@@ -36,7 +38,7 @@ class TFRecord(Format):
     layouts = tuple(LAYOUTS)
     has_dali_index = True
     has_exact_sizes = True
-    has_heavy_readers = False
+    has_spans = True
 
     def __init__(self, spec: OutputSpec) -> None:
         super().__init__(spec)
@@ -84,6 +86,25 @@ class TFRecord(Format):
                     offset += size
         out.finish()
         return index
+
+    def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
+        layout, order = self.spec.layout, field_order(samples)
+        in_layout, _ = layout_members(samples, layout)
+        examples = Examples.of(samples, layout, in_layout)
+        bodies, is_int = examples.body_sizes[order], examples.is_int[order]
+        # A record ends with its last member's body, and four bytes of checksum.
+        ends = columns.starts_of(columns.lengths(examples.prefixes)[order] + bodies)
+        spans = examples.sizes + FRAMING
+        offsets = (spans - 4 - ends[samples.starts[1:]])[samples.owners] + ends[1:] - bodies
+        return Places(
+            samples["id"],
+            spans,
+            order,
+            offsets=np.where(is_int, -1, offsets),
+            sizes=np.where(is_int, samples.members.content_sizes[order], bodies),
+            forms=np.select([is_int, examples.is_tensor[order]], [Form.INT, Form.ARRAY], Form.PAYLOAD),
+            renamed={name: layout_field_name(fields, layout or "") for name in layout_fields(fields, layout)},
+        )
 
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
         return TFRecordReader(RecordFile(blob, is_gzipped=bool(self.spec.compress)), fields, self.spec.layout)

@@ -1,11 +1,15 @@
 """Reads the samples of a TFRecord shard."""
 
+from functools import partial
+
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
-from tarloom.formats.base import Cell, FieldInfos, ShardReader, Stored
+from tarloom.formats.base import Cell, FieldInfos, Read, ShardReader, Stored
 from tarloom.formats.tfrecord import example
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name
 from tarloom.formats.tfrecord.records import RecordFile
+from tarloom.storage.blob import Blob
+from tarloom.storage.read import read
 
 
 class TFRecordReader(ShardReader):
@@ -16,14 +20,24 @@ class TFRecordReader(ShardReader):
     def __len__(self) -> int:
         return len(self._file.ranges)
 
+    def plain(self) -> Blob:
+        return self._file.plain
+
+    def span(self, number: int) -> tuple[int, int]:
+        offset, size = self._file.ranges[number]
+        return offset, offset + size
+
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        record = self._file.record(number)
+        return self.parse(partial(read, self.plain()), *self.span(number))
+
+    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
+        record = self._file.record_in(read(start, stop - start), start)
         try:
             features = example.parse_example(record)
             id = str(memoryview(features.pop("id")), "utf-8", "surrogateescape")  # type: ignore[arg-type]
             return id, self._cells(features)
         except (LookupError, ValueError, TypeError):
-            raise self._file.damaged(self._file.ranges[number][0], "tarloom did not write this record") from None
+            raise self._file.damaged(start, "tarloom did not write this record") from None
 
     def _cells(self, features: dict[str, memoryview | int]) -> dict[str, Cell]:
         cells: dict[str, Cell] = {}

@@ -5,14 +5,14 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from tarloom.errors import DataError
-from tarloom.hashing import crc32c
+from tarloom.hashing import Buffer, crc32c
 from tarloom.storage import compression, urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import PiecesFile, RangeReader
-from tarloom.storage.read import read, stream
+from tarloom.storage.read import stream
 from tarloom.storage.retry import storage_errors
 
 FRAMING = 16
@@ -41,7 +41,7 @@ def _framed_size(head: bytes, blob: Blob, offset: int) -> int:
     return int.from_bytes(head[:8], "little") + FRAMING
 
 
-def _check_record(body: bytes, blob: Blob, offset: int) -> memoryview:
+def _check_record(body: Buffer, blob: Blob, offset: int) -> memoryview:
     record = memoryview(body)[:-4]
     if body[-4:] != masked(crc32c(record)):
         raise _damaged(blob, offset, "a record's checksum is wrong")
@@ -78,17 +78,20 @@ class RecordFile:
 
     def __init__(self, blob: Blob, *, is_gzipped: bool) -> None:
         self._source = blob
-        self._plain = self._copy(is_gzipped) if is_gzipped or not blob.ranged else blob
-        self.ranges: list[tuple[int, int]] = []
+        self.plain = self._copy(is_gzipped) if is_gzipped or not blob.ranged else blob
+
+    @cached_property
+    def ranges(self) -> list[tuple[int, int]]:
         """Each record's offset and size, with its framing."""
-        with RangeReader(self._plain) as range_reader:
-            offset = 0
-            while offset < self._plain.size:
-                size = _framed_size(range_reader.read(offset, _HEAD), blob, offset)
-                if offset + size > self._plain.size:
+        ranges, offset = [], 0
+        with RangeReader(self.plain) as range_reader:
+            while offset < self.plain.size:
+                size = _framed_size(range_reader.read(offset, _HEAD), self._source, offset)
+                if offset + size > self.plain.size:
                     raise self.damaged(offset, "a record is cut short")
-                self.ranges.append((offset, size))
+                ranges.append((offset, size))
                 offset += size
+        return ranges
 
     def _copy(self, is_gzipped: bool) -> Blob:
         with storage_errors(tempfile.gettempdir(), {}):
@@ -101,6 +104,8 @@ class RecordFile:
     def damaged(self, offset: int, cause: str) -> DataError:
         return _damaged(self._source, offset, cause)
 
-    def record(self, number: int) -> memoryview:
-        offset, size = self.ranges[number]
-        return _check_record(read(self._plain, offset + _HEAD, size - _HEAD), self._source, offset)
+    def record_in(self, framed: bytes, offset: int) -> memoryview:
+        """Check the framing of the bytes that lie at this offset, and return the record."""
+        if _framed_size(framed[:_HEAD], self._source, offset) != len(framed):
+            raise self.damaged(offset, "a record's length is wrong")
+        return _check_record(memoryview(framed)[_HEAD:], self._source, offset)

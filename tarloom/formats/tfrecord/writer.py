@@ -13,6 +13,7 @@ from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
 from tarloom.formats.members import fetch_contents, int64_values, is_stored_as
+from tarloom.formats.places import field_order
 from tarloom.formats.tfrecord import example
 from tarloom.formats.tfrecord.layouts import LAYOUTS
 from tarloom.formats.tfrecord.records import frame_start, masked
@@ -30,6 +31,7 @@ class Examples(NamedTuple):
     sizes: Ints
     prefixes: Array
     """For each member."""
+    body_sizes: Ints
     is_int: Mask
     """These members lie wholly in their prefix."""
     is_tensor: Mask
@@ -55,7 +57,7 @@ class Examples(NamedTuple):
 
         rest = samples.sums(columns.lengths(prefixes) + body_sizes)
         heads = example.heads(samples["id"], rest)
-        return cls(heads, columns.lengths(heads) + rest, prefixes, is_int, is_tensor)
+        return cls(heads, columns.lengths(heads) + rest, prefixes, body_sizes, is_int, is_tensor)
 
 
 def _tensor_headers(members: MemberBatch, is_tensor: Mask) -> tuple[Array, Ints]:
@@ -79,10 +81,7 @@ def _axis_features(members: MemberBatch, layout: str) -> Iterator[Array]:
 
 def sorted_by_field(samples: SampleBatch) -> SampleBatch:
     """Put each sample's members in the order of their features."""
-    codes, kinds = samples.members.kinds
-    ranks = {field: rank for rank, field in enumerate(sorted({field for field, _ in kinds}))}
-    places = samples.owners * len(ranks) + columns.spread([ranks[field] for field, _ in kinds], codes)
-    return samples.with_members(samples.members.take(np.argsort(places, kind="stable")))
+    return samples.with_members(samples.members.take(field_order(samples)))
 
 
 def record_pieces(samples: SampleBatch, examples: Examples) -> Iterator[Buffer]:

@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.columns import Ints
+from tarloom.batches.members import name_keys
+from tarloom.columns import Array, Ints
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
+from tarloom.formats.places import Form, Places
 from tarloom.formats.webdataset.index import DaliIndex, shard_lists
 from tarloom.formats.webdataset.reader import WebDatasetReader
-from tarloom.formats.webdataset.tar_blocks import pax_members, tar_pieces
+from tarloom.formats.webdataset.tar_blocks import layout_of, pax_members, tar_pieces
 from tarloom.formats.webdataset.tar_names import ShardNames, naming_faults, warn_of_names
 from tarloom.model import Fault, Shard
+from tarloom.names import clean_name
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.compression import CompressedWriter
@@ -30,7 +34,7 @@ class WebDataset(Format):
     compressions = ("gz", "bz2", "xz", "zst")
     has_dali_index = True
     has_exact_sizes = True
-    has_heavy_readers = False
+    has_spans = True
 
     def default_pattern(self, count: int) -> str:
         pattern = super().default_pattern(count)
@@ -76,11 +80,26 @@ class WebDataset(Format):
         out.finish()
         return index.lines() if self.spec.dali_index else []
 
+    def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
+        names, order = ShardNames.of(samples)
+        sizes = samples.members.numbers("size")[order]
+        targets = layout_of(names.take(order), sizes).targets
+        starts = np.append(0, targets + padded(sizes))[samples.starts]
+        offsets, forms = targets - starts[samples.owners], np.full(len(order), Form.PAYLOAD)
+        return Places(_ids_as_read(samples["id"]), np.diff(starts), order, offsets, sizes, forms, keeps_gzip=True)
+
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return shard_lists(shards) | {CARD: dataset_card(shards)}
 
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
-        return WebDatasetReader(blob, fields)
+        return WebDatasetReader(blob, fields, is_compressed=bool(self.spec.compress))
 
     def loading_code(self) -> tuple[str, str]:
         return "import webdataset", "webdataset.WebDataset(shards, shardshuffle=False)"
+
+
+def _ids_as_read(ids: Array) -> Array:
+    """Return the ids that a reader gets back from the members' names."""
+    has_prefix = columns.to_mask(pc.or_(pc.starts_with(ids, "/"), pc.starts_with(ids, "./")))
+    rows = np.flatnonzero(has_prefix | columns.contains(ids, b"//"))
+    return name_keys(columns.replaced(ids, rows, columns.from_texts(map(clean_name, columns.to_texts(ids.take(rows))))))

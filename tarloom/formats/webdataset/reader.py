@@ -1,56 +1,91 @@
 """Reads the samples of a tar shard."""
 
 import itertools
-from functools import partial
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from tarloom.errors import DataError
-from tarloom.formats.base import Cell, FieldInfos, ShardReader, Stored
+from tarloom.formats.base import MAX_READ_WHOLE, Cell, FieldInfos, Read, ShardReader, Stored, buffered
 from tarloom.formats.webdataset.index import DaliIndex, split_name
 from tarloom.names import extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
-from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
-from tarloom.tar.header import Damage
-from tarloom.tar.reader import TarReader
+from tarloom.tar.header import Damage, padded
+from tarloom.tar.reader import ByteSource, MissingEndMarker, TarReader
 
-_MAX_READ_WHOLE = 256 << 10
-"""A smaller sample takes one read. Of a larger one, only the parts that are asked for are read."""
+_LIMITS = Limits()
+
+
+class _Source(NamedTuple):
+    read: Read
+
+    def buffered(self, offset: int) -> memoryview:
+        return memoryview(b"")
 
 
 class WebDatasetReader(ShardReader):
-    def __init__(self, blob: Blob, fields: FieldInfos) -> None:
-        limits = Limits()
-        self._copy = PlainCopy(blob, limits)
-        self._fields = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
-        with RangeReader(self._copy.blob) as range_reader:
-            try:
-                entries = list(
-                    TarReader(range_reader, 0, self._copy.blob.size, limits.extended_header, limits.unpacked_chunk)
-                )
-            except Damage as damage:
-                raise DataError(f"{urls.public(blob.url)} is damaged {damage}") from None
-        self._samples = [(key, list(own)) for key, own in itertools.groupby(entries, lambda e: split_name(e.name)[0])]
+    """Scans the shard's headers only when it is asked for a sample by number."""
+
+    def __init__(self, blob: Blob, fields: FieldInfos, *, is_compressed: bool) -> None:
+        self._blob = blob
+        self._copy = PlainCopy(blob, _LIMITS) if is_compressed or not blob.ranged else None
+        self._suffixes = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
+
+    @cached_property
+    def _samples(self) -> list[tuple[str, list[Entry]]]:
+        with RangeReader(self.plain()) as range_reader:
+            return self._scan(range_reader, 0, self.plain().size, has_end_marker=True)
+
+    def _scan(self, source: ByteSource, start: int, end: int, has_end_marker: bool) -> list[tuple[str, list[Entry]]]:
+        """Return each key with its entries."""
+        entries: list[Entry] = []
+        try:
+            entries.extend(TarReader(source, start, end, _LIMITS.extended_header, _LIMITS.unpacked_chunk))
+        except Damage as damage:
+            if has_end_marker or not isinstance(damage, MissingEndMarker):
+                raise DataError(f"{self._blob.public_url} is damaged {damage}") from None
+        return [(key, list(own)) for key, own in itertools.groupby(entries, lambda e: split_name(e.name)[0])]
 
     def __len__(self) -> int:
         return len(self._samples)
 
+    def plain(self) -> Blob:
+        return self._copy.blob if self._copy else self._blob
+
+    def span(self, number: int) -> tuple[int, int]:
+        return self._end_of(number - 1) if number else 0, self._end_of(number)
+
+    def _end_of(self, number: int) -> int:
+        last = self._samples[number][1][-1]
+        return last.offset + padded(last.size)
+
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
         key, entries = self._samples[number]
         start, end = entries[0].offset, entries[-1].offset + entries[-1].size
-        whole = read(self._copy.blob, start, end - start) if end - start < _MAX_READ_WHOLE else None
+        is_small = end - start < MAX_READ_WHOLE
+        return self._sample(key, entries, buffered(self.plain(), start, end) if is_small else self._read)
 
+    def _read(self, offset: int, size: int) -> bytes:
+        return read(self.plain(), offset, size)
+
+    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
+        found = self._scan(_Source(read), start, stop, has_end_marker=False)
+        if len(found) != 1:
+            raise DataError(f"{self._blob.public_url} is damaged at offset {start}: no sample lies there")
+        return self._sample(*found[0], read)
+
+    def _sample(self, key: str, entries: list[Entry], read: Read) -> tuple[str, dict[str, Cell]]:
         def read_part(entry: Entry, offset: int, size: int) -> bytes:
-            at = entry.offset + offset
-            return read(self._copy.blob, at, size) if whole is None else whole[at - start : at - start + size]
+            return read(entry.offset + offset, size)
 
         cells: dict[str, Cell] = {}
         for entry in entries:
             suffix = entry.name[len(key) + 1 :]
-            field, ext = self._fields.get(suffix) or (suffix, extension(entry.name))
+            field, ext = self._suffixes.get(suffix) or (suffix, extension(entry.name))
             cells[field] = Stored(ext, entry.size, partial(read_part, entry))
         return unescape_id(key), cells
 

@@ -1,0 +1,164 @@
+"""The index of a whole dataset: finds a sample by position or by id, in bounded memory."""
+
+import bisect
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tarloom.batches import SampleBatch
+from tarloom.dataset.index.build import BuiltParts
+from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count, id_hash
+from tarloom.dataset.index.reader import BadIndex, PartReader
+from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.shards import KnownFiles, stat_shard
+from tarloom.errors import StorageError, TarloomWarning
+from tarloom.hashing import raw
+from tarloom.model import Shard
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import in_order, read
+
+T = TypeVar("T")
+
+_GROUPS_PER_READ = 64
+_MAX_CACHED_PLACES = 12 << 20
+"""A remote dataset of up to so many samples keeps all places that it has read, at 12 bytes each."""
+_CACHED_PAGES = 64
+"""What any other dataset keeps."""
+_MAX_SORTED_IDS = 32 << 20
+"""Up to so many samples, `find` keeps a sorted table of 8 bytes each. Beyond that, every call reads all pages."""
+_PARTS_IN_FLIGHT = 8
+
+
+class Place(NamedTuple):
+    """Where a sample lies in its uncompressed shard."""
+
+    start: int
+    stop: int
+    id_hash: int
+
+
+class DatasetIndex:
+    """Reads the index of these shards, which it knows by their numbers in the list. Threads may share it.
+
+    A part that the folder lacks, or that is damaged, is built from its shard on first need.
+    """
+
+    def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
+        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._starts = list(itertools.accumulate((shard.samples for shard in shards), initial=0))
+        self.files = KnownFiles(folder)
+        self._built = BuiltParts(folder, manifest)
+        self._bad: set[int] = set()
+        keeps_all = not folder.is_local and self._starts[-1] <= _MAX_CACHED_PLACES
+        self._pages_per_read = 4 * _GROUPS_PER_READ if keeps_all else 1
+        self._cached_pages = lru_cache(None if keeps_all else _CACHED_PAGES)(self._read_pages)
+
+    def locate(self, position: int) -> tuple[int, int]:
+        """Return the number of the shard that holds a sample, and the sample's row in it."""
+        number = bisect.bisect_right(self._starts, position) - 1
+        return number, position - self._starts[number]
+
+    def is_stored(self, number: int) -> bool:
+        """Whether the folder has this shard's part, as far as is known."""
+        part = self._shards[number].sample_index
+        return part is not None and part.version == VERSION and number not in self._bad
+
+    def place(self, number: int, row: int) -> Place:
+        page, row = self._page(number, row // GROUP), row % GROUP
+        return Place(int(page.starts[row]), int(page.starts[row + 1]), int(page.id_hashes[row]))
+
+    def find(self, id: str) -> int | None:
+        """Return the position of the sample with this id."""
+        wanted = raw(id)
+        for position in self._positions_with_hash(id_hash(wanted)):
+            number, row = self.locate(position)
+            ids = self._with_part(number, partial(PartReader.ids, group=row // GROUP))
+            if ids[row % GROUP].as_py() == wanted:
+                return position
+        return None
+
+    def samples(
+        self, number: int, start: int = 0, stop: int | None = None, *, with_facts: bool = True
+    ) -> Iterator[SampleBatch]:
+        """Yield these rows of a shard in order, a few thousand at a time.
+
+        A sample's `position` is its row, and `start` and `stop` are its range in the uncompressed shard. A member has
+        no chunk, a `form`, and an `offset` in the uncompressed shard or -1. Only checked fields have facts, and those
+        of text and JSON have no value. Without `with_facts`, a part that has to be built may lack them all.
+        """
+        stop = self._shards[number].samples if stop is None else min(stop, self._shards[number].samples)
+        for groups in _runs(start // GROUP, group_count(stop) if start < stop else 0):
+            batches = self._with_part(number, partial(PartReader.samples, groups=groups), with_facts)
+            for group, batch in zip(groups, batches, strict=True):
+                yield batch.slice(max(0, start - group * GROUP), min(len(batch), stop - group * GROUP))
+
+    def _page(self, number: int, group: int) -> Page:
+        first = group - group % self._pages_per_read
+        return self._cached_pages(number, first)[group - first]
+
+    def _read_pages(self, number: int, first: int) -> list[Page]:
+        stop = min(first + self._pages_per_read, group_count(self._shards[number].samples))
+        return self._with_part(number, partial(PartReader.pages, groups=range(first, stop)))
+
+    def _positions_with_hash(self, wanted: int) -> Iterator[int]:
+        if self._starts[-1] <= _MAX_SORTED_IDS:
+            keys = self._sorted_hashes
+            first = keys.searchsorted(np.uint64(wanted << 32))
+            last = keys.searchsorted(np.uint64(wanted << 32 | 0xFFFFFFFF))
+            yield from (key & 0xFFFFFFFF for key in keys[first:last].tolist())
+        else:
+            for start, hashes in self._all_hashes():
+                yield from (start + np.flatnonzero(hashes == wanted)).tolist()
+
+    @cached_property
+    def _sorted_hashes(self) -> NDArray[np.uint64]:
+        """Each id's hash in the upper half of a number, and its position in the lower."""
+        keys = np.arange(self._starts[-1], dtype=np.uint64)
+        for start, hashes in self._all_hashes():
+            keys[start : start + len(hashes)] |= hashes.astype(np.uint64) << np.uint64(32)
+        keys.sort()
+        return keys
+
+    def _all_hashes(self) -> Iterator[tuple[int, NDArray[np.uint32]]]:
+        """Yield the hashes of all ids in runs, each with the position of its first."""
+
+        def read_run(run: tuple[int, range]) -> tuple[int, NDArray[np.uint32]]:
+            number, groups = run
+            pages = self._with_part(number, partial(PartReader.pages, groups=groups))
+            return self._starts[number] + groups.start * GROUP, np.concatenate([page.id_hashes for page in pages])
+
+        runs = [(n, groups) for n, shard in enumerate(self._shards) for groups in _runs(0, group_count(shard.samples))]
+        return map(read_run, runs) if self._folder.is_local else in_order(read_run, runs, _PARTS_IN_FLIGHT)
+
+    def _with_part(self, number: int, action: Callable[[PartReader], T], with_facts: bool = False) -> T:
+        shard = self._shards[number]
+        if self.is_stored(number):
+            try:
+                return action(PartReader(partial(self._read_stored, shard), shard, self._manifest.fields))
+            except BadIndex as error:
+                stat_shard(self._folder, shard)  # If the shard has changed too, that is the error.
+                self._bad.add(number)
+                # One text for all shards, so that Python shows it once.
+                message = f"The index of {self._folder} {error}, so shards are read in its place. Run with --repair."
+                warnings.warn(message, TarloomWarning, stacklevel=1)
+        return action(self._built.get(shard, with_facts))
+
+    def _read_stored(self, shard: Shard, offset: int, size: int) -> bytes:
+        part = shard.sample_index
+        assert part is not None
+        try:
+            if blob := self.files.blob(part.path, part.bytes):
+                return read(blob, offset, size)
+        except StorageError:
+            if self.files.look_up(part.path, part.bytes):
+                raise
+        raise BadIndex("is incomplete")
+
+
+def _runs(start: int, stop: int) -> Iterator[range]:
+    return (range(first, min(stop, first + _GROUPS_PER_READ)) for first in range(start, stop, _GROUPS_PER_READ))

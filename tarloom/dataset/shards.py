@@ -1,0 +1,77 @@
+"""Opens the shards of an output folder."""
+
+import multiprocessing.util
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.errors import DataError
+from tarloom.formats.base import ShardReader
+from tarloom.model import Shard
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.wording import plural, printable
+
+T = TypeVar("T")
+
+
+def stat_shard(folder: Folder, shard: Shard) -> Blob:
+    blob = folder.stat(shard.path)
+    if blob is None or (blob.ranged and blob.size != shard.bytes):
+        found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
+        raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to repair it.")
+    return blob
+
+
+def open_shard(folder: Folder, manifest: Manifest, shard: Shard, blob: Blob | None = None) -> ShardReader:
+    """Open a shard, and check how many samples it holds."""
+    reader = format_of(manifest).open(blob or stat_shard(folder, shard), manifest.fields)
+    if len(reader) != shard.samples:
+        raise DataError(
+            f"{folder}/{printable(shard.path)} holds {plural(len(reader), 'sample')}, not {shard.samples:,}."
+        )
+    return reader
+
+
+class KnownFiles:
+    """Gives the blobs of files whose sizes the manifest states.
+
+    Once a store is seen to serve ranges, its other files are not looked up: every read checks the size anyway.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._serves_ranges = folder, False
+
+    def blob(self, name: str, size: int) -> Blob | None:
+        if self._serves_ranges:
+            return Blob(self._folder.url_of(name), size, options=self._folder.options)
+        return self.look_up(name, size)
+
+    def look_up(self, name: str, size: int) -> Blob | None:
+        """Return the file as it is now, or None if it is missing or has another size."""
+        blob = self._folder.stat(name)
+        if blob is None or (blob.ranged and blob.size != size):
+            return None
+        self._serves_ranges = blob.ranged and not blob.is_local
+        return blob
+
+
+class OpenCache(Generic[T]):
+    """An LRU cache of what one process has opened. Unlike `functools.lru_cache`, threads never open a thing twice."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._lock = capacity, threading.Lock()
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
+        # A worker process ends without collecting its objects, which would leave unpacked shards on disk.
+        multiprocessing.util.Finalize(self, self._values.clear, exitpriority=0)
+
+    def get(self, key: Hashable, open: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._values:
+                if len(self._values) >= self._capacity:
+                    self._values.popitem(last=False)
+                self._values[key] = open()
+            self._values.move_to_end(key)
+            return self._values[key]
