@@ -155,6 +155,8 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     """The payload of a small value that lies in no chunk."""
     header: int = 0
     """A hash of the tar header before the payload, which every read checks. 0 if there is none."""
+    version: str | None = None
+    """Of a loose file, as it was listed. Its `name` is its path below the chunk's folder."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":

@@ -8,12 +8,13 @@ from typing import Any
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.model import Chunk
-from tarloom.runtime.shuffle import Group
+from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.sources.chunks import list_chunks
+from tarloom.sources.files import by_listing, with_files
 from tarloom.specs import InputSpec
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import create_tasks, group_by_key, tasks_in
+from tarloom.transforms.shuffle import as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
 
 Path = str | os.PathLike[str]
@@ -51,9 +52,21 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
     def expand(self, begin: PBegin) -> PCollection[Chunk]:
         branch, read = Branch(begin, self._ledger), next(_READ_NUMBERS)
         branch.posting.chunks = [chunk.replace(read=read) for chunk in self._chunks]
-        tasks = create_tasks(begin, "Chunks", branch.posting.chunks, lambda chunk: chunk.blob.size)
-        (chunks,) = branch.apply(group_by_key("Chunk", tasks), "Count", _CountFn(), Chunk)
+        archives = [chunk for chunk in branch.posting.chunks if not chunk.blob.is_folder]
+        tasks = [create_tasks(begin, "Chunks", archives, lambda chunk: chunk.blob.size)] if archives else []
+        if folders := by_listing([chunk for chunk in branch.posting.chunks if chunk.blob.is_folder]):
+            listings = create_tasks(begin, "Folders", folders, len)
+            tasks += branch.apply(group_by_key("Folder", listings), "ListFiles", _ListFilesFn(), Keyed)
+        (chunks,) = branch.apply(group_by_key("Chunk", *tasks), "Count", _CountFn(), Chunk)
         return branch.plain_output(chunks)
+
+
+class _ListFilesFn(Step):
+    """Gives chunks of loose files the names that are too many for the graph."""
+
+    def process(self, group: Group) -> Iterator[Keyed]:
+        for chunks in tasks_in(group):
+            yield from (as_task(f"files/{chunk.index}", with_files(chunk)) for chunk in chunks)
 
 
 class _CountFn(Step):

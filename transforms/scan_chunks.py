@@ -68,7 +68,7 @@ class _ScanFn(Sender):
         if not stats.counts["members_read"] and not stats.notes:
             stats.notes.append(ChunkNote(chunk.url, 0, "empty", "the archive holds no files"))
         if self._on_damage == "fail":
-            stats.refused_damage += [note for note in stats.notes if note.kind == "damage"]
+            stats.refused_damage += [note for note in stats.notes if note.kind in ("damage", "other_format")]
         self.stats.merge(stats).counts["chunks"] += 1
         yield from (TaggedOutput("tables", table) for table in result.tables)
         yield from (TaggedOutput("damage", (0, note)) for note in stats.refused_damage)

@@ -33,8 +33,10 @@ _MEMBER_COLUMNS = {
     "groups": None,
     "extents": None,
     "data": None,
+    "version": None,
 }
 """Each column with its default. They mean what the attributes of `Member` mean."""
+_TEXTS = ("id", "field", "ext", "name", "version")
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class MemberBatch(Batch):
         numbers: dict[bytes, int] = {}
         chunks = [numbers.setdefault(m.chunk.token, len(numbers)) if m.chunk else -1 for m in members]
         given = {
-            **{key: columns.from_texts([getattr(m, key) for m in members]) for key in ("id", "field", "ext", "name")},
+            **{key: columns.from_texts([getattr(m, key) for m in members]) for key in _TEXTS},
             **{
                 key: np.array([getattr(m, key) for m in members], np.int64)
                 for key in ("size", "offset", "position", "header")
@@ -81,12 +83,12 @@ class MemberBatch(Batch):
 
     def to_members(self) -> list[Member]:
         members = []
-        for row in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
+        for *row, version in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
             id, field, ext, name, size, chunk, offset, position, header, facts, value, groups, extents, data = row
             member = Member(columns.text(id or b""), columns.text(field or b""), columns.text(ext), size, data=data)
             member.chunk = self.chunks[chunk] if chunk >= 0 else None
             member.name, member.offset, member.position = columns.text(name or b""), offset, position
-            member.header = header
+            member.header, member.version = header, version and columns.text(version)
             member.facts = packing.unpack_facts_with_value(facts, value, data)
             member.groups = groups and packing.unpack(groups)
             member.extents = packing.unpack_extents(extents)
@@ -126,6 +128,11 @@ class MemberBatch(Batch):
     @property
     def is_remote(self) -> Mask:
         return columns.spread([*(not chunk.blob.is_local for chunk in self.chunks), False], self.numbers("chunk"), bool)
+
+    @property
+    def is_loose(self) -> Mask:
+        """Which members are files of their own."""
+        return columns.spread([*(chunk.blob.is_folder for chunk in self.chunks), False], self.numbers("chunk"), bool)
 
     @property
     def content_sizes(self) -> Ints:

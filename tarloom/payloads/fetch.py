@@ -18,6 +18,7 @@ from tarloom.batches import MemberBatch
 from tarloom.columns import Ints
 from tarloom.hashing import Buffer
 from tarloom.model import Facts
+from tarloom.payloads.loose import LooseReader
 from tarloom.storage import compression
 from tarloom.storage.blob import Blob
 from tarloom.storage.local import LocalFiles
@@ -67,6 +68,10 @@ class PayloadReader:
         spans = np.stack((chunks, shifts, targets - BLOCK * (headers != 0), targets + members.numbers("size")))
         if members["extents"].null_count < len(members):
             spans = _with_sparse_files(spans, members)
+        self._loose = None
+        if (is_loose := members.is_loose).any():
+            self._loose = LooseReader(members.filter(is_loose), targets[is_loose])
+            spans = spans[:, ~np.isin(spans[0], chunks[is_loose])]
         firsts = np.ones(spans.shape[1], np.bool_)
         firsts[1:] = (spans[:2, 1:] != spans[:2, :-1]).any(axis=0)
         lasts = np.roll(firsts, -1)
@@ -84,12 +89,14 @@ class PayloadReader:
                 for offset, begin, end in copies:
                     piece[begin:end] = self._inline[offset : offset + end - begin] if source == _INLINE else 0
             elif (blob := self._chunks[source].blob).is_local and not blob.parts:
-                self._files.read_into(blob, [(offset, view[begin:end]) for offset, begin, end in copies])
+                self._files.read_into(blob, view, copies)
             else:
                 requests += self._merged(blob, copies)
         for request, body in zip(requests, in_order(_send, requests, _REQUESTS_IN_FLIGHT), strict=True):
             for offset, begin, end in request.copies:
                 view[begin:end] = body[offset - request.start : offset - request.start + end - begin]
+        if self._loose:
+            self._loose.fill(view, start)
         self._check_headers(piece, start)
 
     def count_requests(self, size: int) -> int:

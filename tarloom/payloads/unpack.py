@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tarloom.errors import DataError
 from tarloom.payloads.content import Span, stream_span
@@ -16,6 +17,8 @@ from tarloom.storage.read import read, stream
 from tarloom.storage.upload import Upload
 from tarloom.tar.header import BLOCK, Damage, is_header
 from tarloom.wording import byte_size
+
+T = TypeVar("T")
 
 _MAX_LAYERS = 3  # A server's Content-Encoding may lie over a file's own compression.
 _SPACE_CHECK_EVERY = 1 << 30
@@ -76,6 +79,27 @@ class Unpacker:
 
         return self.folder.publish(self.name, produce, expected_size=4 * packed_size)
 
+    def for_blob(self, blob: Blob) -> "Unpacker":
+        return self
+
+    def stage(self, part: str, size: int, produce: Callable[[Upload], T]) -> tuple[Blob, T]:
+        """Write a copy of at most `size` bytes that the archive's own format unpacks."""
+        self._check_size(size)
+        self.folder.require_space(size, f"Unpacking {self.label}", _REMEDY)
+
+        def write(upload: Upload) -> tuple[Blob, T]:
+            found = produce(upload)
+            return Blob(upload.url, upload.size, options=self.folder.options), found
+
+        return self.folder.publish(f"{self.name}.{part}", write, expected_size=size)
+
+    def _check_size(self, size: int) -> None:
+        if size > self.limits.unpacked_chunk:
+            raise DataError(
+                f"{self.label} unpacks to more than {byte_size(self.limits.unpacked_chunk)}. "
+                "If that is right, raise limits.unpacked_chunk."
+            )
+
     def _copy(self, stored: Iterable[bytes], packed_size: int, upload: Upload, result: Unpacked) -> None:
         next_check = _SPACE_CHECK_EVERY
         for piece in _plain_pieces(self._counted(stored, result), result):
@@ -83,11 +107,7 @@ class Unpacker:
             if self.max_bytes is not None and effort >= self.max_bytes and piece:
                 result.is_cut, result.share = True, min(1, result.consumed / packed_size) if packed_size else 1
                 return
-            if upload.size + len(piece) > self.limits.unpacked_chunk:
-                raise DataError(
-                    f"{self.label} unpacks to more than {byte_size(self.limits.unpacked_chunk)}. "
-                    "If that is right, raise limits.unpacked_chunk."
-                )
+            self._check_size(upload.size + len(piece))
             result.head += piece[: BLOCK - len(result.head)]
             upload.write(piece)
             if upload.size > next_check:
@@ -126,9 +146,15 @@ class TemporaryUnpacker:
         self._limits, self._max_bytes = limits, max_bytes
 
     def __call__(self, blob: Blob, span: Span | None = None) -> Unpacked:
+        return self.for_blob(blob)(blob, span)
+
+    def for_blob(self, blob: Blob) -> Unpacker:
         folder = Folder(tempfile.mkdtemp(prefix="tarloom-"))
         weakref.finalize(self, _remove, folder, os.getpid())
-        return Unpacker(folder, "plain", urls.public(blob.url), self._limits, max_bytes=self._max_bytes)(blob, span)
+        return Unpacker(folder, "plain", urls.public(blob.url), self._limits, max_bytes=self._max_bytes)
+
+
+Unpack = Unpacker | TemporaryUnpacker
 
 
 def _remove(folder: Folder, owner: int) -> None:

@@ -30,14 +30,18 @@ _REGION = 32 << 20
 _GAP = 1 << 20
 
 
+def _in_remote_archives(members: MemberBatch) -> Mask:
+    return members.is_remote & ~members.is_loose  # A loose file takes a request of its own, whoever reads it.
+
+
 def small_remote(members: MemberBatch) -> Mask:
-    return members.is_remote & (members.numbers("size") < SMALL) & ~columns.is_set(members["extents"])
+    return _in_remote_archives(members) & (members.numbers("size") < SMALL) & ~columns.is_set(members["extents"])
 
 
 def is_worthwhile(segments: Iterable[SampleBatch]) -> bool:
     requests = size = 0
     for segment in segments:
-        if remote := segment.members.filter(segment.members.is_remote):
+        if remote := segment.members.filter(_in_remote_archives(segment.members)):
             targets, end = tar_layout(remote)
             with closing(PayloadReader(remote, targets)) as reader:
                 requests += reader.count_requests(end)

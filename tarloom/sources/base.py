@@ -3,12 +3,14 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar, Self
 
 from msgspec import Struct
 
+from tarloom.columns import Array
 from tarloom.model import Chunk
-from tarloom.payloads.unpack import Unpacked
+from tarloom.payloads.unpack import Unpack, Unpacked
 from tarloom.specs import InputSpec, Limits
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
@@ -95,6 +97,9 @@ class Source(InputFormat):
     def __exit__(self, *_: object) -> None:
         self.reader.close()
 
+    def prepare(self, blob: Blob, split: Split | None, unpack: Unpack) -> None:
+        """Get ready to scan the archive that came from `blob`, or one split. This may move `reader` to a copy."""
+
     @abstractmethod
     def scan_split(self, split: Split, *, while_buffered: bool = False) -> Iterator[Entries]:
         """Yield the split's entries but for its links, and set `ends`. Ordinals go on from the split's cursor.
@@ -102,9 +107,17 @@ class Source(InputFormat):
         With `while_buffered`, a batch comes while `reader` still holds the starts of its payloads.
         """
 
-    @abstractmethod
     def resolve(self, links: Sequence[Entry]) -> Entries:
-        """Give links the payloads of the files that they lead to."""
+        """Give the links of `ends` the payloads of the files that they lead to."""
+        return Entries.of(links)
+
+    def reader_of(self, entry: Entry) -> AbstractContextManager[RangeReader]:
+        """Open the blob that an entry's offset refers to."""
+        return nullcontext(self.reader)
+
+    def versions(self, entries: Entries) -> Array | None:
+        """Return the entries' versions, if each is a blob of its own."""
+        return None
 
     def scan(self, *, while_buffered: bool = False) -> Iterator[Entries]:
         """Yield all entries, links last."""

@@ -17,12 +17,13 @@ from tarloom.fields.registry import field_type
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.model import CHUNK_SHIFT, Chunk, Facts
 from tarloom.payloads.content import Span
+from tarloom.runtime.input_fields import InputField
 from tarloom.runtime.stats import ChunkNote, Counted, Stats
 from tarloom.sources.base import Split, SplitEnds
 from tarloom.sources.examine import examine_members
 from tarloom.sources.first_names import FirstName
 from tarloom.sources.record_scan import RecordScan, record_source
-from tarloom.sources.scan import MemberScan, ScanResult, chunk_unpacker, staged_name
+from tarloom.sources.scan import MemberScan, ScanResult, chunk_unpacker, file_chunk, staged_name
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
 from tarloom.sources.side_files import TableFile
 from tarloom.storage import signatures, urls
@@ -32,7 +33,7 @@ from tarloom.storage.read import stream
 from tarloom.storage.retry import InputChanged, storage_errors
 from tarloom.storage.upload import Upload
 
-_VERSION = 5
+_VERSION = 6
 _SPOOLED_IN_MEMORY = 8 << 20
 _PIECE = 1 << 20
 
@@ -47,6 +48,8 @@ class _Table(Struct):
     groups: dict[str, str] | None
     table: int
     id_prefix: str
+    version: str | None = None
+    """Of a loose file."""
 
 
 class _Index(Struct):
@@ -68,6 +71,7 @@ class _Index(Struct):
     warnings: dict[str, Counted] = {}
     matched_names: Counted = msgspec.field(default_factory=Counted)
     notes: list[ChunkNote] = []
+    input_fields: dict[str, set[InputField]] = {}
 
 
 @dataclass(frozen=True)
@@ -94,17 +98,22 @@ class CachedScan:
         self.result = ScanResult()
         self._scanner, self._settings = scanner, scanner.settings
         self._chunk, self._split, self._on_progress = chunk, split, on_progress
-        self._cache = scanner.cache if chunk.blob.has_version else None
+        # The members of an archive among loose files lie neither in the chunk nor in a copy.
+        is_cacheable = chunk.blob.has_version and not (chunk.blob.is_folder and self._settings.nested)
+        self._cache = scanner.cache if is_cacheable else None
         scope = chunk.name if self._settings.naming.id_scope == "chunk" else ""
         self._has_records = record_source(chunk) is not None
         # Facts that a source gave cannot be told from those of probes, so such a scan serves equal needs only.
-        asked = [list(map(sorted, needs)) for needs in (self._settings.required, self._settings.optional)]
+        asked: list[object] = [list(map(sorted, needs)) for needs in (self._settings.required, self._settings.optional)]
+        if self._has_records:
+            asked.append({name: spec.model_dump() for name, spec in self._settings.fields.items()})
         reading = [*chunk.reading, *(asked if self._has_records else ())]
         self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, self._settings.key, *reading])
         # Named by place and not by version, so that a new scan replaces an outdated one.
         places = [signatures.unsigned(blob.url) for blob in chunk.blob.objects]
         stamp = "" if chunk.blob.is_local else chunk.blob.stamp
-        self._name = f"{fingerprint([places, stamp, self._settings.key, repr(split), chunk.id_prefix])}.scan"
+        part = chunk.detail.hex() if chunk.blob.is_folder else repr(split)
+        self._name = f"{fingerprint([places, stamp, self._settings.key, part])}.scan"
 
     def batches(self) -> Iterator[MemberBatch]:
         needs = self._settings.required.union(self._settings.optional)
@@ -180,7 +189,7 @@ class CachedScan:
                         return None
                     chunk_unpacker(chunk, self._settings, staging, self._on_progress)(chunk.blob)
         blobs = (Blob(staging.url_of(name), size, options=staging.options) for name, size in index.copies)
-        return [chunk, *map(chunk.stored_in, blobs)]
+        return [chunk.replace(), *map(chunk.stored_in, blobs)]
 
     def _replay(self, index: _Index, copies: list[Chunk], file: IO[bytes]) -> Iterator[MemberBatch]:
         shift = (self._chunk.index - index.chunk_index) << CHUNK_SHIFT
@@ -192,11 +201,18 @@ class CachedScan:
         stats.counts.update(index.counts, chunks_from_cache=int(not self._split or self._split.start == 0))
         stats.skipped.update(index.skipped)
         stats.warnings.update(index.warnings)
+        stats.input_fields.update(index.input_fields)
         tables = [
-            TableFile(copies[t.copy], t.name, t.span, t.position + shift, t.groups, t.table, t.id_prefix)
+            TableFile(_table_chunk(t, copies), t.name, t.span, t.position + shift, t.groups, t.table, t.id_prefix)
             for t in index.tables
         ]
         self.result = ScanResult(stats, tables, index.ends, index.first_names)
+
+
+def _table_chunk(table: _Table, copies: list[Chunk]) -> Chunk:
+    chunk = copies[table.copy]
+    is_loose = chunk.blob.is_folder
+    return file_chunk(chunk, chunk.blob.file(table.name, table.span.size, table.version)) if is_loose else chunk
 
 
 def _completed(index: _Index, scan: MemberScan | RecordScan, chunk: Chunk) -> _Index:
@@ -205,8 +221,9 @@ def _completed(index: _Index, scan: MemberScan | RecordScan, chunk: Chunk) -> _I
         index,
         copies=[(f"chunks/{urls.basename(copy.blob.url)}", copy.blob.size) for copy in scan.copies],
         tables=[
-            _Table(numbers[t.chunk], t.name, t.span, t.position, t.groups, t.table, t.id_prefix)
+            _Table(copy, t.name, t.span, t.position, t.groups, t.table, t.id_prefix, t.chunk.blob.version)
             for t in scan.result.tables
+            for copy in [0 if chunk.blob.is_folder else numbers[t.chunk]]
         ],
         ends=scan.result.ends,
         first_names=scan.result.first_names,
@@ -215,6 +232,7 @@ def _completed(index: _Index, scan: MemberScan | RecordScan, chunk: Chunk) -> _I
         warnings=dict(stats.warnings),
         matched_names=stats.matched_names,
         notes=stats.notes,
+        input_fields=dict(stats.input_fields),
     )
 
 

@@ -1,31 +1,50 @@
 """From the paths that a user gives to a frozen, ordered list of chunks."""
 
 import os
-import re
-from collections import Counter, defaultdict
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from tarloom.errors import ConfigError, DataError
+from tarloom.errors import ConfigError, DataError, TarloomWarning
 from tarloom.model import Chunk
-from tarloom.sources.base import InputFormat
+from tarloom.sources.base import InputFormat, Source
 from tarloom.sources.detect import formats_of
-from tarloom.sources.locate import expand_braces, locate
-from tarloom.sources.registry import input_format, input_formats
-from tarloom.sources.tar import ENDS_LIKE_TAR, TAR_ENDING, TarSource
+from tarloom.sources.locate import expand_braces, locate, split_lists
+from tarloom.sources.pieces import PiecesGiven as PiecesGiven
+from tarloom.sources.pieces import source_order, with_pieces_joined
+from tarloom.sources.registry import input_format
+from tarloom.sources.search import Search
+from tarloom.sources.tar import ENDS_LIKE_TAR
 from tarloom.specs import InputSpec, Limits
 from tarloom.storage import signatures, urls
 from tarloom.storage.blob import Blob, with_stamps
-from tarloom.storage.folder import Folder
 from tarloom.storage.read import stream
-from tarloom.wording import quote_some
+from tarloom.storage.snapshot import snapshot
+from tarloom.wording import byte_size, plural, quote_some
 
-_PIECE = re.compile(
-    rf"(?P<whole>.*{TAR_ENDING})(?P<number>[._-]?(?:part[._-]?)?(?:\d+|[a-z]{{2}})|[._-]a[a-z]{{2,3}})", re.IGNORECASE
-)
+_EXPANSION = {"tar": 1, "zip": 4}
+"""By extension. A zip's members may be deflated, and take less room than a tar's even if they are not."""
+_BYTES_PER_FILE = 1024
 
 
-class PiecesGiven(ConfigError):
-    """The inputs are pieces of split archives, and `join_parts` is off."""
+class ListedInput(NamedTuple):
+    chunks: list[Chunk]
+    """In source order."""
+    passed_over: list[str]
+    """The other files of the folders that were searched, by their paths below them."""
+
+    @property
+    def summary(self) -> str:
+        """What was taken, and what was passed over."""
+        counts = Counter[str]()
+        for chunk in self.chunks:
+            counts[input_format(chunk.format or "tar").noun] += chunk.blob.file_count or 1
+        taken = " and ".join(plural(count, noun) for noun, count in counts.items())
+        text = f"{taken} ({byte_size(sum(chunk.blob.size for chunk in self.chunks))})"
+        if self.passed_over:
+            text += f"; passed over {plural(len(self.passed_over), 'file')}: {quote_some(self.passed_over, 3)}"
+        return text
 
 
 def list_chunks(
@@ -36,38 +55,87 @@ def list_chunks(
     *,
     has_naming: bool = False,
 ) -> list[Chunk]:
-    """Return the chunks in source order. Nothing below `output` is found by a search.
+    return list_input(spec, limits, output, max_chunks, has_naming=has_naming).chunks
+
+
+@snapshot()
+def list_input(
+    spec: InputSpec,
+    limits: Limits | None = None,
+    output: str | None = None,
+    max_chunks: int | None = None,
+    *,
+    has_naming: bool = False,
+    ignored: Sequence[str] = (),
+) -> ListedInput:
+    """List an input's chunks. Nothing below `output` is found by a search.
 
     `has_naming` says that the job has a naming rule or `id_scope: chunk`, and so means a dataset's shards as tars.
+    `ignored` are URLs and globs of the job's other files and folders, which are not taken as loose files.
     """
-    limits = limits or Limits()
+    limits, search = limits or Limits(), Search(spec, output, ignored, has_naming)
     paths = [urls.absolute(url) for path in spec.paths for url in expand_braces(path, limits)]
-    groups: dict[str, list[Chunk]] = {}
-
-    def takes_folder(url: str) -> bool:
-        folder = Folder(url, spec.storage_options)
-        for kind in [input_format(spec.format)] if spec.format != "auto" else () if has_naming else input_formats():
-            if kind.marker and folder.stat(kind.marker) and (chunks := kind.list_folder(folder, spec)) is not None:
-                groups[url] = chunks
-        return url in groups
-
     if spec.chunk_list:
+        if spec.format == "files":
+            raise ConfigError("input.chunk_list names archives, so it does not go with input.format: files.")
         listed = _listed_chunks(paths, spec)
         blobs = locate(list(listed)[:max_chunks], spec.storage_options, literal=True)
         chunks = _file_chunks(blobs, spec, [listed[blob.url] for blob in blobs])
     else:
-        wanted = _is_chunk_or_piece if spec.format in ("auto", "tar") else input_format(spec.format).has_name
-        found = locate(paths, spec.storage_options, wanted=wanted, output=output, takes_folder=takes_folder)
-        blobs = _with_pieces_joined(sorted(found, key=_source_order), spec.join_parts)
-        groups |= {chunk.blob.url: [chunk] for chunk in _file_chunks(blobs, spec)}
-        chunks = [chunk for url in sorted(groups, key=signatures.sort_key) for chunk in groups[url]][:max_chunks]
+        chunks = _found_chunks(paths, search, limits)[:max_chunks]
     if not chunks:
-        raise DataError(
-            f"Found no archive in {quote_some(map(urls.public, paths))}. A folder is searched for names that end "
-            "like a tar (.tar, .tar.gz, .tgz ...); give other names as files or with a glob."
-        )
+        raise _nothing_found(paths, search)
+    if spec.id_column and all(issubclass(input_format(chunk.format or "tar"), Source) for chunk in chunks):
+        message = "input.id_column has no effect: only Parquet and TFRecord have columns. Names give these ids."
+        warnings.warn(message, TarloomWarning, stacklevel=1)
     stamped = with_stamps([chunk.blob for chunk in chunks])
-    return [chunk.replace(index=index, blob=stamped[index]) for index, chunk in enumerate(chunks)]
+    chunks = [chunk.replace(index=index, blob=stamped[index]) for index, chunk in enumerate(chunks)]
+    return ListedInput(chunks, sorted(search.passed_over))
+
+
+def _found_chunks(paths: list[str], search: Search, limits: Limits) -> list[Chunk]:
+    spec, blobs = search.spec, []
+    if spec.format == "files":
+        # Path by path, so that a brace range stays one pattern.
+        for path in (urls.absolute(one) for given in spec.paths for one in split_lists(given)):
+            if files := locate(expand_braces(path, limits), spec.storage_options, search=search):
+                search.take_files(path, files)
+    else:
+        found = locate(paths, spec.storage_options, search=search)
+        blobs = with_pieces_joined(sorted(found, key=source_order), spec.join_parts)
+    groups = {(chunk.blob.url, ""): [chunk] for chunk in _file_chunks(blobs, spec)} | _folder_chunks(search)
+    order = sorted(groups, key=lambda key: (signatures.sort_key(key[0]), key))
+    return [chunk for key in order for chunk in groups[key]]
+
+
+def _folder_chunks(search: Search) -> dict[tuple[str, str], list[Chunk]]:
+    """Return the chunks that the search made, with loose files named after their folders and given only once."""
+    loose = {key: chunks for key, chunks in search.chunks.items() if chunks and chunks[0].blob.is_folder}
+    groups = {key: chunks for key, chunks in search.chunks.items() if key not in loose}
+    wholes: set[str] = set()
+    kept = []
+    for place, pattern, url in sorted((urls.canonical(url), pattern, url) for url, pattern in loose):
+        steps = place.split("/")
+        # A search of a folder passes over the hidden folders in it.
+        first = max((count + 1 for count, step in enumerate(steps) if step.startswith(".")), default=1)
+        if not any("/".join(steps[:count]) in wholes for count in range(first, len(steps) + 1)):
+            kept.append((url, pattern))
+            if not pattern:
+                wholes.add(place)
+    folders = {url: loose[url, pattern][0].blob for url, pattern in kept}
+    names = dict(zip(folders, _unique_names(list(folders.values()), [None] * len(folders)), strict=True))
+    return groups | {key: [chunk.replace(name=names[key[0]]) for chunk in loose[key]] for key in kept}
+
+
+def _nothing_found(paths: list[str], search: Search) -> DataError:
+    format, places = search.spec.format, quote_some(map(urls.public, paths))
+    others = f" Passed over: {quote_some(sorted(search.passed_over))}." if search.passed_over else ""
+    if format in ("auto", "files"):
+        return DataError(f"Found no archive and no other input file in {places}.{others}")
+    return DataError(
+        f"Found no {input_format(format).noun} in {places}.{others} A folder is searched by the endings of names; "
+        "give other names as files or with a glob, or check input.format."
+    )
 
 
 def _file_chunks(blobs: list[Blob], spec: InputSpec, names: list[str] | None = None) -> list[Chunk]:
@@ -80,13 +148,14 @@ def _file_chunks(blobs: list[Blob], spec: InputSpec, names: list[str] | None = N
     ]
 
 
-def _source_order(blob: Blob) -> tuple[str, str]:
-    return signatures.sort_key(blob.url)
-
-
 def expected_bytes(blobs: Iterable[Blob]) -> int:
     """A generous guess at the unpacked size, for sizing shuffles."""
-    return sum((blob.size or 1 << 30) * (1 if urls.basename(blob.url).endswith(".tar") else 16) for blob in blobs)
+    return sum(
+        blob.size + _BYTES_PER_FILE * blob.file_count
+        if blob.is_folder
+        else (blob.size or 1 << 30) * _EXPANSION.get(blob.name.rpartition(".")[2], 16)
+        for blob in blobs
+    )
 
 
 def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
@@ -102,48 +171,6 @@ def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
                 raise DataError(f"{urls.public(blob.url)}: the chunk {quote_some([name])} lies outside the dataset.")
             listed[urls.absolute(spec.chunk_path.replace("{chunk}", name), root)] = name
     return listed
-
-
-def _piece(url: str) -> re.Match[str] | None:
-    path = urls.split_query(url)[0]
-    return None if ENDS_LIKE_TAR.search(path) else _PIECE.fullmatch(path)
-
-
-def _is_chunk_or_piece(url: str) -> bool:
-    return TarSource.has_name(urls.basename(url)) or bool(_piece(url))
-
-
-def _ordinal(number: str) -> int:
-    text = re.sub(r"^[._-]?(part[._-]?)?", "", number.lower())
-    return int(text) if text.isdigit() else sum((ord(char) - ord("a")) * 26**n for n, char in enumerate(text[::-1]))
-
-
-def _with_pieces_joined(blobs: list[Blob], may_join: bool) -> list[Blob]:
-    wholes: list[Blob] = []
-    pieces: defaultdict[str, list[tuple[int, Blob]]] = defaultdict(list)
-    for blob in blobs:
-        if piece := _piece(blob.url):
-            pieces[piece["whole"]].append((_ordinal(piece["number"]), blob))
-        else:
-            wholes.append(blob)
-    for url, numbered in pieces.items():
-        numbered.sort(key=lambda pair: pair[0])
-        ordinals, parts = [pair[0] for pair in numbered], tuple(pair[1] for pair in numbered)
-        shown = quote_some(urls.basename(part.url) for part in parts)
-        if len(parts) == 1 and (ordinals[0] > 1 or not may_join):
-            wholes += parts  # It may be a whole archive with an odd name. If not, the scan says so.
-        elif not may_join:
-            raise PiecesGiven(f"{shown} look like pieces of {urls.public(url)}. Set input.join_parts to true.")
-        elif ordinals[0] > 1 or ordinals != list(range(ordinals[0], ordinals[0] + len(parts))):
-            raise DataError(f"A piece of {urls.public(url)} is missing: found only {shown}.")
-        else:
-            size, ranged = sum(part.size for part in parts), all(part.ranged for part in parts)
-            wholes.append(Blob(url, size, options=parts[0].options, ranged=ranged, parts=parts))
-    return sorted(wholes, key=_source_order)
-
-
-def looks_like_piece(chunk: Chunk) -> bool:
-    return not chunk.blob.parts and bool(_piece(chunk.url))
 
 
 def _unique_names(blobs: Sequence[Blob], kinds: Sequence[type[InputFormat] | None]) -> list[str]:

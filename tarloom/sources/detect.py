@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from tarloom.errors import ConfigError
 from tarloom.payloads.unpack import is_plain
 from tarloom.sources.base import InputFormat
 from tarloom.sources.registry import format_by_start, input_format, input_formats
@@ -10,7 +11,7 @@ from tarloom.specs import InputSpec
 from tarloom.storage import compression
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import in_order, read, stream
-from tarloom.tar.header import BLOCK
+from tarloom.tar.header import BLOCK, is_header
 
 _IN_FLIGHT = 16
 _FIRST_PIECE, _MAX_HEAD = 4 << 10, 2 << 20
@@ -19,9 +20,16 @@ _FIRST_PIECE, _MAX_HEAD = 4 << 10, 2 << 20
 def formats_of(blobs: Sequence[Blob], spec: InputSpec) -> list[type[InputFormat] | None]:
     """Return each file's format. None leaves it to the scan, which reads it as an archive."""
     if spec.format != "auto":
+        _check_format(blobs[:1], spec.format)
         return [input_format(spec.format)] * len(blobs)
     are_local = all(blob.is_local for blob in blobs)
     return list(map(_format_of, blobs) if are_local else in_order(_format_of, blobs, _IN_FLIGHT))
+
+
+def _check_format(blobs: Sequence[Blob], format: str) -> None:
+    for blob in blobs:
+        if (kind := format_by_start(plain_head(blob))) and kind.name != format and not input_format(format).marker:
+            raise ConfigError(f"{blob.public_url} is a {kind.noun}, but input.format is {format}.")
 
 
 def _format_of(blob: Blob) -> type[InputFormat] | None:
@@ -29,7 +37,9 @@ def _format_of(blob: Blob) -> type[InputFormat] | None:
     # A request or a decoder for each of many tars would hold up the job.
     if named is TarSource and not (blob.is_local and blob.name.endswith(".tar")):
         return None
-    kind = format_by_start(plain_head(blob)) or named  # By its name, a damaged file gets its own format's error.
+    head = plain_head(blob)
+    # By its name, a damaged file gets its own format's error.
+    kind = format_by_start(head) or (TarSource if is_header(head) else named)
     return None if kind is TarSource else kind
 
 

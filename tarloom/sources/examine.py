@@ -1,7 +1,8 @@
 """Examines the payloads of a batch of members."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,12 +13,21 @@ from tarloom.fields.probe import Probe
 from tarloom.hashing import Buffer
 from tarloom.model import Facts
 from tarloom.payloads.content import Content, Span
+from tarloom.payloads.loose import blobs_of
 from tarloom.runtime.stats import Stats
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
+from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
+from tarloom.storage.read import in_order
 
 _MAX_VALUE_BYTES = 4 << 20
 _HASH_SIZE = 16
+_IN_FLIGHT = 16
+_FIRST_READ = 256 << 10
+"""Of a remote file. These bytes take no longer than a second request would."""
+
+T = TypeVar("T")
+_Action = Callable[[RangeReader, Span], T]
 
 
 class Examiner:
@@ -51,7 +61,7 @@ class Examiner:
             return members
         codes, kinds = members.kinds
         rows = np.flatnonzero(columns.spread([self.rules.is_hashed(*kind) for kind in kinds], codes, bool))
-        hashes = columns.binary(content_hash(Content(reader, span, 0).pieces()) for span in _spans(members, rows))
+        hashes = columns.binary(_apply([_hash_of] * len(rows), members.take(rows), reader))
         return members.with_columns(hash=columns.replaced(columns.binary([None] * len(members)), rows, hashes))
 
     def examine(self, members: MemberBatch, reader: RangeReader) -> Iterator[MemberBatch]:
@@ -77,23 +87,32 @@ def content_hash(pieces: Iterable[Buffer]) -> bytes:
     return digest.digest()[:_HASH_SIZE]
 
 
-def _spans(members: MemberBatch, rows: Ints) -> Iterator[Span]:
-    offsets, sizes = (members.numbers(name)[rows].tolist() for name in ("offset", "size"))
-    return map(Span, offsets, sizes, map(packing.unpack_extents, members["extents"].take(rows).to_pylist()))
+def _hash_of(reader: RangeReader, span: Span) -> bytes:
+    return content_hash(Content(reader, span, 0).pieces())
 
 
 def examine_members(
     members: MemberBatch, rows: Ints, probes: Sequence[Probe | None], reader: RangeReader | None = None
 ) -> list[Facts | None]:
     """Examine the payload in each of these rows with its probe. Without a `reader`, each is read on its own."""
-    spans, chunks = _spans(members, rows), members.numbers("chunk")[rows].tolist()
-    found: list[Facts | None] = []
-    for probe, span, chunk in zip(probes, spans, chunks, strict=True):
-        if probe is None:
-            found.append(None)
-        elif reader:
-            found.append(probe.examine(reader, span))
-        else:
-            with RangeReader(members.chunks[chunk].blob) as own_reader:
-                found.append(probe.examine(own_reader, span))
-    return found
+    return _apply([probe.examine if probe else None for probe in probes], members.take(rows), reader)
+
+
+def _apply(actions: Sequence[_Action[T] | None], members: MemberBatch, reader: RangeReader | None) -> list[T | None]:
+    """Call each action on the payload in its row."""
+    offsets, sizes = (members.numbers(name).tolist() for name in ("offset", "size"))
+    spans = map(Span, offsets, sizes, map(packing.unpack_extents, members["extents"].to_pylist()))
+    if reader and not reader.blob.is_folder:
+        return [action(reader, span) if action else None for action, span in zip(actions, spans, strict=True)]
+    tasks = zip(actions, blobs_of(members), spans, strict=True)
+    return list(in_order(_apply_alone, tasks, _IN_FLIGHT) if members.is_remote.any() else map(_apply_alone, tasks))
+
+
+def _apply_alone(task: tuple[_Action[T] | None, Blob, Span]) -> T | None:
+    action, blob, span = task
+    if action is None:
+        return None
+    with RangeReader(blob) as reader:
+        if not blob.is_local:
+            reader.cover(span.offset, min(span.size, _FIRST_READ))
+        return action(reader, span)

@@ -8,12 +8,13 @@ from typing import Any
 from tarloom.errors import DataError, TarloomWarning
 from tarloom.payloads.content import Span, stream_span
 from tarloom.payloads.unpack import TemporaryUnpacker
-from tarloom.sources.registry import open_source
+from tarloom.sources.registry import archive_format_by_name, open_source
 from tarloom.specs import Limits
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import stat
 from tarloom.tar.entries import SYMLINK, Entry
+from tarloom.tar.header import OtherFormat
 from tarloom.tar.reader import MissingEndMarker
 
 
@@ -43,13 +44,16 @@ def list_members(
     storage_options: Mapping[str, Any] | None = None,
     limits: Mapping[str, Any] | None = None,
 ) -> list[ListedMember]:
-    """Return the files and hard links of a chunk, in order. Raise `DataError` if it is damaged."""
+    """Return the files and hard links of a tar or a zip, in order. Raise `DataError` if it is damaged."""
     bounds = Limits.of(limits, "limits")
     url, unpacker = urls.absolute(os.fspath(url)), TemporaryUnpacker(bounds)
-    with open_source(stat(url, storage_options or {}), None, bounds, unpacker) as source:
+    blob = stat(url, storage_options or {})
+    with open_source(blob, None, bounds, unpacker, archive_format_by_name(blob.name)) as source:
         entries = [entry for batch in source.scan() for entry in batch if entry.kind != SYMLINK and entry.is_readable]
     if isinstance(source.damage, MissingEndMarker):
         warnings.warn(f"{urls.public(url)}: {source.damage.cause}", TarloomWarning, stacklevel=2)
+    elif isinstance(source.damage, OtherFormat):
+        raise DataError(f"{urls.public(url)} cannot be read as an archive: {source.damage.cause}")
     elif source.damage:
         raise DataError(f"{urls.public(url)} is damaged {source.damage}")
     entries.sort(key=lambda entry: entry.ordinal)

@@ -1,14 +1,17 @@
 """Finds the files behind folders, globs and brace ranges."""
 
+import contextlib
 import itertools
 import math
+import os
 import re
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tarloom.dataset.ownership import Ownership
 from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.names import is_junk
+from tarloom.sources.tree import Tree
 from tarloom.specs import Limits
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
@@ -23,10 +26,34 @@ from tarloom.wording import bullets, plural, printable, quote
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{}]*,[^{}]*)\}")
 _GLOB = re.compile(r"[*?\[]")
 _MAX_IN_FLIGHT = 8
+_LIST_SEPARATOR = re.compile(r"::(?![0-9a-fA-F:.]*(?:%\w+)?\](?:[:/]|$))")  # Not that of an IPv6 address.
+# fsspec's file systems that take another as their target.
+_CACHES = frozenset(("blockcache", "cached", "filecache", "simplecache"))
+_CONTAINERS = frozenset(("dask", "dir", "libarchive", "reference", "tar", "zip"))
+
+
+def split_lists(path: str) -> list[str]:
+    """Split at `::`, as webdataset does. fsspec's chains, such as `simplecache::s3://...`, stay whole."""
+    if "::" not in path or os.path.exists(path):
+        return [path]
+    lists, chain = [], ""
+    for part in _LIST_SEPARATOR.split(path):
+        protocol, mark, _ = part.partition("://")
+        if protocol in _CACHES or (mark and protocol in _CONTAINERS):
+            chain += f"{part}::"
+        elif part:
+            lists.append(chain + part)
+            chain = ""
+    return [*lists, chain.removesuffix("::")] if chain else lists
 
 
 def expand_braces(path: str, limits: Limits) -> list[str]:
-    """Expand `{000..002}` and `{a,b}`. No library tells the count before it expands, which the limit needs."""
+    """Expand `a::b`, `{000..002}` and `{a,b}`."""
+    return [expanded for one in split_lists(path) for expanded in _expand_braces(one, limits)]
+
+
+def _expand_braces(path: str, limits: Limits) -> list[str]:
+    """No library tells the count before it expands, which the limit needs."""
     pieces = _BRACES.split(path)
     choices: list[Sequence[int | str]] = []
     widths = []
@@ -56,20 +83,21 @@ def locate(
     paths: Sequence[str],
     options: Options,
     *,
-    wanted: Callable[[str], bool] = lambda url: True,
     output: str | None = None,
     literal: bool = False,
     what: str = "input",
-    takes_folder: Callable[[str], bool] = lambda url: False,
+    search: Callable[[str, bool], list[Blob] | None] | None = None,
 ) -> list[Blob]:
     """Return each file once, in the order of `paths`. Report all misses at once.
 
-    A folder is searched for `wanted` names, unless the caller takes it as a whole.
+    `search` is given each folder or glob, and whether it is a glob. By default, all their files are taken.
     """
 
-    def search(path: str, is_glob: bool) -> list[Blob]:
-        blobs = _search(path, options, output, wanted, is_glob)
-        return _without_own_output(blobs, Folder(output, options)) if output else blobs
+    def search_all(path: str, is_glob: bool) -> list[Blob] | None:
+        if is_glob:
+            return search_glob(path, options, output) or None
+        tree = Tree.of(path, options, output)
+        return blobs_in(tree, tree.names, output)
 
     def resolve(path: str) -> list[Blob] | None:
         is_glob = not literal and bool(_GLOB.search(urls.split_query(path)[0]))
@@ -79,12 +107,10 @@ def locate(
             except IsFolder:
                 if literal:
                     raise
-                return [] if takes_folder(path) else search(path, is_glob=False)
+                return (search or search_all)(path, False)
             except NotFound:
                 pass
-        if is_glob and (blobs := search(path, is_glob=True)):
-            return blobs
-        return None
+        return (search or search_all)(path, True) if is_glob else None
 
     are_local = all(map(urls.is_local, paths))
     results = list(map(resolve, paths) if are_local else in_order(resolve, paths, _MAX_IN_FLIGHT))
@@ -98,13 +124,30 @@ def locate(
     return list(unique.values())
 
 
-def _search(url: str, options: Options, output: str | None, wanted: Callable[[str], bool], is_glob: bool) -> list[Blob]:
+def fixed_folder(path: str) -> str:
+    """Return the last folder that a path spells out before any glob or braces."""
+    path, query = urls.split_query(path)
+    return urls.parent(_GLOB.split(_BRACES.split(path)[0])[0] + "x") + query
+
+
+def blobs_in(tree: Tree, names: Iterable[str], output: str | None) -> list[Blob]:
+    """Return these files of a folder, but for junk."""
+    blobs = []
+    for name in itertools.filterfalse(is_junk, names):
+        with contextlib.suppress(IsFolder):
+            blobs.append(tree.blob(name))
+    _warn_of_earlier_outputs(tree.outputs, blobs)
+    return _without_own_output(blobs, Folder(output, tree.options)) if output else blobs
+
+
+def search_glob(
+    url: str, options: Options, output: str | None, wanted: Callable[[str], bool] = lambda name: True
+) -> list[Blob]:
+    """Return the files that a glob matches, and the `wanted` ones in the folders that it matches."""
     fs, path = connect_for_listing(url, options)
-    root = urls.parent(_GLOB.split(url)[0] + "x") if is_glob else url
-    if output and not is_glob and urls.canonical(root) == urls.canonical(output):
-        raise ConfigError(f"{urls.public(url)} is both an input folder and the output. Choose another output.path.")
+    root = urls.parent(_GLOB.split(url)[0] + "x")
     excluded = output if output and urls.is_below(output, root) else None
-    found = request(lambda: (fs.glob if is_glob else fs.find)(path, detail=True), url, options)
+    found = request(lambda: fs.glob(path, detail=True), url, options)
 
     blobs = []
     for name, info in sorted(found.items()):
@@ -114,15 +157,16 @@ def _search(url: str, options: Options, output: str | None, wanted: Callable[[st
         try:
             if info["type"] == "directory":
                 raise IsFolder
-            if is_glob or wanted(child):
-                # A local listing rounds times, and a web page gives no sizes.
-                is_exact = urls.scheme(child) not in ("file", "http")
-                blobs.append(from_listing(child, info, options) if is_exact else stat(child, options))
+            # A local listing rounds times, and a web page gives no sizes.
+            is_exact = urls.scheme(child) not in ("file", "http")
+            blobs.append(from_listing(child, info, options) if is_exact else stat(child, options))
         except IsFolder:
-            if is_glob and "**" not in url:
-                blobs += _search(child, options, output, wanted, is_glob=False)
-    _warn_of_earlier_outputs({url_of(name, root) for name in found if "/.tarloom/claims/" in name}, blobs)
-    return blobs
+            if "**" not in url:
+                tree = Tree.of(child, options, output)
+                blobs += blobs_in(tree, filter(wanted, tree.names), None)
+    claims = (url_of(name, root) for name in found if "/.tarloom/claims/" in name)
+    _warn_of_earlier_outputs({claim.partition("/.tarloom/")[0] for claim in claims}, blobs)
+    return _without_own_output(blobs, Folder(output, options)) if output else blobs
 
 
 def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
@@ -135,9 +179,9 @@ def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
     return [blob for blob, path in zip(blobs, paths, strict=True) if path not in own] or blobs
 
 
-def _warn_of_earlier_outputs(claims: Collection[str], blobs: list[Blob]) -> None:
+def _warn_of_earlier_outputs(folders: Collection[str], blobs: list[Blob]) -> None:
     """Warn if the input takes in another job's shards, which may repeat the chunks beside them."""
-    for folder in sorted({claim.partition("/.tarloom/")[0] for claim in claims}):
+    for folder in sorted(folders):
         if 0 < (count := sum(blob.url.startswith(f"{folder}/") for blob in blobs)) < len(blobs):
             message = f"{printable(urls.public(folder))} is an output of tarloom, and the input takes in its"
             advice = "If that repeats samples, move it away, or give the chunks with a glob."

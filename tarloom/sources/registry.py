@@ -1,18 +1,21 @@
 """Finds the input formats of `specs.input.INPUT_FORMATS`, and is the one way to open an archive."""
 
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cache
 
+from tarloom.model import Chunk
 from tarloom.payloads.content import Span
-from tarloom.payloads.unpack import Unpacked, is_plain
-from tarloom.sources.base import InputFormat, Source
+from tarloom.payloads.unpack import Unpack, is_plain
+from tarloom.sources.base import InputFormat, Source, Split
+from tarloom.sources.files import FilesSource
 from tarloom.sources.tar import TarSource
 from tarloom.specs import Limits
 from tarloom.specs.input import INPUT_FORMATS
 from tarloom.storage.blob import Blob
 from tarloom.storage.read import read
-from tarloom.tar.header import BLOCK
+from tarloom.tar.header import BLOCK, OtherFormat, is_header
 
 
 @cache
@@ -35,25 +38,40 @@ def _archive_formats() -> list[type[Source]]:
     return [kind for kind in input_formats() if issubclass(kind, Source)]
 
 
+def archive_format_by_name(name: str) -> str | None:
+    return next((source.name for source in _archive_formats() if source.has_name(name)), None)
+
+
 def has_archive_name(name: str) -> bool:
-    return any(source.has_name(name) for source in _archive_formats())
-
-
-def has_archive_start(head: bytes) -> bool:
-    return any(source.has_start(head) for source in _archive_formats())
+    return archive_format_by_name(name) is not None
 
 
 def open_source(
-    blob: Blob, span: Span | None, limits: Limits, unpack: Callable[[Blob, Span | None], Unpacked]
+    blob: Blob, span: Span | None, limits: Limits, unpack: Unpack, format: str | None = None, split: Split | None = None
 ) -> Source:
-    """Open the archive that is a blob, or a span of it. `unpack` makes a plain copy, if one is needed."""
+    """Open the archive that is a blob, or a span of it. `unpack` makes a plain copy, if one is needed.
+
+    `format` is the one to assume if the content shows none.
+    """
     start, size, extents = span or Span(0, blob.size)
     head = read(blob, start, min(BLOCK, size)) if blob.ranged and extents is None else None
-    unpacked = None
+    plain, unpacked = blob, None
     if head is None or not is_plain(head):
         unpacked = unpack(blob, span)
-        blob, start, size, head = unpacked.blob, 0, unpacked.blob.size, unpacked.head
-    kind = format_by_start(head)
+        plain, start, size, head = unpacked.blob, 0, unpacked.blob.size, unpacked.head
+    kind = format_by_start(head) or (input_format(format) if format and not is_header(head) else None)
     # An old tar has no magic number, and for a file of no kind the tar reader says what is wrong.
-    source = kind if kind and issubclass(kind, Source) else TarSource
-    return source(blob, start, start + size, limits, unpacked)
+    source = (kind if kind and issubclass(kind, Source) else TarSource)(plain, start, start + size, limits, unpacked)
+    if kind and not isinstance(source, kind):
+        source.damage = OtherFormat(f"it is a {kind.noun}, which needs input.format: {kind.name}", start)
+    with ExitStack() as on_failure:
+        on_failure.enter_context(source).prepare(blob, split, unpack)
+        on_failure.pop_all()
+    return source
+
+
+def open_chunk(chunk: Chunk, limits: Limits, unpack: Unpack, split: Split | None = None) -> Source:
+    """Open a tar, a zip or a group of loose files."""
+    if chunk.blob.is_folder:
+        return FilesSource(chunk, limits)
+    return open_source(chunk.blob, None, limits, unpack, chunk.format, split)

@@ -13,25 +13,29 @@ from tarloom.hashing import fingerprint, raw
 from tarloom.model import CHUNK_SHIFT, Chunk
 from tarloom.names import is_junk
 from tarloom.payloads.content import Span
+from tarloom.payloads.loose import blobs_of
 from tarloom.payloads.unpack import Unpacker
 from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.sources.base import Source, Split, SplitEnds
-from tarloom.sources.chunks import looks_like_piece
 from tarloom.sources.examine import Examiner
 from tarloom.sources.first_names import MAX_FIELDS, FirstName, note_first_names
 from tarloom.sources.member_names import junk_names, parse_names
-from tarloom.sources.registry import has_archive_name, has_archive_start, open_source
+from tarloom.sources.pieces import looks_like_piece
+from tarloom.sources.registry import archive_format_by_name, has_archive_name, open_chunk, open_source
 from tarloom.sources.settings import Needs, ScanSettings
 from tarloom.sources.side_files import TableFile
+from tarloom.sources.tar import TarSource
 from tarloom.specs.naming import Naming, compile_pattern
 from tarloom.storage import urls
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.storage.range_reader import RangeReader
-from tarloom.tar.entries import SPECIAL, Entries, Entry
-from tarloom.tar.header import BLOCK
+from tarloom.tar.entries import DAMAGED, SPECIAL, Entries, Entry
+from tarloom.tar.header import BLOCK, NoArchive, OtherFormat
 from tarloom.wording import quote
 
 _BATCH_ROWS = 1 << 15
+_SKIP_REASONS = {SPECIAL: "special", DAMAGED: "damaged"}
 
 
 @dataclass
@@ -49,6 +53,11 @@ def staged_name(chunk: Chunk, inner: str = "") -> str:
     return f"chunks/{fingerprint([chunk.blob.cache_key, inner])}.bin"
 
 
+def file_chunk(folder: Chunk, file: Blob) -> Chunk:
+    """Return a chunk of loose files as it lies in one of them."""
+    return folder.replace(blob=file, url=file.public_url)
+
+
 def chunk_unpacker(
     chunk: Chunk, settings: ScanSettings, staging: Folder, on_progress: Callable[[int], None]
 ) -> Unpacker:
@@ -64,17 +73,17 @@ class MemberScan:
         self.result = ScanResult()
         self.copies: list[Chunk] = []
         """The chunk as it lies in each unpacked copy."""
-        self._chunk, self._settings, self._staging, self._on_progress = chunk, settings, staging, on_progress
+        self._listed, self._chunk = chunk, chunk.replace()  # Members must not carry a listing of loose files.
+        self._settings, self._staging, self._on_progress = settings, staging, on_progress
         self._stats = self.result.stats
         naming = Naming(settings.naming)
         self._cuts_at_dots = naming.is_default
         self._naming = naming.for_chunk(chunk.name, urls.basename(chunk.url))
-        self._naming.id_prefix = chunk.id_prefix + self._naming.id_prefix
         self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 
     def batches(self, split: Split | None = None) -> Iterator[MemberBatch]:
-        with self._open() as source:
+        with self._open(split) as source:
             yield from self._archive(source, "", 0, split)
         self.result.ends = source.ends
         if split is None:
@@ -85,9 +94,9 @@ class MemberScan:
         with self._open() as source:
             yield from self._members(source.resolve(links), source, self._chunk, "", 0)
 
-    def _open(self) -> Source:
+    def _open(self, split: Split | None = None) -> Source:
         unpack = chunk_unpacker(self._chunk, self._settings, self._staging, self._on_progress)
-        return open_source(self._chunk.blob, None, self._settings.limits, unpack)
+        return open_chunk(self._listed, self._settings.limits, unpack, split)
 
     def _archive(self, source: Source, prefix: str, depth: int, split: Split | None = None) -> Iterator[MemberBatch]:
         chunk = self._chunk
@@ -107,7 +116,10 @@ class MemberScan:
 
     def _note_oddities(self, source: Source, within: str) -> None:
         url, notes = self._chunk.url, self._stats.notes
-        if source.damage:
+        has_no_archive_name = not (has_archive_name(urls.basename(url)) or looks_like_piece(self._chunk) or within)
+        if isinstance(source.damage, NoArchive if has_no_archive_name else OtherFormat):
+            notes.append(ChunkNote(url, source.damage.offset, "other_format", within + source.damage.cause))
+        elif source.damage:
             detail = within + source.damage.cause
             if looks_like_piece(self._chunk):
                 detail += "; if it is a piece of a larger file, give all pieces and set input.join_parts"
@@ -125,13 +137,17 @@ class MemberScan:
         self, entries: Entries, source: Source, chunk: Chunk, prefix: str, depth: int
     ) -> Iterator[MemberBatch]:
         files, is_readable = self._files(entries, chunk, prefix)
+        if (versions := source.versions(entries)) is not None:
+            files = files.with_columns(version=versions)
         start = 0
         for row, entry in enumerate(entries if self._settings.nested else ()):
-            if self._is_archive(entry, prefix + entry.name, source.reader):
+            if self._is_archive(entry, prefix + entry.name, source):
                 yield from self._named(files.slice(start, row), is_readable[start:row], source.reader)
                 self._stats.counts["members_read"] += 1
                 self._stats.skip("nested_archive", columns.from_texts([prefix + entry.name]))
-                with self._open_inner(entry, chunk, prefix + entry.name, depth + 1) as inner:
+                with source.reader_of(entry) as reader:
+                    outer = chunk.stored_in(reader.blob)
+                with self._open_inner(entry, outer, prefix + entry.name, depth + 1) as inner:
                     yield from self._archive(inner, f"{prefix}{entry.name}/", depth + 1)
                 start = row + 1
         yield from self._named(files.slice(start, len(files)), is_readable[start:], source.reader)
@@ -145,7 +161,7 @@ class MemberScan:
             extents[row] = None if entry.extents is None else packing.pack(entry.extents)
             if not entry.is_readable:
                 is_readable[row] = False
-                self._stats.skip("special" if entry.kind == SPECIAL else "link", names[row : row + 1])
+                self._stats.skip(_SKIP_REASONS.get(entry.kind, "link"), names[row : row + 1])
         given = {"name": names, "offset": entries.offsets, "size": entries.sizes, "header": entries.headers}
         given |= {"position": (chunk.index << CHUNK_SHIFT) + entries.ordinals, "chunk": np.zeros_like(entries.sizes)}
         if extents:
@@ -188,14 +204,25 @@ class MemberScan:
                         files[key][row].as_py() for key in ("offset", "size", "extents", "position")
                     )
                     span = Span(offset, size, packing.unpack_extents(extents))
-                    table = TableFile(files.chunks[0], name, span, position, match.groupdict())
+                    chunk = files.chunks[0]
+                    if chunk.blob.is_folder:
+                        chunk = file_chunk(chunk, next(blobs_of(files.slice(row, row + 1))))
+                    table = TableFile(chunk, name, span, position, match.groupdict())
                     self.result.tables.append(replace(table, table=number, id_prefix=self._naming.id_prefix))
         return is_table
 
-    def _is_archive(self, entry: Entry, name: str, reader: RangeReader) -> bool:
+    def _is_archive(self, entry: Entry, name: str, source: Source) -> bool:
         if not entry.is_readable or is_junk(name) or any(glob.fullmatch(name) for _, glob in self._globs):
             return False
-        return has_archive_name(name) or has_archive_start(reader.read(entry.offset, min(BLOCK, entry.size)))
+        if format := archive_format_by_name(name):
+            return format == "tar" or not self._is_listed_field(name)
+        # Only a tar is known by its start: npz, pt and docx files are zips too.
+        with source.reader_of(entry) as reader:
+            return TarSource.has_start(reader.read(entry.offset, min(BLOCK, entry.size)))
+
+    def _is_listed_field(self, name: str) -> bool:
+        parsed = self._naming.parse(name) if self._settings.fields else None
+        return parsed is not None and self._examiner.rules.owner(parsed[1]) is not None
 
     def _open_inner(self, entry: Entry, outer: Chunk, name: str, depth: int) -> Source:
         limits = self._settings.limits
@@ -209,7 +236,8 @@ class MemberScan:
         )
         target = staged_name(self._chunk, f"{name}@{entry.offset}@{outer.blob.size}")
         unpack = Unpacker(self._staging, target, f"{quote(name)} in {outer.url}", left)
-        return open_source(outer.blob, Span(entry.offset, entry.size, entry.extents), limits, unpack)
+        span = Span(entry.offset, entry.size, entry.extents)
+        return open_source(outer.blob, span, limits, unpack, archive_format_by_name(name))
 
 
 def _coalesced(batches: Iterable[Entries]) -> Iterator[Entries]:

@@ -123,7 +123,7 @@ class FieldRules:
         if type.has_keys and not keeps_value:
             keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
         limit, as_bytes = self._limits.parsed_member, not (spec.type or implied)
-        decoding = spec.decoding(self._limits, as_bytes=as_bytes) if type.has_pixels else None
+        decoding = spec.decoding(self._limits, as_bytes=as_bytes) if type.has_pixels or as_bytes else None
         probe = Probe(
             type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit, decoding
         )

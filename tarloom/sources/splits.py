@@ -16,6 +16,7 @@ from tarloom.batches import MemberBatch
 from tarloom.model import Chunk
 from tarloom.sources.base import Split
 from tarloom.sources.cache import CachedScan, Scanner, forget_unasked
+from tarloom.sources.detect import has_compression
 from tarloom.sources.first_names import note_first_names
 from tarloom.sources.record_scan import record_source
 from tarloom.sources.scan import MemberScan, ScanResult
@@ -27,7 +28,7 @@ from tarloom.tar.header import BLOCK, padded
 from tarloom.tar.reader import Cursor
 
 SPLIT_SIZE = 128 << 20
-_MIN_SPLITS, _MAX_SPLITS = 4, 1024
+_MIN_SPLITS, _MAX_SPLITS, _MAX_ZIP_SPLITS = 4, 1024, 64
 _EVEN_LOAD = 64
 """Where no chunk is more than this fraction of the input, whole chunks keep the workers busy."""
 
@@ -44,6 +45,12 @@ def splits_of(chunk: Chunk) -> list[Split]:
     if source := record_source(chunk):
         starts = source.split_starts(chunk, size)
         return [Split(start, stop, Cursor(start)) for start, stop in itertools.pairwise([*starts, blob.size])]
+    if blob.is_folder:
+        return []
+    if chunk.format == "zip":  # Each split reads the whole directory, so they are few.
+        size = max(size, blob.size // _MAX_ZIP_SPLITS + 1)
+        starts = [] if not blob.ranged or has_compression(blob) else list(range(0, blob.size, size))
+        return [Split(start, start + size, Cursor(start)) for start in starts]
     # That leaves out compressed chunks, and old tars whose headers have no magic number to look for.
     if not blob.ranged or not TarSource.has_start(read(blob, 0, min(BLOCK, blob.size))):
         return []

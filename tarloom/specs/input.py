@@ -11,6 +11,8 @@ OnDamage = Literal["fail", "salvage"]
 
 INPUT_FORMATS = {
     "tar": "tarloom.sources.tar:TarSource",
+    "zip": "tarloom.sources.zip:ZipSource",
+    "files": "tarloom.sources.files:FilesSource",
 }
 """Each format's class, which is imported when it is needed. With `auto`, the first that fits is taken."""
 

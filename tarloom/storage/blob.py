@@ -33,6 +33,8 @@ class Blob:
     """Further evidence of the content, which guards caches but is too unstable for a job's id. See `with_stamps`."""
     commit: str | None = field(default=None, compare=False)
     """The commit of a repository that it is read from. No part of its identity: other files change it too."""
+    file_count: int = 0
+    """If not 0, it stands for so many files below the folder `url`, and its version is a hash of their listing."""
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"
@@ -51,6 +53,14 @@ class Blob:
         return urls.is_local(self.url)
 
     @property
+    def is_folder(self) -> bool:
+        return self.file_count > 0
+
+    def file(self, name: str, size: int, version: str | None) -> "Blob":
+        """Return one of a folder's files."""
+        return Blob(urls.file_below(self.url, name), size, version, self.options, stamp=self.stamp, commit=self.commit)
+
+    @property
     def objects(self) -> tuple["Blob", ...]:
         return self.parts or (self,)
 
@@ -67,12 +77,12 @@ class Blob:
     @property
     def is_input(self) -> bool:
         """False for a file that tarloom made, such as an unpacked copy."""
-        return bool(self.stamp)
+        return bool(self.stamp) or self.is_folder
 
     @property
     def has_version(self) -> bool:
         """Whether a replaced file can be told from the old one. If not, nothing about it may be cached."""
-        return all(blob.version for blob in self.objects)
+        return bool(self.stamp) if self.is_folder else all(blob.version for blob in self.objects)
 
 
 def _location(blob: Blob) -> str:
@@ -82,7 +92,7 @@ def _location(blob: Blob) -> str:
 
 
 def with_stamps(blobs: Sequence[Blob]) -> list[Blob]:
-    """Return the inputs of one job with their stamps."""
+    """Return the inputs of one job with their stamps. A folder has its own from its listing."""
     places = Counter(signatures.unsigned(part.url) for blob in blobs for part in blob.objects)
 
     def evidence(blob: Blob) -> object:
@@ -94,7 +104,10 @@ def with_stamps(blobs: Sequence[Blob]) -> list[Blob]:
         is_ambiguous = places[signatures.unsigned(blob.url)] > 1 or signatures.token_may_name_file(blob.url)
         return blob.url if is_ambiguous else None
 
-    return [replace(blob, stamp=fingerprint([evidence(part) for part in blob.objects])) for blob in blobs]
+    return [
+        blob if blob.is_folder else replace(blob, stamp=fingerprint([evidence(part) for part in blob.objects]))
+        for blob in blobs
+    ]
 
 
 def local_version(modified_ns: int) -> str:

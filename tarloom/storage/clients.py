@@ -53,11 +53,11 @@ def connect_for_listing(url: str, options: Options) -> tuple[Any, str]:
         fs, path = fsspec.filesystem("file", skip_instance_cache=True), url
     else:
         fs, path = connect(url, {**options, "skip_instance_cache": True})
-    fs.walk = partial(fs.walk, on_error=_on_listing_error)
+    fs.walk = partial(fs.walk, on_error=on_listing_error)
     return fs, path
 
 
-def _on_listing_error(error: OSError) -> None:
+def on_listing_error(error: OSError) -> None:
     if isinstance(error, PermissionError) and error.filename:  # A local folder, such as a disk's lost+found.
         warnings.warn(f"{error.filename} cannot be read, so the input leaves it out.", TarloomWarning, stacklevel=1)
     elif not isinstance(error, NotADirectoryError):

@@ -15,30 +15,30 @@ from tarloom.errors import DataError
 from tarloom.hashing import Buffer
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _BLOCK_SIZE = 1 << 20
 # Fed in small steps, because the input that follows a stream's end is copied.
 _INPUT_STEP = 256 << 10
 _MAX_HEADER_SIZE = 128 << 10
-_MAX_MEMORY = 2 << 30
-_CORRUPTION: tuple[Any, ...] = (OSError, EOFError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError)
+MAX_MEMORY = 2 << 30
+CORRUPTION: tuple[Any, ...] = (OSError, EOFError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError)
 
 
 class BrokenStream(DataError):
     """A compressed stream is cut or corrupt. The caller adds the place."""
 
 
-class _Decompressor(Protocol):
+class Decompressor(Protocol):
     @property
     def eof(self) -> bool: ...
     @property
     def needs_input(self) -> bool: ...
     @property
     def unused_data(self) -> bytes: ...
-    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+    def decompress(self, data: Buffer, max_length: int, /) -> bytes: ...
 
 
 class Compressor(Protocol):
@@ -50,7 +50,7 @@ class Compressor(Protocol):
 class Compression:
     name: str
     magics: tuple[bytes, ...]
-    decompressor: Callable[[], _Decompressor]
+    decompressor: Callable[[], Decompressor]
 
 
 _ZSTD_SKIPPABLE = tuple(bytes((0x50 + n, 0x2A, 0x4D, 0x18)) for n in range(16))
@@ -61,8 +61,8 @@ _COMPRESSIONS = (
         tuple(b"BZh%d%s" % (n, block) for n in range(1, 10) for block in (b"1AY&SY", b"\x17rE8P\x90")),
         bz2.BZ2Decompressor,
     ),
-    Compression("xz", (b"\xfd7zXZ\0",), lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _MAX_MEMORY)),
-    Compression("lzma", (b"\x5d\0\0",), lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, _MAX_MEMORY)),
+    Compression("xz", (b"\xfd7zXZ\0",), lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_MEMORY)),
+    Compression("lzma", (b"\x5d\0\0",), lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, MAX_MEMORY)),
     Compression(
         "zstd",
         (b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE),
@@ -118,7 +118,7 @@ def decompress(
             is_out_of_input = decompressor.needs_input and not pending
             try:
                 unpacked = decompressor.decompress(pending, _BLOCK_SIZE)
-            except _CORRUPTION as error:
+            except CORRUPTION as error:
                 raise BrokenStream(f"the {kind.name} stream is corrupt ({error})") from None
             if is_out_of_input and not unpacked and not decompressor.eof:
                 raise BrokenStream(f"the {kind.name} stream is cut short after {consumed:,} bytes")

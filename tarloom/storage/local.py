@@ -5,11 +5,15 @@ fsspec opens the file anew for every range, which costs several times as much as
 
 import os
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 
 from tarloom.storage.blob import Blob, local_version
 from tarloom.storage.retry import changed, storage_errors
 
 _MAX_OPEN = 16
+_MAX_BUFFERS = 1022  # Of the 1,024 that Linux and macOS take in one call.
+_GAPS = [memoryview(bytearray(size)) for size in range(512)]
+"""Where the bytes between two payloads go."""
 
 
 def _check(blob: Blob, descriptor: int, is_whole: bool) -> None:
@@ -17,6 +21,39 @@ def _check(blob: Blob, descriptor: int, is_whole: bool) -> None:
     is_same = not blob.version or (status.st_size, local_version(status.st_mtime_ns)) == (blob.size, blob.version)
     if not (is_whole and is_same):
         raise changed(blob.url)
+
+
+def _runs(piece: memoryview, copies: list[tuple[int, int, int]]) -> Iterator[tuple[int, int, list[memoryview]]]:
+    """Join copies with short gaps, such as a zip's headers, into one offset, size and list of buffers."""
+    first = reached = copies[0][0]
+    buffers: list[memoryview] = []
+    for offset, begin, end in copies:
+        if 0 <= offset - reached < len(_GAPS) and len(buffers) < _MAX_BUFFERS:
+            buffers += _GAPS[offset - reached], piece[begin:end]
+        else:
+            yield first, reached - first, buffers
+            first, buffers = offset, [piece[begin:end]]
+        reached = offset + end - begin
+    yield first, reached - first, buffers
+
+
+def read_files_into(piece: memoryview, copies: Iterable[tuple[bytes, int, bytes, int, int, int]]) -> None:
+    """Fill `piece[begin:end]` for each (path, size, version, offset, begin, end). This runs for every loose file."""
+    path = b""
+    try:
+        for path, size, version, offset, begin, end in copies:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # It may have become a pipe.
+            try:
+                count, status = os.preadv(descriptor, (piece[begin:end],), offset), os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+            if count != end - begin or status.st_size != size or status.st_mtime_ns != int(version):
+                raise changed(os.fsdecode(path))
+    except FileNotFoundError:
+        raise changed(os.fsdecode(path)) from None
+    except OSError:
+        with storage_errors(os.fsdecode(path), {}):
+            raise
 
 
 class LocalFiles:
@@ -33,11 +70,11 @@ class LocalFiles:
             _check(blob, descriptor, sum(map(len, found)) == sum([size for _, size in ranges]))
         return found
 
-    def read_into(self, blob: Blob, targets: list[tuple[int, memoryview]]) -> None:
-        """Fill each buffer from its offset."""
+    def read_into(self, blob: Blob, piece: memoryview, copies: list[tuple[int, int, int]]) -> None:
+        """Fill each `piece[begin:end]` from its offset, for each (offset, begin, end)."""
         with storage_errors(blob.url, {}):
             descriptor = self._descriptor(blob.url)
-            missing = [len(buffer) - os.preadv(descriptor, (buffer,), offset) for offset, buffer in targets]
+            missing = [size - os.preadv(descriptor, buffers, offset) for offset, size, buffers in _runs(piece, copies)]
             _check(blob, descriptor, not any(missing))
 
     def _descriptor(self, path: str) -> int:

@@ -80,7 +80,7 @@ def _explain_denial(url: str, options: Options) -> AccessDenied | None:
 
 def check_unchanged(blob: Blob) -> None:
     for listed in blob.objects:
-        if listed.commit:
+        if listed.commit or listed.is_folder:  # Each of a folder's files was checked when it was read.
             continue
         try:
             now = stat(listed.url, listed.options)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import quote, unquote
 
 _URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?]*@)?([^\s?]*)(\?[^\s]*)?")
 # In Azure's long URLs, `abfs://container@account.dfs.core.windows.net/path`, the container stands where a user would.
@@ -61,6 +62,23 @@ def canonical(url: str) -> str:
 
 def is_below(url: str, folder: str) -> bool:
     return canonical(url).startswith(canonical(folder).rstrip("/") + "/")
+
+
+def path_below(url: str, folder: str) -> str | None:
+    """Return the path from a folder to a URL, however each is spelt, or None if it lies elsewhere."""
+    return canonical(url).removeprefix(canonical(folder).rstrip("/") + "/") if is_below(url, folder) else None
+
+
+def name_below(url: str, folder: str) -> str:
+    """Return the name of a file that a listing of the folder gave."""
+    path, root = (split_query(each)[0].rpartition("://")[2].lstrip("/") for each in (url, folder))
+    name = path.removeprefix(root.rstrip("/") + "/")
+    return unquote(name, errors="surrogateescape") if scheme(url) == "http" else name
+
+
+def file_below(folder: str, name: str) -> str:
+    """Undo `name_below`."""
+    return join(folder, quote(name, errors="surrogateescape") if scheme(folder) == "http" else name)
 
 
 def in_azure_account(path: str, sibling: str) -> str | None:

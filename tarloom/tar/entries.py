@@ -14,7 +14,7 @@ from tarloom.columns import Array, Ints
 from tarloom.tar.dense import PlainFiles
 from tarloom.tar.sparse import Extents
 
-FILE, HARD_LINK, SYMLINK, SPECIAL = "file", "hard link", "symbolic link", "special"
+FILE, HARD_LINK, SYMLINK, SPECIAL, DAMAGED = "file", "hard link", "symbolic link", "special", "damaged"
 
 
 class Entry(Struct, gc=False):

@@ -15,15 +15,18 @@ _HASH_FACTORS = np.cumprod(np.full(20, 0x9E3779B97F4A7C15, np.uint64))
 _OCTAL = re.compile(rb"[ \0]*([0-7]*)(?: *\0.*| *)", re.DOTALL)
 _PAX_LENGTH = re.compile(rb"(\d{1,19}) ")
 _IMPOSTORS = (
-    (re.compile(rb"PK[\3\5\7]"), "it is a zip file, not a tar; repack it"),
     (re.compile(rb"version https://git-lfs"), "it is a Git LFS pointer; fetch the file with: git lfs pull"),
     (re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)", re.I),
      "it is an HTML page, perhaps a failed download"),
     (re.compile(rb"\s*<(\?xml|Error)"), "it is an XML document, perhaps a failed download"),
+)  # fmt: skip
+_OTHER_FORMATS = (
     (re.compile(rb"7z\xbc\xaf"), "it is a 7z file, not a tar; repack it"),
     (re.compile(rb"Rar!\x1a"), "it is a RAR file, not a tar; repack it"),
     (re.compile(rb"PAR1"), "it is a Parquet file, not a tar"),
     (re.compile(rb"\x04\x22\x4d\x18|\x1f\x9d|LZIP"), "it is compressed with lz4, compress or lzip; unpack it first"),
+    (re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a"), "it is an image"),
+    (re.compile(rb"\x93NUMPY|\x89HDF\r\n|ARROW1|SQLite format 3"), "it is a NumPy, HDF5, Arrow or SQLite file"),
 )  # fmt: skip
 
 
@@ -36,6 +39,14 @@ class Damage(DataError):
 
     def __str__(self) -> str:
         return f"at offset {self.offset}: {self.cause}"
+
+
+class NoArchive(Damage):
+    """A file does not even start like an archive. Only its name can say that it should have."""
+
+
+class OtherFormat(NoArchive):
+    """A file starts like one of another kind, so nothing suggests that it is damaged."""
 
 
 def padded(size: _Size) -> _Size:
@@ -105,11 +116,16 @@ def pax_records(data: bytes) -> list[tuple[bytes, bytes]]:
     return records
 
 
-def describe_non_tar(head: bytes) -> str:
-    """Why a file that starts with these bytes is no archive."""
-    for signature, description in _IMPOSTORS:
-        if signature.match(head):
-            return description
+def describe_non_tar(head: bytes, offset: int) -> Damage:
+    """Say why a file that starts with these bytes is no tar."""
+    if not head:
+        return Damage("the file is empty (0 bytes)", offset)
+    if head[257:262] == b"ustar" and len(head) == BLOCK:
+        return Damage("a header's checksum is wrong", offset)
+    for kind, signatures in ((NoArchive, _IMPOSTORS), (OtherFormat, _OTHER_FORMATS)):
+        for signature, description in signatures:
+            if signature.match(head):
+                return kind(description, offset)
     if len(head) < BLOCK:
-        return f"it is too short for a tar ({len(head)} bytes)" if head else "the file is empty (0 bytes)"
-    return "a header's checksum is wrong" if head[257:262] == b"ustar" else "it does not start with a tar header"
+        return NoArchive(f"it is too short for a tar ({len(head)} bytes)", offset)
+    return NoArchive("it does not start with a tar header", offset)

@@ -208,7 +208,7 @@ class TarReader:
         if is_header(block):
             return
         if self._at == self._start:
-            raise Damage(describe_non_tar(block), self._at)
+            raise describe_non_tar(block, self._at)
         if not block and not is_continuation and self._at == self._end:
             raise MissingEndMarker("the end marker is missing, so the archive may be cut short", self._end)
         if len(block) < BLOCK:

@@ -71,7 +71,7 @@ DAMAGED = {
     "unended.tar": (WHOLE[:3072], "offset 3072: the end marker is missing", 3),
     "crc.tar.gz": (PACKED[:-8] + bytes(4) + PACKED[-4:], "the gzip stream is corrupt", None),
     "zero.tar": (b"", "offset 0: the file is empty", 0),
-    "zip.tar": (b"PK\3\4" + bytes(600), "it is a zip file", 0),
+    "zip.tar": (b"PK\3\4" + b"?" * 600, "the zip has no directory at its end", 0),
     "page.tar": (b"<!DOCTYPE html><title>404</title>", "it is an HTML page", 0),
     "lfs.tar": (b"version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer", 0),
 }

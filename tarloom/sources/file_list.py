@@ -1,0 +1,154 @@
+"""The listing of loose files, as columns."""
+
+import fnmatch
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from tarloom import columns
+from tarloom.batches import Batch
+from tarloom.errors import DataError
+from tarloom.payloads.loose import FILES_IN_FLIGHT
+from tarloom.sources.locate import expand_braces, locate
+from tarloom.sources.tree import Tree
+from tarloom.specs import Limits
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.options import Options
+from tarloom.storage.read import in_order
+from tarloom.storage.retry import storage_errors
+
+_ANY_COUNT = Limits(brace_expansion=1 << 62)
+_IN_HIDDEN_FOLDER = r"(?:.*/)?\.[^/]*/.*"
+
+
+class Selection(Struct, frozen=True, array_like=True):
+    """Which files below a folder are meant. With this, a worker can list them again."""
+
+    pattern: str = ""
+    """A path below the folder, perhaps with a glob or braces. Empty for all."""
+    output: str = ""
+    """The job's output, if that lies below the folder."""
+    ignored: tuple[str, ...] = ()
+    """Globs of the job's other files and folders there, such as its tables."""
+
+
+@dataclass
+class FileList:
+    """Files by their paths below a folder, sorted."""
+
+    files: Batch
+    """Their `name`, `size`, `version` and `stamp`. See `Blob`."""
+    passed_over: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    """Links to folders or to nothing, pipes and devices."""
+    commit: str | None = None
+
+    @classmethod
+    def select(cls, root: str, options: Options, selection: Selection) -> Self:
+        output = urls.join(root, selection.output) if selection.output else None
+        if not selection.pattern:
+            return cls.of_tree(Tree.of(root, options, output), selection)
+        paths = expand_braces(urls.join(root, selection.pattern), _ANY_COUNT)
+        return cls.of_blobs(root, locate(paths, options, output=output), selection)
+
+    @classmethod
+    def of_tree(cls, tree: Tree, selection: Selection) -> Self:
+        names, passed_over = _partition(tree.names, selection, skips_hidden=True)
+        if urls.is_local(tree.url):
+            found = cls._of_local(tree.url, names)
+        else:
+            is_web = urls.scheme(tree.url) == "http"
+            found = cls._of_remote(
+                names, in_order(tree.blob, names, FILES_IN_FLIGHT) if is_web else map(tree.blob, names)
+            )
+        found.passed_over = passed_over
+        found.unreadable += tree.linked_folders
+        return found
+
+    @classmethod
+    def of_blobs(cls, root: str, blobs: Sequence[Blob], selection: Selection) -> Self:
+        by_name = {urls.name_below(blob.url, root): blob for blob in blobs}
+        names, passed_over = _partition(sorted(by_name), selection, skips_hidden=False)
+        found = (
+            cls._of_local(root, names)
+            if urls.is_local(root)
+            else cls._of_remote(names, map(by_name.__getitem__, names))
+        )
+        found.passed_over = passed_over
+        return found
+
+    @classmethod
+    def _of_local(cls, root: str, names: list[str]) -> Self:
+        numbers = np.array(_statuses(root, names), np.int64).reshape(-1, 4)
+        is_file = numbers[:, 0] & 0o170000 == stat.S_IFREG
+        sizes, modified, stamps = numbers[:, 1:].T.copy()
+        versions = pc.cast(pa.array(modified), pa.large_string()).cast(columns.BINARY)  # As `local_version`.
+        files = Batch.of(name=columns.from_texts(names), size=sizes, version=versions, stamp=stamps)
+        return cls(files.filter(is_file), unreadable=[names[row] for row in np.flatnonzero(~is_file).tolist()])
+
+    @classmethod
+    def _of_remote(cls, names: list[str], blobs: Iterable[Blob]) -> Self:
+        sizes, versions, commit = [], [], None
+        for blob in blobs:
+            if not blob.ranged and not (blob.size and urls.scheme(blob.url) == "http"):
+                raise DataError(
+                    f"{blob.public_url} is served with a Content-Encoding or without a length, so its size is unknown. "
+                    "Download the folder, and give the copy."
+                )
+            sizes.append(blob.size)
+            versions.append(blob.version)
+            commit = blob.commit
+        numbers = {"size": np.array(sizes, np.int64), "stamp": np.zeros(len(sizes), np.int64)}
+        return cls(
+            Batch.of(name=columns.from_texts(names), version=columns.from_texts(versions), **numbers), commit=commit
+        )
+
+
+def _statuses(root: str, names: list[str]) -> list[int]:
+    """Return the mode, size, time and stamp of each file in turn. This loop is most of a listing's time."""
+    numbers: list[int] = []
+    with storage_errors(root, {}):
+        folder = os.open(root, os.O_RDONLY)
+    try:
+        for name in names:
+            try:
+                found = os.stat(name, dir_fd=folder)
+                numbers += found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns ^ found.st_ino >> 1
+            except OSError:
+                with storage_errors(urls.join(root, name), {}):
+                    if not os.path.islink(urls.join(root, name)):
+                        raise
+                numbers += 0, 0, 0, 0
+    finally:
+        os.close(folder)
+    return numbers
+
+
+def _partition(names: list[str], selection: Selection, *, skips_hidden: bool) -> tuple[list[str], list[str]]:
+    """Return the names that are taken, and the others."""
+    patterns = [fnmatch.translate(glob + below) for glob in selection.ignored for below in ("", "/*")]
+    if skips_hidden and "/." in "/".join(["", *names]):
+        patterns.append(_IN_HIDDEN_FOLDER)
+    others = list(filter(re.compile("|".join(patterns), re.DOTALL).fullmatch, names)) if patterns else []
+    is_other = set(others).__contains__
+    return [name for name in names if not is_other(name)] if others else names, others
+
+
+def digest(files: Batch, *keys: str) -> str:
+    """Hash these columns of a listing."""
+    found = hashlib.sha256()
+    for key in keys:
+        parts = columns.offsets_and_bytes(files[key]) if key in ("name", "version") else [files.numbers(key)]
+        for part in parts:
+            found.update(part.data)
+    return found.hexdigest()[:32]

@@ -1,0 +1,175 @@
+"""Decides what a folder or a glob gives: a dataset, its archives or record files, or its loose files."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tarloom import columns
+from tarloom.errors import TarloomWarning
+from tarloom.model import Chunk
+from tarloom.names import is_junk
+from tarloom.payloads.unpack import is_plain
+from tarloom.sources.base import InputFormat
+from tarloom.sources.detect import plain_head
+from tarloom.sources.file_list import FileList, Selection
+from tarloom.sources.files import group_files
+from tarloom.sources.locate import blobs_in, fixed_folder, search_glob
+from tarloom.sources.pieces import is_tar_or_piece
+from tarloom.sources.registry import format_by_start, input_format, input_formats
+from tarloom.sources.tar import MAY_BE_TAR
+from tarloom.sources.tree import Tree
+from tarloom.specs import InputSpec
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+from tarloom.tar.header import BLOCK, is_header
+from tarloom.wording import plural, printable, quote_some
+
+_COMPANION = re.compile(
+    r"(^|/)(\.|[^./]*$)|\.(md|rst|txt|pdf|html|jsonl?|ya?ml|toml|[ct]sv|py|sh|ipynb|log|md5|sha\d*|crc|idx|index)(\.gz)?$",
+    re.IGNORECASE,
+)
+"""What usually lies beside a dataset's files: notes, tables, checksums, scripts, and hidden files."""
+_OTHER_CONTAINER = re.compile(r"\.(7z|rar|arrow|mds|lmdb|tar\.\w+|zip\.\d+)$", re.IGNORECASE)
+_EMPTY_TAR = bytes(BLOCK)
+_FEW = 10
+_MEGABYTE = 1 << 20
+
+
+@dataclass
+class Search:
+    """Searches the folders and globs of one input. What it takes as a whole gathers in `chunks`."""
+
+    spec: InputSpec
+    output: str | None = None
+    ignored: Sequence[str] = ()
+    has_naming: bool = False
+    chunks: dict[tuple[str, str], list[Chunk]] = field(default_factory=dict)
+    """By folder and by the pattern below it."""
+    passed_over: list[str] = field(default_factory=list)
+
+    def __call__(self, path: str, is_glob: bool) -> list[Blob] | None:
+        """Return the files that are chunks, or None if a glob matches nothing."""
+        return self._glob(path) if is_glob else self._folder(path)
+
+    def _folder(self, url: str) -> list[Blob]:
+        options = self.spec.storage_options
+        Tree.refuse_output(url, self.output)
+        if self._takes_by_marker(Folder(url, options)):
+            return []
+        tree = Tree.of(url, options, self.output)
+        names = self._data_among(tree.names, lambda name: tree.blob(name).size)
+        if names is None:
+            selection = self._selection(url, "")
+            self._take_loose(url, selection, FileList.of_tree(tree, selection))
+            return []
+        self._pass_over(url, names, tree.names)
+        return blobs_in(tree, names, self.output)
+
+    def _takes_by_marker(self, folder: Folder) -> bool:
+        is_auto = self.spec.format == "auto"
+        for kind in [input_format(self.spec.format)] if not is_auto else () if self.has_naming else input_formats():
+            if kind.marker and folder.stat(kind.marker) and (chunks := kind.list_folder(folder, self.spec)) is not None:
+                self.chunks[folder.url, ""] = chunks
+                return True
+        return False
+
+    def _glob(self, path: str) -> list[Blob] | None:
+        """A glob's own matches are chunks, whatever their names, unless none of them looks like one."""
+        options, is_auto = self.spec.storage_options, self.spec.format == "auto"
+        if self.spec.format != "files":
+            wanted = (
+                is_tar_or_piece if is_auto or self.spec.format == "tar" else input_format(self.spec.format).has_name
+            )
+            blobs = search_glob(path, options, self.output, wanted)
+            if not is_auto or _may_be_chunks(blobs):
+                return blobs or None
+        root = fixed_folder(path)
+        by_name = {urls.name_below(blob.url, root): blob for blob in search_glob(path, options, self.output)}
+        names = self._data_among(list(by_name), lambda name: by_name[name].size)
+        if names is None:
+            self.take_files(path, list(by_name.values()))
+        else:
+            self._pass_over(root, names, by_name)
+        return [by_name[name] for name in names or ()] if by_name else None
+
+    def take_files(self, path: str, blobs: Sequence[Blob]) -> None:
+        """Take the files that a path gave as loose files, named from the last folder that the path spells out."""
+        root = fixed_folder(path)
+        selection = self._selection(root, urls.split_query(path)[0].removeprefix(urls.split_query(root)[0]).lstrip("/"))
+        self._take_loose(root, selection, FileList.of_blobs(root, blobs, selection))
+
+    def _selection(self, root: str, pattern: str) -> Selection:
+        output, *ignored = (urls.path_below(url, root) if url else None for url in (self.output, *self.ignored))
+        return Selection(pattern, output or "", tuple(sorted(filter(None, ignored))))
+
+    def _take_loose(self, root: str, selection: Selection, listed: FileList) -> None:
+        self.chunks[root, selection.pattern] = group_files(root, self.spec.storage_options, selection, listed)
+        self.passed_over += [*listed.passed_over, *listed.unreadable]
+        if listed.unreadable:
+            cause = "has links to folders or to nothing, or special files, which are not read"
+            _warn(root, f"{cause}: {quote_some(listed.unreadable)}")
+        first_names = columns.to_texts(listed.files["name"][:_FEW])
+        packed = list(filter(_OTHER_CONTAINER.search, first_names))
+        if self.spec.format == "auto" and 2 * len(packed) > len(first_names):
+            _warn(root, f"has files that tarloom does not unpack, so each is one member: {quote_some(packed)}")
+
+    def _data_among(self, names: list[str], size_of: Callable[[str], int]) -> list[str] | None:
+        """Return the names of the files that are chunks, or None if all are loose files."""
+        format = self.spec.format
+        if format == "files":
+            return None
+        if format in ("auto", "tar"):
+            tars = [name for name in filter(MAY_BE_TAR.search, names) if is_tar_or_piece(name) and not is_junk(name)]
+            if tars or format == "tar":
+                return tars
+            return _other_data_among(names, size_of)
+        # Hive and TensorFlow write files without an extension.
+        bare = [name for name in names if "." not in (last := name.rpartition("/")[2]) and re.search(r"\d", last)]
+        return _named_like(input_format(format), names) or bare
+
+    def _pass_over(self, root: str, taken: list[str], names: Iterable[str]) -> None:
+        others = [name for name in sorted(set(names).difference(taken)) if not is_junk(name)]
+        self.passed_over += others
+        data = [name for name in others if not _COMPANION.search(name)]
+        if self.spec.format == "auto" and len(data) > 2 * len(taken):
+            rest = f"{plural(len(data), 'other file')} ({quote_some(data)})"
+            _warn(root, f"gives {quote_some(taken)}, and not its {rest}. If those are the data, set input.format")
+
+
+def _warn(folder: str, text: str) -> None:
+    warnings.warn(f"{printable(urls.public(folder))} {text}.", TarloomWarning, stacklevel=1)
+
+
+def _named_like(kind: type[InputFormat], names: list[str]) -> list[str]:
+    found = filter(kind.ending.search, names) if kind.ending else ()
+    return [name for name in found if not (is_junk(name) or "/." in f"/{name}")]
+
+
+def _other_data_among(names: list[str], size_of: Callable[[str], int]) -> list[str] | None:
+    """Return the zips, Parquet files or TFRecords, if one of these kinds is the data and no mere attachment."""
+    found = {kind.name: own for kind in input_formats() if (own := _named_like(kind, names))}
+    if not found:
+        return None
+    sizes = {kind: sum(map(size_of, own)) for kind, own in found.items()}
+    # Among small files, a Parquet file is more likely the table of the others.
+    kind = max(found, key=lambda kind: (sizes[kind] // _MEGABYTE, kind != "parquet", len(found[kind])))
+    count, known = len(found[kind]), {name for own in found.values() for name in own}
+    others = [name for name in names if name not in known and "/." not in f"/{name}" and not is_junk(name)]
+    rivals = [name for name in others if not _COMPANION.search(name)]
+    if len(others) - len(rivals) > 3 * count + _FEW or len(rivals) >= max(count, _FEW):
+        return None
+    is_data = len(rivals) < count or sizes[kind] > _MEGABYTE + 20 * sum(map(size_of, rivals))
+    return found[kind] if is_data else None
+
+
+def _may_be_chunks(blobs: list[Blob]) -> bool:
+    if any(is_tar_or_piece(blob.url) for blob in blobs):
+        return True
+    sizes = {blob.name: blob.size for blob in blobs}
+    if any(_named_like(kind, list(sizes)) for kind in input_formats()):
+        return _other_data_among(list(sizes), sizes.__getitem__) is not None
+    # An npz is a zip too, but is seldom meant as one.
+    heads = (plain_head(blob) for blob in blobs[:_FEW] if not blob.name.endswith((".npz", ".pt", ".pth")))
+    return any(is_header(head) or head == _EMPTY_TAR or not is_plain(head) or format_by_start(head) for head in heads)
