@@ -86,6 +86,8 @@ def _normalized(value: Any) -> Any:
     """Return the value in the one form that all equal values have, so that 7.0 is 7."""
     if isinstance(value, list | tuple):
         return list(map(_normalized, value))
+    if isinstance(value, str):  # A receipt cannot hold text that is not Unicode, such as that of a Latin-1 name.
+        return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict | complex) or (isinstance(value, float) and not math.isfinite(value)):
         raise Rejection("bad_payload", f"to be text, a finite number or a list for a bucket, found {_shown(value)}")
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

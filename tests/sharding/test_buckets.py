@@ -5,6 +5,7 @@ import math
 import random
 from collections import defaultdict
 
+import apache_beam as beam
 import numpy as np
 import pytest
 
@@ -18,6 +19,7 @@ from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, range_totals
 from tarloom.sharding.buckets import Bucketer, bucket_label
 from tarloom.sharding.plan import Job, make_plan
 from tarloom.specs import OutputSpec
+from tarloom.transforms import WriteShards
 from tests.formats.support import FORMATS
 from tests.pipeline.support import run_on
 from tests.sharding.test_boundaries import shard_numbers
@@ -47,7 +49,7 @@ def test_an_edge_belongs_to_the_interval_above_it():
 
 def test_equal_numbers_share_a_bucket_and_other_types_do_not():
     found = outcomes([7, 7.0, "7", 0, -0.0, False, "", [1.0, "a/b"], "\udcff"], "meta.v")
-    assert json.dumps(found) == json.dumps([7, 7, "7", 0, 0, False, "", [1, "a/b"], "\udcff"])
+    assert json.dumps(found) == json.dumps([7, 7, "7", 0, 0, False, "", [1, "a/b"], "\\udcff"])
 
 
 def test_a_list_gives_a_bucket_for_each_combination():
@@ -176,6 +178,26 @@ def test_a_dry_run_and_a_resume_agree_with_the_job(tmp_path):
     assert run(config)["shards"] == manifest["shards"]
     assert (shard_bytes(output), (output / "train-000000.tar").stat().st_mtime_ns) == (before, stamp)
     assert run({**manifest["config"], "output": {**manifest["config"]["output"]}})["job"] == manifest["job"]
+
+
+@pytest.mark.slow
+def test_odd_values_survive_receipts_and_the_manifest(tmp_path):
+    values = [False, 0, 10**30, "", "\udcff", [None]]
+    members = {f"{n}.json": json.dumps({"v": value}) for n, value in enumerate(reversed(values))}
+    settings = {"output": {"bucket_by": "json.v"}, "flags": {"workers": 1}}
+    manifest = run_on(tmp_path, members, **settings)
+    assert repr([shard["bucket"] for shard in manifest["shards"]]) == repr([*values[:4], "\\udcff", [None]])
+    (tmp_path / "out/manifest.json").unlink()
+    assert run_on(tmp_path, **settings)["shards"] == manifest["shards"]
+
+
+@pytest.mark.slow
+def test_python_values_in_a_pipeline_of_ones_own(tmp_path):
+    values = [{"id": str(n), "x.npy": np.zeros(n % 2 + 1), "txt": "a" * (n // 4)} for n in range(8)]
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        _ = pipeline | beam.Create(values) | WriteShards(tmp_path, bucket_by=["x.shape[0]", "len(txt)"])
+    found = [(shard["bucket"], "".join(own["id"] for own in samples)) for shard, samples in contents(tmp_path)]
+    assert found == [([1, 0], "02"), ([1, 1], "46"), ([2, 0], "13"), ([2, 1], "57")]
 
 
 def relabel(sample):
