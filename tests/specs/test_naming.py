@@ -1,5 +1,6 @@
 import pytest
 
+from tarloom.errors import ConfigError
 from tarloom.names import clean_name, escape_id, member_suffix, unescape_id
 from tarloom.specs import NamingSpec
 from tarloom.specs.naming import Naming
@@ -49,3 +50,39 @@ def test_ids_in_shards(id, key):
 def test_suffixes_in_shards():
     pairs = [("prompt", "npy"), ("jpg", "jpg"), ("seg.png", "png"), ("blob", "")]
     assert [member_suffix(*pair) for pair in pairs] == ["prompt.npy", "jpg", "seg.png", "blob"]
+
+
+def test_a_rule_gives_the_field_that_it_stands_under():
+    rules = {"Scene": ["a/{id}/bands.{ext}", "b/{id}.{ext}"], "view": "views/{id}/{field}.{ext}"}
+    naming = Naming(NamingSpec.of({"pattern": rules})).for_chunk("c", "c.tar")
+    assert naming.parse("a/1/2/bands.tif") == ("1/2", "scene", "tif", None)
+    assert naming.parse("b/7.png") == ("7", "scene", "png", None)
+    assert naming.parse("views/7/0.jpg") == ("7", "view_0", "jpg", None)
+    assert naming.parse("c/7.png") is None
+
+
+def test_under_fields_the_most_literal_rule_wins():
+    naming = Naming(NamingSpec.of({"pattern": {"image": "{id}.{ext}", "mask": "{id}_m.png"}})).for_chunk("c", "c.tar")
+    assert naming.parse("7_m.png") == ("7", "mask", "png", None)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [({"a/b": "{id}.jpg"}, "no name for a field"), ({"a": "*.jpg"}, "no group named id"), ({"a": [[]]}, "pattern.a.0")],
+)
+def test_a_wrong_rule_under_a_field_is_named(rules, message):
+    with pytest.raises(ConfigError, match=message):
+        NamingSpec.of({"pattern": rules})
+
+
+@pytest.mark.parametrize(
+    ("url", "groups"),
+    [
+        ("/data/test/0.tar", {"split": "test"}),
+        ("https://host/val/0.tar?path=a/b", {"split": "val"}),
+        ("/data/test/dev-0.tar", {"split": "dev"}),
+        ("/data/test/0.zip", None),
+    ],
+)
+def test_a_chunk_pattern_may_hold_the_last_folders(url, groups):
+    assert Naming(NamingSpec.of({"chunk_pattern": ["{split}/*.tar", "{split}-*"]})).chunk_groups(url) == groups
