@@ -156,7 +156,8 @@ def test_typos_that_stop_nothing_give_warnings(tmp_path):
     )["warnings"]  # fmt: skip
     assert warnings == [
         "split_from: meta.prat is missing in 4 samples, so splits chose for '000', '001', '002'",
-        "No sample has a row in the table meta. Check its key",
+        "No sample has a row in the table meta. Check its key. The key 'nobody' and the name '000.txt' are unlike, "
+        "so key may name the wrong column",
         "No sample that is written has the field caption. Check its name and its from",
     ]
 
