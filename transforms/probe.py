@@ -6,13 +6,11 @@ from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.samples.layout_arrays import with_layout_arrays
-from tarloom.samples.on_demand import probe_on_demand
+from tarloom.samples.on_demand import probe_in_parts
 from tarloom.sources.settings import Needs
 from tarloom.specs import Limits
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.step import Step
-
-_MAX_PAYLOAD_BYTES = 32 << 20
 
 
 def probe_if_needed(
@@ -42,6 +40,4 @@ class _ProbeFn(Step):
         self._needs = needs
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
-        # The values that are kept may be as large as the payloads.
-        for part in samples.slices(samples.sums(samples.members.numbers("size")), _MAX_PAYLOAD_BYTES):
-            yield probe_on_demand(part, self._needs)
+        return probe_in_parts(samples, self._needs)

@@ -1,25 +1,29 @@
-"""The report's previews. Only the starts of texts and a few small images are read."""
+"""The report's previews. Only the starts of texts and a few small images or first frames are read."""
 
 import base64
 import contextlib
+import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from msgspec.structs import replace
 
 from tarloom.batches import MemberBatch
-from tarloom.errors import DataError, StorageError
+from tarloom.errors import ConfigError, DataError, StorageError
 from tarloom.fields.base import FieldType, Storage
-from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
+from tarloom.fields.registry import field_type, is_gzipped, type_by_extension, type_of
 from tarloom.hashing import Buffer
-from tarloom.model import Member, Sample
+from tarloom.model import Member, Rejection, Sample
+from tarloom.payloads.content import Content, Span
 from tarloom.payloads.fetch import fetch_whole
+from tarloom.storage.range_reader import RangeReader
 from tarloom.wording import byte_size
 
 _MAX_FIELDS = 12
 _TEXT_BYTES = 300
 _MAX_IMAGES, _IMAGE_BYTES, _ALL_IMAGE_BYTES = 12, 3 << 20, 8 << 20
+_MAX_VIDEOS = 6
 
 
 @dataclass
@@ -50,16 +54,31 @@ def previews_of(samples: Sequence[Sample]) -> list[Preview]:
     # The shards are whole by now. A preview that cannot be read is no reason to withhold them.
     with contextlib.suppress(StorageError, DataError):
         for (member, field, is_cut), payload in zip(reads, payloads, strict=True):
-            type = _type_of(member)
-            if not type.has_thumbnail:
+            if _type_of(member).has_thumbnail:
+                field.thumbnail = _thumbnail(member, io.BytesIO(payload))
+            else:
                 field.text = _text(payload, is_cut)
-            elif jpeg := type.thumbnail(payload):
-                field.thumbnail = base64.encodebytes(jpeg).decode().split()
+        for member, field in [pair for pair in shown if _is_read_in_place(pair[0])][:_MAX_VIDEOS]:
+            assert member.chunk is not None
+            with RangeReader(member.chunk.blob) as reader:
+                field.thumbnail = _thumbnail(member, Content(reader, Span(member.offset, member.size), 0).file())
     return previews
 
 
+def _thumbnail(member: Member, file: BinaryIO) -> list[str] | None:
+    try:
+        return base64.encodebytes(_type_of(member).thumbnail(file)).decode().split()
+    except (Rejection, ConfigError):  # The latter if a library for this kind of file is missing.
+        return None
+
+
+def _is_read_in_place(member: Member) -> bool:
+    type, is_plain = _type_of(member), not is_gzipped(member.ext) and member.extents is None
+    return type.has_thumbnail and type.has_cheap_thumbnail and is_plain and member.chunk is not None
+
+
 def _type_of(member: Member) -> FieldType[Any]:
-    return field_type(member.facts.type if member.facts else type_by_extension(member.ext))
+    return type_of(member.facts) if member.facts else field_type(type_by_extension(member.ext))
 
 
 def _about(member: Member) -> str:
@@ -71,7 +90,7 @@ def _worth_reading(shown: list[tuple[Member, FieldPreview]]) -> Iterator[tuple[M
     """What to read for each field, and whether that is only its start."""
     images_left, bytes_left = _MAX_IMAGES, _ALL_IMAGE_BYTES
     for member, field in shown:
-        if is_gzipped(member.ext) or not member.size or member.extents is not None:
+        if is_gzipped(member.ext) or not member.size or member.extents is not None or _is_read_in_place(member):
             continue
         type = _type_of(member)
         if type.storage in (Storage.STRING, Storage.INT64) and not type.has_thumbnail:
@@ -83,5 +102,5 @@ def _worth_reading(shown: list[tuple[Member, FieldPreview]]) -> Iterator[tuple[M
 
 
 def _text(payload: Buffer, is_cut: bool) -> str:
-    text = bytes(payload).decode(errors="surrogateescape")
+    text = bytes(payload).decode("utf-8-sig", "surrogateescape")
     return text[:-3] + "…" if is_cut else text.strip()  # The cut may lie within a character.

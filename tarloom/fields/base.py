@@ -1,7 +1,7 @@
 """What a field type provides."""
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Self, TypeVar
 
 from numpy.typing import NDArray
 
@@ -74,8 +74,10 @@ class FieldType(Generic[Options]):
     """Whether `to_array` works."""
     has_thumbnail = False
     """Whether `thumbnail` works."""
+    has_cheap_thumbnail = False
+    """Whether that reads only a small part of a large payload."""
     has_pixels = False
-    """Whether it heeds `decoding`."""
+    """Whether it heeds `decoding`, and `encode_edit` works."""
 
     decoding = Decoding()
 
@@ -110,17 +112,17 @@ class FieldType(Generic[Options]):
         """Return the payload for a value that is neither bytes nor a str. Equal values must give equal bytes."""
         raise TypeError("it must be given as bytes")
 
-    def encode_edit(self, value: Any, ext: str, edit: Edit) -> bytes:
-        """Like `encode`, for the result of a `map`."""
-        return self.encode(value, ext)
+    def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
+        """Return the extension and the payload for pixels that a `map` gave. It keeps `ext` if it can write that."""
+        raise NotImplementedError
 
     def from_value(self, value: Any) -> bytes:
         """Return the payload for a label or for a value from another field, or raise `Rejection`."""
         raise Rejection("bad_payload", f"expected {self.name}, found a label or a table's row")
 
     def to_string(self, content: Buffer) -> str:
-        """Return a checked payload as valid Unicode."""
-        return str(content, "utf-8", "backslashreplace")
+        """Return a checked payload as valid Unicode, without a byte order mark."""
+        return str(content, "utf-8-sig", "backslashreplace")
 
     def to_array(self, content: Buffer) -> NDArray[Any]:
         """Return a checked payload as a little-endian array in C order, with the dtype and shape of its facts."""
@@ -130,6 +132,6 @@ class FieldType(Generic[Options]):
         """Return a few words about a payload, for the report."""
         return "" if facts.shape is None else f"{facts.dtype} {list(facts.shape)}"
 
-    def thumbnail(self, payload: Buffer) -> bytes | None:
-        """Return a small JPEG for the report, or None if this payload gives none."""
+    def thumbnail(self, file: BinaryIO) -> bytes:
+        """Return a small JPEG for the report, or raise `Rejection`."""
         raise NotImplementedError

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tarloom.errors import ConfigError, DataError
-from tarloom.fields.base import FieldType
+from tarloom.fields.base import Edit, FieldType
 from tarloom.fields.json_depth import TOO_DEEP, is_too_deep, is_value_too_deep
-from tarloom.fields.registry import BY_EXTENSION, BYTES, field_type, is_gzipped, type_by_extension
+from tarloom.fields.registry import BY_EXTENSION, BYTES, field_type, is_gzipped, suggested_type, type_by_extension
 from tarloom.hashing import Buffer
 from tarloom.model import Decoding, Rejection
 from tarloom.names import extension
@@ -56,12 +56,26 @@ def encode(suffix: str, value: Any, encoders: Encoders = ENCODERS) -> bytes:
     except ConfigError:
         raise
     except Exception as error:  # Each library has its own errors, and pickle runs the value's code.
-        kind = type(value).__name__
-        raise DataError(f"cannot encode a value of type {kind} as {quote(suffix)}: {printable(str(error))}") from error
-    if has_gz:
-        compressor = compression.COMPRESSORS["gz"]()
-        return compressor.compress(data) + compressor.flush()
-    return data
+        raise _unencodable(value, suffix, error) from error
+    return _gzip(data) if has_gz else data
+
+
+def _unencodable(value: Any, suffix: str, error: Exception) -> DataError:
+    return DataError(f"cannot encode a value of type {type(value).__name__} as {quote(suffix)}: {_cause(error)}")
+
+
+def _cause(error: Exception) -> str:
+    message = error.fault.detail if isinstance(error, Rejection) else str(error)
+    return printable(message[:_MAX_CAUSE_LENGTH]) or type(error).__name__
+
+
+def _gzip(data: bytes) -> bytes:
+    compressor = compression.COMPRESSORS["gz"]()
+    return compressor.compress(data) + compressor.flush()
+
+
+def _unpacked(ext: str, data: bytes) -> bytes:
+    return b"".join(compression.decompress_if_needed([data])) if is_gzipped(ext) else data
 
 
 class Encoded(NamedTuple):
@@ -84,7 +98,11 @@ def encode_field(
 
     `original` is that member's payload, if the value was made from what `decoding` gave of it. `quality` is for JPEG.
     """
-    old, encoders = field_type(old_type), ENCODERS
+    if decoding and decoding.as_bytes:
+        old_type = decoding = None
+    old, encoders, is_encoded = field_type(old_type), ENCODERS, isinstance(value, str | Buffer)
+    if old_ext is not None and old.has_pixels and not is_encoded:
+        return _encode_pixels(old.with_decoding(decoding), value, old_ext, Edit(original, quality))
     if old_ext is not None and old_type == BYTES.name and isinstance(value, Buffer):
         return Encoded(old_ext, old_type, bytes(value))
     if old_ext is not None and old_type != type_by_extension(old_ext) and old.can_encode(old.default_extension):
@@ -97,12 +115,33 @@ def encode_field(
     else:
         ext = suffix = _choose_extension(field, value)
         type = type_by_extension(ext)
+    implied = BY_EXTENSION.get(_split_suffix(suffix)[0], BYTES)
+    if implied.has_pixels and not is_encoded:
+        edit = Edit(original if ext == old_ext else None, quality)
+        return _encode_pixels(implied, value, ext, edit)._replace(type=type)
     if type == "json":
         if is_value_too_deep(value):
             raise DataError(f"{printable(field)}: {TOO_DEEP}")
         if old_ext is not None and isinstance(value, str):  # A decoded JSON string, and not text that is JSON already.
             value = json.dumps(value)
     return Encoded(ext, type, encode(suffix, value, encoders))
+
+
+def _encode_pixels(type: FieldType[Any], value: Any, old_ext: str, edit: Edit) -> Encoded:
+    """Encode an image or a video. An extension that says nothing of its format, such as `dat`, stays."""
+    plain, has_gz = _split_suffix(old_ext)
+    is_telling = suggested_type(plain) == type.name or plain in type.codec_extensions
+    if edit.original is not None:
+        edit = edit._replace(original=_unpacked(old_ext, bytes(edit.original)))
+    try:
+        ext, data = type.encode_edit(value, plain if is_telling else type.default_extension, edit)
+    except ConfigError:
+        raise
+    except Exception as error:  # Each library has its own errors.
+        raise _unencodable(value, old_ext, error) from error
+    if ext == plain or not is_telling:
+        return Encoded(old_ext, type.name, _gzip(data) if has_gz else data)
+    return Encoded(ext, type.name, data)
 
 
 def _choose_extension(field: str, value: Any) -> str:
@@ -138,7 +177,7 @@ def decode_field(
         return data
     type = field_type(checked_type) if checked_type else BY_EXTENSION.get(_split_suffix(ext)[0], BYTES)
     try:
-        content = b"".join(compression.decompress_if_needed([data])) if is_gzipped(ext) else data
+        content = _unpacked(ext, data)
         if limit_depth and not checked_type and type.name == "json" and is_too_deep(content):
             return data
         return _decode(type.with_decoding(decoding), ext, content, allow_pickle)
@@ -154,6 +193,4 @@ def _decode(type: FieldType[Any], suffix: str, content: bytes, allow_pickle: boo
     except ConfigError:
         raise
     except Exception as error:  # On damaged input, the libraries raise errors of nearly every type.
-        message = error.fault.detail if isinstance(error, Rejection) else str(error)
-        cause = printable(message[:_MAX_CAUSE_LENGTH]) or error.__class__.__name__
-        raise DataError(f"the payload does not decode as {type.name}: {cause}") from error
+        raise DataError(f"the payload does not decode as {type.name}: {_cause(error)}") from error

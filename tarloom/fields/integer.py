@@ -1,5 +1,6 @@
 """The type `int`: an integer in decimal text."""
 
+import codecs
 import operator
 import re
 from typing import TYPE_CHECKING, Any
@@ -26,11 +27,11 @@ class Integer(FieldType[object]):
     reads_whole = is_value = True
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
-        text = content.head(_MAX_SIZE).decode(errors="replace")
+        text = content.head(_MAX_SIZE).decode("utf-8-sig", "replace")
         return Facts(self.name, value=_parse(text if content.size <= _MAX_SIZE else f"{text}..."))
 
     def decode(self, data: bytes, ext: str, allow_pickle: bool) -> int:
-        return int(data)
+        return int(data.removeprefix(codecs.BOM_UTF8))
 
     def encode(self, value: Any, ext: str) -> bytes:
         return b"%d" % operator.index(bool(value) if isinstance(value, np.bool_) else value)

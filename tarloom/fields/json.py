@@ -10,7 +10,7 @@ import numpy as np
 from tarloom.fields.base import FieldType, Storage
 from tarloom.fields.json_depth import TOO_DEEP, is_too_deep
 from tarloom.fields.text import check_utf8, decode_utf8
-from tarloom.hashing import Buffer, raw
+from tarloom.hashing import raw
 from tarloom.model import Facts, Rejection
 from tarloom.payloads.content import Content
 from tarloom.wording import quote
@@ -63,9 +63,6 @@ class Json(FieldType[object]):
 
     def from_value(self, value: Any) -> bytes:
         return raw(json.dumps(value, ensure_ascii=False))
-
-    def to_string(self, content: Buffer) -> str:
-        return super().to_string(content).removeprefix("\ufeff")
 
 
 def parse_json(data: bytes) -> Any:

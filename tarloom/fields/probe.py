@@ -54,7 +54,7 @@ class Probe:
             facts = type.examine(content, self)
             if is_gzipped:
                 facts.size = content.size
-            if type.has_pixels:
+            if type.has_pixels or (self.decoding and self.decoding.as_bytes):
                 facts.decoding = self.decoding
         except Rejection as rejection:
             return Facts(self.type, fault=rejection.fault)

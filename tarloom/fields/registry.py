@@ -15,6 +15,7 @@ _CLASSES = (
     "tarloom.fields.integer:Integer",
     "tarloom.fields.image:Image",
     "tarloom.fields.audio:Audio",
+    "tarloom.fields.video:Video",
     "tarloom.fields.binary:Binary",
     "tarloom.fields.class_label:ClassLabel",
 )

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self, get_type_hints
 
-from pydantic import Field, create_model, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, create_model, field_validator, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.fields import option_types
-from tarloom.fields.base import FieldType
-from tarloom.fields.registry import FIELD_TYPES, field_type, is_gzipped
+from tarloom.fields.base import FieldType, Storage
+from tarloom.fields.registry import FIELD_TYPES, field_type, is_gzipped, suggested_type
 from tarloom.model import Decoding
 from tarloom.specs import Limits, Spec, Texts
 from tarloom.wording import quote
@@ -67,16 +67,26 @@ def _given_keys(values: Mapping[str, Any]) -> list[str]:
 class FieldSpec(_AllKeys):
     """What one field of every sample must be."""
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _infer_type(cls, value: Any) -> Any:
-        if value is None:
-            return {}
+    def _infer_type(cls, value: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        value = {} if value is None else value
         if not isinstance(value, Mapping) or value.get("type") is not None:
-            return value
+            return validate(value)
         keys = set(_given_keys(value))
         best = max(_KEYS_BY_TYPE, key=lambda name: len(keys & _KEYS_BY_TYPE[name].keys()))
-        return {**value, "type": best if keys else None}
+        spec = validate({**value, "type": best if keys else None})
+        spec.model_fields_set.discard("type")
+        return spec
+
+    def named(self, name: str) -> Self:
+        """Return the spec for this field. Media types share keys, so in `mp4: {decode: true}` the name decides."""
+        if "type" in self.model_fields_set or self.field_type.storage is not Storage.FILE:
+            return self
+        suggested = suggested_type((self.sources or [name])[0].lower().rpartition(".")[2])
+        if suggested is None or not _KEYS_BY_TYPE[suggested].keys() >= set(_given_keys(vars(self))):
+            return self
+        return self.model_copy(update={"type": suggested})
 
     @model_validator(mode="after")
     def _check_keys_fit_type(self) -> Self:
@@ -129,5 +139,5 @@ def field_specs(fields: FieldsLike | None) -> dict[str, FieldSpec]:
             raise ConfigError(
                 f"fields: {quote(name)} must differ from the other names, hold no / and start with no dot"
             )
-        specs[name.lower()] = FieldSpec.of(spec, f"fields.{name}")
+        specs[name.lower()] = FieldSpec.of(spec, f"fields.{name}").named(name)
     return specs

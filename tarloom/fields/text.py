@@ -1,4 +1,4 @@
-"""The type `text`: UTF-8."""
+"""The type `text`: UTF-8. Its value has no byte order mark."""
 
 import codecs
 import json
@@ -24,7 +24,7 @@ class Text(FieldType[object]):
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
         if probe.keeps_value:
-            return Facts(self.name, value=decode_utf8(content.whole()))
+            return Facts(self.name, value=decode_utf8(content.whole()).removeprefix("\ufeff"))
         size = content.size
         if size <= _MAX_DECODED_AT_ONCE:
             decode_utf8(content.head(size))
@@ -33,7 +33,7 @@ class Text(FieldType[object]):
         return Facts(self.name)
 
     def decode(self, data: bytes, ext: str, allow_pickle: bool) -> str:
-        return data.decode()
+        return data.decode("utf-8-sig")
 
     def encode(self, value: Any, ext: str) -> bytes:
         raise TypeError("text must be given as a str")

@@ -65,6 +65,8 @@ def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs) -> Probe | 
     field, ext = kind
     fields = {field: FieldSpec.of({"type": known.type})} if known else {}
     probe = FieldRules(fields, needs, Limits()).probe(field, ext) if field else None
+    if probe:  # A stand-in for a length would replace a value that the scan kept for a later step.
+        probe = dataclasses.replace(probe, lengths=frozenset())
     if probe is None or known is None:
         return probe
     finds_more = probe.keeps_value or probe.keys or probe.as_array

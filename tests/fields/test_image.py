@@ -35,7 +35,7 @@ def test_a_job_without_media_imports_no_media_library(tmp_path):
     code = (
         "import sys; from tarloom.pipeline import run;"
         "run({'input': {'paths': 'a.tar'}, 'output': {'path': 'out'}});"
-        "print({'PIL', 'soundfile'} & set(sys.modules))"
+        "print({'PIL', 'soundfile', 'av', 'tifffile', 'imagecodecs'} & set(sys.modules))"
     )
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "set()"

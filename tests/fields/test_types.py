@@ -6,8 +6,14 @@ import pytest
 import soundfile
 from PIL import Image
 
+from tarloom.fields.codec import decode_field
+from tarloom.fields.probe import Probe
+from tarloom.fields.registry import field_type
 from tarloom.fields.shapes import dtype_name
+from tarloom.fields.spec import FieldSpec, field_specs
 from tarloom.model import Facts, Fault
+from tarloom.payloads.content import Span
+from tests.fields.media import CountingReader
 from tests.fields.support import checked
 from tests.support import expected, npy
 
@@ -36,7 +42,7 @@ def test_headers_that_numpy_refuses(tmp_path, old, new):
 
 def test_a_tiff_that_pillow_cannot_read_is_still_called_a_tiff(tmp_path):
     (tmp_path / "x").write_bytes(b"II*\0" + bytes(100))
-    assert "found a TIFF" in checked(tmp_path / "x", "tif", type="image").detail
+    assert "expected a TIFF, found a broken one" in checked(tmp_path / "x", "tif", type="image").detail
 
 
 def npz(**arrays):
@@ -124,3 +130,32 @@ def test_bad_payloads(tmp_path, ext, payload, spec, reason, detail):
     assert isinstance(fault, Fault)
     assert fault.reason == reason
     assert detail in fault.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "type"),
+    [
+        ("mp4", {"max_duration": 5}, "video"),
+        ("clip", {"from": "webm", "decode": True}, "video"),
+        ("wav", {"decode": True}, "audio"),
+        ("mp4", {"sample_rate": 8000}, "audio"),
+        ("mp4", {"type": "audio", "max_duration": 5}, "audio"),
+        ("mask", {"mode": "index"}, "image"),
+        ("mp4", {}, None),
+    ],
+)
+def test_an_extension_decides_between_types_that_share_keys(name, keys, type):
+    assert field_specs({name: keys})[name].type == field_specs({name: FieldSpec.of(keys)})[name].type == type
+
+
+@pytest.mark.parametrize(("type", "text", "value"), [("text", "a\ufeff cat", "a\ufeff cat"), ("int", "7", 7)])
+def test_a_byte_order_mark_is_no_part_of_a_value(type, text, value):
+    data = text.encode("utf-8-sig")
+    assert decode_field("x", type, data) == value
+    assert Probe(type, keeps_value=True).examine(CountingReader(data), Span(0, len(data))).value == value
+    assert field_type(type).to_string(data) == text
+
+
+def test_a_bitmap_passes_for_uint8(tmp_path):
+    (tmp_path / "x").write_bytes(picture("png", "1"))
+    assert checked(tmp_path / "x", "png", type="image", dtype="uint8").dtype == "bool"

@@ -1,0 +1,91 @@
+"""Reads the frames of a video."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tarloom.fields.containers import VIDEO_FORMATS, decoded_frames, open_container, pyav
+from tarloom.fields.pixels import UPRIGHT, Pixels, check_limits, upright
+from tarloom.model import Decoding, Rejection
+from tarloom.payloads.content import Content
+
+_INDEX_FORMATS = ("pal8", "gray")
+# By whether a display matrix swaps the axes, and whether it then mirrors x and y.
+_ORIENTATIONS = {
+    (False, False, False): 1, (False, True, False): 2, (False, True, True): 3, (False, False, True): 4,
+    (True, False, False): 5, (True, True, False): 6, (True, True, True): 7, (True, False, True): 8,
+}  # fmt: skip
+
+
+@contextmanager
+def open_video(file: BinaryIO, content: Content | None = None) -> Iterator[tuple[Any, Any]]:
+    """Give the container and its first video stream. Within the block, a faulty file raises `Rejection`."""
+    with open_container(file, VIDEO_FORMATS, "a video", content) as container:
+        cover = pyav().stream.Disposition.attached_pic
+        stream = next((each for each in container.streams.video if not each.disposition & cover), None)
+        if stream is None:
+            raise Rejection("bad_payload", "expected a video, found a container without one")
+        if stream.codec_context is None or not stream.width or not stream.height:
+            raise Rejection("bad_payload", "expected a video, found one of unknown codec or size")
+        yield container, stream
+
+
+def bands_of(stream: Any, decoding: Decoding) -> int:
+    """Return how many bands a decoded frame has. Raise `Rejection` if the mode does not suit the video."""
+    if decoding.mode == "index" and stream.pix_fmt not in _INDEX_FORMATS:
+        raise Rejection("bad_shape", f"expected a palette or gray for mode index, found {stream.pix_fmt}")
+    return 1 if decoding.mode in ("gray", "index") else 3
+
+
+def checked_frames(container: Any, stream: Any, decoding: Decoding) -> Iterator[Any]:
+    """Yield the frames, which all have the stream's size. There is at least one."""
+    height, width, count = stream.height, stream.width, 0
+    check_limits((1, height, width, bands_of(stream, decoding)), "uint8", decoding)
+    for frame in decoded_frames(container, stream):
+        if (frame.height, frame.width) != (height, width):
+            found = f"({frame.height}, {frame.width}) at frame {count}"
+            raise Rejection("bad_shape", f"expected all frames to have the size ({height}, {width}), found {found}")
+        count += 1
+        yield frame
+    if not count:
+        raise Rejection("bad_payload", "expected a video, found no frame")
+
+
+def display_matrix(frame: Any) -> list[int] | None:
+    data = frame.side_data.get("DISPLAYMATRIX")
+    return None if data is None else list(map(int, np.frombuffer(bytes(data), np.int32)))
+
+
+def orientation_of(frame: Any, decoding: Decoding) -> int:
+    """Return the turn that `decoding` asks for, to the nearest right angle."""
+    matrix = display_matrix(frame) if decoding.orient else None
+    if matrix is None:
+        return UPRIGHT
+    a, b, _, c, d = matrix[:5]  # It takes (x, y) to (ax + cy, bx + dy).
+    return _ORIENTATIONS[(True, c < 0, b < 0) if abs(b) > abs(a) else (False, a < 0, d < 0)]
+
+
+def to_pixels(frame: Any, mode: str | None, orientation: int) -> Pixels:
+    """Return a frame as uint8 of shape (H, W, C)."""
+    if mode == "index":
+        plane = frame.planes[0]
+        pixels = np.ndarray((frame.height, frame.width), np.uint8, plane, strides=(plane.line_size, 1))
+    else:
+        pixels = frame.to_ndarray(format="gray" if mode == "gray" else "rgb24")
+    turned: Pixels = upright(np.atleast_3d(pixels)[np.newaxis], orientation)[0]
+    return turned
+
+
+def read_frames(file: BinaryIO, decoding: Decoding) -> Pixels:
+    """Return all frames as uint8 of shape (T, H, W, C)."""
+    data, orientation = bytearray(), UPRIGHT  # It grows in place, and a header's count may be wrong.
+    with open_video(file) as (container, stream):
+        for number, frame in enumerate(checked_frames(container, stream, decoding)):
+            if number == 0:
+                orientation = orientation_of(frame, decoding)
+            pixels = to_pixels(frame, decoding.mode, orientation)
+            check_limits((number + 1, *pixels.shape), "uint8", decoding)
+            data += np.ascontiguousarray(pixels).data
+    return np.frombuffer(data, np.uint8).reshape(-1, *pixels.shape)

@@ -1,0 +1,91 @@
+"""Opens video and audio containers with PyAV, so that they can reach nothing but their own bytes."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, BinaryIO
+
+from tarloom.errors import require
+from tarloom.fields.media import rejecting
+from tarloom.model import Rejection
+from tarloom.payloads.content import Content
+
+VIDEO_FORMATS = ("mov", "matroska", "avi", "mpegts", "mpeg", "flv", "asf", "ogg", "ivf", "yuv4mpegpipe", "gif")
+AUDIO_FORMATS = ("mov", "matroska", "aac", "mp3", "flac", "wav")
+"""FFmpeg's names. It also has playlists, manifests and scripts, which name other files and URLs."""
+
+MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
+_UNKNOWN_RIFF_SIZE = 0x7FFFF000  # Recorders that stream write this or more.
+
+
+def pyav() -> ModuleType:
+    return require("av", "av", "Reading video, or audio that libsndfile cannot measure,")
+
+
+@contextmanager
+def open_container(
+    file: BinaryIO, formats: tuple[str, ...], expected: str, content: Content | None = None
+) -> Iterator[Any]:
+    """Open a file of one of these formats. Within the block, whatever is wrong with it raises `Rejection`."""
+    av, size = pyav(), file.seek(0, io.SEEK_END)
+    file.seek(0)
+    head = file.read(256)
+    file.seek(0)
+    check_size(_stated_size(head), size)
+    # The second list has no protocol, so even a format of the first can open nothing.
+    options = {"format_whitelist": ",".join(formats), "protocol_whitelist": "none"}
+    with rejecting(expected, content):
+        try:
+            container = av.open(file, "r", container_options=options, metadata_errors="replace")
+        except (av.FFmpegError, OSError):
+            found = f"bytes that start with {head[:12]!r}"
+            if head[4:8] == b"ftyp":
+                found = "an MP4 file without a readable index, as when it is cut short"
+            raise Rejection("bad_payload", f"expected {expected}, found {found}") from None
+        with container:
+            if is_format(container, "mov"):
+                check_size(max(map(_end_of, container.streams), default=0), size)
+            yield container
+
+
+def is_format(container: Any, name: str) -> bool:
+    return name in container.format.name.split(",")
+
+
+def check_size(stated: int, size: int) -> None:
+    if size < stated:
+        raise Rejection("bad_payload", f"expected a file of {stated:,} bytes, found it cut short at {size:,}")
+
+
+def riff_size(head: bytes) -> int:
+    """Return the size that a WAV or AVI file states, or 0. Writers differ on whether the first 8 bytes count."""
+    stated = int.from_bytes(head[4:8], "little")
+    return stated if head.startswith(b"RIFF") and stated < _UNKNOWN_RIFF_SIZE else 0
+
+
+def _stated_size(head: bytes) -> int:
+    """Return the size that a file's start states, or 0. FFmpeg takes a cut file for a shorter one."""
+    if not head.startswith(MATROSKA_SIGNATURE) or _SEGMENT not in head[:-8]:
+        return riff_size(head)
+    start = head.index(_SEGMENT) + len(_SEGMENT)
+    length = 9 - head[start].bit_length()
+    unknown = (1 << 7 * length) - 1
+    size = int.from_bytes(head[start : start + length]) & unknown
+    return 0 if size == unknown else start + length + size
+
+
+def _end_of(stream: Any) -> int:
+    entries = stream.index_entries
+    return int(entries[-1].pos + entries[-1].size) if len(entries) else 0
+
+
+def decoded_frames(container: Any, stream: Any) -> Iterator[Any]:
+    """Yield a stream's frames. Raise `ValueError` where FFmpeg would conceal damage."""
+    stream.codec_context.thread_count = 1  # Workers fill the cores already, and threads lose a decoder's errors.
+    for packet in container.demux(stream):
+        frames = packet.decode()
+        if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+            raise ValueError("it is damaged or cut short")
+        yield from frames

@@ -1,0 +1,58 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.fields.media import audio, examined, noise, ramp, video
+
+
+def written(samples, format):
+    soundfile.write(file := io.BytesIO(), samples, 16000, format=format)
+    return file.getvalue()
+
+
+def wav_stating(riff_size, data_size):
+    data = written(noise(32000, "int16"), "wav")
+    return data[:4] + riff_size.to_bytes(4, "little") + data[8:40] + data_size.to_bytes(4, "little") + data[44:]
+
+
+QUIET_THEN_LOUD = np.append(np.zeros(16000, "int16"), noise(16000, "int16") // 2)
+TWO_SECONDS = {
+    "piped flac": (audio("flac", "flac", piped=True), 0),
+    "piped wav": (audio("wav", "pcm_s16le", piped=True), 0),
+    "wav of size 0": (wav_stating(0, 0), 0),
+    "wav of only a header's size": (wav_stating(36, 0), 0),
+    "mp3": (audio("mp3", "mp3"), 0),
+    "piped mp3": (audio("mp3", "mp3", piped=True), 0.15),
+    "variable mp3 without a tag": (written(QUIET_THEN_LOUD, "mp3").replace(b"Xing", bytes(4)), 0.15),
+    "m4a": (audio("ipod", "aac"), 0),
+    "lossless m4a": (audio("ipod", "alac"), 0),
+    "fragmented m4a": (audio("mp4", "aac", piped=True, movflags="frag_keyframe+empty_moov"), 0.15),
+    "aac": (audio("adts", "aac"), 0.15),
+    "piped webm": (audio("webm", "libopus", piped=True), 0),
+}
+
+
+@pytest.mark.parametrize("decode", [False, True])
+@pytest.mark.parametrize("name", TWO_SECONDS)
+def test_durations(name, decode):
+    data, padding = TWO_SECONDS[name]
+    facts = examined("audio", data, decode=decode)
+    assert facts.fault is None
+    assert 2 <= facts.value["duration"] <= 2 + padding
+    assert facts.shape == (round(facts.value["duration"] * facts.value["sample_rate"]), 1)
+
+
+def test_an_empty_wav_has_no_length():
+    assert examined("audio", written(np.zeros(0), "wav")).shape == (0, 1)
+
+
+@pytest.mark.parametrize("name", ["piped flac", "m4a"])
+def test_cut_files(name):
+    data, _ = TWO_SECONDS[name]
+    assert examined("audio", data[: len(data) // 2], decode=True).fault.reason == "bad_payload"
+
+
+def test_a_silent_film_is_no_audio():
+    assert "expected audio" in examined("audio", video(ramp())).fault.detail

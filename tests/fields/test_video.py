@@ -1,0 +1,178 @@
+import io
+import socket
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from tarloom import DataError
+from tarloom.fields.codec import decode_field, encode_field
+from tests.fields.media import CountingReader, audio, decoded, decoding, examined, noise, ramp, video
+
+FRAMES = ramp()
+
+
+def assert_close(found, expected):
+    assert (found.dtype, found.shape) == (np.uint8, expected.shape)
+    assert np.abs(found.astype(int) - expected).mean() < 6
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"format": format} for format in ("mp4", "mov", "webm", "matroska", "avi", "mpegts")),
+        {"movflags": "frag_keyframe+empty_moov", "piped": True},
+        {"movflags": "frag_keyframe", "frag_duration": "300000", "piped": True},
+        {"format": "webm", "piped": True},
+        {"format": "webm", "sound": 2},
+        {"sound": 2},
+        {"pix_fmt": "yuv420p10le"},
+    ],
+    ids=str,
+)
+def test_containers(options):
+    data = video(FRAMES, **options)
+    for decode in (False, True):
+        facts = examined("video", data, decode=decode)
+        assert (facts.dtype, facts.shape, facts.value) == ("uint8", FRAMES.shape, {"duration": 1.0, "fps": 10.0})
+    assert_close(decoded("video", data), FRAMES)
+
+
+@pytest.mark.parametrize("format", ["mp4", "webm"])
+def test_rates(format):
+    assert examined("video", video(FRAMES, format, fps=Fraction(30000, 1001))).value["fps"] == 30000 / 1001
+    data = video(FRAMES, format, times=[0, 100, 200, 300, 400, 900, 1400, 1700, 1800, 1900])
+    facts = examined("video", data)
+    assert facts.shape == decoded("video", data).shape == FRAMES.shape
+    assert facts.value == pytest.approx({"duration": 2.0, "fps": 5.0}, rel=0.06)
+
+
+def test_frames_that_an_edit_list_hides_do_not_count():
+    data = video(FRAMES, times=list(range(-300, 700, 100)))
+    assert examined("video", data).shape[0] == 7
+    assert_close(decoded("video", data), FRAMES[3:])
+
+
+@pytest.mark.parametrize("format", ["mov", "matroska", "avi"])
+def test_the_header_check_reads_little(format):
+    data = video(noise((200, 96, 96, 3)), format, codec="ffv1", pix_fmt="yuv444p", sound=format != "avi")
+    facts = examined("video", data, reader=(reader := CountingReader(data)))
+    assert (facts.shape, facts.value["duration"]) == ((200, 96, 96, 3), 20.0)
+    assert reader.bytes_read < len(data) / 8
+
+
+def test_a_large_matroska_file_of_varying_rate_is_counted():
+    times = [100 * number + 37 * (number // 50) for number in range(100)]
+    data = video(noise((100, 96, 96, 3)), "matroska", codec="ffv1", pix_fmt="yuv444p", times=[*times[:-1], 20_037])
+    assert examined("video", data).shape[0] == 100
+
+
+def fast_start(tmp_path, frames):
+    options = {"movflags": "faststart"}
+    with av.open(io.BytesIO(video(frames))) as source, av.open(tmp_path / "a.mp4", "w", options=options) as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = stream
+                output.mux(packet)
+    return (tmp_path / "a.mp4").read_bytes()
+
+
+def test_cut_files(tmp_path):
+    frames = noise((10, 32, 48, 3))
+    files = [video(frames, format) for format in ("mp4", "webm", "avi")]
+    files += [fast_start(tmp_path, frames), video(frames, piped=True, movflags="frag_keyframe+empty_moov")]
+    for data in files:
+        assert examined("video", data, decode=True).fault is None
+        for share in (0.02, 0.5, 0.9):
+            cut = data[: int(len(data) * share)]
+            assert examined("video", cut, decode=True).fault.reason == "bad_payload"
+            with pytest.raises(DataError, match="does not decode as video"):
+                decoded("video", cut)
+
+
+def test_only_a_full_check_finds_damage_within():
+    data = bytearray(video(noise((10, 32, 48, 3))))
+    data[len(data) // 2 : len(data) // 2 + 1500] = bytes(1500)
+    assert examined("video", bytes(data)).fault is None
+    assert examined("video", bytes(data), decode=True).fault.reason == "bad_payload"
+
+
+def test_frames_of_different_sizes_are_refused():
+    data = video(FRAMES, "mpegts") + video(ramp(10, 16, 16), "mpegts")
+    assert examined("video", data, decode=True).fault is not None
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_orient(degrees, mirrored):
+    data, seen = video(FRAMES, turn=(degrees, mirrored)), np.rot90(FRAMES, degrees // 90, (1, 2))
+    seen = seen[:, :, ::-1] if mirrored else seen
+    assert_close(decoded("video", data), FRAMES)
+    assert_close(decoded("video", data, orient=True), seen)
+    assert (examined("video", data).shape, examined("video", data, orient=True).shape) == (FRAMES.shape, seen.shape)
+
+
+def test_modes():
+    assert_close(decoded("video", video(FRAMES), mode="gray"), FRAMES @ np.array([[0.299], [0.587], [0.114]]))
+    assert examined("video", video(FRAMES), mode="gray").shape == (10, 32, 48, 1)
+    assert examined("video", video(FRAMES), mode="index").fault.reason == "bad_shape"
+    masks = noise((4, 5, 7, 1))
+    result = encode_field("x", masks, "mp4", "video", decoding=decoding("video", mode="index"))
+    assert result.ext == "mkv"
+    np.testing.assert_array_equal(decoded("video", result.payload, mode="index"), masks)
+
+
+def test_limits():
+    data = video(FRAMES)
+    assert examined("video", data, {"decoded_pixels": 100}).fault is None
+    assert examined("video", data, {"decoded_pixels": 100}, decode=True).fault.reason == "too_large"
+    assert examined("video", data, {"decoded_member": 10_000}, decode=True).fault is None
+    assert examined("video", data, {"decoded_member": 10_000}, as_array=True).fault.reason == "too_large"
+    with pytest.raises(DataError, match=r"limits\.decoded_member"):
+        decoded("video", data, {"decoded_member": 10_000})
+
+
+def test_what_is_no_video():
+    for data in (b"", b"<html>", audio("ipod", "aac")):
+        assert "expected a video" in examined("video", data).fault.detail
+    assert decode_field("mp4", None, data := video(FRAMES)) == data
+
+
+@pytest.mark.parametrize("type", ["video", "audio"])
+def test_a_playlist_opens_nothing(tmp_path, monkeypatch, type):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "other.ts").write_bytes(video(FRAMES, "mpegts", sound=1))
+    script = b"ffconcat version 1.0\nfile other.ts\n"
+    (tmp_path / "list.ffconcat").write_bytes(script)
+    with av.open("list.ffconcat") as container:  # What the guard prevents.
+        assert container.streams.video
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        places = [f"{tmp_path}/other.ts", f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"]
+        lists = [f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{at}\n#EXT-X-ENDLIST\n".encode() for at in places]
+        for data in (script, *lists):
+            assert examined(type, data, decode=True).fault.reason == "bad_payload"
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@pytest.mark.parametrize("orient", [False, True])
+@pytest.mark.parametrize(("format", "ext"), [("mp4", "mp4"), ("webm", "webm"), ("matroska", "mkv")])
+def test_an_edit_keeps_rate_rotation_and_sound(format, ext, orient):
+    data, own = video(FRAMES, format, fps=5, sound=2, turn=(90, False)), decoding("video", orient=orient)
+    frames = 255 - decoded("video", data, orient=orient)
+    result = encode_field("x", frames, ext, "video", decoding=own, original=data)
+    assert result == encode_field("x", frames, ext, "video", decoding=own, original=data)
+    assert (result.ext, examined("video", result.payload).value["fps"]) == (ext, 5)
+    assert_close(decoded("video", result.payload, orient=True), np.rot90(255 - FRAMES, 1, (1, 2)))
+    assert examined("audio", result.payload, decode=True).value["duration"] == pytest.approx(2, abs=0.1)
+
+
+def test_an_edit_may_change_every_size():
+    result = encode_field("x", FRAMES[:3, :31, :15], "avi", "video", original=video(FRAMES, "avi"))
+    assert result.ext == "mkv"
+    assert_close(decoded("video", result.payload), FRAMES[:3, :31, :15])
+    with pytest.raises(DataError, match="a video is uint8"):
+        encode_field("x", FRAMES / 255, "mp4", "video")
