@@ -1,31 +1,68 @@
 """The job as a Beam graph. It is the same on every runner."""
 
+from dataclasses import replace
 from typing import Any
 
 from apache_beam.pvalue import PBegin, PCollection
 
+from tarloom.batches import SampleBatch
 from tarloom.model import Sample
+from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.work_folders import context_for, workspace_for
 from tarloom.transforms import (
+    DedupeSamples,
     ExplodeMembers,
     FilterSamples,
     JoinTables,
     Ledger,
+    MixSources,
     ReadChunks,
     RegroupById,
     SplitSamples,
+    Subsample,
     ValidateShapes,
+    WeighSources,
     WriteShards,
 )
-from tarloom.transforms.ledger import ledger_with
+from tarloom.transforms.account import account_of, declared_fields
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.check_source import CheckSource
+from tarloom.transforms.ledger import context_of, ledger_with
 from tarloom.transforms.step import Transform
 
 
 def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
     config = listing.config
+    if config.sources:
+        samples = _mixed_samples(begin, listing, ledger)
+    else:
+        samples = _join(_read(begin, listing, ledger), config, ledger)
+        samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
+    if config.filter:
+        samples |= FilterSamples(config.filter, ledger=ledger)
+    if config.dedupe:
+        samples |= DedupeSamples(config.dedupe, ledger=ledger)
+    if config.weights:
+        samples |= WeighSources(config.weights, ledger=ledger)
+    if config.sample:
+        samples |= Subsample(**dict(config.sample), ledger=ledger)
+    if config.splits or config.split_from:
+        samples |= SplitSamples(
+            config.splits,
+            split_by=config.split_by,
+            split_from=config.split_from,
+            split_seed=config.split_seed,
+            ledger=ledger,
+        )
+    return samples
+
+
+def _read(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+    config = listing.config
+    assert config.input
     chunks = begin | ReadChunks(listing.chunks, ledger=ledger)
     members = chunks | ExplodeMembers(
         **config.members.model_dump(exclude={"on_duplicate"}),
@@ -37,22 +74,48 @@ def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
         ledger=ledger,
     )
     samples: PCollection[Sample] = members | RegroupById(config.members.on_duplicate, ledger=ledger)
+    return samples
+
+
+def _join(samples: PCollection[Sample], config: Config, ledger: Ledger) -> PCollection[Sample]:
+    """Apply the id lists and the tables."""
     if config.keep_ids or config.drop_ids:
         samples |= "FilterByIds" >> FilterSamples(keep_ids=config.keep_ids, drop_ids=config.drop_ids, ledger=ledger)
     if config.tables:
         samples |= JoinTables(config.tables, ledger=ledger)
-    samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
-    if config.filter:
-        samples |= FilterSamples(config.filter, ledger=ledger)
-    if config.splits or config.split_from:
-        samples |= SplitSamples(
-            config.splits,
-            split_by=config.split_by,
-            split_from=config.split_from,
-            split_seed=config.split_seed,
-            ledger=ledger,
-        )
     return samples
+
+
+def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+    """Return the valid samples of all sources, with the job's own id lists and tables applied."""
+    config = listing.config
+    sources = {name: begin | f"Source {name}" >> _ReadSource(name, listing, ledger) for name in config.sources}
+    mixed = sources | MixSources(ledger=ledger)
+    fields = {**config.fields, **declared_fields(account_of(mixed))}
+    samples, _ = _join(mixed, config, ledger) | ValidateShapes(config.fields_from_tables, ledger=ledger)
+    # That step knew only a few of the fields.
+    branch = Branch(samples, ledger)
+    branch.posting.fields = fields
+    return branch.output(SampleBatch, *branch.input_parts(SampleBatch))
+
+
+class _ReadSource(Transform[PBegin, PCollection[Sample]]):
+    """One source, as far as its filter. It has a context of its own, since its scan looks for other things."""
+
+    def __init__(self, name: str, job: Listing, ledger: Ledger) -> None:
+        super().__init__()
+        self._name, self._listing, self._job = name, job.sources[name], job.config
+        needs = self._listing.config.needs.union(job.config.needs)
+        self._context = replace(context_of(ledger), side_files=self._listing.side_files, required=needs)
+
+    def expand(self, begin: PBegin) -> PCollection[Sample]:
+        config, ledger = self._listing.config, ledger_with(self._context)
+        fields = {name: spec for name, spec in config.fields.items() if name not in self._job.fields_from_tables}
+        samples: PCollection[Sample] = _join(_read(begin, self._listing, ledger), config, ledger)
+        samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
+        if config.filter:
+            samples |= FilterSamples(config.filter, ledger=ledger)
+        return samples
 
 
 def resharded(begin: PBegin, listing: Listing, ledger: Ledger, overwrite: bool) -> PCollection[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,7 +22,7 @@ from tarloom.storage.snapshot import snapshot
 _NOT_IN_ID: dict[str, Any] = {
     "input": {"paths", "chunk_list", "chunk_path"},
     "tables": {"__all__": {"path"}},
-    **dict.fromkeys(("keep_ids", "drop_ids", "max_rejected", "staging", "limits", "output"), True),
+    **dict.fromkeys(("sources", "keep_ids", "drop_ids", "max_rejected", "staging", "limits", "output"), True),
 }
 
 
@@ -32,27 +32,31 @@ class Listing:
     chunks: list[Chunk]
     side_files: dict[str, list[TableFile]]
     """Tables and id lists, by their path in the config."""
+    sources: "dict[str, Listing]" = field(default_factory=dict)
+    """Each of the config's `sources`. `chunks` then has the chunks of all."""
 
     @classmethod
     @snapshot()
     def of(cls, config: Config, max_chunks: int | None = None) -> Self:
-        output = config.output.path and urls.absolute(config.output.path)
-        members = config.members
-        has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
-        chunks = list_chunks(config.input, config.limits, output, max_chunks, has_naming=has_naming)
+        sources = {name: Listing.of(own, max_chunks) for name, own in config.source_configs().items()}
+        chunks = [chunk for source in sources.values() for chunk in source.chunks]
+        if config.input:
+            output = config.output.path and urls.absolute(config.output.path)
+            members = config.members
+            has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
+            chunks = list_chunks(config.input, config.limits, output, max_chunks, has_naming=has_naming)
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
         wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
         wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids) if path]
-        schemes = {urls.scheme(path) for path in config.input.paths}
         files = {}
         for path, what, may_lack in wanted:
-            options = config.input.storage_options if urls.is_local(path) or urls.scheme(path) in schemes else {}
-            files[path] = side_files(path, options, what, bases, may_lack=may_lack)
-        return cls(config, chunks, files)
+            files[path] = side_files(path, _borrowed_options(config, path), what, bases, may_lack=may_lack)
+        return cls(config, chunks, files, sources)
 
     @property
     def side_blobs(self) -> tuple[Blob, ...]:
-        return tuple(file.chunk.blob for files in self.side_files.values() for file in files)
+        own = (file.chunk.blob for files in self.side_files.values() for file in files)
+        return (*own, *(blob for source in self.sources.values() for blob in source.side_blobs))
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
@@ -89,6 +93,7 @@ class Listing:
         paths += [config.keep_ids or "", config.drop_ids or ""]
         beside = [self.side_files[path] if path else [] for path in paths]
         readings = [chunk.reading for chunk in self.chunks]
+        sources = [(name, config.weights.get(name), own._id_parts(identity)) for name, own in self.sources.items()]
         return [
             [(identity(chunk.blob), chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
             [[(identity(file.chunk.blob), file.groups) for file in files] for files in beside],
@@ -97,13 +102,23 @@ class Listing:
             shard_settings(config.output),
             version_of(config),
             *([readings] if any(readings) else ()),  # Tars have none, and keep their ids.
+            *sources,
         ]
+
+
+def _borrowed_options(config: Config, path: str) -> dict[str, Any]:
+    """Return the storage options of the first input that lies in the same kind of store as a table or a list."""
+    for spec in config.inputs:
+        if urls.is_local(path) or urls.scheme(path) in map(urls.scheme, spec.paths):
+            return spec.storage_options
+    return {}
 
 
 def _deciding_limits(config: Mapping[str, Any]) -> dict[str, int]:
     """The limits that were set and that can leave samples out. The others only stop a job."""
     names = {"parsed_member", "decoded_pixels", "decoded_member"}
-    if config.get("input", {}).get("on_damage") == "salvage":
+    inputs = (keys.get("input", {}) for keys in (config, *config.get("sources", {}).values()))
+    if any(spec.get("on_damage") == "salvage" for spec in inputs):
         names |= {"extended_header", "unpacked_chunk"}  # A member past these counts as damage.
     return {name: value for name, value in config.get("limits", {}).items() if name in names}
 
@@ -126,7 +141,7 @@ def _input_folders(config: Config, chunks: list[Chunk]) -> list[str]:
     """Each input that is a folder, and the folder of each other one."""
     files = {blob.url for chunk in chunks for blob in chunk.blob.objects}
     folders = []
-    for path in map(urls.absolute, config.input.paths):
+    for path in (urls.absolute(path) for spec in config.inputs for path in spec.paths):
         fixed, *varying = re.split(r"[*?\[{]", urls.split_query(path)[0])
         is_file = path in files or not (varying or any(urls.is_below(url, path) for url in files))
         folders.append(urls.parent(fixed + "x") if varying else urls.parent(path) if is_file else path)

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
 Buffer = bytes | bytearray | memoryview
 
@@ -20,6 +22,13 @@ def raw(text: str) -> bytes:
 
 def seeded_hash(seed: int | str, text: str) -> int:
     return int.from_bytes(hashlib.blake2b(raw(f"{seed}:{text}"), digest_size=8).digest())
+
+
+def seeded_hashes(seed: int | str, texts: Iterable[bytes]) -> NDArray[np.uint64]:
+    """Return the `seeded_hash` of each text."""
+    prefix, blake2b = raw(f"{seed}:"), hashlib.blake2b
+    digests = b"".join([blake2b(prefix + text, digest_size=8).digest() for text in texts])
+    return np.frombuffer(digests, ">u8").astype(np.uint64)
 
 
 def unit_hash(text: str, seed: int | None = None) -> float:

@@ -72,6 +72,12 @@ def rejects(output):
     return {reject["id"]: reject for reject in map(json.loads, lines)}
 
 
+def duplicates(output):
+    """The id that was kept for each duplicate."""
+    lines = [line for path in Path(output).glob("duplicates/*.jsonl") for line in path.read_text().splitlines()]
+    return {line["id"]: line["kept"] for line in map(json.loads, lines)}
+
+
 def tarloom_command(*arguments, **options):
     """Run the command line in a process of its own."""
     command = [sys.executable, "-m", "tarloom", *map(str, arguments)]

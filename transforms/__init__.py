@@ -3,16 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 from tarloom.model import Chunk, Member, Reject, Sample
+from tarloom.transforms.dedupe_samples import DedupeSamples
 from tarloom.transforms.explode_members import ExplodeMembers
 from tarloom.transforms.filter_samples import FilterSamples
 from tarloom.transforms.join_tables import JoinTables
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.load_samples import LoadSamples
 from tarloom.transforms.map_samples import MapSamples
+from tarloom.transforms.mix_sources import MixSources
 from tarloom.transforms.read_chunks import ReadChunks
 from tarloom.transforms.regroup_by_id import RegroupById
 from tarloom.transforms.split_samples import SplitSamples
+from tarloom.transforms.subsample import Subsample
 from tarloom.transforms.validate_shapes import ValidateShapes
+from tarloom.transforms.weigh_sources import WeighSources
 from tarloom.transforms.write_shards import WriteShards
 
 if TYPE_CHECKING:
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Chunk",
+    "DedupeSamples",
     "ExplodeMembers",
     "FilterSamples",
     "JoinTables",
@@ -27,13 +32,16 @@ __all__ = [
     "LoadSamples",
     "MapSamples",
     "Member",
+    "MixSources",
     "ReadChunks",
     "RegroupById",
     "Reject",
     "Reshard",
     "Sample",
     "SplitSamples",
+    "Subsample",
     "ValidateShapes",
+    "WeighSources",
     "WriteShards",
 ]
 

@@ -32,7 +32,7 @@ class Posting:
     stats: list[PCollection[Stats]] = field(default_factory=list)
     rejects: list[PCollection[RejectBatch]] = field(default_factory=list)
     duplicates: list[PCollection[Batch]] = field(default_factory=list)
-    """The `id` and the `line` of each sample that `dedupe` took away."""
+    """The `id` of each sample that `dedupe` took away, and the id that it `kept`."""
     chunks: Sequence[Chunk] = ()
     scan: Scan | None = None
     staging: Folder | None = None
@@ -52,6 +52,11 @@ class Output(NamedTuple):
     batches: Sequence[PCollection[Any]]
     """The same elements as batches, which the next transform takes if no other step comes between."""
     has_unique_ids: bool
+
+
+def declared_fields(postings: Sequence[Posting]) -> Fields:
+    """Return what the last transform that decides it says the samples are."""
+    return next((posting.fields for posting in reversed(postings) if posting.fields is not None), {})
 
 
 def mark(elements: PCollection[Any], output: Output) -> None:

@@ -22,12 +22,13 @@ from tarloom.transforms.step import STATS, Step
 class Branch:
     """Gives a transform what the transforms before it have posted, and records its own steps in `posting`."""
 
-    def __init__(self, elements: Any, ledger: Ledger | None) -> None:
+    def __init__(self, elements: Any, ledger: Ledger | None, account: Sequence[Posting] | None = None) -> None:
+        """`account` replaces the one that the elements carry."""
         self.posting = Posting(ledger or Ledger())
         self.context = context_of(self.posting.ledger)
         self.spill = self.context.workspace.spill
         self._elements, self._input = elements, output_of(elements)
-        self._account = [*account_of(elements), self.posting]
+        self._account = [*(account_of(elements) if account is None else account), self.posting]
 
     @property
     def postings(self) -> list[Posting]:
@@ -57,9 +58,9 @@ class Branch:
             return partitions.partition_count(size, partitions.BYTES_PER_PARTITION_OF_VALUES)
         return partitions.partition_count(size, partitions.BYTES_PER_PARTITION)
 
-    def input_parts(self, kind: type[Batch]) -> Sequence[PCollection[Any]]:
+    def input_parts(self, kind: type[Batch], label: str = "ToBatches") -> Sequence[PCollection[Any]]:
         """Return the input as batches. Objects are converted only if a user's step made them."""
-        return self._input.batches if self._input and self._input.batches else [to_batches(self._elements, kind)]
+        return self._input.batches if self._input and self._input.batches else [to_batches(self._elements, kind, label)]
 
     def input(self, kind: type[Batch]) -> PCollection[Any]:
         return flatten("Batches", self.input_parts(kind))

@@ -41,8 +41,8 @@ def to_elements(batches: Sequence[PCollection[Any]], kind: type[Batch]) -> PColl
     return elements
 
 
-def to_batches(elements: PCollection[Any], kind: type[Batch]) -> PCollection[Any]:
-    batches: PCollection[Any] = elements | "ToBatches" >> beam.ParDo(_Collect(kind))
+def to_batches(elements: PCollection[Any], kind: type[Batch], label: str = "ToBatches") -> PCollection[Any]:
+    batches: PCollection[Any] = elements | label >> beam.ParDo(_Collect(kind))
     batches.element_type = kind
     return batches
 

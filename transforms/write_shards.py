@@ -9,30 +9,32 @@ from typing import Any
 
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
-from tarloom.batches import Batch, SampleBatch
+from tarloom.batches import SampleBatch
 from tarloom.dataset.folder import Owners
 from tarloom.errors import ConfigError
 from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
 from tarloom.runtime.progress import WRITE_TOTAL, Meter
-from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
+from tarloom.runtime.shuffle import Keyed
 from tarloom.runtime.stats import Stats
 from tarloom.runtime.workspace import hold_staging
 from tarloom.sharding.boundaries import Total
 from tarloom.sharding.dry_run import DryRun
-from tarloom.sharding.plan import Job, Plan, WriteContext, make_plan
+from tarloom.sharding.plan import Job, Plan, make_plan
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
+from tarloom.transforms.account import declared_fields
 from tarloom.transforms.assign_buckets import assign_buckets
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.cut_shards import classes_of, cut_shards, unwritten_fields
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_for_layout, probe_if_needed
-from tarloom.transforms.shuffle import Sender, flatten, group_by_key, impulse
+from tarloom.transforms.shuffle import impulse
 from tarloom.transforms.stage_values import stage_values
 from tarloom.transforms.step import Step, Transform
 from tarloom.transforms.store_shards import assignments, store_shards
+from tarloom.transforms.write_lists import write_lists
 
 
 class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
@@ -84,9 +86,7 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         context = AsSingleton(contexts)
         written = store_shards(segments, assigned, context, spec, branch)
 
-        rejects = flatten("Rejects", [each for posting in branch.postings for each in posting.rejects])
-        (sent,) = branch.apply(rejects, "SendRejects", _SendRejectsFn(branch.spill), Keyed, context)
-        (counts,) = branch.apply(group_by_key("File", sent), "WriteRejects", _WriteRejectsFn(store), int, context)
+        counts = write_lists(store, context, branch)
         return branch.apply(plan, "Commit", _CommitFn(store, job), Any, stats, AsIter(written), AsIter(counts))[0]
 
     def _job(self, branch: Branch) -> Job:
@@ -100,9 +100,8 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
 
 
 def _declared_fields(branch: Branch) -> Fields:
-    fields = next((posting.fields for posting in reversed(branch.postings) if posting.fields is not None), {})
     unwritten = unwritten_fields(branch)
-    return {name: spec for name, spec in fields.items() if name not in unwritten}
+    return {name: spec for name, spec in declared_fields(branch.postings).items() if name not in unwritten}
 
 
 class _PlanFn(Step):
@@ -129,26 +128,13 @@ class _PlanFn(Step):
         yield from (TaggedOutput("assigned", element) for element in assignments(plan))
 
 
-class _SendRejectsFn(Sender):
-    def process(self, rejects: Any, context: WriteContext) -> list[Keyed]:
-        return self.buffer.add(rejects, partitions_of(rejects["id"], len(context.reject_files)))
-
-
-class _WriteRejectsFn(Step):
-    def __init__(self, store: ShardStore) -> None:
-        self._store = store
-
-    def process(self, file: Group, context: WriteContext) -> Iterator[int]:
-        yield self._store.write_rejects(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())
-
-
 class _CommitFn(Step):
     def __init__(self, store: ShardStore, job: Job) -> None:
         self._store, self._job = store, job
 
     def process(
-        self, plan: Plan, parts: Iterable[Stats], written: Iterable[Written], rejects: Iterable[int]
+        self, plan: Plan, parts: Iterable[Stats], written: Iterable[Written], lines: Iterable[int]
     ) -> Iterator[dict[str, Any]]:
-        manifest = self._store.finish(plan, self._job, Stats.sum(parts), list(written), sum(rejects))
+        manifest = self._store.finish(plan, self._job, Stats.sum(parts), list(written), sum(lines))
         # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
         yield OrderedDict(manifest.as_dict())

@@ -1,14 +1,16 @@
 """What a run prints at its end."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from tarloom.dataset.manifest import COUNTS, REPORT, Kind, Manifest
+from tarloom.dataset.manifest import COUNTS, REPORT, Kind, Manifest, SourceReport
 from tarloom.model import DEFAULT_SPLIT
+from tarloom.sharding.buckets import bucket_counts
 from tarloom.sharding.dry_run import DryRun
 from tarloom.wording import byte_size, plural, printable, quote_some
 
 _MAX_LINES = 8
+_MAX_SOURCES = 20
 
 
 def describe_contents(manifest: Manifest) -> str:
@@ -21,6 +23,19 @@ def _count_with_examples(kind: Kind) -> str:
     return f"{kind.count:,}" + (f" ({quote_some(kind.examples[:2])})" if kind.count else "")
 
 
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _source_outcomes(source: SourceReport) -> str:
+    text = f"{plural(source.counts['samples_written'], 'sample')} written"
+    if rejected := source.counts["samples_rejected"]:
+        text += f", {rejected:,} rejected"
+    if filtered := source.counts["samples_filtered"]:
+        text += f", {filtered:,} filtered ({_listed(source.filtered)})"
+    return text
+
+
 def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
     counts = manifest.counts
     read, *outcomes = (f"{counts[name]:,} {name.removeprefix('members_')}" for name in COUNTS[:5])
@@ -30,11 +45,18 @@ def _details(manifest: Manifest) -> Iterator[tuple[str, str]]:
         splits[shard.split] += shard.samples
     if splits.keys() - {DEFAULT_SPLIT}:
         yield "splits", ", ".join(f"{split} {count:,}" for split, count in splits.items())
+    if buckets := bucket_counts(manifest.shards):
+        shown = ", ".join(f"{name}: {count:,}" for name, count in list(buckets.items())[:_MAX_LINES])
+        yield "buckets", shown + (f" and {len(buckets) - _MAX_LINES:,} more" if len(buckets) > _MAX_LINES else "")
     if manifest.rejected:
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in manifest.rejected.items())
-        yield "rejected", f"{plural(counts['samples_rejected'], 'sample')}: {reasons}"
+        yield "rejected", f"{plural(counts['samples_rejected'], 'sample')}: {_listed(manifest.rejected)}"
     if counts["samples_filtered"]:
-        yield "filtered", plural(counts["samples_filtered"], "sample")
+        steps = f": {_listed(manifest.filtered)}" if manifest.filtered else ""  # Older manifests do not say.
+        yield "filtered", plural(counts["samples_filtered"], "sample") + steps
+    for name, source in list(manifest.sources.items())[:_MAX_SOURCES]:
+        yield "source", f"{name}: {_source_outcomes(source)}"
+    if len(manifest.sources) > _MAX_SOURCES:
+        yield "source", f"and {len(manifest.sources) - _MAX_SOURCES:,} more, which the manifest lists"
     for reason, kind in manifest.skipped.items():
         yield "skipped", f"{reason} {_count_with_examples(kind)}"
     for table in manifest.tables:
@@ -58,6 +80,8 @@ def run_summary(manifest: Manifest, location: str, opening: str) -> str:
     """Return `opening`, then the job's counts and how to open its dataset."""
     rows = list(_details(manifest))
     files = [f"{location}/rejects/"] if manifest.rejected else []
+    if "dedupe" in manifest.filtered:
+        files.append(f"{location}/duplicates/")
     if REPORT in manifest.files:
         files.append(f"{location}/{REPORT}")
     if files:

@@ -1,36 +1,34 @@
 """A job's config, as a validated model."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
-from tarloom.fields.spec import FieldSpec, field_specs
+from tarloom.expressions.paths import SOURCE
+from tarloom.fields.spec import FieldSpec
 from tarloom.formats import format_for
-from tarloom.sources.settings import Needs, fields_by_source
+from tarloom.pipeline.config.sources import SourceKeys, SourceSpec, source_settings
+from tarloom.samples.classes import fixed_classes
+from tarloom.sources.keys import Key
+from tarloom.sources.settings import Needs, fields_by_source, value_sources
 from tarloom.specs import (
     InputSpec,
     Limits,
-    NamingSpec,
-    OnDuplicate,
     OutputSpec,
     Secrets,
     Spec,
     SplitSpec,
-    TableSpec,
     Url,
     table_specs,
 )
+from tarloom.specs.choosing import DedupeKeys, SampleSpec, SourceName
 from tarloom.specs.map import MapSetting
 from tarloom.specs.naming import Naming, compile_pattern
 from tarloom.storage import urls
 from tarloom.wording import quote, quote_some, suggestion
-
-
-class MembersSpec(NamingSpec):
-    on_duplicate: OnDuplicate = "reject"
 
 
 class StagingSpec(Spec):
@@ -38,16 +36,12 @@ class StagingSpec(Spec):
     storage_options: Secrets
 
 
-class Config(SplitSpec):
+class Config(SourceKeys, SplitSpec):
     """A job's settings. `Config.of(dict)` validates them, and docs/config.md describes each key."""
 
-    input: InputSpec
-    members: MembersSpec = Field(default_factory=MembersSpec)
-    fields: dict[str, FieldSpec] = Field(default_factory=dict)
-    tables: list[TableSpec] = Field(default_factory=list)
-    filter: str | None = None
-    keep_ids: Url | None = None
-    drop_ids: Url | None = None
+    sources: dict[SourceName, SourceSpec] = Field(default_factory=dict)
+    dedupe: DedupeKeys | None = None
+    sample: SampleSpec | None = None
     map: MapSetting | None = None
     max_rejected: float = Field(0.05, ge=0, le=1)
     staging: StagingSpec = Field(default_factory=lambda: StagingSpec.of({}))
@@ -57,62 +51,122 @@ class Config(SplitSpec):
     _folder: str | None = PrivateAttr(None)
     _is_shipped: bool = PrivateAttr(False)
 
-    @field_validator("fields")
-    @classmethod
-    def _normalize_fields(cls, fields: dict[str, FieldSpec]) -> dict[str, FieldSpec]:
-        return field_specs(fields)
-
     @model_validator(mode="after")
     def _check_keys_agree(self) -> Self:
-        fields_by_source(self.fields)
-        for number, table in enumerate(table_specs(self.tables)):
-            for pattern in table.members:
-                compile_pattern(pattern, f"tables.{number}.member")
-        for key, text in self._expressions():
+        if bool(self.input) == bool(self.sources):
+            raise ConfigError("Give either input (or -i) or sources. Each source has an input of its own.")
+        self._check_own_keys("", ())
+        if self.sources:
+            self._check_sources()
+        for key, text in self._later_expressions():
             self.check_names(Expression(text, key), key)
+        for compared in map(Key, self.dedupe or ()):
+            names = self._field_names()
+            if compared.expression and not any(compared.names_field(*_spelling(name)) for name in names or ()):
+                self.check_names(compared.expression, "dedupe")
         return self
 
-    def check_names(self, expression: Expression, key: str) -> None:
+    def _check_own_keys(self, where: str, built_in: Collection[str]) -> None:
+        """Check the keys that a source has too."""
+        try:
+            fields_by_source(self.fields)
+            for number, table in enumerate(table_specs(self.tables)):
+                for pattern in table.members:
+                    compile_pattern(pattern, f"tables.{number}.member")
+            for key, text in self._own_expressions():
+                self.check_names(Expression(text, key), key, built_in)
+        except ConfigError as error:
+            raise ConfigError(f"{where}{error}") from None
+
+    def _check_sources(self) -> None:
+        unweighted = [name for name, source in self.sources.items() if source.weight is None]
+        if unweighted and self.weights:
+            raise ConfigError(f"sources.{unweighted[0]}.weight is needed: give every source a weight, or none.")
+        if any(table.member for table in self.tables):
+            raise ConfigError("tables: one with a member lies in the chunks of a source, so move it to that source.")
+        for name, config in self.source_configs().items():
+            config._check_own_keys(f"sources.{name}.", [SOURCE])
+        fixed_classes(*(config.fields for config in self.source_configs().values()))
+
+    def source_configs(self) -> dict[str, "Config"]:
+        """Return, for each source, this job as it would be with that source as its `input`."""
+        configs = {}
+        for name, source in self.sources.items():
+            config = self.model_copy(update={"sources": {}, **source_settings(source, self, f"sources.{name}")})
+            configs[name] = config.with_origin(None, True) if source.is_shipped else config
+        return configs
+
+    @property
+    def fields_from_tables(self) -> dict[str, FieldSpec]:
+        """The `fields` that read the job's own tables. With `sources`, they alone are validated after mixing."""
+        tables = {table.into for table in self.tables}
+        return {
+            name: spec
+            for name, spec in self.fields.items()
+            if name in tables or any(p.length_in(into) for e in value_sources(spec) for p in e.paths for into in tables)
+        }
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: source.weight for name, source in self.sources.items() if source.weight}
+
+    def check_names(self, expression: Expression, key: str, built_in: Collection[str] = ()) -> None:
         """Raise `ConfigError` if the expression names an unknown field."""
-        if not self.fields:
-            return  # Only the data can tell which fields there are.
-        known = {*self.fields, *(table.into for table in self.tables), *Naming(self.members).labels}
+        known = self._field_names()
+        if known is None:
+            return
+        known.update(built_in)
         for field_path in expression.paths:
-            spellings = ((name, name.rpartition(".")[2]) for name in known)
-            if not field_path.is_built_in and not any(field_path.length_in(*spelling) for spelling in spellings):
+            if not field_path.is_built_in and not any(field_path.length_in(*_spelling(name)) for name in known):
                 raise ConfigError(
                     f"{key}: {quote(field_path.names[0])} is no field.{suggestion(field_path.names[0], known)} "
                     f"The fields are {quote_some(sorted(known), 20)}."
                 )
 
-    def _expressions(self) -> Iterator[tuple[str, str]]:
-        keyed = {
-            "filter": self.filter,
-            "split_by": self.split_by,
-            "split_from": self.split_from and self.split_from.value,
-        }
-        keyed |= {f"tables.{number}.match": table.match for number, table in enumerate(self.tables)}
-        return ((key, text) for key, text in keyed.items() if text)
+    def _field_names(self) -> set[str] | None:
+        """Return all that an expression can name, or None if only the data can tell."""
+        tables = {table.into for table in self.tables}
+        if not self.sources:
+            return {*self.fields, *tables, *Naming(self.members).labels} if self.fields else None
+        names = [config._field_names() for config in self.source_configs().values()]
+        return None if None in names else tables.union([SOURCE], *filter(None, names))
+
+    def _own_expressions(self) -> Iterator[tuple[str, str]]:
+        keyed = {f"tables.{number}.match": table.match for number, table in enumerate(self.tables)}
+        return ((key, text) for key, text in ({"filter": self.filter} | keyed).items() if text)
+
+    def _later_expressions(self) -> Iterator[tuple[str, str]]:
+        keyed = [
+            ("sample.per", self.sample.per if self.sample else None),
+            ("split_by", self.split_by),
+            ("split_from", self.split_from.value if self.split_from else None),
+        ]
+        if not self.map:  # After a map, the fields are others.
+            keyed += [("output.bucket_by", text) for text in self.output.bucket_values]
+        return ((key, text) for key, text in keyed if text)
 
     @property
     def needs(self) -> Needs:
         """What the scan must find out for the later steps."""
-        texts = {spelling for _, text in self._expressions() for spelling in (text, text.strip())}
-        return Needs(frozenset(texts), format_for(self.output).inferred_types)
+        expressions = (*self._own_expressions(), *self._later_expressions())
+        texts = frozenset(spelling for _, text in expressions for spelling in (text, text.strip()))
+        return Needs(texts, format_for(self.output).inferred_types, frozenset(map(str.strip, self.dedupe or ())))
 
     @property
     def inputs(self) -> list[InputSpec]:
         """The `input` of each source."""
-        return [self.input]
+        return [keys.input for keys in (self, *self.sources.values()) if keys.input]
 
     @property
     def examines_members(self) -> bool:
         """Whether the job runs Python for each member before `map`."""
-        return bool(self.fields or self.tables or self.needs.expressions or self.members.pattern)
+        if any(config.examines_members for config in self.source_configs().values()):
+            return True
+        return bool(self.fields or self.tables or self.needs.expressions or self.members.pattern or self.dedupe)
 
     @property
     def has_tables_in_chunks(self) -> bool:
-        return any(table.member for table in self.tables)
+        return any(table.member for keys in (self, *self.sources.values()) for table in keys.tables)
 
     @property
     def folder(self) -> str | None:
@@ -130,6 +184,11 @@ class Config(SplitSpec):
     def public(self) -> dict[str, Any]:
         """Return the keys that were set, without credentials."""
         return dict(_without_secrets(self.model_dump(mode="json", exclude_defaults=True)))
+
+
+def _spelling(field: str) -> tuple[str, str]:
+    """Return a field's name, and the extension that it would have if it ends in one."""
+    return field, field.rpartition(".")[2]
 
 
 def _without_secrets(value: Any) -> Any:

@@ -4,8 +4,10 @@ from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import ConfigError, DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.samples.key_hints import key_hint
+from tarloom.sharding.sources import empty_sources
 from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
 
+_AFTER_VALIDATION = ("filter", "dedupe", "weights", "sample", "map")
 _ADVICE = {
     "missing_field": "Check fields (each name, from and required) and members.pattern against these names.",
     "duplicate_field": "Set members.on_duplicate, or members.id_scope to chunk if each chunk counts its ids anew.",
@@ -17,17 +19,27 @@ _ADVICE = {
 
 
 def damage_error(notes: list[ChunkNote]) -> DataError:
-    lines = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(notes)]
-    count = len({note.chunk for note in notes})
-    return DataError(
-        f"{plural(count, 'chunk')} {'is' if count == 1 else 'are'} damaged:{bullets(lines)}\n"
-        "Replace them, or set input.on_damage to salvage to keep the whole members before the damage."
-    )
+    """Describe the chunks that are damaged, and the files that may be sound but are no archives."""
+    damage, others = ([n for n in sorted(notes) if (n.kind == "damage") == wanted] for wanted in (True, False))
+    parts = []
+    if count := len({note.chunk for note in damage}):
+        lines = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in damage]
+        parts.append(
+            f"{plural(count, 'chunk')} {'is' if count == 1 else 'are'} damaged:{bullets(lines)}\n"
+            "Replace them, or set input.on_damage to salvage to keep the whole members before the damage."
+        )
+    if others:
+        lines = [f"{printable(note.chunk)}: {note.detail}" for note in others]
+        parts.append(
+            f"{plural(len(others), 'input')} cannot be read as an archive:{bullets(lines)}\n"
+            "For the files of samples, give their folder or set input.format to files. Leave others out of input.paths."
+        )
+    return DataError("\n".join(parts))
 
 
 def check_scan(stats: Stats) -> None:
     """Raise for the faults after which nothing at all is written."""
-    damage = [note for note in stats.notes if note.kind == "damage"]
+    damage = [note for note in stats.notes if note.kind in ("damage", "other_format")]
     if stats.refused_damage or (damage and not stats.counts["members_read"]):
         raise damage_error(stats.refused_damage or damage)
     lacking = sorted(place for table in stats.tables.values() for place, count in table.files.items() if not count)
@@ -45,13 +57,15 @@ def check_scan(stats: Stats) -> None:
 
 
 def check_balance(stats: Stats) -> None:
-    read, *fates = (stats.counts[name] for name in COUNTS[:5])
-    if read != sum(fates):
-        counts = ", ".join(f"{name} {stats.counts[name]:,}" for name in COUNTS[:5])
-        raise TarloomError(
-            f"The members do not add up ({counts}), so nothing was committed. "
-            "Every step that drops or adds samples must be given the same ledger."
-        )
+    accounts = {f" of the source {name}": source.counts for name, source in sorted(stats.sources.items())}
+    for whose, counts in {"": stats.counts, **accounts}.items():
+        read, *fates = (counts[name] for name in COUNTS[:5])
+        if read != sum(fates):
+            shown = ", ".join(f"{name} {counts[name]:,}" for name in COUNTS[:5])
+            raise TarloomError(
+                f"The members{whose} do not add up ({shown}), so nothing was committed. "
+                "Every step that drops or adds samples must be given the same ledger."
+            )
 
 
 def _names(stats: Stats) -> str:
@@ -63,7 +77,7 @@ def _names(stats: Stats) -> str:
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
     written, rejected = stats.counts["samples_written"], stats.counts["samples_rejected"]
-    validated = written + rejected + stats.filtered["filter"] + stats.filtered["map"]
+    validated = written + rejected + sum(stats.filtered[setting] for setting in _AFTER_VALIDATION)
     if rejected and rejected == validated:
         return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
     if rejected and rejected / validated > max_rejected:
@@ -94,6 +108,8 @@ def _rejects(stats: Stats) -> str:
 
 
 def _why_nothing(stats: Stats) -> str:
+    if stats.filtered["weights"] and (empty := list(empty_sources(stats))):
+        return f"With weights, every source must give some samples.{bullets(empty)}"
     if filtered := stats.counts["samples_filtered"]:
         doubts = "".join(f"; {doubt} in {count:,}" for doubt, count in sorted(stats.filter_doubts.items()))
         advice = f"Check {' and '.join(sorted(stats.filtered))}."

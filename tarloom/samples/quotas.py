@@ -1,0 +1,116 @@
+"""How `sample` and weights divide samples into groups, and how many each group keeps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.columns import Array, Ints
+from tarloom.errors import ConfigError
+from tarloom.expressions.expression import Expression
+from tarloom.runtime.stats import Stats
+from tarloom.samples.comparing import is_literal, value_keys
+from tarloom.samples.filter import field_usage
+from tarloom.wording import quote
+
+_NO_VALUE = b"null"
+_UNLIMITED = 1 << 62
+
+
+class Quotas(ABC):
+    setting: str
+    """Under this name, the samples that are not kept count as filtered."""
+    seed: str
+    """Of the hash. No other step has the same, so that their choices are independent."""
+    ceiling = _UNLIMITED
+    """No group's quota is higher, whatever the totals."""
+    are_joint = False
+    """Whether `quotas` must see all groups at once."""
+
+    @abstractmethod
+    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
+        """Return the key of each sample's group."""
+
+    @abstractmethod
+    def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
+        """Return how many samples each group keeps, given how many it has."""
+
+
+def sample_seed(seed: int) -> str:
+    return f"sample {seed}"
+
+
+class CountQuotas(Quotas):
+    """The same count for each value of an expression, or one count in all."""
+
+    setting = "sample"
+
+    def __init__(self, count: int, per: Expression | None, seed: int) -> None:
+        self.ceiling, self.seed, self._per = min(count, _UNLIMITED), sample_seed(seed), per
+
+    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
+        if self._per is None:
+            return columns.repeated(_NO_VALUE, len(samples))
+        stats.usage["sample.per"].merge(field_usage(self._per.paths, samples))
+        keys = value_keys(self._per, samples)
+        lacking = samples["id"].filter(keys.is_null())
+        stats.warn_of(f"sample.per takes the samples that have no {self._per.text} as one more value", lacking)
+        return keys.fill_null(_NO_VALUE)
+
+    def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
+        is_short = totals < self.ceiling
+        if self._per:
+            keys = groups.filter(is_short).to_pylist()
+            values = columns.binary(key.strip(b'"') if is_literal(key) else b"(a long one)" for key in keys)
+            message = f"sample.count is {self.ceiling:,}, but some values of {self._per.text} have fewer samples"
+            stats.warn_of(message, values)
+        elif is_short.any():
+            stats.warn(f"sample.count is {self.ceiling:,}, but there are only {int(totals[0]):,}, so all are kept")
+        return np.minimum(totals, self.ceiling)
+
+
+class WeightQuotas(Quotas):
+    """A share for each source."""
+
+    setting = seed = "weights"
+    are_joint = True
+
+    def __init__(self, weights: Mapping[str, float]) -> None:
+        self._weights = dict(weights)
+
+    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
+        if samples["source"].null_count:
+            id = columns.text(samples["id"].filter(samples["source"].is_null())[0].as_py())
+            raise ConfigError(f"weights: the sample {quote(id)} has no source. Apply MixSources first.")
+        return samples["source"]
+
+    def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
+        available = dict(zip(columns.to_texts(groups), totals.tolist(), strict=True))
+        if unweighted := available.keys() - self._weights.keys():
+            raise ConfigError(f"weights: the source {quote(min(unweighted))} has no weight.")
+        for name in self._weights.keys() - available.keys():
+            stats.warn("The weights leave nothing, since a source that has one gives no sample", name)
+        counts = weighted_counts({name: available.get(name, 0) for name in self._weights}, self._weights)
+        return np.array([counts[name] for name in available], np.int64)
+
+
+def weighted_counts(available: Mapping[str, int], weights: Mapping[str, float]) -> dict[str, int]:
+    """Return counts that use up the scarcest source, and are each within one of their share of the sum."""
+    exact = {name: Fraction(str(weight)) for name, weight in weights.items()}  # So that 0.1 is a tenth.
+    scale, whole = min(available[name] / weight for name, weight in exact.items()), sum(exact.values())
+    total = math.floor(scale * whole)
+    ideal = {name: total * weight / whole for name, weight in exact.items()}
+    counts = {name: math.floor(count) for name, count in ideal.items()}
+
+    def claim(name: str) -> tuple[bool, Fraction, str]:
+        return scale * exact[name] == available[name], ideal[name] - counts[name], name
+
+    # What rounding has left over goes to the scarcest source first, and then to the largest remainders.
+    rounded_down = sorted((name for name in counts if counts[name] < ideal[name]), key=claim, reverse=True)
+    for name in rounded_down[: total - sum(counts.values())]:
+        counts[name] += 1
+    return counts

@@ -1,0 +1,43 @@
+"""Validation within one of a job's `sources`."""
+
+from collections.abc import Iterator, Sequence
+
+from apache_beam.pvalue import PCollection
+
+from tarloom.batches import SampleBatch
+from tarloom.fields.spec import Fields
+from tarloom.model import Sample
+from tarloom.samples.mixing import with_source
+from tarloom.samples.validate import Validator
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.step import Step, Transform
+
+
+class CheckSource(Transform[PCollection[Sample], PCollection[Sample]]):
+    """Gives samples their source, and a fault if they do not fit `fields`.
+
+    They are rejected only after the sources are mixed, since the job's own id lists come before validation.
+    """
+
+    def __init__(self, name: str, fields: Fields, unused_keys: Sequence[str], ledger: Ledger) -> None:
+        super().__init__()
+        self._fields, self._ledger, self._check = fields, ledger, _CheckFn(name, fields, unused_keys)
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch = Branch(samples, self._ledger)
+        branch.posting.fields = self._fields
+        return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Check", self._check, SampleBatch))
+
+
+class _CheckFn(Step):
+    def __init__(self, name: str, fields: Fields, unused_keys: Sequence[str]) -> None:
+        self._name, self._fields, self._unused_keys = name, fields, unused_keys
+
+    def start(self) -> None:
+        self._validator = Validator(self._fields)
+        for key in self._unused_keys:
+            self.stats.warn(f"The config of the source {self._name} has {key}, which a source does not take")
+
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        yield from filter(None, self._validator.validate(with_source(samples, self._name), self.stats))

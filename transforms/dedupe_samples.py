@@ -1,0 +1,83 @@
+"""`DedupeSamples`: keeps the first of the samples that have the same payloads or values."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow.compute as pc
+from apache_beam.pvalue import PCollection, TaggedOutput
+
+from tarloom.batches import Batch, SampleBatch
+from tarloom.model import Sample
+from tarloom.runtime.shuffle import Group, Keyed, batches_in, partitions_of
+from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
+from tarloom.sources.keys import Key
+from tarloom.sources.settings import Needs
+from tarloom.specs.choosing import ChoiceSpec
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.order_reads import order_reads
+from tarloom.transforms.probe import probe_if_needed
+from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.step import Step, Transform
+
+_MAX_BYTES = 16 << 20
+
+
+class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
+    """Keeps the first in source order of the samples that agree in all of `keys`, as the config's `dedupe` does.
+
+    A key is a field, which stands for its payload, or an expression. `WriteShards` lists the others in `duplicates/`.
+    """
+
+    def __init__(self, keys: str | Sequence[str], *, ledger: Ledger | None = None) -> None:
+        super().__init__()
+        self._keys, self._ledger = list(map(Key, ChoiceSpec.of({"dedupe": keys}).dedupe)), ledger
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch = Branch(samples, self._ledger)
+        batches = branch.input(SampleBatch)
+        if not branch.has_unique_ids:  # It may be a `Flatten` of reads, each of which counts its chunks from 0.
+            batches = order_reads(batches, branch)
+        batches = probe_if_needed(batches, Needs(hashes=frozenset(key.text for key in self._keys)), branch)
+        (sent,) = branch.apply(batches, "Send", _SendFn(self._keys, branch.partition_count(), branch.spill), Keyed)
+        kept, duplicates = branch.apply(group_by_key("Key", sent), "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
+        branch.posting.duplicates.append(duplicates)
+        return branch.output(SampleBatch, kept)
+
+
+class _SendFn(Sender):
+    def __init__(self, keys: Sequence[Key], partitions: int, spill: str | None) -> None:
+        super().__init__(spill)
+        self._keys, self._partitions = keys, partitions
+
+    def process(self, samples: SampleBatch) -> list[Keyed]:
+        samples = with_keys(samples, self._keys, self.stats)
+        return self.buffer.add(samples, partitions_of(pc.coalesce(samples["key"], samples["id"]), self._partitions))
+
+
+class _KeepFn(Step):
+    stage = "dedupe"
+
+    def process(self, partition: Group) -> Iterator[Any]:
+        # One key, such as that of a blank picture, may have any number of samples. So they are streamed, twice.
+        firsts = first_of_each_key(_bounded_batches(partition))
+        for samples in _bounded_batches(partition):
+            self.stats.counts["samples_compared"] += len(samples)
+            kept, duplicates = drop_duplicates(samples, firsts, self.stats)
+            if kept:
+                yield kept
+            if duplicates:
+                yield TaggedOutput("duplicates", duplicates)
+
+
+def _bounded_batches(partition: Group) -> Iterator[SampleBatch]:
+    """Join the partition's batches up to a bound, since each has a fixed cost."""
+    held, size = [], 0
+    for batch in batches_in(partition[1], SampleBatch):
+        held.append(batch)
+        size += batch.nbytes
+        if size >= _MAX_BYTES:
+            yield SampleBatch.concat(held)
+            held, size = [], 0
+    if held:
+        yield SampleBatch.concat(held)

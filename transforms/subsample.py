@@ -1,0 +1,56 @@
+"""`Subsample`: keeps a share or a count of the samples."""
+
+from collections.abc import Iterator
+
+from apache_beam.pvalue import PCollection
+
+from tarloom.batches import SampleBatch
+from tarloom.expressions.expression import Expression
+from tarloom.model import Sample
+from tarloom.samples.quotas import CountQuotas
+from tarloom.samples.subsample import take_share
+from tarloom.sources.settings import Needs
+from tarloom.specs.choosing import SampleSpec
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.probe import probe_if_needed
+from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.take_quotas import take_quotas
+
+
+class Subsample(Transform[PCollection[Sample], PCollection[Sample]]):
+    """Keeps the samples with the smallest seeded hashes of their ids. The arguments are the keys of `sample`."""
+
+    def __init__(
+        self,
+        *,
+        share: float | None = None,
+        count: int | None = None,
+        per: str | None = None,
+        seed: int = 0,
+        ledger: Ledger | None = None,
+    ) -> None:
+        super().__init__()
+        self._spec = SampleSpec.of({"share": share, "count": count, "per": per, "seed": seed}, "sample")
+        self._per, self._ledger = Expression(per, "sample.per") if per else None, ledger
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch, spec = Branch(samples, self._ledger), self._spec
+        batches = branch.input(SampleBatch)
+        if spec.share:
+            kept = branch.apply(batches, "Take", _TakeShareFn(spec.share, spec.seed), SampleBatch)
+        else:
+            assert spec.count
+            if self._per:
+                batches = probe_if_needed(batches, Needs(frozenset([self._per.text])), branch)
+            kept = take_quotas(batches, CountQuotas(spec.count, self._per, spec.seed), branch)
+        return branch.output(SampleBatch, *kept)
+
+
+class _TakeShareFn(Step):
+    def __init__(self, share: float, seed: int) -> None:
+        self._share, self._seed = share, seed
+
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        if kept := take_share(samples, self._share, self._seed, self.stats):
+            yield kept

@@ -1,0 +1,46 @@
+"""The part of `WriteShards` that lists the samples which are not written: `rejects/` and `duplicates/`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from apache_beam.pvalue import AsSingleton, PCollection
+
+from tarloom.batches import Batch
+from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
+from tarloom.samples.dedupe import duplicate_lines
+from tarloom.sharding.plan import WriteContext
+from tarloom.sharding.write import ShardStore
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.shuffle import Sender, flatten, group_by_key
+from tarloom.transforms.step import Step
+
+
+def write_lists(store: ShardStore, context: AsSingleton, branch: Branch) -> PCollection[int]:
+    """Write the files that the plan names, and return how many lines each has."""
+    rejects = flatten("Rejects", [each for posting in branch.postings for each in posting.rejects])
+    sent = branch.apply(rejects, "SendRejects", _SendRejectsFn(branch.spill), Keyed, context)
+    if parts := [each for posting in branch.postings for each in posting.duplicates]:
+        duplicates = flatten("Duplicates", parts)
+        sent += branch.apply(duplicates, "SendDuplicates", _SendDuplicatesFn(branch.spill), Keyed, context)
+    return branch.apply(group_by_key("File", *sent), "WriteRejects", _WriteFn(store), int, context)[0]
+
+
+class _SendRejectsFn(Sender):
+    def process(self, rejects: Any, context: WriteContext) -> list[Keyed]:
+        return self.buffer.add(rejects, partitions_of(rejects["id"], len(context.reject_files)))
+
+
+class _SendDuplicatesFn(Sender):
+    def process(self, duplicates: Any, context: WriteContext) -> list[Keyed]:
+        if not context.duplicate_files:
+            return []  # The job stops.
+        files = partitions_of(duplicates["id"], len(context.duplicate_files))
+        return self.buffer.add(duplicate_lines(duplicates), len(context.reject_files) + files)
+
+
+class _WriteFn(Step):
+    def __init__(self, store: ShardStore) -> None:
+        self._store = store
+
+    def process(self, file: Group, context: WriteContext) -> Iterator[int]:
+        yield self._store.write_rejects(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())
