@@ -1,7 +1,7 @@
 """A job's inputs, listed once and frozen, and the id that follows from them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -12,7 +12,8 @@ from tarloom.model import Chunk
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.function import definition_version, version_of
 from tarloom.sharding.plan import shard_settings
-from tarloom.sources.chunks import list_chunks
+from tarloom.sources.chunks import list_input
+from tarloom.sources.locate import expand_braces, split_lists
 from tarloom.sources.side_files import TableFile, side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
@@ -34,24 +35,30 @@ class Listing:
     """Tables and id lists, by their path in the config."""
     sources: "dict[str, Listing]" = field(default_factory=dict)
     """Each of the config's `sources`. `chunks` then has the chunks of all."""
+    summaries: Sequence[str] = ()
+    """For each input, what was taken and what was passed over."""
 
     @classmethod
     @snapshot()
-    def of(cls, config: Config, max_chunks: int | None = None) -> Self:
-        sources = {name: Listing.of(own, max_chunks) for name, own in config.source_configs().items()}
+    def of(cls, config: Config, max_chunks: int | None = None, ignored: Sequence[str] = ()) -> Self:
+        """List the inputs, of each source no more than `max_chunks`. No file in `ignored` is taken as a loose one."""
+        ignored = [*ignored, *_own_files(config)]
+        sources = {name: Listing.of(own, max_chunks, ignored) for name, own in config.source_configs().items()}
         chunks = [chunk for source in sources.values() for chunk in source.chunks]
+        summaries = [f"{name}: {summary}" for name, source in sources.items() for summary in source.summaries]
         if config.input:
             output = config.output.path and urls.absolute(config.output.path)
             members = config.members
             has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
-            chunks = list_chunks(config.input, config.limits, output, max_chunks, has_naming=has_naming)
+            listed = list_input(config.input, config.limits, output, max_chunks, has_naming=has_naming, ignored=ignored)
+            chunks, summaries = listed.chunks, [listed.summary]
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
         wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
         wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids) if path]
         files = {}
         for path, what, may_lack in wanted:
             files[path] = side_files(path, _borrowed_options(config, path), what, bases, may_lack=may_lack)
-        return cls(config, chunks, files, sources)
+        return cls(config, chunks, files, sources, summaries)
 
     @property
     def side_blobs(self) -> tuple[Blob, ...]:
@@ -75,8 +82,8 @@ class Listing:
 
     @property
     def work(self) -> int:
-        """An estimate in bytes of the work of reading the inputs. Opening a file counts as 64 KiB."""
-        return sum(blob.size + (64 << 10) for blob in self.blobs)
+        """An estimate in bytes of the work of reading the inputs. Opening a file counts as 64 KiB, a loose one as 1."""
+        return sum(blob.size + (64 << 10) + (1 << 10) * blob.file_count for blob in self.blobs)
 
     def is_job(self, manifest: Manifest) -> bool:
         """Whether this job wrote the manifest, under today's id or under the one that release 0.1.0 gave it."""
@@ -137,11 +144,25 @@ def _first_identity(blob: Blob) -> str:
     )
 
 
+def _input_paths(config: Config) -> list[str]:
+    return [urls.absolute(one) for spec in config.inputs for path in spec.paths for one in split_lists(path)]
+
+
+def _own_files(config: Config) -> list[str]:
+    """Globs of the job's tables, id lists, configs and staging, which may lie among loose files."""
+    paths = [*(path for table in config.tables for path in table.paths), config.keep_ids, config.drop_ids]
+    bases = _input_paths(config) if config.is_shipped else [config.folder]
+    patterns = [urls.absolute(path.replace("{split}", "*"), base) for path in paths if path for base in bases]
+    others = (config.staging.path, *(source.config for source in config.sources.values()))
+    patterns += [urls.absolute(path) for path in others if path]
+    return [url for pattern in patterns for url in expand_braces(pattern, config.limits)]
+
+
 def _input_folders(config: Config, chunks: list[Chunk]) -> list[str]:
     """Each input that is a folder, and the folder of each other one."""
-    files = {blob.url for chunk in chunks for blob in chunk.blob.objects}
+    files = {urls.join(b.url, "*") if b.is_folder else b.url for chunk in chunks for b in chunk.blob.objects}
     folders = []
-    for path in (urls.absolute(path) for spec in config.inputs for path in spec.paths):
+    for path in _input_paths(config):
         fixed, *varying = re.split(r"[*?\[{]", urls.split_query(path)[0])
         is_file = path in files or not (varying or any(urls.is_below(url, path) for url in files))
         folders.append(urls.parent(fixed + "x") if varying else urls.parent(path) if is_file else path)

@@ -1,7 +1,7 @@
 """What a run prints at its end."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from tarloom.dataset.manifest import COUNTS, REPORT, Kind, Manifest, SourceReport
 from tarloom.model import DEFAULT_SPLIT
@@ -76,9 +76,9 @@ def _table(rows: list[tuple[str, str]]) -> list[str]:
     return [f"  {label:9}{printable(text)}" for label, text in rows]
 
 
-def run_summary(manifest: Manifest, location: str, opening: str) -> str:
+def run_summary(manifest: Manifest, location: str, opening: str, inputs: Sequence[str] = ()) -> str:
     """Return `opening`, then the job's counts and how to open its dataset."""
-    rows = list(_details(manifest))
+    rows = [*(("input", text) for text in inputs), *_details(manifest)]
     files = [f"{location}/rejects/"] if manifest.rejected else []
     if "dedupe" in manifest.filtered:
         files.append(f"{location}/duplicates/")
@@ -90,9 +90,9 @@ def run_summary(manifest: Manifest, location: str, opening: str) -> str:
     return "\n".join([opening, *_table(rows), "Open it with:", f"  {code}"])
 
 
-def plan_summary(plan: DryRun) -> str:
+def plan_summary(plan: DryRun, inputs: Sequence[str] = ()) -> str:
     manifest = plan.manifest
-    rows = list(_details(manifest))
+    rows = [*(("input", text) for text in inputs), *_details(manifest)]
     for name, field in list(manifest.fields.items())[:20]:
         described = field.described + ("" if field.checked else " (unchecked)")
         rows.append(("field", f"{name}: {described}, in {plural(field.samples, 'sample')}"))
