@@ -4,7 +4,6 @@ Samples are dealt into ranges of the output order. Prefix sums over the ranges' 
 stands, so it can be cut on its own and no worker sees all samples.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -16,7 +15,7 @@ import pyarrow.compute as pc
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
-from tarloom.hashing import raw
+from tarloom.hashing import raw, seeded_hashes
 from tarloom.model import CHUNK_SHIFT, DEFAULT_SPLIT
 from tarloom.sharding.buckets import BucketKey, check_bucket_count
 
@@ -41,9 +40,7 @@ class Ordering(NamedTuple):
         if self.seed is None:
             return samples.numbers("order" if "order" in samples.table.schema.names else "position")
         # `seeded_hash` of each id, with the top bit flipped so that it sorts as a signed number.
-        prefix, blake2b = raw(f"{self.seed}:"), hashlib.blake2b
-        digests = b"".join([blake2b(prefix + id, digest_size=8).digest() for id in samples["id"].to_pylist()])
-        return np.asarray(np.frombuffer(digests, ">u8") ^ np.uint64(1 << 63), np.uint64).view(np.int64)
+        return (seeded_hashes(self.seed, samples["id"].to_pylist()) ^ np.uint64(1 << 63)).view(np.int64)
 
     def ranges(self, sort_keys: Ints) -> Ints:
         if self.seed is not None:

@@ -22,11 +22,17 @@ _INT_TYPES = types_stored_as(Storage.INT64)
 
 
 def without_fields(samples: SampleBatch, unwritten: Collection[str]) -> SampleBatch:
-    """Drop the table rows under these names. An archive entry stays, since the accounts have it as written."""
+    """Drop the table rows under these names. An archive entry stays, since the accounts have it as written.
+
+    A name such as `web/scores` holds for one source alone.
+    """
     if not unwritten:
         return samples
-    codes, kinds = samples.members.kinds
-    is_named = columns.spread([field in unwritten for field, _ in kinds], codes, bool)
+    is_named = np.zeros(len(samples.members), np.bool_)
+    for name in unwritten:
+        source, _, field = name.rpartition("/")
+        is_in_source = columns.equals(samples["source"], source)[samples.owners] if source else True
+        is_named |= samples.members.has_field(field) & is_in_source
     return samples.keeping_members(~is_named | (samples.members.numbers("position") >= 0))
 
 

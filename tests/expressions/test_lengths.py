@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from tarloom.batches import SampleBatch
 from tarloom.expressions.lengths import length_of
 from tarloom.fields.spec import field_specs
+from tarloom.model import Chunk, Facts, Member, Sample
 from tarloom.payloads.content import Span
+from tarloom.samples.on_demand import probe_on_demand
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
@@ -49,6 +52,14 @@ def test_each_key_of_json_is_measured_or_kept(tmp_path):
 def test_a_value_that_makes_another_field_is_kept(tmp_path):
     fields = {"json": {}, "txt": {"from": "json.caption", "type": "text"}}
     assert kept(tmp_path, "json", json.dumps(DOCUMENT), "len(json.caption)", fields=fields) == {"caption": TEXT}
+
+
+def test_a_later_probe_for_a_length_leaves_a_kept_value_alone(tmp_path):
+    size = (tmp_path / "payload").write_text(json.dumps(DOCUMENT))
+    chunk, facts = Chunk.of(Blob(str(tmp_path / "payload"), size)), Facts("json", value={"caption": TEXT})
+    samples = SampleBatch.from_samples([Sample("a", [Member("a", "json", "json", size, chunk, facts=facts)])])
+    (sample,) = probe_on_demand(samples, Needs(frozenset(["len(json.caption) > json.n"]))).to_samples()
+    assert sample.members[0].facts.value == {"caption": TEXT, "n": 3}
 
 
 @pytest.mark.slow

@@ -200,6 +200,16 @@ def test_python_values_in_a_pipeline_of_ones_own(tmp_path):
     assert found == [([1, 0], "02"), ([1, 1], "46"), ([2, 0], "13"), ([2, 1], "57")]
 
 
+@pytest.mark.slow
+def test_sources_as_buckets(tmp_path):
+    sources = {name: {"input": {"paths": write_tar(tmp_path / f"{name}.tar", CLIPS)}} for name in ("web", "books")}
+    manifest = run(
+        {"sources": sources, "output": {"path": tmp_path / "out", "bucket_by": ["source", "clip.shape[0] > 2"]}}
+    )
+    found = [(*shard["bucket"], shard["samples"]) for shard in manifest["shards"]]
+    assert found == [("books", False, 8), ("books", True, 16), ("web", False, 8), ("web", True, 16)]
+
+
 def relabel(sample):
     if sample["id"] == "3":
         return {"txt": "no json"}
