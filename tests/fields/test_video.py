@@ -54,9 +54,11 @@ def test_frames_that_an_edit_list_hides_do_not_count():
     assert_close(decoded("video", data), FRAMES[3:])
 
 
-@pytest.mark.parametrize("format", ["mov", "matroska", "avi"])
-def test_the_header_check_reads_little(format):
-    data = video(noise((200, 96, 96, 3)), format, codec="ffv1", pix_fmt="yuv444p", sound=format != "avi")
+@pytest.mark.parametrize(
+    ("format", "codec", "pix_fmt"), [("mov", "png", "rgb24"), ("matroska", "ffv1", "bgr0"), ("avi", "png", "rgb24")]
+)
+def test_the_header_check_reads_little(format, codec, pix_fmt):
+    data = video(noise((200, 96, 96, 3)), format, codec=codec, pix_fmt=pix_fmt, sound=format != "avi")
     facts = examined("video", data, reader=(reader := CountingReader(data)))
     assert (facts.shape, facts.value["duration"]) == ((200, 96, 96, 3), 20.0)
     assert reader.bytes_read < len(data) / 8
