@@ -1,87 +1,205 @@
-"""`MapSamples`: applies a function to each decoded sample, and keeps the accounts."""
+"""`MapSamples`: applies a function to samples, stores its results as they are made, and keeps the accounts."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+import inspect
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from apache_beam.pvalue import PCollection
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.dataset.reader import Values
+from tarloom.errors import ConfigError
+from tarloom.hashing import raw
 from tarloom.model import Sample
+from tarloom.runtime.partitions import chunks_per_range
+from tarloom.runtime.progress import MAP_TOTAL, Meter
 from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.runtime.workspace import temporary_folder
-from tarloom.samples.values import Stager, load
+from tarloom.samples.loading import SPLIT_KEY
+from tarloom.samples.map.caller import Caller, Function, is_model
+from tarloom.samples.map.checkpoints import Checkpoints
+from tarloom.samples.map.collisions import reject_collisions
+from tarloom.samples.map.mapper import Mapper
+from tarloom.samples.map.units import cut_units, read_positions
+from tarloom.sharding.boundaries import Ordering
+from tarloom.sharding.digest import sample_digests
+from tarloom.sources.chunks import expected_bytes
+from tarloom.specs.map import MapOptions
 from tarloom.storage.folder import Folder
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.estimate_map import estimate_map
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.shuffle import PartitionSender, Sender, flatten, group_by_key
 from tarloom.transforms.step import Step, Transform
-
-_REGION = 32 << 20
+from tarloom.wording import quote, quote_some, suggestion
 
 
 class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
-    """Calls `function` with each sample as `LoadSamples` gives it. It returns a dict, or None to drop the sample.
+    """Calls `function` with each sample as a dict. It returns a dict, a list of dicts, or None to drop the sample.
 
-    Its results are encoded and staged. If it raises, the sample gets the fault `map_failed`.
+    A class is made once in each worker, and then called. The keywords are the keys of the config's `map`. If the
+    function raises, the samples at fault get the fault `map_failed`.
     """
 
-    def __init__(self, function: Callable[[Values], Values | None], *, ledger: Ledger | None = None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        args: Mapping[str, Any] | None = None,
+        fields: Sequence[str] | None = None,
+        decode: bool = True,
+        batch_size: int | None = None,
+        jpeg_quality: int | None = None,
+        timeout: float | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
         super().__init__()
-        self._function, self._ledger = function, ledger
+        given = {"fields": fields, "decode": decode, "batch_size": batch_size, "jpeg_quality": jpeg_quality}
+        self._options = MapOptions.of(given | {"timeout": timeout}, "map")
+        self._function, self._args, self._ledger = function, dict(args or {}), ledger
+        _check_call(function, self._args)
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
-        branch = Branch(samples, self._ledger)
+    def _checkpoint_folder(self, branch: Branch) -> Folder:
+        """Return where the results go. Nothing tells this function from another, so no later run finds them."""
         staging = branch.context.workspace.staging or next(iter(branch.stagings), None)
         if staging is None:
             staging = branch.posting.staging = temporary_folder()
+        return staging / "map" / uuid.uuid4().hex
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch = Branch(samples, self._ledger)
         branch.posting.fields = {}  # The function may change any shape.
-        # After a shuffle by id, neighbours in a chunk are apart, and each would need a read of its own.
-        (sent,) = branch.apply(branch.input(SampleBatch), "Send", _SendToRegionFn(branch.spill), Keyed)
-        map_fn = _MapFn(self._function, staging, branch.context.required.types)
-        return branch.output(SampleBatch, *branch.apply(group_by_key("Region", sent), "Map", map_fn, SampleBatch))
+        function = Function(self._function, self._args, self._options, uuid.uuid4().hex)
+        checkpoints = Checkpoints(self._checkpoint_folder(branch))
+        partitions = branch.partition_count(has_values=False)
+        sound, faulty, names = branch.apply(
+            branch.input(SampleBatch), "Sort", _SortOutFn(), SampleBatch, faulty=SampleBatch, names=Any
+        )
+        if self._options.fields:
+            (sound,) = branch.apply(sound, "Check", _CheckFieldsFn(self._options.fields), SampleBatch, AsIter(names))
+        if branch.context.job.dry_run:
+            mapped = estimate_map(sound, function, checkpoints, branch)
+        else:
+            map_fn = _MapFn(function, checkpoints, branch)
+            (mapped,) = branch.apply(_units(sound, self._options, branch), "Map", map_fn, SampleBatch)
+        (sent,) = branch.apply(mapped, "SendToId", PartitionSender("id", partitions, branch.spill), Keyed)
+        (unique,) = branch.apply(group_by_key("NewId", sent), "CheckIds", _CheckIdsFn(), SampleBatch)
+        return branch.output(SampleBatch, flatten("Results", [unique, faulty]))
 
 
-class _SendToRegionFn(Sender):
-    """Keys each sample by where its largest member lies."""
+def _check_call(function: Any, args: Mapping[str, Any]) -> None:
+    """Raise `ConfigError` if the function cannot be called in this way, which would else reject every sample."""
+    name = quote(getattr(function, "__qualname__", type(function).__qualname__))
+    if not callable(function):
+        raise ConfigError(f"map: expected a function or a class, found {name}")
+    if inspect.isclass(function) and not is_model(function) and not issubclass(function, Mapping):
+        raise ConfigError(f"map: the class {name} needs a method __call__, which gets the samples")
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # Some that are written in C have none.
+        return
+    try:
+        signature.bind(**args) if is_model(function) else signature.bind({}, **args)
+    except TypeError as error:
+        raise ConfigError(f"map: the args do not fit {name}: {error}") from None
+
+
+def _units(samples: PCollection[SampleBatch], options: MapOptions, branch: Branch) -> PCollection[Group]:
+    """Gather each range of the input to cut it into units, and deal the units out among the workers."""
+    sizes = [expected_bytes([chunk.blob]) for read in branch.reads for chunk in read]
+    ordering = Ordering(None, chunks_per_range=chunks_per_range(max(sizes, default=None)))
+    range_count = max(1, -(-len(sizes) // ordering.chunks_per_range))
+    (sent,) = branch.apply(samples, "Send", _SendToRangeFn(ordering, options, branch.spill), Keyed)
+    (units,) = branch.apply(group_by_key("Range", sent), "Cut", _CutFn(range_count, options, branch), Keyed)
+    return group_by_key("Unit", units)
+
+
+class _SortOutFn(Step):
+    """Sets aside the samples that have a fault already, and notes the fields' names."""
+
+    def start(self) -> None:
+        self._names: set[str] = set()
+
+    def process(self, samples: SampleBatch) -> Iterator[Any]:
+        if faulty := samples.filter(samples.is_faulty):
+            yield TaggedOutput("faulty", faulty)
+        if sound := samples.filter(~samples.is_faulty):
+            self._names.update(field for field, _ in sound.members.kinds[1] if field)
+            yield sound
+
+    def flush(self) -> Iterator[Any]:
+        yield TaggedOutput("names", frozenset(map(raw, self._names)))
+
+
+class _CheckFieldsFn(Step):
+    """Stops a job whose `fields` has a name that no sample has, before the function is called."""
+
+    def __init__(self, fields: list[str]) -> None:
+        self._unseen = set(fields) - {SPLIT_KEY}
+
+    def process(self, samples: SampleBatch, names: Iterable[frozenset[bytes]]) -> Iterator[SampleBatch]:
+        if self._unseen:
+            known = sorted({columns.text(name) for part in names for name in part})
+            self._unseen -= set(known)
+            if self._unseen:
+                name = min(self._unseen)
+                raise ConfigError(
+                    f"map.fields: no sample has the field {quote(name)}.{suggestion(name, known)} "
+                    f"The fields are {quote_some(known, 20)}."
+                )
+        yield samples
+
+
+class _SendToRangeFn(Sender):
+    def __init__(self, ordering: Ordering, options: MapOptions, spill: str | None) -> None:
+        super().__init__(spill)
+        self._ordering, self._fields = ordering, options.fields
 
     def process(self, samples: SampleBatch) -> list[Keyed]:
-        members, largest = samples.members, np.zeros(len(samples), np.int64)
-        sizes = members.numbers("size") * columns.is_set(members["field"])
-        np.maximum.at(largest, samples.owners, sizes)
-        indexes = columns.spread([*(chunk.index for chunk in members.chunks), -1], members.numbers("chunk"))
-        regions = indexes << 28 | members.numbers("offset") // _REGION
-        return self.buffer.add(samples, columns.at(regions, samples.first_member(sizes == largest[samples.owners]), 0))
+        return self.buffer.add(samples, self._ordering.ranges(read_positions(samples, self._fields)))
+
+
+class _CutFn(Sender):
+    def __init__(self, range_count: int, options: MapOptions, branch: Branch) -> None:
+        super().__init__(branch.spill)
+        self._range_count, self._options, self._progress = range_count, options, branch.context.workspace.progress
+
+    def process(self, group: Group) -> Iterator[Keyed]:
+        samples, meter = gather(group[1], SampleBatch), Meter.of(self._progress)
+        meter.add(MAP_TOTAL, len(samples))
+        meter.flush()
+        for number, unit in enumerate(cut_units(samples, self._range_count, self._options)):
+            yield self.buffer.element(f"{group[0]}/{number}", unit, 0)
 
 
 class _MapFn(Step):
     stage = "map"
 
-    def __init__(self, function: Callable[[Values], Any], staging: Folder, inferred_types: frozenset[str]) -> None:
-        self._function, self._staging, self._inferred_types = function, staging, inferred_types
+    def __init__(self, function: Function, checkpoints: Checkpoints, branch: Branch) -> None:
+        self._function, self._checkpoints = function, checkpoints
+        self._inferred_types, self._progress = branch.context.required.types, branch.context.workspace.progress
+
+    def setup(self) -> None:
+        self._caller = Caller.of(self._function)
 
     def start(self) -> None:
-        self._stager = Stager(self._staging, self._inferred_types)
+        options, meter = self._function.options, Meter.of(self._progress)
+        self._mapper = Mapper(self._caller, options, self._checkpoints, self._inferred_types, self.stats, meter)
 
-    def process(self, region: Group) -> Iterator[SampleBatch]:
-        samples = gather(region[1], SampleBatch)
-        if faulty := samples.filter(samples.is_faulty):
-            yield faulty
-        dropped = []
-        for sample, decode in load(samples.filter(~samples.is_faulty)):
-            self.stats.counts["samples_loaded"] += 1
-            if not self._stager.add_mapped(sample, decode, self._function):
-                dropped.append(sample)
-            if self._stager.is_full:
-                yield from self._drain()
-        self.stats.filter_out(SampleBatch.from_samples(dropped), "map")
-
-    def _drain(self) -> Iterator[SampleBatch]:
-        if mapped := self._stager.drain():
-            yield SampleBatch.from_samples(mapped)
+    def process(self, unit: Group) -> Iterator[SampleBatch]:
+        samples = gather(unit[1], SampleBatch)
+        return self._mapper.map(hashlib.sha256(sample_digests(samples).data).hexdigest()[:32], samples)
 
     def flush(self) -> Iterator[SampleBatch]:
-        yield from self._drain()
-        self.stats.counts["bytes_mapped"] += self._stager.staged_bytes
+        return self._mapper.finish()
+
+    def teardown(self) -> None:
+        vars(self).pop("_mapper", None)
+        vars(self).pop("_caller", None)
+
+
+class _CheckIdsFn(Step):
+    def process(self, partition: Group) -> Iterator[SampleBatch]:
+        yield reject_collisions(gather(partition[1], SampleBatch))

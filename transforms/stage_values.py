@@ -16,39 +16,49 @@ from tarloom.batches import SampleBatch, name_keys
 from tarloom.hashing import raw, seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
 from tarloom.names import unescape_id
-from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.samples.unchanged import HASHES, hash_values, restore_unchanged
 from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
+from tarloom.transforms.account import account_of
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.elements import BATCH_BYTES, weight_of
 from tarloom.transforms.order_reads import order_reads
-from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.shuffle import Sender, flatten, group_by_key
 from tarloom.transforms.step import Step
 
 _RANGES = 4096
 """Ids are sorted in so many ranges. A dict's position counts within its range, and is part of a job's id."""
 _RANGES_PER_KEY = 64
+_LOADED = 1
+"""The tag of the samples that `LoadSamples` made the dicts from."""
 
 
 def stage_values(
     elements: PCollection[Any], staging: Folder, inferred_types: frozenset[str], branch: Branch
 ) -> PCollection[SampleBatch]:
     """Encode and stage dicts, and order them by id. Samples keep their order. All that share an id get a fault."""
-    (staged,) = branch.apply(elements, "Stage", _StageFn(staging, inferred_types), SampleBatch)
+    loads = [posting.loaded for posting in account_of(elements) if posting.loaded is not None]
+    (staged,) = branch.apply(elements, "Stage", _StageFn(staging, inferred_types, bool(loads)), SampleBatch)
     staged = order_reads(staged, branch)
     bounds = staged | "ChooseBounds" >> beam.CombineGlobally(_ChooseBounds()).without_defaults()
-    (sent,) = branch.apply(staged, "SendToRange", _SendToRangeFn(branch.spill), Keyed, AsList(bounds))
-    return branch.apply(group_by_key("IdRange", sent), "Order", _OrderFn(), SampleBatch)[0]
+    sent = branch.apply(staged, "SendToRange", _SendToRangeFn(branch.spill), Keyed, AsList(bounds))
+    if loads:
+        send_fn = _SendToRangeFn(branch.spill, _LOADED)
+        sent += branch.apply(flatten("Loaded", loads), "SendLoaded", send_fn, Keyed, AsList(bounds))
+    order_fn = _OrderFn(has_loads=bool(loads), has_ledger=len(branch.postings) > 1)
+    return branch.apply(group_by_key("IdRange", *sent), "Order", order_fn, SampleBatch)[0]
 
 
 class _StageFn(Step):
     stage = "encode"
 
-    def __init__(self, staging: Folder, inferred_types: frozenset[str]) -> None:
-        self._staging, self._inferred_types = staging, inferred_types
+    def __init__(self, staging: Folder, inferred_types: frozenset[str], has_loads: bool) -> None:
+        self._staging, self._inferred_types, self._has_loads = staging, inferred_types, has_loads
 
     def start(self) -> None:
-        self._stager = Stager(self._staging, self._inferred_types)
+        self._stager = Stager(self._staging, self._inferred_types, defers_faults=self._has_loads)
+        self._hashes: list[bytes | None] = []
         self._given: list[Sample] = []
         self._given_bytes = 0
 
@@ -59,13 +69,16 @@ class _StageFn(Step):
         else:
             self.stats.counts["samples_encoded"] += 1
             self._stager.add_values(element)
+            self._hashes.append(hash_values(element) if self._has_loads else None)
         return self.flush() if self._stager.is_full or self._given_bytes >= BATCH_BYTES else ()
 
     def flush(self) -> Iterator[SampleBatch]:
         encoded, given, self._given, self._given_bytes = self._stager.drain(), self._given, [], 0
         if encoded or given:
             was_dict = np.arange(len(encoded) + len(given)) < len(encoded)
-            yield SampleBatch.from_samples([*encoded, *given]).with_columns(was_dict=was_dict.astype(np.int8))
+            hashes, self._hashes = columns.binary([*self._hashes, *[None] * len(given)]), []
+            added = {"was_dict": was_dict.astype(np.int8), HASHES: hashes}
+            yield SampleBatch.from_samples([*encoded, *given]).with_columns(**added)
 
 
 _Ranked = list[tuple[int, bytes]]
@@ -91,13 +104,26 @@ class _ChooseBounds(beam.CombineFn):
 
 class _SendToRangeFn(Sender):
     def process(self, samples: SampleBatch, bounds: list[list[bytes]]) -> list[Keyed]:
+        if not bounds:  # All that was loaded was dropped.
+            return []
         ranges = np.array([bisect.bisect_right(bounds[0], key) for key in name_keys(samples["id"]).to_pylist()])
         return self.buffer.add(samples.with_columns(range=ranges), ranges // _RANGES_PER_KEY)
 
 
 class _OrderFn(Step):
+    def __init__(self, has_loads: bool, has_ledger: bool) -> None:
+        self._has_loads, self._has_ledger = has_loads, has_ledger
+
     def process(self, group: Group) -> Iterator[SampleBatch]:
-        samples = gather(group[1], SampleBatch)
+        samples = gather_if_any(group[1], SampleBatch)
+        if samples is None:
+            return
+        if self._has_loads:
+            originals = gather_if_any(group[1], SampleBatch, _LOADED)
+            restored = restore_unchanged(samples, originals, takes_entries=self._has_ledger)
+            samples = restored.with_columns(range=samples["range"], was_dict=samples["was_dict"])
+        else:
+            samples = samples.without(HASHES)
         samples = samples.take(pc.sort_indices(name_keys(samples["id"])).to_numpy().astype(np.int64))
         ranks, _ = columns.codes_of(name_keys(samples["id"]))
         ranges, was_dict = samples.numbers("range"), samples.numbers("was_dict") > 0

@@ -1,6 +1,7 @@
 """Runs a graph: on this machine by default, or on the runner that Beam's options name."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -22,6 +23,7 @@ from tarloom.pipeline.runners.cluster import runner_name, workers_are_here
 from tarloom.pipeline.runners.failures import translate_failures
 from tarloom.pipeline.runners.process_state import preserve_process_state
 from tarloom.pipeline.runners.submit import check_runner, check_syntax, submit, writes_template
+from tarloom.pipeline.runners.supervisor import go_on_supervised
 from tarloom.pipeline.runners.workers import Workers, can_fork, prepare_grpc
 from tarloom.runtime.workspace import Workspace
 from tarloom.specs.formats import DEFAULT_FORMAT
@@ -114,7 +116,12 @@ class Runner:
 
         Only for tarloom's own command, before it has started a thread or a client.
         """
-        if not self.is_local or self._count == 1 or self._uses_threads:
+        if not self.is_local:
+            return
+        if self._count == 1 or self._uses_threads:
+            # A program that captures the command's output has embedded it, and must not be forked.
+            if config and config.map and can_fork() and sys.stderr is sys.__stderr__:
+                go_on_supervised()
             return
         if config and not self._is_count_given and self._count <= _MOST_THREADS and _is_plain_copy(config):
             self._shares_process = True
@@ -133,7 +140,9 @@ class Runner:
         schemes = {urls.scheme(url) for url in _places(listing, workspace)}
         work = listing.work * (_SLOW_WORK if listing.config.map else 1)
         is_small = work < _WORTH_WORKERS and all(blob.ranged or blob.size for blob in listing.blobs)
-        is_alone = self._count == 1 or "memory" in schemes or (is_small and not self._is_count_given)
+        # However small its input, a `map` may be slow or crash, so it takes the workers that are there already.
+        wants_workers = self._is_count_given or not is_small or bool(listing.config.map and self._workers)
+        is_alone = self._count == 1 or "memory" in schemes or not wants_workers
         if self._uses_threads and self._count > 1:
             prepare_grpc()
             _run_on_loopback(self._local_pipeline(graph, None, "multi_threading", self._count))

@@ -8,7 +8,6 @@ that end when their pipe from the driver closes. They report through the same FI
 import concurrent.futures
 import contextlib
 import gc
-import logging
 import os
 import select
 import shlex
@@ -21,6 +20,8 @@ from typing import NamedTuple, NoReturn, Self
 
 from tarloom.errors import DEBUG_VARIABLE, TarloomError
 from tarloom.pipeline.runners import beam_patches
+from tarloom.pipeline.runners.map_output import show_only_map_output
+from tarloom.runtime import in_hand
 from tarloom.runtime.workspace import temporary_folder
 from tarloom.storage.threads import in_background
 from tarloom.wording import printable, quote
@@ -36,7 +37,7 @@ class _ForkedChild:
     """The part of `Popen` that is used here."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
+        self.pid = pid
         self._status: int | None = None
 
     def poll(self) -> int | None:
@@ -47,11 +48,11 @@ class _ForkedChild:
 
     def kill(self) -> None:
         if self.poll() is None:  # Once it is reaped, its pid may be another process's.
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
 
     def _reap(self, flags: int) -> int | None:
         if self._status is None:
-            pid, status = os.waitpid(self._pid, flags)
+            pid, status = os.waitpid(self.pid, flags)
             if pid:
                 self._status = os.waitstatus_to_exitcode(status)
         return self._status
@@ -98,7 +99,7 @@ class Workers:
             if pid == 0:
                 for pipe in (writing, *(process.pipe for process in workers._processes)):
                     os.close(pipe)
-                work(reading, workers._fifo, warm_up)
+                work(reading, workers._fifo, workers._folder.url, warm_up)
             os.close(reading)
             workers._processes.append(_Process(_ForkedChild(pid), writing))
         return workers
@@ -109,7 +110,8 @@ class Workers:
         workers = cls()
         # Ctrl-C is the driver's to handle, and Beam logs while it is imported.
         quiet = "import logging, signal; signal.signal(2, signal.SIG_IGN); logging.disable()"
-        program = f"{quiet}; import apache_beam; from {__name__} import work; work(0, {workers._fifo})"
+        start = f"work(0, {workers._fifo}, {workers._folder.url!r})"
+        program = f"{quiet}; import apache_beam; from {__name__} import work; {start}"
         command = [sys.executable, "-P", "-c", program]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path)}
         for _ in range(count):
@@ -139,11 +141,14 @@ class Workers:
                         self._start_harness(line)
                         requested += 1
                 self._check_alive()
+                in_hand.check_timeouts(self._folder.url)
                 waited = 0.0 if 0 < requested == started else waited + _POLL_SECONDS
                 if waited > _START_TIMEOUT_SECONDS:
                     raise _worker_error(f"The workers did not start within {_START_TIMEOUT_SECONDS:g} s")
         finally:
             os.close(woken)
+        if outcome.exception():
+            self._check_alive()
         outcome.result()
 
     def _read_lines(self, woken: int) -> Iterator[str]:
@@ -164,7 +169,8 @@ class Workers:
         for process in self._processes:
             status = process.child.poll()
             if status is not None:
-                how = f"signal {-status}" if status < 0 else f"exit status {status}"
+                in_hand.check_crash(self._folder.url, process.child.pid, status)
+                how = in_hand.described_status(status)
                 raise TarloomError(
                     f"A worker process ended with {how}. If memory ran out, use fewer --workers. "
                     "The same command goes on where this run stopped."
@@ -185,7 +191,7 @@ def _worker_error(cause: str) -> TarloomError:
     return TarloomError(f"{cause}. Run it with --debug for Beam's log, or with --workers 1.")
 
 
-def work(pipe: int, fifo: int, warm_up: Callable[[], object] = lambda: None) -> NoReturn:
+def work(pipe: int, fifo: int, notes: str, warm_up: Callable[[], object] = lambda: None) -> NoReturn:
     """Be a worker process: run a Beam harness in a thread for each line on the pipe."""
     status = 1
     try:
@@ -195,13 +201,10 @@ def work(pipe: int, fifo: int, warm_up: Callable[[], object] = lambda: None) -> 
         gc.set_threshold(200_000, 20, 100)  # Members make no cycles, and there are millions of them.
         if sys.stdout:
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-        if os.environ.get(DEBUG_VARIABLE):
-            logging.disable(logging.NOTSET)
-        else:
-            logging.disable()
-            sys.stderr = open(os.devnull, "w")  # noqa: SIM115 - Beam prints each error, which the driver also gets
+        in_hand.leave_notes_in(notes)
+        show_only_map_output()
         warm_up()
-        with open(pipe) as requests:
+        with beam_patches.quiet_workers(), open(pipe) as requests:
             for request in requests:
                 threading.Thread(target=_run_harness, args=(fifo, *request.split()), daemon=True).start()
         status = 0
@@ -216,7 +219,8 @@ def _run_harness(fifo: int, worker_id: str, address: str) -> None:
         run()
     except Exception as error:
         _report(fifo, f"{_FAILED}{type(error).__name__}: {error}")
-        raise
+        if os.environ.get(DEBUG_VARIABLE):
+            raise
 
 
 def _report(fifo: int, message: str) -> None:

@@ -16,6 +16,8 @@ from tarloom.storage.retry import storage_errors
 from tarloom.storage.waits import listen_for_waits
 
 SCAN, WRITE, WRITE_TOTAL = "scan", "write", "write total"
+MAP, MAP_REUSED, MAP_TOTAL = "map", "map reused", "map total"
+"""These count samples, and the others bytes."""
 WAIT_UNTIL = "wait until"
 """When the last pause that a server asked for ends, in milliseconds since 1970."""
 _RECORD_SIZE = 256
@@ -38,7 +40,7 @@ def _store(folder: Folder, name: str, data: bytes) -> None:
 
 
 class Meter:
-    """One process's bytes done, by stage."""
+    """One process's work done, by stage."""
 
     _meters: dict[tuple[int, str], "Meter"] = {}  # noqa: RUF012
 

@@ -86,13 +86,13 @@ def resize_and_recaption(sample):
         sample["width"] = 4
         del sample["bin"]
     sample.setdefault("txt", "no caption")
-    return {"dropped": None, "listed": [sample], "renamed": sample | {"id": "other"}}.get(sample["id"], sample)
+    return {"dropped": None, "text": "sample", "renamed": sample | {"id": ""}}.get(sample["id"], sample)
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_map(tmp_path, format):
     own = {"jpg": JPEG, "txt": b"a cat", "json": SPACED_JSON, "npy": npy(np.ones(2, "f4")), "bin": b"\0"}
-    ids = ["same", "changed", "raises", "dropped", "listed", "renamed", "bare"]
+    ids = ["same", "changed", "raises", "dropped", "text", "renamed", "bare"]
     members = {f"{id}.{ext}": data for id in ids for ext, data in own.items() if (id, ext) != ("bare", "txt")}
     config = {"map": f"{__name__}:resize_and_recaption", "max_rejected": 0.5}
     output = reshard(tmp_path, members, config, format=format)
@@ -104,7 +104,7 @@ def test_map(tmp_path, format):
     stored = open_dataset(output, decode=False)[0]
     assert (stored["jpg"], stored["json"]) == (JPEG, SPACED_JSON)
 
-    assert reasons(output) == dict.fromkeys(("raises", "listed", "renamed"), "map_failed")
+    assert reasons(output) == dict.fromkeys(("raises", "text", "renamed"), "map_failed")
     assert rejects(output)["raises"]["detail"] == "KeyError: 'no such thing'"
     assert len(rejects(output)["raises"]["members"]) == 5
     manifest = read_manifest(output)

@@ -95,7 +95,8 @@ def test_a_repair_never_mixes_plans(tmp_path, flaky, failing, has_digests, recwa
 
 def test_a_repair_that_stops_halfway_leaves_no_manifest_that_lies(tmp_path, flaky):
     output = tmp_path / "out"
-    config = local_job(tmp_path) | {"map": flaky.name}
+    # Staging lies elsewhere, so that the checkpoints of the map do not count as changes.
+    config = local_job(tmp_path) | {"map": flaky.name, "staging": {"path": str(tmp_path / "staging")}}
     flaky.fail_for("003")
     run(config)
     (output / "train-000005.tar").unlink()

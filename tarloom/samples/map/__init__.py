@@ -1,0 +1,1 @@
+"""Applies a user's function to samples: in units, through checkpoints."""

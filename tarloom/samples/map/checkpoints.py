@@ -1,0 +1,69 @@
+"""Stores results as they are made. A checkpoint is a block of new payloads, and a small record that names it."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tarloom import packing
+from tarloom.hashing import crc32c
+from tarloom.model import Chunk
+from tarloom.samples.map.results import NewMember, Outcome
+from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
+
+VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    """The outcomes of consecutive samples of a unit."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
+    block: bytearray = field(default_factory=bytearray)
+    chunk: Chunk | None = None
+    """The stored block."""
+
+    def take_payloads(self, outcome: Outcome) -> Outcome:
+        """Move the outcome's payloads into the block."""
+        if not isinstance(outcome, str):
+            for result in outcome:
+                for member in result.members:
+                    if isinstance(member, NewMember) and member.payload is not None:
+                        member.offset = len(self.block)
+                        self.block += member.payload
+                        member.payload = None
+        return outcome
+
+
+def _hash(data: bytes | bytearray) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The checkpoints of one function on one input, by unit and first row.
+
+    A block is named by its content. So a try that runs beside another may replace its records, but never the payloads
+    that the other refers to.
+    """
+
+    folder: Folder
+
+    def store(self, unit: str, start: int, checkpoint: Checkpoint) -> None:
+        name = _hash(checkpoint.block)
+        checkpoint.chunk = Chunk.of(self.folder.write(f"{name}.bin", checkpoint.block), -1)
+        record = packing.pack((name, checkpoint.outcomes))
+        self.folder.write(f"{unit}-{start}.map", crc32c(record).to_bytes(4) + record)
+
+    def load(self, unit: str, start: int) -> Checkpoint | None:
+        """Return the checkpoint, or None if it is missing or damaged."""
+        data = self.folder.read(f"{unit}-{start}.map") or b""
+        if len(data) <= 4 or data[:4] != crc32c(data[4:]).to_bytes(4):
+            return None
+        name, outcomes = msgspec.convert(packing.unpack(data[4:]), tuple[str, list[Outcome]])
+        block = self.folder.read(f"{name}.bin")
+        if block is None or _hash(block) != name:
+            return None
+        blob = Blob(self.folder.url_of(f"{name}.bin"), len(block), options=self.folder.options)
+        return Checkpoint(outcomes, bytearray(block), Chunk.of(blob, -1))

@@ -1,0 +1,97 @@
+"""Gives dicts the members that they were loaded from, wherever a user's steps left a value alone.
+
+A dict carries nothing hidden, so a step may copy or rebuild it. It finds its sample by id, and values by their hashes.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tarloom import packing
+from tarloom.batches import SampleBatch
+from tarloom.fields.registry import LABEL_TYPES
+from tarloom.hashing import raw
+from tarloom.model import Fault, Sample
+from tarloom.samples.loading import Loaded
+from tarloom.samples.values import NO_FIELDS, payload_name
+
+HASHES = "value_hashes"
+"""The column for the results of `hash_loaded` and `hash_values`."""
+
+
+def _hash(value: Any) -> str:
+    """Hash a value of the types that decoding gives. Any other counts by its type alone, and so equals none of them."""
+    digest = hashlib.sha256(type(value).__qualname__.encode())
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        digest.update(repr((value.dtype, value.shape)).encode())
+        digest.update(value.tobytes())
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            digest.update(_hash(item).encode())
+    elif isinstance(value, bytes):
+        digest.update(value)
+    elif isinstance(value, str | int | float):
+        digest.update(raw(repr(value)))
+    else:
+        return "" if value is not None else "null"
+    return digest.hexdigest()[:32]
+
+
+def hash_values(values: Mapping[Any, Any]) -> bytes:
+    """Return the hash of each value in a dict, by its field."""
+    hashes = {}
+    for key, value in values.items():
+        try:
+            hashes[str(key).lower()] = _hash(value)
+        except (RecursionError, ValueError):  # Too deep or too long a number to have been decoded.
+            hashes[str(key).lower()] = ""
+    return packing.pack(hashes)
+
+
+def hash_loaded(sample: Loaded, is_decoded: bool) -> bytes:
+    """Return the hashes of each loaded field's value and payload. A value's is empty if it is always encoded anew."""
+    hashes = {}
+    for field, value in sample.values.items():
+        is_label = is_decoded and sample.kinds[field].type in LABEL_TYPES  # A dict's label is written as text.
+        hashes[field] = ("" if is_label else _hash(value), payload_name(sample.payloads[field]) if is_decoded else "")
+    return packing.pack(hashes)
+
+
+def restore_unchanged(staged: SampleBatch, originals: SampleBatch | None, takes_entries: bool) -> SampleBatch:
+    """Give the samples that were dicts their unchanged members, and the fields that were not loaded.
+
+    With `takes_entries`, each also accounts for all archive entries of its original. Both batches have `HASHES`.
+    """
+    by_id: dict[str, tuple[Sample, bytes]] = {}
+    if originals:
+        pairs = zip(originals.to_samples(), originals[HASHES].to_pylist(), strict=True)
+        for original, hashes in sorted(pairs, key=lambda pair: pair[0].position):
+            by_id.setdefault(original.id, (original, hashes))
+    samples = staged.to_samples()
+    for sample, hashes in zip(samples, staged[HASHES].to_pylist(), strict=True):
+        if hashes is None:
+            continue
+        if found := by_id.pop(sample.id, None):
+            original, loaded = found
+            _restore(sample, packing.unpack(hashes), original, packing.unpack(loaded))
+            sample.origin, sample.source = original.entries if takes_entries else None, original.source
+        faults = [member.facts.fault for member in sample.members if member.facts and member.facts.fault]
+        if faults or not sample.members:
+            sample.fault = sample.fault or (faults[0] if faults else Fault("bad_payload", NO_FIELDS))
+    return SampleBatch.from_samples(samples)
+
+
+def _restore(sample: Sample, hashes: dict[str, str], original: Sample, loaded: dict[str, list[str]]) -> None:
+    members = sample.fields
+    for field, member in original.fields.items():
+        if field not in loaded:
+            if field not in hashes:
+                members[field] = member
+            continue
+        value_hash, name = loaded[field]
+        is_encoded_alike = bool(name) and field in members and members[field].name == name
+        if value_hash and value_hash == hashes.get(field) and not is_encoded_alike:
+            members[field] = member
+    sample.members = list(members.values())
