@@ -65,7 +65,7 @@ def read_job(
         context = replace(
             work_folders.context_for(listing, workspace),
             optional=Needs(frozenset(expression.text for expression in expressions)),
-            reads_payloads=any(table.member for table in config.tables),
+            reads_payloads=config.has_tables_in_chunks,
         )
         ledger, found = ledger_with(context), folder / "info"
 

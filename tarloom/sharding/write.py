@@ -205,7 +205,8 @@ class ShardStore:
             self.output.withdraw_manifest()
 
     def write_rejects(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
-        self._write_file(context, context.reject_files[number], b"".join(sorted(lines)))
+        """Write one file of rejects or of duplicates."""
+        self._write_file(context, context.list_files[number], b"".join(sorted(lines)))
         return len(lines)
 
     def _write_file(self, context: WriteContext, name: str, data: bytes) -> None:
@@ -257,8 +258,11 @@ class ShardStore:
     def _confirmed_shards(self, plan: Plan, job: Job, receipts: list[Receipt], rejects: int) -> list[Shard]:
         shards, counts = [receipt.shard for receipt in receipts], plan.manifest.counts
         found = shard_files(shards), sum(shard.samples for shard in shards), rejects
-        if found != (shard_files(plan.manifest.shards), counts["samples_written"], counts["samples_rejected"]):
-            raise TarloomError(f"{found[1]:,} samples and {rejects:,} rejects were stored, which is not the plan.")
+        listed = counts["samples_rejected"] + plan.manifest.filtered.get("dedupe", 0)
+        if found != (shard_files(plan.manifest.shards), counts["samples_written"], listed):
+            raise TarloomError(
+                f"{found[1]:,} samples and {rejects:,} rejects and duplicates were stored, which is not the plan."
+            )
         self.output.check_claim(plan.manifest.job, plan.attempt, alone=True)
         for _ in in_order(check_unchanged, job.inputs, _CHECKS_IN_FLIGHT):
             pass
