@@ -4,29 +4,19 @@ import itertools
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any, SupportsIndex
 
-from tarloom.dataset.index import DatasetIndex
-from tarloom.dataset.index.layout import id_hash
-from tarloom.dataset.manifest import Manifest, format_of, require_manifest
-from tarloom.dataset.shards import OpenCache, open_shard, stat_shard
-from tarloom.errors import ConfigError, DataError, StorageError
-from tarloom.formats.base import MAX_READ_WHOLE, Cell, ShardReader, Stored, buffered
+from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.samples import SampleReader
+from tarloom.errors import ConfigError, DataError
+from tarloom.formats.base import Cell, Stored
 from tarloom.formats.cells import info_of, value_of
-from tarloom.hashing import raw
 from tarloom.model import Shard
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import read
 from tarloom.wording import plural, printable, quote, quote_some
 
 Values = dict[str, Any]
-
-_MAX_HEAVY_READERS = 4  # Each holds a row group in memory, or an unpacked shard on disk.
-_MAX_LIGHT_READERS = 4096
-_MAX_SCANNED_SAMPLES = 500_000
-"""A smaller dataset without an index needs none for access by position: its readers keep their scans."""
 
 
 def with_id(id: str, values: Values) -> Values:
@@ -46,42 +36,6 @@ def shards_of(manifest: Manifest, split: str | None) -> list[Shard]:
     return shards
 
 
-class _Open:
-    """What one process has open of a dataset."""
-
-    def __init__(self, folder: Folder, manifest: Manifest, shards: list[Shard]) -> None:
-        self.process, self.index = os.getpid(), DatasetIndex(folder, manifest, shards)
-        self._folder, self._manifest, self._shards = folder, manifest, shards
-        self._format = format_of(manifest)
-        is_light = self._format.has_spans and not manifest.compress
-        self._readers = OpenCache[ShardReader](_MAX_LIGHT_READERS if is_light else _MAX_HEAVY_READERS)
-        self._may_scan = not is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
-
-    def sample(self, number: int, row: int, is_all_wanted: bool) -> tuple[str, dict[str, Cell]]:
-        shard = self._shards[number]
-        if not self._format.has_spans or (self._may_scan and not self.index.is_stored(number)):
-            return self._readers.get(number, lambda: open_shard(self._folder, self._manifest, shard)).sample(row)
-        start, stop, expected_hash = self.index.place(number, row)
-        try:
-            reader = self._readers.get(number, lambda: self._open_unscanned(shard))
-            blob = reader.plain()
-            is_one_read = stop - start < MAX_READ_WHOLE or (is_all_wanted and not blob.is_local)
-            id, cells = reader.parse(buffered(blob, start, stop) if is_one_read else partial(read, blob), start, stop)
-        except StorageError:
-            stat_shard(self._folder, shard)  # It tells best that a shard is missing or has changed.
-            raise
-        if id_hash(raw(id)) != expected_hash:
-            raise DataError(
-                f"{self._folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
-                "Open the dataset again if it has changed, or check it with tarloom verify."
-            )
-        return id, cells
-
-    def _open_unscanned(self, shard: Shard) -> ShardReader:
-        blob = self.index.files.blob(shard.path, shard.bytes) or stat_shard(self._folder, shard)
-        return self._format.open(blob, self._manifest.fields)
-
-
 class Dataset:
     """The samples of an output folder, in the order of its shards. It can be pickled, and shared by threads."""
 
@@ -90,7 +44,7 @@ class Dataset:
         self._manifest = require_manifest(folder)
         self._shards = shards_of(self._manifest, split)
         self._starts = list(itertools.accumulate((shard.samples for shard in self._shards), initial=0))
-        self._open: _Open | None = None
+        self._open: SampleReader | None = None
 
     def __repr__(self) -> str:
         return f"<tarloom dataset of {plural(len(self), 'sample')} in {self._folder}>"
@@ -102,7 +56,9 @@ class Dataset:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Values]:
-        return map(self.__getitem__, range(len(self)))
+        for number, shard in enumerate(self._shards):
+            for id, cells in self._reader().scan(number):
+                yield with_id(id, self._convert_cells(shard, id, cells, self._value))
 
     def __getitem__(self, index: SupportsIndex) -> Values:
         """Return the sample's fields by name, with its id as `id` and `__key__`."""
@@ -113,7 +69,7 @@ class Dataset:
         """Return the sample with this id, or None if there is none."""
         if not isinstance(id, str):
             raise TypeError(f"An id is a str, not {type(id).__name__}. For a sample by position, use dataset[i].")
-        position = self._opened().index.find(id)
+        position = self._reader().index.find(id)
         return None if position is None else self[position]
 
     def getinfo(self, index: SupportsIndex) -> Values:
@@ -146,14 +102,14 @@ class Dataset:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position} in a dataset of {len(self):,}.")
-        opened = self._opened()
-        number, row = opened.index.locate(position % len(self))
-        return self._shards[number], *opened.sample(number, row, is_all_wanted)
+        reader = self._reader()
+        number, row = reader.index.locate(position % len(self))
+        return self._shards[number], *reader.sample(number, row, is_all_wanted=is_all_wanted)
 
-    def _opened(self) -> _Open:
+    def _reader(self) -> SampleReader:
         # After a fork, the parent may remove its unpacked shards at any time.
         if self._open is None or self._open.process != os.getpid():
-            self._open = _Open(self._folder, self._manifest, self._shards)
+            self._open = SampleReader(self._folder, self._manifest, self._shards)
         return self._open
 
 

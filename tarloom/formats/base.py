@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -54,8 +53,15 @@ Cell = Stored | np.ndarray[Any, Any] | int
 
 def buffered(blob: Blob, start: int, stop: int) -> Read:
     """Return a function that reads within this range. Its first call fetches all of it."""
-    fetch = cache(lambda: read(blob, start, stop - start))
-    return lambda offset, size: fetch()[offset - start : offset - start + size]
+    data: bytes | None = None
+
+    def read_within(offset: int, size: int) -> bytes:
+        nonlocal data
+        if data is None:
+            data = read(blob, start, stop - start)
+        return data[offset - start : offset - start + size]
+
+    return read_within
 
 
 class ShardReader(ABC):

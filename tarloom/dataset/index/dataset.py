@@ -39,7 +39,7 @@ class Place(NamedTuple):
 
     start: int
     stop: int
-    id_hash: int
+    id_hash: int | None = None
 
 
 class DatasetIndex:
@@ -71,6 +71,12 @@ class DatasetIndex:
     def place(self, number: int, row: int) -> Place:
         page, row = self._page(number, row // GROUP), row % GROUP
         return Place(int(page.starts[row]), int(page.starts[row + 1]), int(page.id_hashes[row]))
+
+    def places(self, number: int, start: int, stop: int) -> Iterator[Place]:
+        """Yield the places of these rows of a shard."""
+        for group in range(start // GROUP, group_count(stop)):
+            page, rows = self._page(number, group), slice(max(0, start - group * GROUP), stop - group * GROUP)
+            yield from map(Place, *(each[rows].tolist() for each in (page.starts, page.starts[1:], page.id_hashes)))
 
     def find(self, id: str) -> int | None:
         """Return the position of the sample with this id."""

@@ -1,23 +1,26 @@
 """Reads the samples of a tar shard."""
 
 import itertools
+import re
+import zlib
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from tarloom.errors import DataError
 from tarloom.formats.base import MAX_READ_WHOLE, Cell, FieldInfos, Read, ShardReader, Stored, buffered
 from tarloom.formats.webdataset.index import DaliIndex, split_name
-from tarloom.names import extension, member_suffix, unescape_id
+from tarloom.names import clean_name, extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
-from tarloom.tar.header import Damage, padded
+from tarloom.tar.header import BLOCK, Damage, padded
 from tarloom.tar.reader import ByteSource, MissingEndMarker, TarReader
 
 _LIMITS = Limits()
+_PLAIN_START = re.compile(rb"[\0-\x7f]{124}[0-7]{11}")
 
 
 class _Source(NamedTuple):
@@ -38,17 +41,16 @@ class WebDatasetReader(ShardReader):
     @cached_property
     def _samples(self) -> list[tuple[str, list[Entry]]]:
         with RangeReader(self.plain()) as range_reader:
-            return self._scan(range_reader, 0, self.plain().size, has_end_marker=True)
+            return _by_key(self._scan(range_reader, 0, self.plain().size, has_end_marker=True))
 
-    def _scan(self, source: ByteSource, start: int, end: int, has_end_marker: bool) -> list[tuple[str, list[Entry]]]:
-        """Return each key with its entries."""
+    def _scan(self, source: ByteSource, start: int, end: int, has_end_marker: bool) -> list[Entry]:
         entries: list[Entry] = []
         try:
             entries.extend(TarReader(source, start, end, _LIMITS.extended_header, _LIMITS.unpacked_chunk))
         except Damage as damage:
             if has_end_marker or not isinstance(damage, MissingEndMarker):
                 raise DataError(f"{self._blob.public_url} is damaged {damage}") from None
-        return [(key, list(own)) for key, own in itertools.groupby(entries, lambda e: split_name(e.name)[0])]
+        return entries
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -73,7 +75,8 @@ class WebDatasetReader(ShardReader):
         return read(self.plain(), offset, size)
 
     def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
-        found = self._scan(_Source(read), start, stop, has_end_marker=False)
+        entries = _plain_entries(read, start, stop) or self._scan(_Source(read), start, stop, has_end_marker=False)
+        found = _by_key(entries)
         if len(found) != 1:
             raise DataError(f"{self._blob.public_url} is damaged at offset {start}: no sample lies there")
         return self._sample(*found[0], read)
@@ -95,3 +98,22 @@ class WebDatasetReader(ShardReader):
             for entry in entries:
                 index.add_at(entry.name, entry.offset, entry.size)
         return index.lines()
+
+
+def _by_key(entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
+    return [(key, list(own)) for key, own in itertools.groupby(entries, lambda entry: split_name(entry.name)[0])]
+
+
+def _plain_entries(read: Read, start: int, stop: int) -> list[Entry] | None:
+    """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
+    entries = []
+    while start + BLOCK <= stop:
+        block = read(start, BLOCK)
+        # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
+        checksum = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * ord(" ")
+        if block[148:157] != b"%06o\0 0" % checksum or not _PLAIN_START.match(block):
+            return None
+        size = int(block[124:135], 8)
+        entries.append(Entry(clean_name(block[:100].rstrip(b"\0").decode()), start + BLOCK, size, len(entries) + 1))
+        start += BLOCK + padded(size)
+    return entries if start == stop else None

@@ -1,0 +1,107 @@
+"""Reads a dataset's samples as they are stored: one by its place, or many in order."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from tarloom.dataset.index import DatasetIndex
+from tarloom.dataset.index.dataset import Place
+from tarloom.dataset.index.layout import id_hash
+from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.dataset.shards import OpenCache, open_shard, stat_shard
+from tarloom.errors import DataError, StorageError
+from tarloom.formats.base import MAX_READ_WHOLE, Cell, Read, ShardReader, buffered
+from tarloom.hashing import raw
+from tarloom.model import Shard
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import LOCAL_PIECE, REMOTE_PIECE, read
+from tarloom.wording import printable, quote
+
+StoredSample = tuple[str, dict[str, Cell]]
+
+_MAX_HEAVY_READERS = 4  # Each holds a row group in memory, or an unpacked shard on disk.
+_MAX_LIGHT_READERS = 4096
+_MAX_SCANNED_SAMPLES = 500_000
+"""A smaller dataset without an index needs none for access by position: its readers keep their scans."""
+
+
+class SampleReader:
+    """Reads these shards, which it knows by their numbers in the list. For one process, and any number of threads."""
+
+    def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
+        self.process, self.index = os.getpid(), DatasetIndex(folder, manifest, shards)
+        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._format = format_of(manifest)
+        is_light = self._format.has_spans and not manifest.compress
+        self._readers = OpenCache[ShardReader](_MAX_LIGHT_READERS if is_light else _MAX_HEAVY_READERS)
+        self._may_scan = not is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
+
+    def sample(self, number: int, row: int, *, is_all_wanted: bool = True) -> StoredSample:
+        """Return one sample. A remote one takes one request, unless it is large and only parts of it are wanted."""
+        if not self._uses_index(number):
+            return self._scanned(number).sample(row)
+        place, reader = self.index.place(number, row), self._unscanned(number)
+        blob = reader.plain()
+        is_one_read = place.stop - place.start < MAX_READ_WHOLE or (is_all_wanted and not blob.is_local)
+        read_bytes = buffered(blob, place.start, place.stop) if is_one_read else partial(read, blob)
+        return self._parse(number, reader, read_bytes, place)
+
+    def scan(self, number: int, start: int = 0, stop: int | None = None) -> Iterator[StoredSample]:
+        """Yield these rows of a shard, with one read for many."""
+        stop = self._shards[number].samples if stop is None else min(stop, self._shards[number].samples)
+        if not self._format.has_spans:
+            yield from map(self._scanned(number).sample, range(start, stop))
+            return
+        if self._uses_index(number):
+            reader, places = self._unscanned(number), self.index.places(number, start, stop)
+        else:
+            reader = self._scanned(number)
+            places = (Place(*reader.span(row)) for row in range(start, stop))
+        blob = reader.plain()
+        limit = LOCAL_PIECE if blob.is_local else REMOTE_PIECE
+        for run in _runs(places, limit):
+            first, end = run[0].start, run[-1].stop
+            read_bytes = buffered(blob, first, end) if end - first <= limit else partial(read, blob)
+            for place in run:
+                yield self._parse(number, reader, read_bytes, place)
+
+    def _uses_index(self, number: int) -> bool:
+        return self._format.has_spans and (self.index.is_stored(number) or not self._may_scan)
+
+    def _scanned(self, number: int) -> ShardReader:
+        return self._readers.get(number, lambda: open_shard(self._folder, self._manifest, self._shards[number]))
+
+    def _unscanned(self, number: int) -> ShardReader:
+        def open_reader() -> ShardReader:
+            shard = self._shards[number]
+            # Unpacking takes many reads, which must all be of one version.
+            blob = None if self._manifest.compress else self.index.files.blob(shard.path, shard.bytes)
+            return self._format.open(blob or stat_shard(self._folder, shard), self._manifest.fields)
+
+        return self._readers.get(number, open_reader)
+
+    def _parse(self, number: int, reader: ShardReader, read_bytes: Read, place: Place) -> StoredSample:
+        shard = self._shards[number]
+        try:
+            id, cells = reader.parse(read_bytes, place.start, place.stop)
+        except StorageError:
+            stat_shard(self._folder, shard)  # It says best that a shard is missing or has changed.
+            raise
+        if place.id_hash not in (None, id_hash(raw(id))):
+            raise DataError(
+                f"{self._folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
+                "Open the dataset again if it has changed, or check it with tarloom verify."
+            )
+        return id, cells
+
+
+def _runs(places: Iterable[Place], limit: int) -> Iterator[list[Place]]:
+    """Group neighbouring samples into runs of at most `limit` bytes. A larger sample is a run of its own."""
+    run: list[Place] = []
+    for place in places:
+        if run and place.stop - run[0].start > limit:
+            yield run
+            run = []
+        run.append(place)
+    if run:
+        yield run
