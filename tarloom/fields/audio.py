@@ -108,7 +108,7 @@ def _mp3_has_length(file: BinaryIO) -> bool:
 
 def _by_pyav(file: BinaryIO, content: Content, decode: bool) -> _Sound:
     """Take an M4A file's length from its header, and measure any other by decoding it."""
-    with open_container(file, AUDIO_FORMATS, "an audio file", content) as container:
+    with open_container(file, AUDIO_FORMATS, "an audio file", content, is_thorough=decode) as container:
         stream = next(iter(container.streams.audio), None)
         if stream is None or stream.codec_context is None or not stream.rate:
             raise Rejection("bad_payload", "expected audio, found a container without any of a known codec")

@@ -26,14 +26,22 @@ def pyav() -> ModuleType:
 
 @contextmanager
 def open_container(
-    file: BinaryIO, formats: tuple[str, ...], expected: str, content: Content | None = None
+    file: BinaryIO,
+    formats: tuple[str, ...],
+    expected: str,
+    content: Content | None = None,
+    *,
+    is_thorough: bool = False,
 ) -> Iterator[Any]:
-    """Open a file of one of these formats. Within the block, whatever is wrong with it raises `Rejection`."""
+    """Open a file of one of these formats. Within the block, whatever is wrong with it raises `Rejection`.
+
+    `is_thorough` also finds the cut in a WebM file that states no size, which takes a pass over the file.
+    """
     av, size = pyav(), file.seek(0, io.SEEK_END)
     file.seek(0)
-    head = file.read(256)
+    head = file.read(12)
+    check_size(riff_size(head) or _matroska_size(file, size, is_thorough=is_thorough), size)
     file.seek(0)
-    check_size(_stated_size(head), size)
     # The second list has no protocol, so even a format of the first can open nothing.
     options = {"format_whitelist": ",".join(formats), "protocol_whitelist": "none"}
     with rejecting(expected, content):
@@ -47,7 +55,10 @@ def open_container(
         with container:
             if is_format(container, "mov"):
                 check_size(max(map(_end_of, container.streams), default=0), size)
-            yield container
+            try:
+                yield container
+            except av.error.MemoryError:  # FFmpeg's answer to an absurd size in the file.
+                raise ValueError("it states a size that is too large") from None
 
 
 def is_format(container: Any, name: str) -> bool:
@@ -65,15 +76,25 @@ def riff_size(head: bytes) -> int:
     return stated if head.startswith(b"RIFF") and stated < _UNKNOWN_RIFF_SIZE else 0
 
 
-def _stated_size(head: bytes) -> int:
-    """Return the size that a file's start states, or 0. FFmpeg takes a cut file for a shorter one."""
-    if not head.startswith(MATROSKA_SIGNATURE) or _SEGMENT not in head[:-8]:
-        return riff_size(head)
-    start = head.index(_SEGMENT) + len(_SEGMENT)
-    length = 9 - head[start].bit_length()
-    unknown = (1 << 7 * length) - 1
-    size = int.from_bytes(head[start : start + length]) & unknown
-    return 0 if size == unknown else start + length + size
+def _matroska_size(file: BinaryIO, size: int, *, is_thorough: bool) -> int:
+    """Return where a Matroska file's elements say that it ends, or 0. FFmpeg takes a cut file for a shorter one."""
+    position = 0
+    while position < size:
+        file.seek(position)
+        header = file.read(12).ljust(12, b"\x80")
+        if position == 0 and not header.startswith(MATROSKA_SIGNATURE):
+            return 0
+        # An element is an id, a size and a body. The leading zero bits of the first two tell their lengths.
+        id_length = 9 - header[0].bit_length()
+        if id_length > 4 or not header[id_length]:
+            return 0
+        size_length = 9 - header[id_length].bit_length()
+        unknown = (1 << 7 * size_length) - 1
+        body_size = int.from_bytes(header[id_length : id_length + size_length]) & unknown
+        position += id_length + size_length + (0 if body_size == unknown else body_size)
+        if header.startswith(_SEGMENT) and (body_size != unknown or not is_thorough):
+            break
+    return position
 
 
 def _end_of(stream: Any) -> int:

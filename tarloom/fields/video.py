@@ -48,9 +48,9 @@ class Video(FieldType[VideoOptions]):
             raise Rejection("bad_payload", "expected a video, found no frame")
         if probe.as_array:
             check_limits((count, height, width, bands), "uint8", self.decoding)
-        is_decoded = probe.as_array or probe.options.get("decode")
+        is_decoded = probe.as_array or "decode" in probe.options
         if is_decoded or self.decoding.orient:  # PyAV tells the rotation only with a frame.
-            with open_video(file, content) as (container, stream):
+            with open_video(file, content, is_thorough=is_decoded) as (container, stream):
                 frames = checked_frames(container, stream, self.decoding)
                 orientation = orientation_of(next(frames), self.decoding)
                 if is_decoded:

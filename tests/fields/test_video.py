@@ -1,4 +1,5 @@
 import io
+import random
 import socket
 from fractions import Fraction
 
@@ -92,6 +93,22 @@ def test_cut_files(tmp_path):
             assert examined("video", cut, decode=True).fault.reason == "bad_payload"
             with pytest.raises(DataError, match="does not decode as video"):
                 decoded("video", cut)
+
+
+def test_a_cut_stream_passes_only_the_header_check():
+    data = video(noise((10, 32, 48, 3)), "webm", piped=True)[:-500]
+    assert examined("video", data).shape == decoded("video", data).shape == (9, 32, 48, 3)
+    assert "cut short" in examined("video", data, decode=True).fault.detail
+
+
+@pytest.mark.parametrize("format", ["mp4", "webm"])
+def test_a_damaged_file_is_rejected_or_decodes_as_described(format):
+    rng, whole = random.Random(0), video(FRAMES, format)
+    for _ in range(50):
+        data = bytearray(whole)
+        data[rng.randrange(len(data))] = rng.randrange(256)
+        facts = examined("video", bytes(data), decode=True)
+        assert facts.fault or decoded("video", bytes(data)).shape == facts.shape
 
 
 def test_only_a_full_check_finds_damage_within():

@@ -20,9 +20,11 @@ _ORIENTATIONS = {
 
 
 @contextmanager
-def open_video(file: BinaryIO, content: Content | None = None) -> Iterator[tuple[Any, Any]]:
+def open_video(
+    file: BinaryIO, content: Content | None = None, *, is_thorough: bool = False
+) -> Iterator[tuple[Any, Any]]:
     """Give the container and its first video stream. Within the block, a faulty file raises `Rejection`."""
-    with open_container(file, VIDEO_FORMATS, "a video", content) as container:
+    with open_container(file, VIDEO_FORMATS, "a video", content, is_thorough=is_thorough) as container:
         cover = pyav().stream.Disposition.attached_pic
         stream = next((each for each in container.streams.video if not each.disposition & cover), None)
         if stream is None:

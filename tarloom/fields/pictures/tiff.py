@@ -121,7 +121,7 @@ def _colours(page: Any, bands: int) -> int:
 
 def _exact_image(file: BinaryIO, page: Any, bands: int) -> Any:
     """Return the file as Pillow's image, or None if Pillow would fail or lose some of the page's values."""
-    if page.compression not in _PILLOW_COMPRESSIONS or page.imagedepth > 1:
+    if page.compression not in _PILLOW_COMPRESSIONS or page.imagedepth > 1 or bands > 4:
         return None
     image = None
     with contextlib.suppress(ValueError, OSError, LookupError):
