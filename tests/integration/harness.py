@@ -165,7 +165,7 @@ def assert_same_dataset(output, expected):
 
 
 def without_progress(stderr):
-    return [line for line in stderr.splitlines() if not re.match(r"(scan|write): .* of ", line)]
+    return [line for line in stderr.splitlines() if not re.match(r"(scan|map|write): .* of ", line)]
 
 
 def example_options(name):
