@@ -11,7 +11,7 @@ from tarloom.tar.reader import NO_STOP, Cursor, TarReader
 
 TAR_ENDING = r"\.(?:tar(?:\.(?:gz|bz2|xz|lzma|p?zstd?))?|tgz|tbz2?|txz|tzst)"
 ENDS_LIKE_TAR = re.compile(rf"{TAR_ENDING}$", re.IGNORECASE)
-MAY_BE_TAR = re.compile(r"\.t(?:ar|[gbxz])", re.IGNORECASE)
+MAY_BE_TAR = re.compile(TAR_ENDING, re.IGNORECASE)
 """A quick first test of a name."""
 _MAX_SEARCH = 8 << 20
 """How far a split looks for a header. Without a bound, an archive of large members would be read in full."""
