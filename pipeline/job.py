@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -41,6 +42,8 @@ class Result:
     was_finished: bool = False
     repaired: frozenset[str] = frozenset()
     """The shards of a finished job that were written again."""
+    inputs: Sequence[str] = ()
+    """What was taken of each input."""
 
 
 def run(
@@ -98,7 +101,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
                 output.clean_up(finished)
                 if workspace.staging:
                     workspace.staging.clear()
-            return Result(finished, was_finished=True)
+            return Result(finished, was_finished=True, inputs=listing.summaries)
         output.reopen(finished, bad.union(lacks_files))
 
     with work_folders.run_folder(config, runner.is_local) as folder:
@@ -120,7 +123,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         if changed := [shard.path for shard in manifest.shards if (shard.path, shard.crc32c) not in before]:
             _warn(f"The job now gives other bytes than when it was finished, so {quote_some(changed)} changed.")
             bad.update(changed)
-    return Result(manifest, repaired=frozenset(bad))
+    return Result(manifest, repaired=frozenset(bad), inputs=listing.summaries)
 
 
 def _warn(message: str) -> None:
@@ -141,4 +144,4 @@ def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
         with show_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
         plan = DryRun.stored_in(folder)
-    return Result(plan.manifest, plan)
+    return Result(plan.manifest, plan, inputs=listing.summaries)

@@ -5,9 +5,12 @@ import io
 import lzma
 import os
 import random
+import re
 import tarfile
 import tracemalloc
-from contextlib import contextmanager
+import zipfile
+from contextlib import contextmanager, suppress
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,10 +19,16 @@ from tarloom import TarloomError, list_members
 from tarloom.model import Chunk, Facts
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
+from tarloom.sources.zip import dense
+from tarloom.sources.zip.directory import read_with_zipfile
+from tarloom.sources.zip.records import find_trailer
 from tarloom.storage.folder import Folder
+from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import stat
+from tarloom.tar.header import Damage
 from tests.fields.support import checked
 from tests.sources.split_scans import described, scan_in_splits, scan_whole
+from tests.sources.zips import zip_bytes
 from tests.support import npy, tar_bytes
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "250"))
@@ -139,3 +148,42 @@ def test_arrays(tmp_path, seed):
             if isinstance(found, Facts):
                 assert np.load(io.BytesIO(data)).shape == found.shape
     assert outcomes == {"Facts", "Fault"}
+
+
+def zips():
+    members = {"a.txt": b"text", "é/b.bin": bytes(600), "PK\1\2.npz": zip_bytes({"c.npy": b"c"})}
+    with mock.patch.object(zipfile, "ZIP64_LIMIT", 100):
+        wide = zip_bytes(members)
+    methods = (zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+    return members, [zip_bytes(members), wide, *(zip_bytes(members, method, streamed=True) for method in methods)]
+
+
+def mutated_zip(rng, data):
+    data = bytearray(data)
+    records = [match.start() for match in re.finditer(b"PK", data)]
+    for _ in range(rng.randint(1, 2)):
+        at = rng.choice(records) + rng.randrange(64)
+        new = rng.choice([rng.randbytes(1), rng.randbytes(4), b"\0", b"\xff" * rng.choice([2, 4, 8]), b"PK\1\2"])
+        data[at : at + len(new)] = new
+    return data[: rng.randrange(len(data))] if rng.random() < 0.1 else data
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_zips(tmp_path, seed):
+    """Beyond that, a zip that is read gives just what was put in, and the dense parser agrees with `zipfile`."""
+    rng, path, outcomes = random.Random(seed), tmp_path / "x.zip", set()
+    members, whole = zips()[0], zips()[1][seed]
+    for _ in range(ROUNDS // 2):
+        path.write_bytes(data := mutated_zip(rng, whole))
+        try:
+            found = {member.name: member.read() for member in list_members(path)}
+            # Nothing guards the attributes, which can make a file a link.
+            assert found.items() <= members.items()
+            outcomes.add("read" if found == members else "link")
+        except TarloomError:
+            outcomes.add("refused")
+        with RangeReader(stat(str(path), {})) as reader, suppress(Damage):
+            if (trailer := find_trailer(reader, 0, len(data))) and (entries := dense.read_entries(reader, 0, trailer)):
+                assert entries.table.to_pydict() == read_with_zipfile(reader, 0, len(data)).table.to_pydict()
+                outcomes.add("compared")
+    assert outcomes >= {"read", "refused", "compared"}

@@ -78,7 +78,7 @@ class MemberScan:
         self._stats = self.result.stats
         naming = Naming(settings.naming)
         self._cuts_at_dots = naming.is_default
-        self._naming = naming.for_chunk(chunk.name, urls.basename(chunk.url))
+        self._naming = naming.for_chunk(chunk.name, chunk.url)
         self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 

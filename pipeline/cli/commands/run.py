@@ -61,7 +61,7 @@ def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int |
         runner.start_workers(config)
         result = run_job(config, runner, Flags(progress=True, **flags))
     if result.dry_run:
-        click.echo(plan_summary(result.dry_run))
+        click.echo(plan_summary(result.dry_run, result.inputs))
         if result.dry_run.stop:
             raise DataError(result.dry_run.stop)
     elif result.manifest is None:
@@ -74,4 +74,5 @@ def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int |
         elif result.repaired:
             shards = f"{plural(len(result.repaired), 'shard')} again ({quote_some(sorted(result.repaired))})"
             opening = f"Wrote {shards}. The dataset has {contents}."
-        click.echo(run_summary(result.manifest, urls.public(config.output.path or "").rstrip("/"), opening))
+        location = urls.public(config.output.path or "").rstrip("/")
+        click.echo(run_summary(result.manifest, location, opening, result.inputs))
