@@ -14,6 +14,7 @@ from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
+from tarloom.fields.probe import TIFF_NEEDS
 from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
@@ -36,7 +37,7 @@ class Parquet(Format):
     name = "parquet"
     extension = "parquet"
     compressions = tuple(_CODECS)
-    inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING))
+    inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)) | TIFF_NEEDS
 
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
         faults = value_faults(samples, is_stored_as(samples.members, Storage.TENSOR), ARRAY_DTYPES, "Parquet")
@@ -57,7 +58,11 @@ class Parquet(Format):
                     f"Field {quote(name)} has arrays of mixed {mixed}, and a Parquet column has one type. "
                     "Give it a dtype and a shape under fields, so that the others are rejected."
                 )
-        return []
+        return [
+            f"{name} is a binary column, since Hugging Face datasets cannot read all of its files exactly"
+            for name, field in fields.items()
+            if field.opaque
+        ]
 
     def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         from tarloom.formats.parquet.writer import write_shard

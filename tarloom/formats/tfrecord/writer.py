@@ -11,7 +11,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints, Mask
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
-from tarloom.fields.registry import field_type
+from tarloom.fields.registry import type_of
 from tarloom.formats.members import fetch_contents, int64_values, is_stored_as
 from tarloom.formats.places import field_order
 from tarloom.formats.tfrecord import example
@@ -124,7 +124,7 @@ def _large_record(size: int, parts: Iterable[Buffer]) -> Generator[Buffer, None,
 def _bodies(members: MemberBatch, examples: Examples) -> Iterator[Buffer]:
     """Yield what follows each member's prefix."""
     codes, facts = members.facts
-    types = [field_type(each.type if each else None) for each in facts]
+    types = [type_of(each) for each in facts]
     rows = zip(
         fetch_contents(members), examples.is_int.tolist(), examples.is_tensor.tolist(), codes.tolist(), strict=True
     )
