@@ -52,7 +52,7 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
     miscount = _count_fault(manifest)
     if deep:
         found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
-        miscount = miscount or _rejects_fault(folder, manifest)
+        miscount = miscount or _lists_fault(folder, manifest)
     if miscount:
         found.inconsistent[MANIFEST] = miscount
     return found
@@ -133,12 +133,14 @@ def _count_fault(manifest: Manifest) -> str | None:
     return f"samples_written is {written:,}, but its shards add up to {listed:,}" if written != listed else None
 
 
-def _rejects_fault(folder: Folder, manifest: Manifest) -> str | None:
-    lines = 0
-    for name in manifest.files:
-        if name.startswith("rejects/"):
-            if (data := folder.read(name)) is None:
-                return None
-            lines += data.count(b"\n")
-    rejected = manifest.counts.get("samples_rejected", 0)
-    return f"samples_rejected is {rejected:,}, but rejects/ lists {lines:,}" if lines != rejected else None
+def _lists_fault(folder: Folder, manifest: Manifest) -> str | None:
+    lists = (
+        ("rejects/", "samples_rejected", manifest.counts.get("samples_rejected", 0)),
+        ("duplicates/", "filtered.dedupe", manifest.filtered.get("dedupe", 0)),
+    )
+    for prefix, key, count in lists:
+        files = (folder.read(name) for name in manifest.files if name.startswith(prefix))
+        lines = [-1 if data is None else data.count(b"\n") for data in files]
+        if -1 not in lines and sum(lines) != count:
+            return f"{key} is {count:,}, but {prefix} lists {sum(lines):,}"
+    return None

@@ -1,23 +1,30 @@
 """`verify --deep`: parses every sample, and holds it against the manifest."""
 
+import hashlib
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tarloom import columns
+from tarloom.batches import SampleBatch
+from tarloom.dataset.index import BadIndex, PartReader
+from tarloom.dataset.index.layout import VERSION, group_count
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of
 from tarloom.dataset.shards import open_shard
 from tarloom.errors import DataError
 from tarloom.formats.base import Cell
 from tarloom.formats.cells import checked_type, facts_of
 from tarloom.formats.dali import index_bytes
-from tarloom.hashing import seeded_hash
+from tarloom.hashing import raw, seeded_hash
 from tarloom.model import Facts, FieldInfo, Shard
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import in_order
+from tarloom.storage.read import in_order, read
 from tarloom.wording import plural, printable, quote
 
 _SHARDS_IN_FLIGHT = 4  # Each may be unpacked to disk.
@@ -27,6 +34,7 @@ class _Parsed(NamedTuple):
     fault: str | None
     id_hashes: NDArray[np.uint64]
     fields: Counter[str]
+    index_fault: str | None
 
 
 def sample_faults(folder: Folder, manifest: Manifest, skipped: set[str]) -> dict[str, str]:
@@ -40,6 +48,9 @@ def sample_faults(folder: Folder, manifest: Manifest, skipped: set[str]) -> dict
         for name, field in checker.fields.items():
             if counts[name] != field.samples:
                 faults[MANIFEST] = f"field {quote(name)} is in {plural(counts[name], 'sample')}, not {field.samples:,}"
+    for shard, found in parsed:
+        if found.index_fault:
+            faults.setdefault(shard.path, found.index_fault)
     return faults
 
 
@@ -52,6 +63,7 @@ class _Checker:
 
     def parse(self, shard: Shard) -> _Parsed:
         hashes, fields, fault = [], Counter[str](), None
+        entries = hashlib.sha256()
         try:
             reader = open_shard(self._folder, self._manifest, shard)
             for number in range(len(reader)):
@@ -61,11 +73,27 @@ class _Checker:
                 if fault := next(self._faults(cells), None):
                     fault = f"sample {quote(id)}: {fault}"
                     break
+                entries.update(_entry(raw(id), *reader.span(number), cells))
             if not fault and shard.index and self._folder.read(shard.index) != index_bytes(reader.index_lines()):
                 fault = f"its index {shard.index} does not point at its samples"
         except DataError as error:
             fault = str(error).replace(f"{self._folder}/{printable(shard.path)}", "it", 1).rstrip(".")
-        return _Parsed(fault, np.array(hashes, np.uint64), fields)
+        return _Parsed(
+            fault, np.array(hashes, np.uint64), fields, None if fault else self._index_fault(shard, entries.digest())
+        )
+
+    def _index_fault(self, shard: Shard, expected: bytes) -> str | None:
+        """Compare the digest of the shard's entries with that of the entries in its part of the index."""
+        part = shard.sample_index
+        if not (part and part.version == VERSION and (blob := self._folder.stat(part.path))):
+            return None
+        reader, entries = PartReader(partial(read, blob), shard, self._manifest.fields), hashlib.sha256()
+        try:
+            for group in range(group_count(shard.samples)):
+                entries.update(_entries(*reader.samples(range(group, group + 1))))
+        except BadIndex as error:
+            return f"its index {part.path} {error}"
+        return None if entries.digest() == expected else f"its index {part.path} does not describe its samples"
 
     def _faults(self, cells: dict[str, Cell]) -> Iterator[str]:
         named_sizes: dict[str, int] = {}
@@ -75,7 +103,7 @@ class _Checker:
                 yield f"the manifest has no field {quote(name)}"
             if field is None or (type := checked_type(field)) is None:
                 continue
-            facts = facts_of(cell, type)
+            facts = facts_of(cell, type, field.decoding)
             yield from (f"{printable(name)}: {fault}" for fault in _field_faults(facts, field))
             # Nested lists cannot tell the sizes after a zero.
             shape = facts.shape if facts.shape and all(facts.shape) else ()
@@ -98,6 +126,17 @@ class _Checker:
                     homes[id] = shard.path
 
 
+def _entry(id: bytes, start: int, stop: int, fields: Iterable[str]) -> bytes:
+    """Return what the index and the shard must agree on for a sample."""
+    return repr((id, start, stop, sorted(fields))).encode()
+
+
+def _entries(samples: SampleBatch) -> bytes:
+    fields = iter(columns.to_texts(samples.members["field"]))
+    rows = zip(*(samples[name].to_pylist() for name in ("id", "start", "stop", "count")), strict=True)
+    return b"".join(_entry(id, start, stop, itertools.islice(fields, count)) for id, start, stop, count in rows)
+
+
 def _field_faults(facts: Facts, field: FieldInfo) -> Iterator[str]:
     if facts.fault:
         yield facts.fault.detail
@@ -105,7 +144,9 @@ def _field_faults(facts: Facts, field: FieldInfo) -> Iterator[str]:
     if field.classes and not 0 <= facts.value < len(field.classes):
         yield f"expected a class from 0 to {len(field.classes) - 1}, found {facts.value}"
     lists_all_dtypes = field.dtype and field.dtype.count(", ") + 1 < MAX_VARIANTS
-    if lists_all_dtypes and f", {facts.dtype}, " not in f", {field.dtype}, ":
+    dtypes = (field.dtype or "").split(", ")
+    is_old_bitmap = (facts.type, facts.dtype) == ("image", "bool") and "uint8" in dtypes  # As earlier releases said.
+    if lists_all_dtypes and facts.dtype and not is_old_bitmap and f", {facts.dtype}, " not in f", {field.dtype}, ":
         yield f"expected dtype {field.dtype}, found {facts.dtype}"
     if field.shape is not None and facts.shape is not None:
         sizes = zip(field.shape, facts.shape, strict=False)

@@ -11,6 +11,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import types_stored_as
 from tarloom.formats.base import Format
+from tarloom.formats.places import INDEXED_VALUE_TYPES
 from tarloom.model import Chunk, Fault
 from tarloom.runtime.stats import Stats
 from tarloom.specs import SPLIT_NAME
@@ -56,14 +57,14 @@ def measure(samples: SampleBatch, format: Format, stats: Stats) -> tuple[SampleB
 
 
 def slimmed(samples: SampleBatch, staging: Folder) -> SampleBatch:
-    """Drop the columns that no format reads, and move large inline payloads to staging.
+    """Drop what neither a format nor the index reads, and move large inline payloads to staging.
 
     A range of the output order is bounded in members. This bounds it in bytes too, however wide a table's rows are.
     """
     members = samples.members
     unset, values = pa.nulls(len(members)), members["value"]
     if values.null_count < len(members):
-        is_written = members.has_type(*_INT_TYPES)
+        is_written = members.has_type(*INDEXED_VALUE_TYPES)
         values = columns.taken(values, np.where(is_written, np.arange(len(members)), -1)) if is_written.any() else unset
     members = members.with_columns(id=unset, groups=unset, value=values)
     if members["data"].null_count < len(members):

@@ -3,11 +3,15 @@ import shutil
 
 import google_crc32c
 import pytest
+from msgspec.structs import replace
 
-from tarloom import ConfigError, DataError
+from tarloom import ConfigError, DataError, TarloomWarning
+from tarloom.dataset.index import build_part
+from tarloom.dataset.manifest import require_manifest
+from tarloom.dataset.reader import folder_at
 from tarloom.pipeline import run
 from tarloom.pipeline.cli.commands.verify import main
-from tests.formats.support import FORMATS, mixed_config, mixed_copy, mixed_output
+from tests.formats.support import FORMATS, mixed_config, mixed_copy, mixed_output, reshard
 from tests.support import read_manifest, read_tar, tar_bytes, tarloom_command, write_tar
 
 
@@ -189,3 +193,44 @@ def test_wrong_arguments(tmp_path):
     assert "does not exist, so it has no manifest.json" in faults(tmp_path / "absent")[0]
     with pytest.raises(ConfigError, match=r"only output.storage_options"):
         main(str(tmp_path), False, ["output.format=parquet"])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_bad_part_of_the_index_is_named_and_made_again_from_references(tmp_path_factory, monkeypatch, format):
+    output = mixed_copy(tmp_path_factory, format)
+    good = {path: path.read_bytes() for path in output.glob(".index/*")}
+    shards = read_manifest(output)["shards"]
+    changed, missing, *_ = (shard["sample_index"]["path"] for shard in shards)
+    (output / changed).write_bytes(flipped(good[output / changed]))
+    (output / missing).unlink()
+    first, second = faults(output)
+    assert f"its index {changed} has the CRC" in first and f"its index {missing} is missing" in second
+
+    monkeypatch.delattr("tarloom.sharding.write.ShardStore.write_shard")
+    config = mixed_config(tmp_path_factory.getbasetemp(), output, format=format, dali_index=format != "parquet")
+    with pytest.warns(TarloomWarning, match="Copies are in"):
+        run(config, repair=True, workers=1)
+    assert {path: path.read_bytes() for path in good} == good
+    assert read_manifest(output)["shards"] == shards
+
+
+def test_a_copy_without_hidden_folders_is_sound(tmp_path_factory, capsys):
+    output = mixed_copy(tmp_path_factory, "webdataset")
+    shutil.rmtree(output / ".index")
+    assert faults(output, deep=True) == []
+    assert capsys.readouterr().err.count("warning: .index/ is missing") == 1
+
+
+def test_deep_finds_an_index_of_other_samples(tmp_path):
+    output = reshard(tmp_path, {"a.txt": "1", "b.txt": "2"}, shard_samples=1)
+    first, _ = (output / name for name in shard_names(output))
+    crc = read_manifest(output)["shards"][0]["crc32c"]
+    folder = folder_at(output, None)
+    manifest = require_manifest(folder)
+    data = build_part(folder, manifest, replace(manifest.shards[1], crc32c=crc))
+    (output / manifest.shards[0].sample_index.path).write_bytes(data)
+    marks = {"bytes": len(data), "crc32c": f"{google_crc32c.value(data):08x}"}
+    edit_manifest(output, lambda manifest: manifest["shards"][0]["sample_index"].update(marks))
+    assert faults(output) == []
+    (fault,) = faults(output, deep=True)
+    assert fault.startswith(first.name) and fault.endswith("does not describe its samples")
