@@ -43,6 +43,9 @@ _inputs = click.option(
 _changes = click.option(
     "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set a config key; VALUE is YAML. Repeatable."
 )
+_storage_options = click.option(
+    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set output.storage_options. Repeatable."
+)
 _workers = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: use every core."
 )
@@ -120,12 +123,14 @@ def inspect(inputs: Sequence[str], **flags: Any) -> None:
 @click.argument("source", required=False, metavar="[CONFIG]")
 @_inputs
 @click.option("--names", required=True, metavar="A,B", help="Expressions, such as id,metadata.frames,video.shape[0].")
+@click.option("--summary", is_flag=True, help="Print statistics of each name, or its most frequent values.")
+@click.option("--by", metavar="EXPR", help="Summarize for each value of this, such as split.")
 @_changes
 @_workers
 @_cache_dir
 @_debug
 def info(source: str | None, **flags: Any) -> None:
-    """Print values of every sample as JSON Lines.
+    """Print values of every sample as JSON Lines, or their summary.
 
     CONFIG may also be an output folder.
     """
@@ -136,8 +141,40 @@ def info(source: str | None, **flags: Any) -> None:
 
 @tarloom.command()
 @click.argument("output")
+@click.argument("ids", nargs=-1, metavar="[ID...]")
+@click.option("--limit", type=click.IntRange(0), metavar="N", help="At most N samples. Default without ids: 5.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each sample.")
+@click.option("--save", metavar="DIR", help="Also write each field to a file in this folder.")
+@_storage_options
+@_debug
+def show(output: str, ids: Sequence[str], **flags: Any) -> None:
+    """Print samples of a dataset: those with these ids, or the first few."""
+    from tarloom.pipeline.cli.commands import show as command
+
+    command.main(output, ids, **flags)
+
+
+@tarloom.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_storage_options
+@_debug
+def diff(a: str, b: str, **flags: Any) -> None:
+    """Compare two datasets by id and content, whatever their order, shards or format.
+
+    The status is 0 if they hold the same samples, and else 1.
+    """
+    from tarloom.pipeline.cli.commands import diff as command
+
+    if not command.main(a, b, **flags):
+        sys.exit(1)
+
+
+@tarloom.command()
+@click.argument("output")
 @click.option("--deep", is_flag=True, help="Also parse every sample, and check counts, ids, shapes and indexes.")
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set output.storage_options. Repeatable.")
+@_storage_options
 @_debug
 def verify(output: str, **flags: Any) -> None:
     """Check a dataset's shards against its manifest."""

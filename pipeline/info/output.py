@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tarloom
-from tarloom.dataset.manifest import MANIFEST, read_manifest
-from tarloom.dataset.reader import folder_at, open_dataset
+from tarloom.dataset.index import DatasetIndex
+from tarloom.dataset.index.values import fields_at, is_in_index, is_size, with_labels
+from tarloom.dataset.manifest import MANIFEST, format_of, read_manifest
+from tarloom.dataset.reader import Dataset, folder_at
 from tarloom.errors import DataError
+from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import MISSING, FieldPath
 from tarloom.fields.registry import field_type
@@ -16,6 +19,7 @@ from tarloom.hashing import fingerprint
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.indexed import read_columns
 from tarloom.pipeline.info.names import unknown_name
+from tarloom.storage.read import in_order
 
 
 class Output:
@@ -27,44 +31,63 @@ class Output:
                 f"{folder} has no {MANIFEST}, so it is no output folder. "
                 "Give a folder of chunks with -i, or as input.paths in a config."
             )
-        self._fields = manifest.fields
-        self._decoded = open_dataset(path, storage_options=storage_options)
-        self._stored = open_dataset(path, decode=False, storage_options=storage_options)
+        self._folder, self._manifest = folder, manifest
+        self._fields = format_of(manifest).stored_fields(manifest.fields)
         self.key = fingerprint([manifest.job, [shard.crc32c for shard in manifest.shards], tarloom.__version__])
 
     def check_names(self, expressions: Sequence[Expression]) -> None:
         for field_path in (field_path for expression in expressions for field_path in expression.paths):
-            if not field_path.is_built_in and not self._fields_in(field_path):
+            if not field_path.is_built_in and not fields_at(field_path, self._fields):
                 raise unknown_name(str(field_path), self._fields)
 
-    def _fields_in(self, field_path: FieldPath) -> list[str]:
-        return [name for name in self._fields if field_path.length_in(name, name.rpartition(".")[2])]
-
     def read(self, expressions: Sequence[Expression], n_jobs: int) -> list[Column]:
+        """Return a column for each expression. Shards are read only if the index lacks a value."""
         paths = [field_path for expression in expressions for field_path in expression.paths]
-        used = {name: self._fields[name] for field_path in paths for name in self._fields_in(field_path)}
+        if all(is_in_index(field_path, self._fields) for field_path in paths):
+            with_facts = not all(field_path.is_built_in or is_size(field_path) for field_path in paths)
+            return self._read_index(expressions, with_facts, n_jobs)
+        return self._read_shards(expressions, paths, n_jobs)
+
+    def _read_index(self, expressions: Sequence[Expression], with_facts: bool, n_jobs: int) -> list[Column]:
+        index = DatasetIndex(self._folder, self._manifest, self._manifest.shards)
+
+        def read_part(number: int) -> list[Column]:
+            part: list[Column] = [[] for _ in expressions]
+            for batch in index.samples(number, with_facts=with_facts):
+                samples = with_labels(batch, self._fields) if with_facts else batch
+                for column, expression in zip(part, expressions, strict=True):
+                    column += [None if value is MISSING else value for value in evaluate(expression, samples).each()]
+            return part
+
+        found: list[Column] = [[] for _ in expressions]
+        for part in in_order(read_part, range(len(self._manifest.shards)), n_jobs):
+            for column, values in zip(found, part, strict=True):
+                column += values
+        return found
+
+    def _read_shards(self, expressions: Sequence[Expression], paths: list[FieldPath], n_jobs: int) -> list[Column]:
+        decoded, stored = (Dataset(self._folder, None, decode, allow_pickle=False) for decode in (True, False))
+        used = {name: field for field_path in paths for name, field in fields_at(field_path, self._fields).items()}
 
         def row_at(index: int) -> list[Any]:
-            info = self._decoded.getinfo(index)
+            info = decoded.getinfo(index)
             for name, field in used.items():
                 value = info.get(name)
                 if field.classes and value is not None:
                     info[name] = field.classes[value]
                 elif field_type(field.type).is_value and isinstance(value, Description):  # Too long for `getinfo`.
-                    info[name] = self._decoded[index][name]
+                    info[name] = decoded[index][name]
 
             def lookup(field_path: FieldPath) -> Any:
                 value = field_path.value_among(info)
-                if value is MISSING and field_path.names[-1] == "size" and not field_path.subscripts:
+                if value is MISSING and is_size(field_path):
                     # A decoded text or JSON value no longer knows its size.
-                    return field_path.value_among(self._stored[index]) if self._has(field_path, info) else MISSING
+                    is_there = any(name in info for name in fields_at(field_path, self._fields))
+                    return field_path.value_among(stored[index]) if is_there else MISSING
                 if isinstance(value, Description):
                     return value.details or MISSING
                 return MISSING if hasattr(value, "__array__") or isinstance(value, bytes) else value
 
             return [expression.evaluate(lookup, set()) for expression in expressions]
 
-        return read_columns(len(self._decoded), len(expressions), row_at, n_jobs)
-
-    def _has(self, field_path: FieldPath, info: Mapping[str, Any]) -> bool:
-        return any(name in info for name in self._fields_in(field_path))
+        return read_columns(len(decoded), len(expressions), row_at, n_jobs)

@@ -1,7 +1,7 @@
 """What an output format provides: its abilities, a writer and a reader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tarloom.model import Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
-from tarloom.storage.read import read
+from tarloom.storage.read import REMOTE_PIECE, read
 from tarloom.storage.upload import Upload
 
 FieldInfos = Mapping[str, FieldInfo]
@@ -45,6 +45,9 @@ class Stored(NamedTuple):
 
     def whole(self) -> bytes:
         return self.read(0, self.size)
+
+    def pieces(self) -> Iterator[bytes]:
+        return (self.read(at, min(REMOTE_PIECE, self.size - at)) for at in range(0, self.size, REMOTE_PIECE))
 
 
 Cell = Stored | np.ndarray[Any, Any] | int

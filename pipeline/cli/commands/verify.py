@@ -5,12 +5,11 @@ from collections.abc import Iterable, Sequence
 import click
 
 from tarloom.dataset.manifest import require_manifest
-from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import verify
-from tarloom.errors import ConfigError, DataError
+from tarloom.errors import DataError
+from tarloom.pipeline.cli.commands.arguments import output_folder
 from tarloom.pipeline.cli.summary import describe_contents
-from tarloom.pipeline.config.file import load_config
-from tarloom.wording import bullets, printable, quote
+from tarloom.wording import bullets, printable
 
 
 def _section(title: str, lines: Iterable[str], advice: str) -> list[str]:
@@ -19,10 +18,7 @@ def _section(title: str, lines: Iterable[str], advice: str) -> list[str]:
 
 
 def main(output: str, deep: bool, changes: Sequence[str]) -> None:
-    for key in (change.partition("=")[0].strip() for change in changes):
-        if key.split(".")[:2] != ["output", "storage_options"]:
-            raise ConfigError(f"With verify, --set takes only output.storage_options, not {quote(key)}.")
-    folder = folder_at(output, load_config(None, [output], None, changes).output.storage_options)
+    folder = output_folder(output, changes, "verify")
     manifest = require_manifest(folder)
     found = verify(folder, manifest, deep=deep)
     for warning in found.warnings:

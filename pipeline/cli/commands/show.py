@@ -1,0 +1,97 @@
+"""`tarloom show`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from tarloom.dataset.export import save_sample
+from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.samples import SampleReader
+from tarloom.errors import ConfigError, DataError
+from tarloom.formats.base import Cell
+from tarloom.formats.cells import Description, info_of
+from tarloom.model import FieldInfo
+from tarloom.pipeline.cli.commands.arguments import output_folder
+from tarloom.pipeline.cli.values import as_text, json_line
+from tarloom.storage import urls
+from tarloom.wording import bullets, byte_size, plural, printable, quote, quote_some
+
+_DEFAULT_LIMIT = 5
+_MAX_SHOWN = 1000
+
+
+def main(
+    output: str, ids: Sequence[str], limit: int | None, as_json: bool, save: str | None, changes: Sequence[str]
+) -> None:
+    if save is not None and not urls.is_local(save):
+        raise ConfigError(f"--save takes a local folder, not {urls.public(save)}.")
+    folder = output_folder(output, changes, "show")
+    manifest = require_manifest(folder)
+    reader, saved = SampleReader(folder, manifest, manifest.shards), 0
+    if ids:
+        found = {id: reader.index.find(id) for id in list(dict.fromkeys(ids))[:limit]}
+        positions: Sequence[int] = [position for position in found.values() if position is not None]
+    else:
+        found = {}
+        positions = range(sum(shard.samples for shard in manifest.shards))[: _DEFAULT_LIMIT if limit is None else limit]
+
+    for number, row in map(reader.index.locate, positions):
+        shard, (id, cells) = manifest.shards[number], reader.sample(number, row, is_all_wanted=False)
+        fields = dict(_field_infos(cells, manifest, f"{folder}/{shard.path}, sample {quote(id)}"))
+        record = {"id": id, "split": shard.split, "shard": shard.path, "fields": fields}
+        if save is not None:
+            record["files"] = save_sample(id, cells, _extensions(reader, manifest, number, row), urls.absolute(save))
+            saved += len(cells)
+        if as_json:
+            sys.stdout.write(json_line(record | {"fields": {name: _as_json(info) for name, info in fields.items()}}))
+        else:
+            width = max(map(len, map(printable, fields)), default=0)
+            lines = [f"{printable(name):{width}}  {_as_text(info)}" for name, info in fields.items()]
+            click.echo(printable(f"{id}  ({shard.split}, in {shard.path})") + bullets(lines))
+    sys.stdout.flush()
+    if save is not None:
+        click.echo(f"Saved {plural(saved, 'file')} in {printable(save)}.", err=True)
+    if unknown := [id for id, position in found.items() if position is None]:
+        raise DataError(f"{folder} has no sample with the id {quote_some(unknown, 20)}.")
+
+
+def _field_infos(cells: dict[str, Cell], manifest: Manifest, place: str) -> Iterator[tuple[str, Any]]:
+    for name in sorted(cells):
+        try:
+            yield name, _info(cells[name], manifest.fields.get(name))
+        except DataError as error:
+            raise DataError(f"{place}, field {quote(name)}: {error}. Check the dataset with tarloom verify.") from None
+
+
+def _info(cell: Cell, field: FieldInfo | None) -> Any:
+    info = info_of(cell, field)
+    if isinstance(info, bytes):  # It does not parse as what its extension says.
+        return Description(len(info))
+    if field and field.classes and info in range(len(field.classes)):
+        return field.classes[info]
+    return info
+
+
+def _extensions(reader: SampleReader, manifest: Manifest, number: int, row: int) -> dict[str, str]:
+    """Return the extension of each field that has several. In most formats, only the index tells which."""
+    if all(len(field.extensions) < 2 for field in manifest.fields.values()):
+        return {}
+    (sample,) = reader.index.samples(number, row, row + 1, with_facts=False)
+    return dict(sample.members.kinds[1])
+
+
+def _as_json(info: Any) -> Any:
+    if not isinstance(info, Description):
+        return info
+    known = {"size": info.nbytes, "dtype": info.dtype, "shape": info.shape, "details": info.details}
+    return {key: value for key, value in known.items() if value is not None}
+
+
+def _as_text(info: Any) -> str:
+    if not isinstance(info, Description):
+        return as_text(info, _MAX_SHOWN)
+    array = "" if info.shape is None else f"{info.dtype or ''} {list(info.shape)}".strip()
+    details = as_text(info.details, _MAX_SHOWN) if info.details else ""
+    return ", ".join(filter(None, (byte_size(info.nbytes), array, details)))

@@ -1,0 +1,70 @@
+"""Saves a sample's fields as local files. No name from the data can lead out of the folder."""
+
+import os
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from tarloom.dataset.ownership import checksum
+from tarloom.errors import DataError
+from tarloom.fields import npy
+from tarloom.formats.base import Cell, Stored
+from tarloom.hashing import crc32c, fingerprint, raw
+from tarloom.names import member_suffix
+from tarloom.storage.folder import Folder
+from tarloom.storage.upload import Upload
+
+_UNSAFE_IN_ID = re.compile(r"[^\w-]|^-")
+_UNSAFE_IN_SUFFIX = re.compile(r"[^\w.-]")
+_MAX_PART = 100
+"""Bytes of the id, and of what follows it. File systems allow 255, and a file's name is longer until it is whole."""
+
+
+def safe_name(id: str, suffix: str) -> str:
+    """Return a plain file name that no other id and suffix get. Other characters than a word's become `%XX`."""
+    return f"{_escaped(id, _UNSAFE_IN_ID) or '%'}.{_escaped(suffix, _UNSAFE_IN_SUFFIX)}"
+
+
+def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
+    escaped = unsafe.sub(lambda match: "".join(f"%{byte:02X}" for byte in raw(match[0])), text)
+    data = escaped.encode()
+    if len(data) <= _MAX_PART:
+        return escaped
+    return f"{data[:50].decode(errors='ignore')}~{fingerprint(text)[:16]}~{data[-30:].decode(errors='ignore')}"
+
+
+def save_sample(id: str, cells: Mapping[str, Cell], extensions: Mapping[str, str], path: str) -> dict[str, str]:
+    """Write a file for each field, and return their names. `extensions` outranks those of the cells."""
+    folder, names = Folder(path), {}
+    for field, cell in cells.items():
+        payload = _as_payload(cell)
+        ext = extensions.get(field, payload.ext) if isinstance(cell, Stored) else payload.ext
+        names[field] = safe_name(id, member_suffix(field, ext))
+        _write_new(folder, names[field], payload)
+    return names
+
+
+def _as_payload(cell: Cell) -> Stored:
+    if isinstance(cell, Stored):
+        return cell
+    ext, data = ("npy", npy.dumps(cell)) if isinstance(cell, np.ndarray) else ("cls", b"%d" % cell)
+    return Stored.of(data, None)._replace(ext=ext)
+
+
+def _write_new(folder: Folder, name: str, payload: Stored) -> None:
+    """Write a file, unless it is there with these bytes. Any other file of its name is an error."""
+
+    def produce(upload: Upload) -> None:
+        for piece in payload.pieces():
+            upload.write(piece)
+
+    if not os.path.lexists(folder.url_of(name)):
+        folder.publish(name, produce, payload.size)
+        return
+    crc = 0
+    for piece in payload.pieces():
+        crc = crc32c(piece, crc)
+    found = folder.stat(name)
+    if not found or (found.size, checksum(found)) != (payload.size, f"{crc:08x}"):
+        raise DataError(f"{folder}/{name} is there already, with other content. Move it away, or save elsewhere.")
