@@ -17,6 +17,7 @@ from tarloom.hashing import Buffer
 from tarloom.model import Member, Rejection, Sample
 from tarloom.payloads.content import Content, Span
 from tarloom.payloads.fetch import fetch_whole
+from tarloom.payloads.loose import blobs_of
 from tarloom.storage.range_reader import RangeReader
 from tarloom.wording import byte_size
 
@@ -59,8 +60,7 @@ def previews_of(samples: Sequence[Sample]) -> list[Preview]:
             else:
                 field.text = _text(payload, is_cut)
         for member, field in [pair for pair in shown if _is_read_in_place(pair[0])][:_MAX_VIDEOS]:
-            assert member.chunk is not None
-            with RangeReader(member.chunk.blob) as reader:
+            with RangeReader(next(blobs_of(MemberBatch.from_members([member])))) as reader:
                 field.thumbnail = _thumbnail(member, Content(reader, Span(member.offset, member.size), 0).file())
     return previews
 

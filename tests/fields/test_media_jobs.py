@@ -114,6 +114,15 @@ def test_a_video_layout_equals_that_of_the_decoded_frames(tmp_path, keys):
     assert tarloom_command("verify", "--deep", output).returncode == 0
 
 
+def test_loose_videos_give_a_layout_and_thumbnails(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.mp4").write_bytes(CLIP)
+    output = {"path": tmp_path / "out", "format": "tfrecord", "layout": "video"}
+    run({"input": {"paths": tmp_path / "in"}, "output": output})
+    np.testing.assert_equal(tarloom.open_dataset(tmp_path / "out")[0]["mp4"], decoded("video", CLIP))
+    assert "data:image/jpeg" in (tmp_path / "out/report.html").read_text()
+
+
 def test_an_image_layout_heeds_mode_orient_and_limits(tmp_path):
     members = {"a.jpg": PHOTO, "b.jpg": saved(INDEXES, "png"), "c.jpg": PLANAR, "d.jpg": saved(noise((20, 20)), "png")}
     config = {"fields": {"jpg": {"mode": "rgb", "orient": True}}, "limits": {"decoded_pixels": 399}}
