@@ -6,12 +6,11 @@ from typing import Any
 
 import yaml
 
+from tarloom.inspection.fields import TOLERATED_REJECTS
 from tarloom.inspection.findings import DatasetFindings, FieldFindings, TableFindings
 from tarloom.inspection.report import coverage, extent_summary, fault_summary, table_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, printable, quote_some
-
-_TOLERATED_DUPLICATES = 0.04  # Just under the default of max_rejected.
 
 
 def config_text(findings: DatasetFindings, folder: str) -> str:
@@ -22,10 +21,12 @@ def config_text(findings: DatasetFindings, folder: str) -> str:
                 extent_summary(findings.extent),
             ]
         ),
+        _comments(f"DOUBT: {doubt}" for doubt in findings.doubts),
         _input(findings),
         _members(findings),
         _fields(findings),
         _tables(findings.tables, folder),
+        (f"{key}: {_flow(value)}" for key, value in findings.settings.items()),
         _comments(["output:", "  format: webdataset  # or tfrecord, parquet", "  shard_size: 500MB", "  shuffle: 7"]),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
@@ -45,7 +46,13 @@ def _flow(value: Any) -> str:
 
 
 def _settings(settings: Mapping[str, Any]) -> list[str]:
-    return [f"  {key}: {_flow(value)}" for key, value in settings.items()]
+    lines = []
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            lines += [f"  {key}:", *(f"  {line}" for line in _settings(value))]
+        else:
+            lines.append(f"  {key}: {_flow(value)}")
+    return lines
 
 
 def _comments(lines: Iterable[str], indent: str = "") -> Iterator[str]:
@@ -58,7 +65,7 @@ def _input(findings: DatasetFindings) -> Iterator[str]:
     if findings.join_parts:
         yield "  join_parts: true  # The files are pieces of larger archives."
     if findings.nested:
-        yield "  nested: true  # The chunks hold tars."
+        yield "  nested: true  # The chunks hold archives."
     if findings.damage:
         yield from _comments(findings.damage[:3], "  ")
         yield "  on_damage: salvage  # Keeps the members before the damage. Better: fetch the chunk again."
@@ -71,7 +78,7 @@ def _members(findings: DatasetFindings) -> Iterator[str]:
     yield from _comments([f"{name}: {layout.reason}."])
     if example := layout.example:
         yield from _comments([f"Sample {quote_some([example.id])} is {quote_some(example.members.values(), 4)}."])
-    if findings.duplicates.count > _TOLERATED_DUPLICATES * layout.samples:
+    if findings.duplicates.count > TOLERATED_REJECTS * layout.samples:
         rule["on_duplicate"] = "last"
         yield from _comments([f"{plural(findings.duplicates.count, 'name')} recur. As in tar, the last one counts."])
     if rule:
@@ -106,6 +113,9 @@ def _field(field: FieldFindings) -> str:
         spec["from"] = field.sources
     if field.type:
         spec["type"] = field.type
+    if field.mode:
+        spec["mode"] = field.mode
+        remarks.append("a palette's numbers, not its colours")
     if field.type == "npy":
         # The name of a structured dtype is a description, which numpy cannot read back.
         if len(field.dtypes) == 1 and field.dtypes[0].isalnum():
@@ -127,8 +137,10 @@ def _tables(tables: list[TableFindings], folder: str) -> Iterator[str]:
         yield "# tables:" if all(table.doubt for table in tables) else "tables:"
     for table in tables:
         settings = dict(table.settings)
-        if "path" in settings:
-            settings["path"] = _relative(settings["path"], folder)
+        if isinstance(path := settings.get("path"), list):
+            settings["path"] = [_relative(each, folder) for each in path]
+        elif path:
+            settings["path"] = _relative(path, folder)
         if not table.samples_matched:
             settings["key"] = "COLUMN"
         yield from _comments([table_summary(table)], "  ")

@@ -9,23 +9,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from tarloom.fields.registry import type_by_extension
+from tarloom.fields.registry import suggested_type
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.templates import FieldPosition
+from tarloom.inspection.words import is_role, is_sensor, is_split_name, mask_digits, words_in
 
-_SPLIT_WORD = re.compile(
-    r"(?:train(?:ing|val)?|test(?:ing)?|val(?:id|idation)?|dev|eval(?:uation)?)(?:[-_\d][\w.-]{0,50})?", re.I | re.A
-)
-# Words for a part of a sample, as opposed to a class of samples.
-_ROLE_WORD = re.compile(
-    r"(?:image|img|im|rgb|colou?r|photo|mask|label|target|gt|seg|segmentation|annotation|ann|depth|disp|disparity"
-    r"|flow|left|right|cam|input|output|source|src|tgt|lr|hr|clean|noisy|noise|mix|mixture|blur|sharp|before|after"
-    r"|pre|post|audio|video|text|caption|meta|feature|feat|latent|embedding|emb|mean|std|thermal|ir|pose"
-    r"|normal|albedo|x|y)s?"
-)
-_SENSOR = re.compile(r"(?:cam|camera|im|image|view|channel|ch|mic)[-_]?0?\d|b(?:and)?[-_]?[01]?\d")
 _MAX_FIELDS = 64
-_MAX_NUMBERED_FIELDS = 16
+MAX_NUMBERED_FIELDS = 16
 _DENSE = 0.9
 
 
@@ -37,16 +27,6 @@ class Evidence:
     """Whether no other reading is worth showing."""
 
 
-def is_split_name(word: str) -> bool:
-    """Whether the word is a split's name. `train` and `dev-clean` are, `train_images` is not."""
-    rest = re.findall("[a-z]+", word.lower())[1:]
-    return bool(_SPLIT_WORD.fullmatch(word)) and not any(p != "clean" and _ROLE_WORD.fullmatch(p) for p in rest)
-
-
-def mask_digits(text: str) -> str:
-    return re.sub(r"\d+", "#", text)
-
-
 def density(grouping: Grouping) -> float:
     """Return how complete the samples are, from 0 to 1, counting only fields that are ever paired."""
     ids = {named.id for field in grouping.paired for named in grouping.fields[field]}
@@ -54,12 +34,36 @@ def density(grouping: Grouping) -> float:
     return filled / (len(ids) * len(grouping.paired)) if ids else 0.0
 
 
+def numbered_fields(grouping: Grouping) -> set[str]:
+    """Return the fields that count a sample's files from 0 or 1, as `0.jpg` and `1.jpg` do."""
+    if len(grouping.fields) > _MAX_FIELDS:
+        return set()
+    forms = Counter(map(mask_digits, grouping.fields))
+    numbers = {field: numbers_in(field.rpartition(".")[0] or field) for field in grouping.fields}
+    numbered = {field for field, own in numbers.items() if len(own) == 1 and forms[mask_digits(field)] > 1}
+    runs = [{numbers[field][0] for field in numbered & sample.keys()} for sample in grouping.samples.values()]
+    are_whole = [min(run) <= 1 and max(run) - min(run) + 1 == len(run) for run in runs if run]
+    return numbered if sum(are_whole) >= _DENSE * len(are_whole) else set()
+
+
+def _has_anchor(grouping: Grouping, numbered: set[str]) -> bool:
+    """Whether numbered files come with one that is not, as `7.json` is. A few long runs are rather classes."""
+    samples = [sample for sample in grouping.samples.values() if not numbered.isdisjoint(sample)]
+    forms = Counter(map(mask_digits, grouping.fields))
+    anchors = {field for field in grouping.fields if forms[mask_digits(field)] == 1}
+    anchored = sum(not anchors.isdisjoint(sample) for sample in samples)
+    return bool(samples) and anchored >= max(_DENSE * len(samples), len(numbered) / 2, 2)
+
+
 def has_dots_in_ids(grouping: Grouping) -> bool:
     """Whether the first dot lies within the id, as in `v1.2.wav`, so that pieces of ids pass for fields."""
     dotted = {field: len(members) for field, members in grouping.fields.items() if members[0].ext != field}
     if sum(dotted.values()) < sum(map(len, grouping.fields.values())) / 4:
         return False
-    recur = len(grouping.samples) >= 2 * len(dotted) and density(grouping) >= _DENSE
+    numbered = numbered_fields(grouping)
+    if _has_anchor(grouping, numbered):
+        return False
+    recur = len(grouping.samples) >= 2 * len(dotted) and (bool(numbered) or density(grouping) >= _DENSE)
     numeric = sum(field[0].isdigit() for field in dotted)
     return not recur and (numeric > len(dotted) / 2 or len(dotted) > max(8, sum(dotted.values()) / 4))
 
@@ -74,6 +78,21 @@ def judge(
     """
     if any(len(_common_types(grouping.fields[field], by_type=True)) > 1 for field in grouping.paired):
         return None
+    numbered, fallback = numbered_fields(grouping), None
+    if not all(map(is_sensor, numbered)):
+        if _has_anchor(grouping, numbered):
+            return Evidence(True, "each id has some numbered files, and one that they belong to")
+        if numbered == grouping.fields.keys() and position in ("suffix", "file name", "after folder name"):
+            if len(set(map(mask_digits, numbered))) > 1:
+                return None  # With `7.png` and `7_mask.png`, the number belongs to the id.
+            if len(grouping.samples) >= 2 * len(numbered):
+                fallback = Evidence(False, "each id has a few numbered files")
+    return _judge_kinds(grouping, position, numbers, is_whole) or fallback
+
+
+def _judge_kinds(
+    grouping: Grouping, position: FieldPosition | None, numbers: Collection[int], is_whole: bool
+) -> Evidence | None:
     kinds = _group_by_kind(grouping)
     shared = [id for id, sample in grouping.samples.items() if len(kinds.keys() & map(_kind, sample.values())) > 1]
     if not shared or _are_no_fields(kinds, shared, position):
@@ -87,7 +106,7 @@ def judge(
         return None
 
     min_types = max(2, len(kinds) / 3)
-    is_mixed = 2 * sum(len({_type(m.ext) for m in grouping.samples[id].values()}) > 1 for id in shared) > len(shared)
+    is_mixed = 2 * sum(len({type_of(m.ext) for m in grouping.samples[id].values()}) > 1 for id in shared) > len(shared)
     if is_mixed and len({_common_types(members, by_type=True) for members in kinds.values()}) >= min_types:
         return Evidence(True, "files of different types share their ids", is_certain=True)
     if len(shared) < 2:
@@ -115,7 +134,7 @@ def judge(
 
 def _kind(named: Named) -> str:
     kind = named.field.removesuffix(f".{named.ext}")
-    return named.field if type_by_extension(kind) else kind  # 1.jpg.json is not of the kind of 1.jpg.
+    return named.field if suggested_type(kind) else kind  # 1.jpg.json is not of the kind of 1.jpg.
 
 
 def _group_by_kind(grouping: Grouping) -> dict[str, list[Named]]:
@@ -135,30 +154,30 @@ def _are_no_fields(kinds: dict[str, list[Named]], ids: list[str], position: Fiel
         len(kinds) > _MAX_FIELDS
         or words < (0.7 * len(kinds) if len(kinds) > 2 else 1)
         or sum(map(is_split_name, kinds)) > 1
-        or max(Counter(map(mask_digits, kinds)).values()) > _MAX_NUMBERED_FIELDS
+        or max(Counter(map(mask_digits, kinds)).values()) > MAX_NUMBERED_FIELDS
         or (position is None and len(kinds) > 2 * len(ids) + 2)
-        or all(_ROLE_WORD.fullmatch(id.rpartition("/")[2].lower()) for id in ids)
+        or all(is_role(id.rpartition("/")[2]) for id in ids)
     )
 
 
 def _are_roles(kinds: dict[str, list[Named]], is_one_series: bool, *, is_full: bool) -> bool:
     """Whether the words that set the kinds apart, in the field or in a folder, are those for parts of a sample."""
     if is_one_series:
-        return all(map(_SENSOR.fullmatch, kinds))
-    paths = (f"{members[0].seen.name.rpartition('/')[0]}/{kind}" for kind, members in kinds.items())
-    words = [{word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", path)} for path in paths]
+        return all(map(is_sensor, kinds))
+    folders = ({named.seen.name.rpartition("/")[0] for named in members} for members in kinds.values())
+    words = [words_in(kind) | set.intersection(*map(words_in, own)) for kind, own in zip(kinds, folders, strict=True)]
     common = set.intersection(*words)
-    count = sum(any(map(_ROLE_WORD.fullmatch, own - common)) for own in words)
+    count = sum(any(map(is_role, own - common)) for own in words)
     return 2 * count > len(kinds) or (is_full and 3 * count >= len(kinds))
 
 
-def _type(ext: str) -> str:
-    return type_by_extension(ext) or ext
+def type_of(ext: str) -> str:
+    return suggested_type(ext) or ext
 
 
 def _common_types(members: list[Named], *, by_type: bool) -> frozenset[str]:
     """Return the extensions, or the types, that most samples of a kind have."""
-    counts = Counter(_type(named.ext) if by_type else named.ext for named in members)
+    counts = Counter(type_of(named.ext) if by_type else named.ext for named in members)
     max_count = max(counts.values())
     return frozenset(key for key, count in counts.items() if count > max_count / 10)
 

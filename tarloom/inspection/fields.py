@@ -1,30 +1,62 @@
 """Describes the fields of some samples: coverage, sizes, types, and which axes vary together."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 from tarloom.fields.base import Storage
-from tarloom.fields.registry import type_by_extension, types_stored_as
+from tarloom.fields.registry import suggested_type, types_stored_as
 from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
 from tarloom.inspection.grouping import Grouping, Named
+from tarloom.inspection.words import words_in
 
+_MASK_WORDS = frozenset(("mask", "masks", "seg", "segmentation", "label", "labels", "annotation", "annotations"))
+TOLERATED_REJECTS = 0.04  # Just under the default of max_rejected.
 _AXIS_NAMES = "TUVWXYZ"
-_FEW_FAULTS = 0.02
-"""Up to this share, faults are bad samples, which max_rejected allows. More, and the type is in doubt."""
+_FEW_FAULTS = 0.25
+"""Below this share, faults are bad samples, which the job rejects. More, and the type is in doubt."""
 
 
 def describe_fields(grouping: Grouping) -> list[FieldFindings]:
     fields = _with_alternatives_joined(grouping)
     found = [_describe(name, members, len(grouping.samples)) for name, members in sorted(fields.items())]
     _name_axes(found, fields)
+    for field in found:
+        if field.type == "image" and _are_masks(field.name, fields):
+            field.mode = "index"
     return found
+
+
+def rejection_settings(fields: Sequence[FieldFindings]) -> dict[str, float]:
+    """Return a `max_rejected` that lets the job go on without the bad samples, if the default would stop it."""
+    share = sum(field.faults.count / field.examined * field.coverage for field in fields if field.type)
+    return {"max_rejected": min(1, math.ceil(share * 20 + 0.5) / 20)} if share > TOLERATED_REJECTS else {}
+
+
+def _are_masks(name: str, fields: Mapping[str, list[Named]]) -> bool:
+    """Whether the images have palettes, and go with others that have none. Alone, they may be cartoons or icons."""
+
+    def sound(members: list[Named]) -> list[Named]:
+        return [named for named in members if named.seen.facts and not named.seen.facts.fault]
+
+    def has_colours(named: Named) -> bool:
+        facts = named.seen.facts
+        return bool(facts and facts.shape and facts.shape[-1] > 1) and not named.seen.has_palette
+
+    own = sound(fields[name])
+    if not any(named.seen.has_palette for named in own) or any(map(has_colours, own)):
+        return False
+    ids = {named.id for named in fields[name]}
+    others = (named for other, members in fields.items() if other != name for named in members if named.id in ids)
+    is_named_so = bool(words_in(f"{name} {own[0].seen.name}") & _MASK_WORDS)
+    return is_named_so or any(suggested_type(n.ext) in ("image", "video") and not n.seen.has_palette for n in others)
 
 
 def _with_alternatives_joined(grouping: Grouping) -> dict[str, list[Named]]:
     """Where a sample has a jpg or a png but never both, they are one field."""
     fields = dict(grouping.fields)
     for kind in types_stored_as(Storage.FILE):
-        names = [name for name, members in fields.items() if name == members[0].ext and type_by_extension(name) == kind]
+        names = [name for name, members in fields.items() if name == members[0].ext and suggested_type(name) == kind]
         members = [named for name in names for named in fields[name]]
         if len(names) > 1 and kind not in fields and len({named.id for named in members}) == len(members):
             fields = {name: each for name, each in fields.items() if name not in names} | {kind: members}
@@ -36,7 +68,7 @@ def _describe(name: str, members: list[Named], sample_count: int) -> FieldFindin
     examined = [(named.seen.name, named.seen.facts) for named in members if named.seen.facts]
     sound = [facts for _, facts in examined if not facts.fault]
     faults = [f"{member}: {facts.fault.detail}" for member, facts in examined if facts.fault]
-    types = {type_by_extension(named.ext) for named in members}
+    types = {suggested_type(named.ext) for named in members}
     shapes = [facts.shape for facts in sound if facts.shape is not None]
     has_one_rank = len(set(map(len, shapes))) == 1
     return FieldFindings(
@@ -46,7 +78,7 @@ def _describe(name: str, members: list[Named], sample_count: int) -> FieldFindin
         coverage=len(members) / sample_count,
         sizes=Sizes(sizes[0], sizes[len(sizes) // 2], sizes[-1]),
         examined=len(examined),
-        type=types.pop() if sound and len(faults) <= _FEW_FAULTS * len(examined) and len(types) == 1 else None,
+        type=types.pop() if sound and len(faults) < _FEW_FAULTS * len(examined) and len(types) == 1 else None,
         faults=Tally.of(faults),
         dtypes=sorted({facts.dtype for facts in sound if facts.dtype}),
         shape=[Axis(min(axis), max(axis)) for axis in zip(*shapes, strict=True)] if has_one_rank else None,

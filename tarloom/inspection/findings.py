@@ -67,11 +67,13 @@ class FieldFindings(Struct):
     sizes: Sizes
     examined: int
     type: str | None
-    """Set only if nearly every examined member is of that type."""
+    """Set only if most examined members are of that type."""
     faults: Tally
     dtypes: list[str]
     shape: list[Axis] | None
     """None if there is none, or if the members differ in their number of axes."""
+    mode: str | None = None
+    """`index` for masks that are stored with a palette."""
 
 
 class TableFindings(Struct):
@@ -106,3 +108,7 @@ class DatasetFindings(Struct):
     unreadable: Tally
     damage: list[str]
     notes: list[str]
+    settings: dict[str, Any] = {}
+    """The config's top-level keys, such as `split_from`."""
+    doubts: list[str] = []
+    """Where the result may be wrong."""

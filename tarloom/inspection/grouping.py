@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tarloom.model import Chunk, Facts
 from tarloom.specs import NamingSpec
 from tarloom.specs.naming import ChunkNaming, Naming
-from tarloom.storage import urls
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +19,7 @@ class Seen:
     name: str
     size: int
     facts: Facts | None = None
+    has_palette: bool = False
 
 
 class Named(NamedTuple):
@@ -30,6 +30,11 @@ class Named(NamedTuple):
     field: str
     ext: str
     groups: dict[str, str] | None
+
+
+def groups_of(sample: dict[str, Named]) -> dict[str, str]:
+    """Return the split and the labels that a sample's members give."""
+    return {group: text for named in sample.values() for group, text in (named.groups or {}).items()}
 
 
 class Grouping:
@@ -46,7 +51,7 @@ class Grouping:
         for seen in members:
             chunk = seen.chunk
             if chunk.index not in by_chunk:
-                by_chunk[chunk.index] = naming.for_chunk(chunk.name, urls.basename(chunk.url))
+                by_chunk[chunk.index] = naming.for_chunk(chunk.name, chunk.url)
             parsed = by_chunk[chunk.index].parse(seen.name)
             if parsed is None:
                 self.unmatched.append(seen)
@@ -72,6 +77,10 @@ class Grouping:
     @property
     def members(self) -> list[Seen]:
         return [named.seen for sample in self.samples.values() for named in sample.values()]
+
+    @property
+    def paired_members(self) -> list[Seen]:
+        return [named.seen for sample in self.samples.values() if len(sample) > 1 for named in sample.values()]
 
     @property
     def duplicates_across_chunks(self) -> int:

@@ -12,17 +12,22 @@ import msgspec
 from tarloom.errors import DataError
 from tarloom.inspection import non_samples, table_sources
 from tarloom.inspection.config_text import config_text
-from tarloom.inspection.fields import describe_fields
-from tarloom.inspection.findings import DatasetFindings, Example, Extent, Layout, TableFindings, Tally
-from tarloom.inspection.grouping import Grouping, Seen
+from tarloom.inspection.doubts import find_doubts
+from tarloom.inspection.evidence import numbered_fields
+from tarloom.inspection.fields import describe_fields, rejection_settings
+from tarloom.inspection.findings import DatasetFindings, Example, Extent, Layout, Tally
+from tarloom.inspection.grouping import Grouping, Seen, groups_of
+from tarloom.inspection.groups import with_split_of_chunks
+from tarloom.inspection.key_index import KeyIndex
 from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
-from tarloom.inspection.rules import simplest_rule, with_split_of_chunks
+from tarloom.inspection.rules import simplest_rule
+from tarloom.inspection.split_settings import split_settings
 from tarloom.inspection.survey import ChunkSurvey, Survey, survey_chunks
-from tarloom.inspection.tables import MAX_ROWS, KeyIndex, examine_tables
+from tarloom.inspection.tables import Tables
 from tarloom.model import Chunk
 from tarloom.sources.chunks import PiecesGiven, list_chunks
-from tarloom.specs import InputSpec
+from tarloom.specs import InputSpec, NamingSpec
 from tarloom.storage import urls
 from tarloom.wording import bullets, printable, printable_lines
 
@@ -58,45 +63,61 @@ def inspect(
         raise DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, damage[:10])))}")
 
     named = [seen for seen in members if not non_samples.is_documentation(seen.name)] or members
-    best, *others = best_readings(named, is_whole=is_whole)
-    everything = Grouping(with_split_of_chunks(simplest_rule(best, named, is_whole=is_whole), chunks, named), members)
-    tables, joined = _find_tables(everything, found, paths, options, read_all)
+
+    def rule_of(reading: Reading) -> NamingSpec:
+        return with_split_of_chunks(Grouping(simplest_rule(reading, named, is_whole=is_whole), named), chunks)
+
+    def read_as(reading: Reading) -> tuple[Grouping, Tables]:
+        everything = Grouping(rule_of(reading), members)
+        return everything, _find_tables(everything, found, paths, options, read_all)
+
+    best, other, plain = best_readings(named, is_whole=is_whole)
+    everything, tables = read_as(best)
+    if best is not plain and any(non_samples.may_be_table(seen.name) for seen in everything.paired_members):
+        apart, lists = read_as(plain)
+        if _takes_lists_for_fields(everything, lists):
+            best, other, everything, tables = plain, None, apart, lists
+    joined = tables.members
     unused = non_samples.non_sample_fields(everything, joined)
     left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
+    strays = [seen for seen in members if seen in left_out and seen not in joined]
     grouping = Grouping(everything.rule, _complete_members(everything, surveys, left_out | joined))
-    other_layouts = (
-        _layout(other, Grouping(simplest_rule(other, named, is_whole=is_whole), named)) for other in others
-    )
-    chunk_counts = (len({each.seen.chunk.index for each in sample.values()}) for sample in grouping.samples.values())
-    are_all_fields_known = is_whole or _are_interleaved(grouping, surveys)
+    chunk_counts = (len({each.seen.chunk.url for each in sample.values()}) for sample in grouping.samples.values())
+    are_all_fields_known = is_whole or (_are_interleaved(grouping, surveys) and not numbered_fields(grouping))
+    fields, splits = describe_fields(grouping), split_settings(tables)
 
-    return Inspection(
-        DatasetFindings(
-            inputs=list(map(_without_secrets, paths)),
-            extent=_extent(chunks, surveys, grouping, is_whole),
-            nested=found.nested,
-            join_parts=join_parts,
-            layout=_layout(best, grouping),
-            other_layout=next(other_layouts, None),
-            samples_spanning_chunks=sum(count > 1 for count in chunk_counts),
-            groups=_group_values(grouping),
-            fields=describe_fields(grouping),
-            are_all_fields_known=are_all_fields_known,
-            tables=tables,
-            strays=Tally.of([seen.name for seen in members if seen in left_out and seen not in joined]),
-            duplicates=Tally.of([duplicate.seen.name for duplicate in grouping.duplicates]),
-            junk=Tally.of([name for survey in surveys for name in survey.junk]),
-            unreadable=Tally.of([name for survey in surveys for name in survey.unreadable]),
-            damage=damage,
-            notes=_notes(surveys) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
-        )
+    findings = DatasetFindings(
+        inputs=list(map(_without_secrets, paths)),
+        extent=_extent(chunks, surveys, grouping, is_whole),
+        nested=found.nested,
+        join_parts=join_parts,
+        layout=_layout(best, grouping),
+        other_layout=_layout(other, Grouping(rule_of(other), named)) if other else None,
+        samples_spanning_chunks=sum(count > 1 for count in chunk_counts),
+        groups=_group_values(grouping),
+        fields=fields,
+        are_all_fields_known=are_all_fields_known,
+        tables=tables.findings,
+        strays=Tally.of([seen.name for seen in strays]),
+        duplicates=Tally.of([duplicate.seen.name for duplicate in grouping.duplicates]),
+        junk=Tally.of([name for survey in surveys for name in survey.junk]),
+        unreadable=Tally.of([name for survey in surveys for name in survey.unreadable]),
+        damage=damage,
+        notes=_notes(surveys) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
+        settings=splits.settings | (rejection_settings(fields) if are_all_fields_known else {}),
     )
+    has_splits = bool(
+        tables.index.splits or splits.settings or any(t.rows.candidate.gives_splits for t in tables.joined)
+    )
+    findings.doubts = [*find_doubts(findings, grouping, strays, has_splits), *tables.doubts, *splits.doubts]
+    if best.template is None and not is_whole:
+        findings.doubts.append("The rules name the folders that were seen, and skip any others. Try --all.")
+    return Inspection(findings)
 
 
 def _find_tables(
     grouping: Grouping, found: Survey, paths: list[str], options: dict[str, Any], read_all: bool
-) -> tuple[list[TableFindings], set[Seen]]:
-    """Return the tables, and the members that hold the joined ones."""
+) -> Tables:
     with ExitStack() as stack:
         candidates = list(
             table_sources.find_in_chunks(non_samples.lone_files(grouping), found.members, found.budget, stack)
@@ -105,11 +126,22 @@ def _find_tables(
             grouping, non_samples.non_sample_fields(grouping, {seen for c in candidates for seen in c.members})
         )
         candidates += table_sources.find_beside_chunks([survey.chunk for survey in found.chunks], paths, options, stack)
-        taken = {*grouping.fields, "image", "audio", "label", "id", "split"}
-        max_rows = None if read_all else MAX_ROWS
-        tables = examine_tables(candidates, index, taken, is_whole=found.is_whole, max_rows=max_rows)
-    joined = {seen for candidate, table in tables if not table.doubt for seen in candidate.members}
-    return [table for _, table in tables], joined
+        taken = {*grouping.fields, "image", "audio", "video", "label", "id", "split", "source"}
+        tables = Tables(index, taken, found.is_whole, read_all)
+        tables.examine(candidates)
+    return tables
+
+
+def _takes_lists_for_fields(grouping: Grouping, tables: Tables) -> bool:
+    """Whether a rule pairs files with what is rather a table of samples, such as the transcripts of a chapter."""
+    paired = set(grouping.paired_members)
+    for table in tables.joined:
+        candidate = table.rows.candidate
+        is_delimited = non_samples.ending_of(candidate.files[0].place) in ("csv", "tsv")
+        is_list = is_delimited or table.findings.samples_matched > len(candidate.readable)
+        if is_list and 2 * len(paired.intersection(candidate.members)) > len(candidate.files):
+            return True
+    return False
 
 
 def _list_chunks(paths: list[str], options: dict[str, Any]) -> tuple[list[Chunk], bool]:
@@ -167,17 +199,21 @@ def _layout(reading: Reading, grouping: Grouping) -> Layout:
     example = None
     if grouping.samples:
         id, sample = max(grouping.samples.items(), key=lambda item: len(item[1]))
-        groups = next(iter(sample.values())).groups or {}
-        example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups)
-    rule = grouping.rule.model_dump(exclude_defaults=True)
-    rule = {key: value[0] if isinstance(value, list) and len(value) == 1 else value for key, value in rule.items()}
+        example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups_of(sample))
+    rule = _without_lists_of_one(grouping.rule.model_dump(exclude_defaults=True))
     return Layout(rule, reading.evidence.reason, len(grouping.samples), sorted(grouping.fields), example)
+
+
+def _without_lists_of_one(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_lists_of_one(item) for key, item in value.items()}
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _group_values(grouping: Grouping) -> dict[str, Tally]:
     values = defaultdict(set)
     for sample in grouping.samples.values():
-        for group, value in (next(iter(sample.values())).groups or {}).items():
+        for group, value in groups_of(sample).items():
             values[group].add(value)
     return {group: Tally.of(sorted(each)) for group, each in values.items()}
 

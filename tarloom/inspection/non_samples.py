@@ -2,9 +2,9 @@
 
 import re
 
-from tarloom.inspection.evidence import is_split_name
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.templates import stem_of
+from tarloom.inspection.words import find_split
 from tarloom.names import extension
 
 TABLE_ENDINGS = frozenset(("csv", "tsv", "tab", "txt", "json", "jsonl", "ndjson", "parquet", "lst", "list"))
@@ -29,16 +29,29 @@ def ending_of(name: str) -> str:
     return extension(name).removesuffix(".gz")
 
 
+def may_be_table(name: str) -> bool:
+    return ending_of(name) in TABLE_ENDINGS and not is_documentation(name)
+
+
+def is_document(name: str) -> bool:
+    """Whether the file is of a kind that often describes a dataset."""
+    return ending_of(name) in _DOCUMENT_ENDINGS
+
+
 def lone_files(grouping: Grouping) -> list[Seen]:
-    """Return the files outside the main field that share a sample with no other. Any of them may be a table."""
-    main = _main_field(grouping)
-    alone = (sample for sample in grouping.samples.values() if len(sample) == 1 and main not in sample)
+    """Return the files that share no sample with the main field. Any of them may be a table."""
+    main = main_field(grouping)
+    alone = (
+        sample
+        for sample in grouping.samples.values()
+        if main not in sample and all(is_document(named.seen.name) for named in sample.values())
+    )
     return [*grouping.unmatched, *(named.seen for sample in alone for named in sample.values())]
 
 
 def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
     """Return the fields that are never part of a sample: those of tables, and small ones of documentation."""
-    main = _main_field(grouping)
+    main = main_field(grouping)
     excluded = set()
     for field, members in grouping.fields.items():
         # Lists such as train.txt, kept in several folders, pair with each other but never with the main field.
@@ -46,8 +59,8 @@ def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
             continue
         unexplained = sum(not _is_split_list(named.seen.name) for named in members)
         is_small = unexplained <= max(3, len(grouping.fields[main]) / 20)
-        is_document = all(ending_of(named.seen.name) in _DOCUMENT_ENDINGS for named in members)
-        if (is_small and is_document) or all(named.seen in tables for named in members):
+        are_documents = all(is_document(named.seen.name) for named in members)
+        if (is_small and are_documents) or all(named.seen in tables for named in members):
             excluded.add(field)
     return excluded
 
@@ -64,14 +77,17 @@ def sample_members(grouping: Grouping) -> list[Seen]:
 
 
 def _is_split_list(name: str) -> bool:
-    return is_split_name(stem_of(name).rpartition("_")[2])
+    return bool(find_split(stem_of(name)))
 
 
-def _main_field(grouping: Grouping) -> str:
-    def weight(field: str) -> float:
+def main_field(grouping: Grouping) -> str:
+    """Return the field that most samples have. Of equally full ones, that with the largest files."""
+
+    def weight(field: str) -> tuple[float, bool, int]:
         members = grouping.fields[field]
-        is_document = ending_of(members[0].seen.name) in _DOCUMENT_ENDINGS and not grouping.paired[field]
-        return len(members) / (5 if is_document else 1)
+        is_text = is_document(members[0].seen.name)
+        count = len(members) / (5 if is_text and not grouping.paired[field] else 1)
+        return count, not is_text, sum(named.seen.size for named in members)
 
     return max(grouping.fields, key=weight, default="")
 

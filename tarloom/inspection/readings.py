@@ -5,10 +5,13 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tarloom.inspection.evidence import Evidence, density, has_dots_in_ids, judge, mask_digits, numbers_in
+from tarloom.inspection.alignment import alignments
+from tarloom.inspection.evidence import Evidence, density, has_dots_in_ids, judge, numbers_in
 from tarloom.inspection.grouping import Grouping, Seen
-from tarloom.inspection.templates import ALL_KEPT, AT_FIRST_DOT, AT_LAST_DOT, Template, candidates
+from tarloom.inspection.templates import ALL_KEPT, AT_FIRST_DOT, AT_LAST_DOT, FieldPosition, Template, candidates
+from tarloom.inspection.words import mask_digits
 from tarloom.specs import NamingSpec
 from tarloom.storage import urls
 
@@ -25,18 +28,21 @@ _CHUNK_PATTERNS = (
 
 @dataclass(frozen=True)
 class Reading:
-    """A template, the samples that it makes of the names it was tried on, and the evidence for it."""
+    """The samples that a rule makes of the names it was tried on, and the evidence for it."""
 
-    template: Template
+    template: Template | None
+    """None if each field has a rule of its own."""
     grouping: Grouping
     evidence: Evidence
+    as_patterns: NamingSpec | None = None
+    """For rules under fields, patterns that may say the same."""
 
     @property
     def rank(self) -> tuple[float, bool, int]:
         """The sort key. Lower is better: few ids and fields that account for every name."""
         samples, fields = len(self.grouping.samples), self.grouping.fields
         cost = samples + len(fields) + 3.0 * len(self.grouping.duplicates) + 2.0 * len(self.grouping.unmatched)
-        if self.template.file_part.position not in ("dotted", "after folder name"):
+        if not self.template or self.template.file_part.position not in ("dotted", "after folder name"):
             # A grid of names can be read either way round. Fields are its short side.
             cost += max(0, len(fields) - 2 * samples) / 2
         # Fields that start with a number, or differ only in one, look like parts of ids.
@@ -44,8 +50,16 @@ class Reading:
         return cost, is_series or all(field[0].isdigit() for field in fields), samples
 
 
-def best_readings(members: Sequence[Seen], *, is_whole: bool) -> list[Reading]:
-    """Return the best reading, and a second if one is plausible. `is_whole` says that every member was listed."""
+class Readings(NamedTuple):
+    best: Reading
+    other: Reading | None
+    """A second one, if it is plausible too."""
+    plain: Reading
+    """The one that pairs files by their extensions alone."""
+
+
+def best_readings(members: Sequence[Seen], *, is_whole: bool) -> Readings:
+    """Try the rules on the names. `is_whole` says that every member was listed."""
     tried = _choose_subset(members)
     numbers = {number for seen in members for number in numbers_in(seen.name)}
     found: list[Reading] = []
@@ -53,6 +67,11 @@ def best_readings(members: Sequence[Seen], *, is_whole: bool) -> list[Reading]:
         for template, grouping in _variants(candidate, tried):
             if evidence := _find_evidence(template, grouping, len(tried), numbers, is_whole):
                 found.append(Reading(template, grouping, evidence))
+    for alignment in alignments(members):
+        grouping = Grouping(alignment.regex, tried)
+        position: FieldPosition | None = "suffix" if alignment.has_own_endings else None
+        if _fits(grouping, len(tried)) and (evidence := judge(grouping, position, numbers=numbers, is_whole=is_whole)):
+            found.append(Reading(None, grouping, evidence, alignment.pattern))
     # The sort is stable, so of equal readings the plainest comes first.
     found.sort(key=lambda reading: reading.rank)
 
@@ -63,20 +82,21 @@ def best_readings(members: Sequence[Seen], *, is_whole: bool) -> list[Reading]:
     best = plain if is_settled and plain.grouping.rule.id_scope == "global" else convincing[0]
 
     if best.evidence.is_certain:
-        return [best]
+        return Readings(best, None, plain)
     others = [*(reading for reading in found if reading.rank[0] < best.rank[0]), plain]
     partition = best.grouping.partition()
-    for other in others:
-        if other.grouping.partition() != partition:
-            return [best, other]
-    return [best]
+    return Readings(best, next((other for other in others if other.grouping.partition() != partition), None), plain)
 
 
 def _paired_share(grouping: Grouping) -> float:
     return grouping.paired.total() / max(1, len(grouping.members) + len(grouping.unmatched))
 
 
-def _is_plain(template: Template, grouping: Grouping) -> bool:
+def _fits(grouping: Grouping, count: int) -> bool:
+    return len(grouping.unmatched) <= count / 3 and len(grouping.duplicates) <= count / 20
+
+
+def _is_plain(template: Template | None, grouping: Grouping) -> bool:
     return template in (WEBDATASET, _WHOLE_NAME) and not grouping.rule.chunk_pattern
 
 
@@ -90,7 +110,7 @@ def _find_evidence(
             return Evidence(True, "several chunks use the same names, so their samples are kept apart")
         is_paired = bool(grouping.paired)
         return Evidence(True, "files differ only in their extensions" if is_paired else "each file is a sample")
-    if len(grouping.unmatched) > count / 3 or len(grouping.duplicates) > count / 20:
+    if not _fits(grouping, count):
         return None
     is_within_folder = template.levels in ((), (ALL_KEPT,)) or template.file_part.position == "after folder name"
     position = template.file_part.position if is_within_folder and not grouping.rule.chunk_pattern else None

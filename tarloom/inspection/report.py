@@ -19,6 +19,7 @@ def report_text(findings: DatasetFindings) -> str:
         "Left out": _left_out(findings),
         "Damage": iter(findings.damage),
         "Notes": iter(findings.notes),
+        "Doubts": iter(findings.doubts),
     }
     blocks = []
     for title, section in sections.items():
@@ -50,7 +51,7 @@ def _dataset(findings: DatasetFindings) -> Iterator[str]:
     if findings.join_parts:
         yield "The files are pieces of larger archives (input.join_parts)."
     if findings.nested:
-        yield "The chunks hold tars, whose members are counted (input.nested)."
+        yield "The chunks hold archives, whose members are counted (input.nested)."
     if findings.samples_spanning_chunks:
         yield f"Samples span chunks: {findings.samples_spanning_chunks:,} of {extent.samples_read:,} read."
     else:
@@ -94,6 +95,8 @@ def _fields(findings: DatasetFindings) -> Iterator[str]:
         together = f", together in {', '.join(places)}" if places[1:] else ""
         yield f"{name} varies from {least:,} to {most:,}{together}."
     for field in findings.fields:
+        if field.mode:
+            yield f"{field.name}: masks with a palette, decoded as class numbers (mode: {field.mode})."
         if field.faults.count:
             yield f"{field.name}: {fault_summary(field)}"
     if partly := [field for field in findings.fields if 0 < field.examined < field.members]:
@@ -119,6 +122,8 @@ def table_summary(table: TableFindings) -> str:
     if not table.samples_matched:
         return f"not joined: {table.doubt}"
     key = f"key {quote(table.key)}, " if table.key else ""
+    if "match" in table.settings:
+        key += f"matched with {table.settings['match']}, "
     rate = (
         f"{table.rows_matched:,} of {plural(table.rows_read, 'row')} read fit {plural(table.samples_matched, 'sample')}"
     )

@@ -2,47 +2,54 @@
 
 from collections.abc import Iterator, Sequence
 
-from tarloom.inspection.evidence import is_split_name
-from tarloom.inspection.grouping import Grouping, Named, Seen
+from tarloom.inspection.grouping import Grouping, Seen, groups_of
+from tarloom.inspection.groups import groups_agree, with_groups
 from tarloom.inspection.non_samples import sample_members
 from tarloom.inspection.readings import WEBDATASET, Reading
 from tarloom.inspection.templates import ALL_KEPT, ALL_SKIPPED, KEPT, SKIPPED, Level, Template, named_level
-from tarloom.model import Chunk
+from tarloom.inspection.words import is_split_name
+from tarloom.model import DEFAULT_SPLIT
 from tarloom.specs import NamingSpec
-from tarloom.specs.naming import compile_pattern
-from tarloom.storage import urls
-
-_SPLIT_CHUNKS = ("{split}.*", "{split}-*", "{split}_*", "*-{split}.*", "*_{split}.*", "*-{split}-*", "*_{split}_*")
+from tarloom.specs.naming import Naming
 
 
 def simplest_rule(reading: Reading, members: Sequence[Seen], *, is_whole: bool) -> NamingSpec:
-    """Return the simplest rule that gives these members the same samples and fields as the reading does."""
+    """Return the simplest rule that gives the reading's samples and fields, and their splits and classes."""
     found = reading.grouping.rule
-    if reading.template == WEBDATASET and reading.grouping.paired:
-        return found.model_copy(update={"regex": None})
     wanted = Grouping(found, sample_members(Grouping(found, members)))
-    members = wanted.members
-    expected = _sample_contents(wanted)
-    for choice in _rule_choices(reading.template, wanted, is_whole):
-        rule = NamingSpec.of({"chunk_pattern": found.chunk_pattern, "id_scope": found.id_scope, **choice})
-        grouping = Grouping(rule, members)
-        if _sample_contents(grouping) == expected and all(map(_groups_agree, grouping.samples.values())):
+    general = with_groups(wanted, is_whole=is_whole)
+    expected = _sample_contents(Grouping(general, wanted.members))
+    for rule in _simpler_rules(reading, wanted, "label" in Naming(general).labels, is_whole):
+        grouping = Grouping(rule, wanted.members)
+        if _sample_contents(grouping) == expected and groups_agree(grouping):
             return rule
-    return found
+    return general
 
 
-def _sample_contents(grouping: Grouping) -> set[frozenset[tuple[Seen, str]]]:
-    return {frozenset((named.seen, field) for field, named in sample.items()) for sample in grouping.samples.values()}
+def _sample_contents(grouping: Grouping) -> set[frozenset[object]]:
+    """Return each sample's members with their fields, and its split and class."""
+    contents: set[frozenset[object]] = set()
+    for sample in grouping.samples.values():
+        groups = {"split": DEFAULT_SPLIT} | groups_of(sample)
+        contents.add(frozenset([*((named.seen, field) for field, named in sample.items()), *groups.items()]))
+    return contents
 
 
-def _groups_agree(sample: dict[str, Named]) -> bool:
-    first, *others = (named.groups for named in sample.values())
-    return all(groups == first for groups in others)
+def _simpler_rules(reading: Reading, wanted: Grouping, has_classes: bool, is_whole: bool) -> Iterator[NamingSpec]:
+    found = wanted.rule
+    if reading.template == WEBDATASET and wanted.paired and is_whole:
+        yield found.model_copy(update={"regex": None})
+    if reading.as_patterns:
+        yield reading.as_patterns
+    if reading.template:
+        for choice in _rule_choices(reading.template, wanted, has_classes, is_whole):
+            yield NamingSpec.of({"chunk_pattern": found.chunk_pattern, "id_scope": found.id_scope, **choice})
 
 
-def _rule_choices(template: Template, wanted: Grouping, is_whole: bool) -> Iterator[dict[str, list[str]]]:
+def _rule_choices(
+    template: Template, wanted: Grouping, has_classes: bool, is_whole: bool
+) -> Iterator[dict[str, list[str]]]:
     folders = [seen.name.split("/")[:-1] for seen in wanted.members]
-    has_classes = not wanted.paired and template.levels == (ALL_KEPT,)
     general = template.regex() or ""
     for levels in _explicit_levels(template, folders, has_classes, is_whole):
         explicit = Template(levels, template.file_part)
@@ -71,10 +78,6 @@ def _explicit_levels(
         return
     depths = {len(parts) for parts in folders}
     if len(depths) != 1:
-        if template.levels == (ALL_KEPT,):
-            yield from _split_at_any_depth(folders, has_classes)
-        if has_classes and 0 not in depths and _are_classes({parts[-1] for parts in folders}, len(folders)):
-            yield (ALL_KEPT, named_level("label", is_kept=True))
         return
     columns = [set(column) for column in zip(*folders, strict=True)]
     spread = next(at for at, level in enumerate(template.levels) if level in (ALL_KEPT, ALL_SKIPPED))
@@ -84,7 +87,7 @@ def _explicit_levels(
     if len(levels) != len(columns):
         return
     split = _split_level(columns)
-    label = len(columns) - 1 if has_classes and columns and _are_classes(columns[-1], len(folders)) else None
+    label = len(columns) - 1 if has_classes and columns else None
     # Ids without their folders are safe only if every name was listed.
     id_choices = (True, False) if is_whole else (False,)
     for is_short in id_choices:
@@ -108,30 +111,6 @@ def _explicit_levels(
             )
 
 
-def _split_at_any_depth(folders: list[list[str]], has_classes: bool) -> Iterator[tuple[Level, ...]]:
-    """Yield levels for files at several depths below their split. The class is the next folder, where there is one."""
-    split = _split_level([set(column) for column in zip(*folders, strict=False)])
-    if split is not None:
-        below = [parts[split + 1 :] for parts in folders if parts[split + 1 :]]
-        is_usual = 2 * sum(len(parts) == 1 for parts in below) > len(below)
-        has_labels = has_classes and is_usual and _are_classes({parts[0] for parts in below}, len(below))
-        label = "(?:/(?P<label>[^/]+))?" if has_labels else ""
-        yield (Level(f"«{'[^/]+/' * split}(?P<split>[^/]+){label}(?:/.+)?»/", None),)
-
-
-def with_split_of_chunks(rule: NamingSpec, chunks: Sequence[Chunk], members: Sequence[Seen]) -> NamingSpec:
-    """Add a `chunk_pattern` to the rule if the chunks are named by split, as `train.tar` and `test.tar` are."""
-    if rule.chunk_pattern or any("split" in text for text in rule.pattern or rule.regex or ()):
-        return rule
-    for pattern in _SPLIT_CHUNKS:
-        matches = list(map(compile_pattern(pattern, "").fullmatch, (urls.basename(chunk.url) for chunk in chunks)))
-        splits = {match["split"] if match else "" for match in matches}
-        if len(splits) > 1 and all(split.isalpha() and is_split_name(split) for split in splits):
-            by_chunk = rule.model_copy(update={"chunk_pattern": [pattern]})
-            return by_chunk if all(map(_groups_agree, Grouping(by_chunk, members).samples.values())) else rule
-    return rule
-
-
 def _above_sample_folders(template: Template, folders: list[list[str]], is_whole: bool) -> Iterator[tuple[Level, ...]]:
     if is_whole and len({len(parts) for parts in folders}) == 1:
         columns = [set(column) for column in zip(*folders, strict=True)][:-1]
@@ -140,12 +119,9 @@ def _above_sample_folders(template: Template, folders: list[list[str]], is_whole
             yield tuple(named_level("split", is_kept=False) if at == split else SKIPPED for at in range(len(columns)))
 
 
+def _name_splits(folders: set[str]) -> bool:
+    return all(map(is_split_name, folders)) and folders != {DEFAULT_SPLIT}
+
+
 def _split_level(columns: list[set[str]]) -> int | None:
-    return next((at for at, values in enumerate(columns) if all(map(is_split_name, values))), None)
-
-
-def _are_classes(folders: set[str], sample_count: int) -> bool:
-    """Whether the folders are classes. Numbered ones are shards or chapters, and those of one file are samples."""
-    are_numbers = all(folder.isdigit() for folder in folders) and max(map(len, folders)) > 1
-    are_splits = any(map(is_split_name, folders))
-    return 1 < len(folders) <= max(10, sample_count / 2) and not are_numbers and not are_splits
+    return next((at for at, values in enumerate(columns) if _name_splits(values)), None)

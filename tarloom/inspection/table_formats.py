@@ -25,7 +25,7 @@ class Guess:
     is_keyed_object: bool = False
 
 
-def guesses(source: TableSource) -> Iterator[Guess]:
+def guesses(source: TableSource, read_all: bool) -> Iterator[Guess]:
     """Yield settings whose `key` is some column of the table. Raise `DataError` if the file is no table."""
     if source.ending == ".parquet":
         from tarloom.tables.parquet import column_names
@@ -36,7 +36,7 @@ def guesses(source: TableSource) -> Iterator[Guess]:
         if _are_rows(rows):
             yield Guess({"key": next(iter(rows[0]))})
     elif source.ending == ".json":
-        yield from _document_guesses(source)
+        yield from _document_guesses(source, read_all)
     else:
         yield from _delimited_guesses(source)
 
@@ -45,10 +45,10 @@ def _first_lines(source: TableSource, count: int) -> list[str]:
     return list(itertools.islice(filter(str.strip, source.lines()), count))
 
 
-def _document_guesses(source: TableSource) -> Iterator[Guess]:
-    data = source.head(_MAX_DOCUMENT_BYTES + 1)
-    if len(data) > _MAX_DOCUMENT_BYTES:
-        raise DataError(f"{source.place} is too large to look into")
+def _document_guesses(source: TableSource, read_all: bool) -> Iterator[Guess]:
+    data = b"".join(source.pieces()) if read_all else source.head(_MAX_DOCUMENT_BYTES + 1)
+    if len(data) > _MAX_DOCUMENT_BYTES and not read_all:
+        raise DataError(f"{source.place} is too large to look into without --all")
     document = parse_json("".join(decode([data], source.place, is_table=True)), source.place)
     if _are_rows(document):
         yield Guess({"key": next(iter(document[0]))})

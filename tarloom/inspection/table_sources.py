@@ -5,20 +5,23 @@ import io
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import BinaryIO
 
+from tarloom.dataset.manifest import MANIFEST
 from tarloom.errors import StorageError
 from tarloom.inspection.grouping import Seen
-from tarloom.inspection.non_samples import TABLE_ENDINGS, ending_of, is_documentation
+from tarloom.inspection.non_samples import ending_of, may_be_table
 from tarloom.inspection.survey import Budget, entries_of, open_start
+from tarloom.inspection.words import find_split, split_in
 from tarloom.model import Chunk
 from tarloom.names import is_junk
 from tarloom.sources.base import Source
 from tarloom.specs.naming import compile_pattern
+from tarloom.specs.tables import split_in_name
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.storage.options import Options
@@ -34,16 +37,60 @@ _MAX_CHUNKS_OPENED = 4
 _MAX_FOLDERS = 6
 
 
-@dataclass
+@dataclass(eq=False)
+class TableFile:
+    place: str
+    """A member's name, or a URL."""
+    open: Callable[[], TableSource | None]
+    seen: Seen | None = None
+
+    @cached_property
+    def source(self) -> TableSource | None:
+        return self.open()
+
+    @property
+    def split(self) -> str | None:
+        return split_in(self.place.rpartition("/")[2])
+
+
+@dataclass(eq=False)
 class Candidate:
-    """A possible table: one file, or a series of files under a glob."""
+    """A possible table: one file, a series of files under a glob, or a file for each split."""
 
     setting: str
     """`member` or `path`."""
-    place: str
-    sources: Sequence[tuple[str | None, TableSource]]
-    """Those of its files that are read, each with the name of the chunk that holds it."""
-    members: list[Seen] = field(default_factory=list)
+    place: str | list[str]
+    files: list[TableFile]
+    gives_splits: bool = False
+    glob: str | None = None
+    """For a file for each split, a place that finds just these files and gives no split."""
+
+    @property
+    def name(self) -> str:
+        return self.place if isinstance(self.place, str) else ", ".join(self.place)
+
+    @property
+    def readable(self) -> list[TableFile]:
+        return [file for file in self.files[:_MAX_FILES_READ] if file.source]
+
+    @property
+    def members(self) -> list[Seen]:
+        return [file.seen for file in self.files if file.seen]
+
+    def divided(self) -> list["Candidate"]:
+        """Return a candidate for each file."""
+        by_place = defaultdict(list)
+        for file in self.files:
+            by_place[file.place].append(file)
+        places = {place: _place_with_splits([place]) if self.gives_splits else place for place in by_place}
+        return [Candidate(self.setting, places[place], own, self.gives_splits) for place, own in by_place.items()]
+
+    def without_splits(self) -> list["Candidate"]:
+        """Return candidates that read the same files, and leave the samples' splits alone."""
+        if not self.gives_splits:
+            return [self]
+        plain = Candidate(self.setting, self.glob or "", self.files)
+        return [plain] if self.glob else plain.divided()
 
 
 def _glob_of(name: str) -> str:
@@ -52,46 +99,89 @@ def _glob_of(name: str) -> str:
     return re.sub(r"\d+(?:[-_]\d+)*", "*", stem) + dot + re.sub(r"\d{2,}", "*", rest)
 
 
+def _with_split_as(place: str, text: str) -> str:
+    folder, slash, name = place.rpartition("/")
+    match = find_split(name)
+    return f"{folder}{slash}{name[: match.start()]}{text}{name[match.end() :]}" if match else place
+
+
+def _place_with_splits(places: list[str]) -> str | list[str]:
+    """Return the `member` or `path` under which a job gives the rows their files' splits."""
+    return places if all(map(split_in_name, places)) else _with_split_as(places[0], "{split}")
+
+
+def _fits(pattern: str) -> Callable[[str], object]:
+    return compile_pattern(re.sub("[{}]", "*", pattern), "member").fullmatch
+
+
+def _take_split_sets(setting: str, files: list[TableFile], others: Iterable[str]) -> list[Candidate]:
+    """Take the files that are named by split out of the list, in sets whose names are otherwise equal."""
+    sets = defaultdict(list)
+    for file in files:
+        if file.split:
+            sets[_with_split_as(file.place, "*")].append(file)
+    series = defaultdict(list)
+    for pattern in sets:
+        series[_glob_of(pattern)].append(pattern)
+    found, others = [], [name.lstrip("/") for name in others]
+    for pattern in sorted(sets, key=lambda pattern: (len(pattern.rpartition("/")[2]), pattern))[:_MAX_TABLES]:
+        own, splits = sets[pattern], {(file.split or "").lower() for file in sets[pattern]}
+        is_sharded = len(series[_glob_of(pattern)]) > 1 and ending_of(pattern) not in ("txt", "lst", "list")
+        if is_sharded or (len(splits) == 1 and min(splits).startswith("train")):
+            continue
+        files[:] = [file for file in files if file not in own]
+        if "train" in splits:
+            own = [file for file in own if (file.split or "").lower() != "trainval"]
+        places = sorted({file.place for file in own})
+        fits = _fits(pattern)
+        is_exclusive = len(places) > 1 and len(set(filter(fits, others))) == len(places)
+        found.append(Candidate(setting, _place_with_splits(places), own, True, pattern if is_exclusive else None))
+    return found
+
+
 def _open_range(range_reader: RangeReader, offset: int, size: int) -> BinaryIO:
     return io.BufferedReader(RangeFile(range_reader, offset, size))
+
+
+def _may_be_table(name: str, size: int) -> bool:
+    return size > 0 and may_be_table(name) and not is_junk(name)
 
 
 def find_in_chunks(
     lone: Iterable[Seen], members: Sequence[Seen], budget: Budget, stack: ExitStack
 ) -> Iterator[Candidate]:
     """Yield the candidates among the `lone` members of the chunks. Their chunks stay open on `stack`."""
-    series = defaultdict(list)
-    for seen in lone:
-        if seen.size and ending_of(seen.name) in TABLE_ENDINGS and not is_documentation(seen.name):
-            series[_glob_of(seen.name)].append(seen)
+    wanted = [seen for seen in lone if _may_be_table(seen.name, seen.size)]
     listings: dict[Chunk, tuple[Source, dict[str, Entry]]] = {}
 
     def source_of(seen: Seen) -> TableSource | None:
         if seen.chunk not in listings:
-            if len(listings) >= _MAX_CHUNKS_OPENED:
+            if len(listings) >= _MAX_CHUNKS_OPENED and not seen.chunk.blob.is_folder:
                 return None
-            archive = stack.enter_context(open_start(seen.chunk.blob, budget.unpacked))
-            names = {each.name for group in series.values() for each in group if each.chunk is seen.chunk}
+            archive = stack.enter_context(open_start(seen.chunk, budget.unpacked))
+            names = {each.name for each in wanted if each.chunk is seen.chunk}
             listings[seen.chunk] = archive, _entries_named(archive, names, budget)
         archive, entries = listings[seen.chunk]
         entry = entries.get(seen.name)
         if entry is None or entry.extents:
             return None
-        return TableSource(
-            seen.name, printable(seen.name), partial(_open_range, archive.reader, entry.offset, entry.size)
-        )
+        reader = stack.enter_context(archive.reader_of(entry))
+        return TableSource(seen.name, printable(seen.name), partial(_open_range, reader, entry.offset, entry.size))
 
-    for pattern, group in sorted(series.items(), key=lambda item: -sum(s.size for s in item[1]))[:_MAX_TABLES]:
-        rule, own = compile_pattern(re.sub("[{}]", "*", f"**/{pattern}"), "member"), set(group)
-        is_series = len({seen.name for seen in group}) > 1
+    files = [TableFile(seen.name, partial(source_of, seen), seen) for seen in wanted]
+    yield from _take_split_sets("member", files, (seen.name for seen in members))
+    series = defaultdict(list)
+    for file in files:
+        series[f"**/{_glob_of(file.place)}"].append(file)
+    candidates = [Candidate("member", pattern, group) for pattern, group in series.items()]
+    for candidate in sorted(candidates, key=lambda each: -sum(seen.size for seen in each.members))[:_MAX_TABLES]:
+        fits, own = _fits(candidate.name), set(candidate.members)
+        is_series = len({seen.name for seen in own}) > 1
         # A glob that also fits the members of samples would take them for tables.
-        if is_series and not any(rule.fullmatch(seen.name) and seen not in own for seen in members):
-            places = {f"**/{pattern}": group}
+        if is_series and not any(fits(seen.name) and seen not in own for seen in members):
+            yield candidate
         else:
-            places = {name: [s for s in group if s.name == name] for name in sorted({s.name for s in group[:3]})}
-        for place, files in places.items():
-            if sources := [(s.chunk.name, source) for s in files[:_MAX_FILES_READ] if (source := source_of(s))]:
-                yield Candidate("member", place, sources, files)
+            yield from candidate.divided()[:3]
 
 
 def _entries_named(archive: Source, names: set[str], budget: Budget) -> dict[str, Entry]:
@@ -107,26 +197,34 @@ def _entries_named(archive: Source, names: set[str], budget: Budget) -> dict[str
 def find_beside_chunks(
     chunks: Sequence[Chunk], paths: Sequence[str], options: Options, stack: ExitStack
 ) -> Iterator[Candidate]:
-    """Yield the candidates in the chunks' folders, and in the folders that were given."""
-    given = [path for path in paths if any(urls.is_below(chunk.blob.url, path) for chunk in chunks)]
-    folders = dict.fromkeys([*(path.rstrip("/") for path in given), *(urls.parent(c.blob.url) for c in chunks)])
+    """Yield the candidates in the chunks' folders, and below the folders that were given."""
+
+    def source_of(url: str) -> TableSource | None:
+        reader = stack.enter_context(RangeReader(stat(url, options)))
+        open_file = partial(_open_range, reader, 0, reader.blob.size)
+        return TableSource(urls.basename(url), printable(urls.public(url)), open_file) if reader.blob.ranged else None
+
+    archives = [chunk.blob.url for chunk in chunks if not chunk.blob.is_folder]
+    given = [path.rstrip("/") for path in paths if any(urls.is_below(url, path) for url in archives)]
+    folders = list(dict.fromkeys([*given, *map(urls.parent, archives)]))[:_MAX_FOLDERS]
+    sizes = {url: size for folder in folders for url, size in _listing(folder, options, deep=folder in given).items()}
+    tables = sorted(url for url in sizes.keys() - set(archives) if _may_be_table(url, sizes[url]))
+    files = [TableFile(urls.public(url), partial(source_of, url)) for url in tables]
+    yield from _take_split_sets("path", files, map(urls.public, sizes))
     series = defaultdict(list)
-    for folder in list(folders)[:_MAX_FOLDERS]:
-        try:
-            # A web server has no reliable listing.
-            sizes = {} if urls.scheme(folder) == "http" else Folder(folder, options).sizes()
-        except StorageError:  # One may be allowed to read an object, but not to list its neighbours.
-            continue
-        for name, size in sorted(sizes.items()):
-            if size and ending_of(name) in TABLE_ENDINGS and not is_documentation(name) and not is_junk(name):
-                series[folder, _glob_of(glob.escape(name))].append(urls.join(folder, name))
-    for (folder, pattern), files in list(series.items())[:_MAX_TABLES]:
-        sources = []
-        for url in files[:_MAX_FILES_READ]:
-            range_reader = stack.enter_context(RangeReader(stat(url, options)))
-            if range_reader.blob.ranged:
-                open_file = partial(_open_range, range_reader, 0, range_reader.blob.size)
-                sources.append((None, TableSource(urls.basename(url), printable(urls.public(url)), open_file)))
-        if sources:
-            place = urls.join(folder, pattern) if len(files) > 1 else files[0]
-            yield Candidate("path", urls.public(place), sources)
+    for file in sorted(files, key=lambda file: file.place.count("/")):
+        series[urls.join(urls.parent(file.place), _glob_of(glob.escape(urls.basename(file.place))))].append(file)
+    for pattern, group in list(series.items())[:_MAX_TABLES]:
+        yield Candidate("path", pattern if len(group) > 1 else group[0].place, group)
+
+
+def _listing(folder: str, options: Options, *, deep: bool) -> dict[str, int]:
+    """Return the size of each file by URL, but for hidden folders and the output of earlier jobs."""
+    try:
+        # A web server has no reliable listing.
+        sizes = {} if urls.scheme(folder) == "http" else Folder(folder, options).sizes(deep=deep)
+    except StorageError:  # One may be allowed to read an object, but not to list its neighbours.
+        return {}
+    outputs = tuple(name.removesuffix(MANIFEST) for name in sizes if name.endswith(f"/{MANIFEST}"))
+    kept = (name for name in sizes if not name.startswith(outputs) and not re.search(r"(?:^|/)\.[^/]*/", name))
+    return {urls.join(folder, name): sizes[name] for name in kept}

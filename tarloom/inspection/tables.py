@@ -1,200 +1,215 @@
-"""Finds the column of a table that names samples, and decides whether the join is beyond doubt."""
+"""Decides which tables a job joins, in which order, and which of them gives the splits."""
 
-import itertools
+import json
+import keyword
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
 
-from tarloom import columns
-from tarloom.batches import SampleBatch
 from tarloom.errors import DataError
 from tarloom.inspection.findings import TableFindings
-from tarloom.inspection.grouping import Grouping
-from tarloom.inspection.table_formats import Guess, guesses
+from tarloom.inspection.grouping import Seen
+from tarloom.inspection.key_index import KeyIndex
+from tarloom.inspection.table_keys import Line, Match, Rows, best_match, readings_of
+from tarloom.inspection.table_links import Link, find_link, title_of, with_headers
 from tarloom.inspection.table_sources import Candidate
-from tarloom.model import Member, Sample
-from tarloom.names import clean_name, key_text
-from tarloom.samples.join import claims_of
-from tarloom.specs import TableSpec
+from tarloom.inspection.words import find_split
+from tarloom.names import key_text
 from tarloom.tables.columns import unique_name
-from tarloom.tables.rows import read_rows
+from tarloom.wording import quote
 
-MAX_ROWS = 50_000
-_MAX_COLUMNS = 40
-_OBJECT_KEY = ""
-
-Row = dict[str, Any]
+_MAX_FILES_APART = 6
 
 
-class KeyIndex:
-    """Finds the samples that a job would join a key to."""
+@dataclass(eq=False)
+class Joined:
+    """A table that the job joins."""
 
-    def __init__(self, grouping: Grouping, ignored_fields: set[str]) -> None:
-        self.is_scoped = grouping.rule.id_scope == "chunk"
-        self._samples = {id: sample for id, sample in grouping.samples.items() if sample.keys() - ignored_fields}
+    rows: Rows
+    findings: TableFindings
+    fitting: list[tuple[str, Line]]
+    """Each row that goes to a sample, with the sample's id."""
 
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    @cached_property
-    def _claims(self) -> dict[str, list[tuple[int, str]]]:
-        """The rank and sample id of each claim, by key."""
-        samples = [
-            Sample(id, [Member(id, m.field, m.ext, 0, m.seen.chunk, 0, m.seen.name, 0) for m in sample.values()])
-            for id, sample in self._samples.items()
-        ]
-        found, claims = claims_of(SampleBatch.from_samples(samples), None, [self.is_scoped]), defaultdict(list)
-        keys, ids = columns.to_texts(found["key"]), columns.to_texts(found["id"])
-        for key, rank, id in zip(keys, found["rank"].to_pylist(), ids, strict=True):
-            claims[key].append((rank, id))
-        return claims
-
-    def samples_of(self, key: str) -> set[str]:
-        claims = self._claims.get(key, ())
-        best = min((rank for rank, _ in claims), default=0)
-        return {id for rank, id in claims if rank == best}
-
-    def key_in(self, chunk_name: str | None, text: str) -> str:
-        """Return the join key. With `id_scope: chunk`, a table inside a chunk applies only to that chunk."""
-        return (f"{chunk_name}/" if self.is_scoped and chunk_name else "") + clean_name(text)
-
-
-class _KeyedRow(NamedTuple):
-    chunk_name: str | None
-    key: str
-    row: Row
+    def value(self, column: str) -> str:
+        """Return the expression for a column of the sample's row, or of its first."""
+        row = self.findings.settings["into"] + ("[0]" if self.findings.settings.get("many") else "")
+        is_name = column.isidentifier() and column.isascii() and not keyword.iskeyword(column)
+        return f"{row}.{column}" if is_name else f"{row}[{json.dumps(column)}]"
 
 
 @dataclass
-class _Match:
-    """How well one column names the samples."""
+class Tables:
+    """The tables of a dataset. Those that are joined come first, in the order of their joins."""
 
-    guess: Guess
-    column: str
-    rows: list[Row]
-    keys: list[str]
-    hits: Counter[str]
-    """The number of rows of each sample that has any."""
-    is_ambiguous: bool
+    index: KeyIndex
+    taken: set[str]
+    """The field names that `into` must avoid."""
+    is_whole: bool
+    read_all: bool
+    joined: list[Joined] = field(default_factory=list)
+    others: list[TableFindings] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    _readings: dict[Candidate, list[Rows]] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> list[TableFindings]:
+        return [*(table.findings for table in self.joined), *self.others]
+
+    @property
+    def members(self) -> set[Seen]:
+        """The members that hold the joined tables."""
+        return {seen for table in self.joined for seen in table.rows.candidate.members}
+
+    def examine(self, candidates: list[Candidate]) -> None:
+        unjoined: dict[Candidate, TableFindings] = {}
+        for candidate in candidates:
+            if not candidate.readable:
+                unjoined[candidate] = _unjoined(candidate, "it lies beyond the part that was read; try --all")
+        waiting = self._with_one_giving_splits([candidate for candidate in candidates if candidate.readable])
+        while waiting:
+            candidate = waiting.pop(0)
+            try:
+                match = self._match(candidate)
+            except DataError as error:
+                unjoined[candidate] = _unjoined(candidate, str(error))
+                continue
+            if match is None:
+                unjoined[candidate] = _unjoined(candidate, "no column names a sample that was read")
+            elif self._numbers_restart(match):
+                waiting[:0] = candidate.divided()
+            elif (findings := self._describe(match)).doubt:
+                unjoined[candidate] = findings
+            else:
+                self.joined.append(Joined(match.rows, findings, match.fitting))
+        for parent in self.joined:  # It grows, since a linked table may have links of its own.
+            self._join_linked(parent, unjoined)
+        self.others += unjoined.values()
+        self.others += [
+            _unjoined(candidate, f"its list {quote(title_of(rows))} is not keyed by one value of a sample")
+            for candidate in dict.fromkeys(table.rows.candidate for table in self.joined)
+            for rows in self._spare_lists(candidate)
+        ]
+
+    def _match(self, candidate: Candidate) -> Match | None:
+        if candidate not in self._readings:
+            self._readings[candidate] = readings_of(candidate, self.read_all)
+        return best_match(self._readings[candidate], self.index, self.read_all)
+
+    def _with_one_giving_splits(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Let the set of files that covers the most samples give the splits, unless the names have done so."""
+        coverage = {}
+        for candidate in candidates:
+            try:
+                match = self._match(candidate) if candidate.gives_splits else None
+            except DataError:
+                continue
+            if match and not match.doubt(len(self.index), self.is_whole) and self._can_give_splits(match):
+                coverage[candidate] = len(match.hits)
+        best = max(coverage, key=coverage.__getitem__, default=None)
+        if best and (rivals := [each.name for each in coverage if each is not best]):
+            self.doubts.append(f"The splits are those of {best.name}. Others are in {rivals[0]}.")
+        rest = (each for candidate in candidates if candidate is not best for each in candidate.without_splits())
+        return [*([best] if best else []), *rest]
+
+    def _can_give_splits(self, match: Match) -> bool:
+        name, by_sample, by_name = match.rows.candidate.name, defaultdict(set), defaultdict(set)
+        for id, line in match.fitting:
+            by_sample[id].add(line.file.split)
+            by_name[self.index.splits.get(id)].add(line.file.split)
+        if self.index.splits:
+            if any(len(splits) > 1 for splits in by_name.values()):
+                self.doubts.append(f"The splits come from the names, but {name} divide the samples in another way.")
+            return False
+        if repeated := [id for id, splits in by_sample.items() if len(splits) > 1]:
+            self.doubts.append(f"{name} give no splits, since {len(repeated):,} samples are in several of them.")
+        return not repeated
+
+    def _numbers_restart(self, match: Match) -> bool:
+        """Whether each of several documents numbers its rows anew, so that its lists must be joined on their own."""
+        candidate = match.rows.candidate
+        if not 1 < len({file.place for file in candidate.files}) <= _MAX_FILES_APART:
+            return False
+        lists = [rows for rows in self._readings[candidate] if rows is not match.rows and "rows" in rows.guess.settings]
+        for link in filter(None, (find_link(match.rows, [rows]) for rows in lists)):
+            pairs = set(zip(link.rows.texts(link.column), (line.file for line in link.rows.lines), strict=True))
+            ours = set(zip(match.rows.texts(link.parent_column), (line.file for line in match.rows.lines), strict=True))
+            if len(pairs | ours) > len(dict(pairs | ours)) and len(ours) == len(match.rows.lines):
+                return True
+        return False
+
+    def _describe(self, match: Match) -> TableFindings:
+        """Describe the table as a job would read it."""
+        candidate, settings = match.rows.candidate, match.settings
+        doubt = match.doubt(len(self.index), self.is_whole)
+        if candidate.gives_splits:
+            doubt = None  # It was judged as a whole.
+        elif not match.has_values:
+            doubt = doubt or "it is a list with no values; it may suit keep_ids or drop_ids"
+        if match.is_many:
+            settings["many"] = True
+        if len(match.hits) < len(self.index) or not self.is_whole:
+            settings["required"] = False
+        if candidate.gives_splits and not match.has_values:
+            settings["write"] = False
+        return self._findings(match.rows, settings, match.hits.total(), len(match.hits), doubt)
+
+    def _findings(
+        self, rows: Rows, settings: dict[str, Any], row_count: int, sample_count: int, doubt: str | None = None
+    ) -> TableFindings:
+        candidate = rows.candidate
+        settings = {candidate.setting: candidate.place, **settings, "into": self._new_field_name(rows)}
+        key = settings.get("key")
+        return TableFindings(candidate.name, settings, key, len(rows.lines), row_count, sample_count, doubt)
+
+    def _new_field_name(self, rows: Rows) -> str:
+        candidate = rows.candidate
+        stem = (candidate.place if isinstance(candidate.place, str) else candidate.place[0]).rpartition("/")[2]
+        stem = stem.removesuffix(".gz").rpartition(".")[0].replace("{split}", "")
+        if len({file.split for file in candidate.files}) > 1 and (split := find_split(stem)):
+            stem = f"{stem[: split.start()]}_{stem[split.end() :]}"
+        names = [stem]
+        if sum("rows" in each.guess.settings for each in self._readings[candidate]) > 1:
+            names = [title_of(rows), f"{stem}_{title_of(rows)}"]
+        names = ["_".join(re.findall("[a-z]+[0-9]*", name.lower())) or "meta" for name in names]
+        name = next((name for name in names if name not in self.taken), names[-1])
+        self.taken.add(name := unique_name(name, self.taken | set(keyword.kwlist)))
+        return name
+
+    def _spare_lists(self, candidate: Candidate) -> list[Rows]:
+        """Return the lists of a JSON document that are not joined."""
+        used = {table.rows for table in self.joined}
+        return [rows for rows in self._readings[candidate] if "rows" in rows.guess.settings and rows not in used]
+
+    def _join_linked(self, parent: Joined, unjoined: dict[Candidate, TableFindings]) -> None:
+        if parent.findings.settings.get("many"):
+            return
+        for rows in self._spare_lists(parent.rows.candidate):
+            if link := find_link(parent.rows, [rows]):
+                self._join(parent, link)
+        for candidate, findings in list(unjoined.items()):
+            # A table that names samples by itself is no lookup table, even if it is in doubt.
+            if candidate in self._readings and (not findings.samples_matched or "numbers" in (findings.doubt or "")):
+                readings = list(with_headers(self._readings[candidate], self.read_all))
+                if link := find_link(parent.rows, readings):
+                    self._join(parent, link)
+                    del unjoined[candidate]
+
+    def _join(self, parent: Joined, link: Link) -> None:
+        by_key = defaultdict(list)
+        for key, line in zip(link.rows.texts(link.column), link.rows.lines, strict=True):
+            by_key[key].append(line)
+        keys = [(id, key_text(line.row.get(link.parent_column)) or "") for id, line in parent.fitting]
+        fitting = [(id, line) for id, key in dict(keys).items() if key for line in by_key.get(key, ())]
+        ids = {id for id, _ in fitting}
+        settings = link.rows.guess.settings | {"key": link.column, "match": parent.value(link.parent_column)}
+        if not link.rows.is_whole or any(line.row != own[0].row for own in by_key.values() for line in own):
+            settings["many"] = True
+        if len(ids) < len(self.index) or not self.is_whole or settings.get("many"):
+            settings["required"] = False
+        row_count = sum(len(by_key.get(key, ())) for key in {key for _, key in keys})
+        self.joined.append(Joined(link.rows, self._findings(link.rows, settings, row_count, len(ids)), fitting))
 
 
-def examine_tables(
-    candidates: Iterable[Candidate], index: KeyIndex, taken: set[str], *, is_whole: bool, max_rows: int | None
-) -> list[tuple[Candidate, TableFindings]]:
-    """Find each candidate's key column and settings. `taken` are the field names that `into` must avoid."""
-    found = []
-    taken = set(taken)
-    for candidate in candidates:
-        try:
-            best = _best_match(candidate, index, max_rows)
-            findings = _describe_table(candidate, best, index, is_whole, max_rows)
-            findings.settings["into"] = into = _field_name(candidate.place, taken)
-            taken.add(into)
-        except DataError as error:
-            findings = TableFindings(candidate.place, {candidate.setting: candidate.place}, None, 0, 0, 0, str(error))
-        found.append((candidate, findings))
-    return found
-
-
-def _best_match(candidate: Candidate, index: KeyIndex, max_rows: int | None) -> _Match:
-    """Return the settings and column whose keys fit the most samples, or raise `DataError`."""
-    matches: list[_Match] = []
-    errors = []
-    for guess in guesses(candidate.sources[0][1]):
-        try:
-            matches += [match for match in _match_columns(candidate, guess, index, max_rows) if match.hits]
-        except DataError as error:  # A wrong delimiter can make a good table unreadable.
-            errors.append(error)
-    if not matches:
-        raise errors[0] if errors else DataError("no column names a sample that was read")
-    return max(matches, key=lambda match: (len(match.hits), not match.is_ambiguous))
-
-
-def _read_rows(candidate: Candidate, settings: dict[str, Any], max_rows: int | None) -> list[_KeyedRow]:
-    spec = TableSpec.of({candidate.setting: candidate.place, **settings})
-    rows = (
-        _KeyedRow(chunk_name, *row)
-        for chunk_name, source in candidate.sources
-        for row in read_rows(source, spec, lambda warning: None)
-    )
-    return list(itertools.islice(rows, max_rows))
-
-
-def _match_columns(candidate: Candidate, guess: Guess, index: KeyIndex, max_rows: int | None) -> Iterable[_Match]:
-    lines = _read_rows(candidate, guess.settings, max_rows)
-    rows = [line.row for line in lines]
-    columns = [_OBJECT_KEY] if guess.is_keyed_object else [name for name in (rows or [{}])[0] if name]
-    for column in columns[:_MAX_COLUMNS]:
-        texts = (key_text(line.row.get(column)) or "" if column else line.key for line in lines)
-        keys = [index.key_in(line.chunk_name, text) for line, text in zip(lines, texts, strict=True)]
-        yield _match_column(guess, column, rows, keys, index)
-
-
-def _match_column(guess: Guess, column: str, rows: list[Row], keys: list[str], index: KeyIndex) -> _Match:
-    hits: Counter[str] = Counter()
-    is_ambiguous = False
-    for key, times in Counter(keys).items():
-        if samples := index.samples_of(key):
-            is_ambiguous |= len(samples) > 1
-            hits[min(samples)] += times
-    return _Match(guess, column, rows, keys, hits, is_ambiguous)
-
-
-def _has_header(match: _Match, index: KeyIndex) -> bool:
-    has_number = any(re.fullmatch(r"-?[\d.]+", str(cell)) for cell in match.rows[0].values())
-    is_word = re.fullmatch(r"(?!.*\d\d)[^/.]+", match.rows[0][match.column])
-    return bool(is_word) and not has_number and not index.samples_of(match.keys[0])
-
-
-def _describe_table(
-    candidate: Candidate, match: _Match, index: KeyIndex, is_whole: bool, max_rows: int | None
-) -> TableFindings:
-    """Describe the table as a job would read it."""
-    settings = dict(match.guess.settings)
-    if match.column:
-        settings["key"] = match.column
-    if "columns" in settings and _has_header(match, index):
-        settings = {"key": match.rows[0][match.column]}
-        lines = _read_rows(candidate, settings, max_rows)
-        keys = [index.key_in(line.chunk_name, line.key) for line in lines]
-        match = _match_column(match.guess, match.column, [line.row for line in lines], keys, index)
-
-    rows_by_key: dict[str, Row] = {}
-    if any(rows_by_key.setdefault(key, row) != row for key, row in zip(match.keys, match.rows, strict=True) if key):
-        settings["many"] = True
-    if len(match.hits) < len(index) or not is_whole:
-        settings["required"] = False
-    return TableFindings(
-        place=candidate.place,
-        settings={candidate.setting: candidate.place, **settings},
-        key=settings.get("key"),
-        rows_read=len(match.rows),
-        rows_matched=match.hits.total(),
-        samples_matched=len(match.hits),
-        doubt=_doubt(match, len(index), is_whole),
-    )
-
-
-def _doubt(match: _Match, sample_count: int, is_whole: bool) -> str | None:
-    """Return why the table should not be joined, or None."""
-    distinct = set(match.keys)
-    covered, used = len(match.hits) / sample_count, len(match.hits) / max(1, len(distinct))
-    if match.is_ambiguous:
-        return "some keys fit several samples"
-    if match.guess.is_keyed_object:
-        return "it has no key column; the names in the object are ids"
-    if all(len(row) < 2 for row in match.rows):
-        return "it is a list with no values; it may suit keep_ids or drop_ids"
-    if all(re.fullmatch("0|[1-9][0-9]{0,4}", key) for key in distinct if key):
-        return None if covered >= 0.9 and (used >= 0.9 or not is_whole) else "small numbers may match by chance"
-    if covered >= 0.5 or used >= 0.5 or (not is_whole and len(match.hits) >= 10):
-        return None
-    return "few of its rows name a sample"
-
-
-def _field_name(place: str, taken: set[str]) -> str:
-    words = re.findall("[a-z]+[0-9]*", place.lower().removesuffix(".gz").rpartition("/")[2].rpartition(".")[0])
-    return unique_name("_".join(words) or "meta", taken)
+def _unjoined(candidate: Candidate, reason: str) -> TableFindings:
+    return TableFindings(candidate.name, {candidate.setting: candidate.place}, None, 0, 0, 0, reason)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-_ID_GROUPS = ("id", "id2", "id3")
+ID_GROUPS = ("id", "id2", "id3")
 _EXT = r"\.[^./]+(?:\.gz)?"
 _FIELD_SEPARATORS = "_-."
 _MAX_FIELD_DEPTH = 5
@@ -76,7 +76,7 @@ class Template:
         text = "".join(level.regex for level in self.levels) + self.file_part.regex
         text = text.replace(f"»/{ALL_KEPT.regex}", "(?:/.+)?»/").replace(f"{ALL_KEPT.regex}«", "«(?:.+/)?")
         text = text.replace("»/«", "/")
-        for group in _ID_GROUPS:
+        for group in ID_GROUPS:
             text = text.replace("«", f"(?P<{group}>", 1).replace("»", ")", 1)
         return None if "«" in text else text
 
@@ -93,7 +93,7 @@ class Template:
 def _number_id_groups(pattern: str) -> str:
     # Only {id} can span folders, so only the first run of parts is joined.
     pattern = re.sub("«»(?:/«»)*", "«»", pattern, count=1)
-    for group in _ID_GROUPS:
+    for group in ID_GROUPS:
         pattern = pattern.replace("«»", f"{{{group}}}", 1)
     return pattern
 

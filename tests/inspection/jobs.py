@@ -52,7 +52,8 @@ def scan_inspected(paths, folder):
 
 
 def joined_fields(inspection):
-    return {f"{table.settings['into']}.json" for table in inspection.findings.tables if not table.doubt}
+    tables = [table.settings for table in inspection.findings.tables if not table.doubt]
+    return {f"{table['into']}.json" for table in tables if table.get("write", True)}
 
 
 def from_archives(inspection, sample):

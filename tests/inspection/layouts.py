@@ -98,7 +98,7 @@ LAYOUTS = {
             f"cv/en/{split}.tsv": lines("client\tpath\tsentence", *(f"c\tcommon_voice_en_{n}.mp3\tHi" for n in part))
             for split, part in (("train", SCATTERED[:8]), ("test", SCATTERED[8:]))
         },
-        joined=2,
+        joined=1,
     ),
     "librispeech": Layout(
         each(f"L/dev-clean/{s}/{s}1/{s}-{s}1-{n:04d}.flac" for s in (19, 26, 84, 174) for n in range(4)),

@@ -14,10 +14,10 @@ EXTRA_SAMPLES = {"tfds/speech_commands/train.tar.gz": 2, "torchdata/caltech101/1
 JOINED = {
     "lhotse-shar/features.000000.tar": 1,
     "tfds/libritts/dev-clean.tar.gz": 1,
-    "tfds/caltech_birds2011/CUB_200_2011.tar.gz": 1,
+    "tfds/caltech_birds2011/CUB_200_2011.tar.gz": 3,
     "tfds/open_images_v4/s3-tar_validation_sha3.tar": 2,
     "tfds/places365_small/data_256.tar": 1,
-    "tfds/i_naturalist2017/train_val_images.tar.gz": 2,
+    "tfds/i_naturalist2017/train_val_images.tar.gz": 4,
     "torchgeo/bigearthnet-v2/BigEarthNet-S1.tar.gzaa": 1,
 }
 

@@ -11,7 +11,7 @@ from tarloom.errors import ConfigError
 from tarloom.inspection import inspect
 from tarloom.pipeline.config.file import load_config
 from tarloom.storage.retry import storage_errors
-from tarloom.wording import quote
+from tarloom.wording import plural, quote
 
 _CONFIG_HEADER = b"# Written by `tarloom inspect`"
 
@@ -41,7 +41,7 @@ def main(
 ) -> None:
     if write_config:
         _check_free(write_config)
-    options = load_config(None, inputs, None, changes).input.storage_options
+    options = load_config(None, inputs, None, changes).inputs[0].storage_options
     found = inspect(inputs, read_all=read_all, storage_options=options)
     click.echo(found.as_json() if as_json else found.as_text())
     if write_config:
@@ -51,4 +51,5 @@ def main(
             text = found.config_text(folder).encode()
             _back_up(Path(write_config), text)
             Path(write_config).write_bytes(text)
-        click.echo(f"\nWrote {write_config}. Next: tarloom run {write_config} -o OUTPUT", err=True)
+        doubts = f", with {plural(len(found.findings.doubts), 'doubt')} at its top" if found.findings.doubts else ""
+        click.echo(f"\nWrote {write_config}{doubts}. Next: tarloom run {write_config} -o OUTPUT", err=True)

@@ -1,0 +1,79 @@
+"""Says where a result looks wrong."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from tarloom.inspection.findings import DatasetFindings
+from tarloom.inspection.grouping import Grouping, Named, Seen
+from tarloom.inspection.non_samples import is_document
+from tarloom.inspection.templates import stem_of
+from tarloom.inspection.words import mask_digits, split_in
+from tarloom.wording import plural, quote, quote_some
+
+_ADVICE = "If they belong together, give members.pattern a pattern under each field."
+
+
+def find_doubts(
+    findings: DatasetFindings, grouping: Grouping, strays: Sequence[Seen], has_splits: bool
+) -> Iterator[str]:
+    if (other := findings.other_layout) and other.samples < findings.layout.samples:
+        yield (
+            f"The names can also be read as {plural(other.samples, 'sample')} with {quote_some(other.fields)}. "
+            "Both readings are shown; check the example of each."
+        )
+    elif pair := _lone_files_that_pair_up(grouping):
+        yield f"Many samples have one file, yet their names pair up, as {quote_some(pair)} do. {_ADVICE}"
+    elif fields := _fields_that_never_meet(grouping, findings):
+        yield f"No sample has both {quote(fields[0])} and {quote(fields[1])}. {_ADVICE}"
+    skipped = [seen.name for seen in strays if not is_document(seen.name)]
+    if skipped:
+        yield f"{plural(len(skipped), 'file')} of data would be skipped, such as {quote_some(skipped, 2)}."
+    if not has_splits and len(splits := _splits_in_names(grouping)) > 1:
+        yield f"The names hold {quote_some(splits)}, but no rule for the split was found, so all would be one split."
+    for field in findings.fields:
+        if field.faults.count and not field.type:
+            yield f"The field {quote(field.name)} is left unchecked, since many members are not what their names say."
+    for table in findings.tables:
+        if table.doubt and table.samples_matched and "no values" not in table.doubt:
+            yield f"{table.place} names some samples, but is not joined: {table.doubt}."
+    is_bare = len(findings.fields) == 1 and "label" not in findings.groups
+    if is_bare and findings.tables and not any(table.samples_matched for table in findings.tables):
+        tables = quote_some([table.place for table in findings.tables], 2)
+        yield f"The samples have one field and no label, and {tables} could not be joined."
+
+
+def _lone_files_that_pair_up(grouping: Grouping) -> list[str] | None:
+    """Return two names of one-file samples that share their numbers, if many do and their paths differ in shape."""
+    lone = [named for sample in grouping.samples.values() if len(sample) == 1 for named in sample.values()]
+    by_numbers = defaultdict(list)
+    for named in lone:
+        if numbers := tuple(map(int, re.findall(r"[0-9]{2,30}", named.seen.name.rpartition(".")[0]))):
+            by_numbers[frozenset(numbers), (named.groups or {}).get("split")].append(named)
+    pairs = [own for own in by_numbers.values() if 1 < len(own) <= 4 and len(set(map(_shape, own))) == len(own)]
+    if len(pairs) < 3 or 2 * sum(map(len, pairs)) < len(lone):
+        return None
+    return [named.seen.name for named in pairs[0][:2]]
+
+
+def _shape(named: Named) -> tuple[str, str]:
+    stem = mask_digits(stem_of(named.seen.name))
+    return stem.lower().replace((named.groups or {}).get("label", "").lower(), ""), named.ext
+
+
+def _fields_that_never_meet(grouping: Grouping, findings: DatasetFindings) -> tuple[str, str] | None:
+    """Return two fields that many samples have, but none together."""
+    common = [field for field in findings.fields if field.members > 2 and field.coverage >= 0.1]
+    ids = {field.name: {named.id for source in field.sources for named in grouping.fields[source]} for field in common}
+    fullest = max(ids, key=lambda name: len(ids[name]), default="")
+    return next(((fullest, name) for name in ids if ids[name].isdisjoint(ids[fullest])), None)
+
+
+def _splits_in_names(grouping: Grouping) -> list[str]:
+    counts = Counter(
+        split.lower()
+        for seen in grouping.members
+        for part in (*seen.chunk.name.split("/"), *seen.name.split("/"))
+        if (split := split_in(part))
+    )
+    return sorted(split for split, count in counts.items() if count >= len(grouping.samples) / 50)

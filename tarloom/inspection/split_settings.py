@@ -1,0 +1,86 @@
+"""Works out the `split_from` that a dataset needs, where a table's column or its list files hold the splits."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tarloom.inspection.groups import are_splits
+from tarloom.inspection.tables import Joined, Tables
+from tarloom.inspection.words import SHORT_SPLITS, split_in, words_in
+from tarloom.model import DEFAULT_SPLIT
+from tarloom.names import key_text
+from tarloom.specs.splits import SPLIT_NAME
+from tarloom.wording import plural, quote, quote_some
+
+_UNLISTED = {"splits": {"unlisted": 1}}
+_SPLIT_COLUMNS = frozenset(("split", "splits", "partition", "subset"))
+_TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+class SplitSettings(NamedTuple):
+    settings: dict[str, Any]
+    """Top-level keys of the config."""
+    doubts: list[str]
+
+
+def split_settings(tables: Tables) -> SplitSettings:
+    named = set(tables.index.splits.values())
+    if short := {split: SHORT_SPLITS[split] for split in sorted(named & SHORT_SPLITS.keys())}:
+        return SplitSettings({"split_from": {"value": "split", "mapping": short}}, [])
+    if lists := [table for table in tables.joined if table.rows.candidate.gives_splits]:
+        return _from_lists(lists, tables)
+    for table in tables.joined:
+        for found in _from_columns(table):
+            if len(named) < 2:
+                return _with_unlisted(found, [table], tables) if _unlisted([table], tables) else found
+    return SplitSettings({}, [])
+
+
+def _from_lists(lists: list[Joined], tables: Tables) -> SplitSettings:
+    """The join itself gives the splits. Only the samples that are in no list may need a setting."""
+    splits = [(file.split or "").lower() for table in lists for file in table.rows.candidate.files]
+    # Where no list is for training, the samples of no list are.
+    if not any(split.startswith("train") for split in splits) or not (count := _unlisted(lists, tables)):
+        return SplitSettings({}, [])
+    if lists[1:] or not (key := lists[0].findings.key):
+        return SplitSettings({}, [f"No table gives a split to {plural(count, 'sample')}, so they go to train."])
+    # The empty slice adds nothing to the split, but makes the value missing where there is no row.
+    found = SplitSettings({"split_from": f"split + str({lists[0].value(key)})[:0]"}, [])
+    return _with_unlisted(found, lists, tables)
+
+
+def _unlisted(lists: list[Joined], tables: Tables) -> int:
+    if not all(table.rows.is_whole for table in lists):
+        return 0
+    return len(tables.index) - len({id for table in lists for id, _ in table.fitting})
+
+
+def _with_unlisted(found: SplitSettings, lists: list[Joined], tables: Tables) -> SplitSettings:
+    count, name = plural(_unlisted(lists, tables), "sample"), lists[0].rows.candidate.name
+    doubt = f"No split is given to {count} by {name}. They go to the split `unlisted`, not to {DEFAULT_SPLIT}."
+    return SplitSettings(found.settings | _UNLISTED, [*found.doubts, doubt])
+
+
+def _from_columns(table: Joined) -> Iterator[SplitSettings]:
+    """Yield settings for each column that holds one split for each sample."""
+    columns = [column for _, line in table.fitting[:1] for column in line.row]
+    for column in columns:
+        pairs = {(id, key_text(line.row.get(column)) or "") for id, line in table.fitting}
+        values, value = {text for _, text in pairs}, table.value(column)
+        if len(values) < 2 or len(pairs) > len(dict(pairs)) or column == table.findings.key:
+            continue
+        is_bare = column.startswith("column_") and len(columns) == 2
+        words = words_in(table.rows.candidate.files[0].place.rpartition("/")[2] if is_bare else column)
+        if all(map(SPLIT_NAME.fullmatch, values)) and len(values) <= len(pairs) / 2 + 1 and are_splits(values):
+            if not any("." in text for text in values):
+                yield SplitSettings({"split_from": value}, [])
+        elif re.match("(?i)is", column) and (split := split_in(column)) and {v.lower() for v in values} <= set(_TRUTH):
+            other = "test" if split.lower().startswith("train") else DEFAULT_SPLIT
+            mapping = {text: split.lower() if _TRUTH[text.lower()] else other for text in sorted(values)}
+            yield SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [])
+        elif words & _SPLIT_COLUMNS and len(values) <= 3 and all(map(str.isdigit, values)):
+            doubt = (
+                f"{quote(value)} seems to hold the split, as {quote_some(sorted(values))}. The splits have these "
+                "names until the mapping under split_from gives better ones."
+            )
+            yield SplitSettings({"split_from": {"value": value, "mapping": {v: v for v in sorted(values)}}}, [doubt])

@@ -1,0 +1,166 @@
+"""Finds the column of a table that names samples, and decides whether the join is beyond doubt."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from tarloom.errors import DataError
+from tarloom.inspection.key_index import KeyIndex
+from tarloom.inspection.table_formats import Guess, guesses
+from tarloom.inspection.table_sources import Candidate, TableFile
+from tarloom.names import key_text
+from tarloom.specs import TableSpec
+from tarloom.tables.rows import read_rows
+
+_MAX_ROWS = 50_000
+_MAX_COLUMNS = 40
+_OBJECT_KEY = ""
+
+Row = dict[str, Any]
+
+
+class Line(NamedTuple):
+    file: TableFile
+    key: str
+    row: Row
+
+
+@dataclass(eq=False)
+class Rows:
+    """The first rows of a candidate, as some settings read them."""
+
+    candidate: Candidate
+    guess: Guess
+    lines: list[Line]
+    is_whole: bool
+
+    @classmethod
+    def read(cls, candidate: Candidate, guess: Guess, read_all: bool) -> "Rows":
+        spec, files = TableSpec.of({candidate.setting: candidate.place, **guess.settings}), candidate.readable
+        limit = None if read_all else _MAX_ROWS // len(files)
+        lines, is_whole = [], len(files) == len(candidate.files)
+        for file in files:
+            assert file.source
+            own = list(itertools.islice(read_rows(file.source, spec, lambda warning: None), limit))
+            lines += [Line(file, *row) for row in own]
+            is_whole &= len(own) != limit
+        return cls(candidate, guess, lines, is_whole)
+
+    @property
+    def columns(self) -> list[str]:
+        if self.guess.is_keyed_object:
+            return [_OBJECT_KEY]
+        return [name for line in self.lines[:1] for name in line.row if name][:_MAX_COLUMNS]
+
+    def texts(self, column: str) -> list[str]:
+        return [(key_text(line.row.get(column)) or "") if column else line.key for line in self.lines]
+
+    def header_for(self, column: str) -> str | None:
+        """Return the column's name, if delimited text was read without a header but seems to have one."""
+        if "columns" not in self.guess.settings or not self.lines:
+            return None
+        first = self.lines[0].row
+        has_number = any(re.fullmatch(r"-?[\d.]+", str(cell)) for cell in first.values())
+        return first[column] if re.fullmatch(r"(?!.*\d\d)[^/.]+", first[column]) and not has_number else None
+
+
+def readings_of(candidate: Candidate, read_all: bool) -> list[Rows]:
+    """Read the candidate with each guess at its settings. Raise `DataError` if none works."""
+    found, errors, tried = [], [], []
+    for file in candidate.readable[: None if candidate.gives_splits else 1]:
+        assert file.source
+        tried += [guess for guess in guesses(file.source, read_all) if guess not in tried]
+    for guess in sorted(tried, key=lambda guess: -len(guess.settings.get("columns", ())) * candidate.gives_splits):
+        try:
+            found.append(Rows.read(candidate, guess, read_all))
+        except DataError as error:  # A wrong delimiter can make a good table unreadable.
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found
+
+
+@dataclass(eq=False)
+class Match:
+    """How well one column names the samples."""
+
+    rows: Rows
+    column: str
+    ids: list[set[str]]
+    """The samples that each row fits."""
+
+    @classmethod
+    def of(cls, rows: Rows, column: str, index: KeyIndex) -> "Match":
+        chunks = (line.file.seen.chunk.name if line.file.seen else None for line in rows.lines)
+        keys = list(map(index.key, chunks, rows.texts(column)))
+        found = index.samples_of(keys)
+        return cls(rows, column, [found.get(key, set()) for key in keys])
+
+    @cached_property
+    def fitting(self) -> list[tuple[str, Line]]:
+        """Each row that fits a sample, with the sample's id."""
+        return [(min(ids), line) for ids, line in zip(self.ids, self.rows.lines, strict=True) if ids]
+
+    @cached_property
+    def hits(self) -> Counter[str]:
+        """The number of rows of each sample that has any."""
+        return Counter(id for id, _ in self.fitting)
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return any(len(ids) > 1 for ids in self.ids)
+
+    @property
+    def has_small_numbers(self) -> bool:
+        keys = {key for key, ids in zip(self.rows.texts(self.column), self.ids, strict=True) if ids}
+        return all(re.fullmatch("0|[1-9][0-9]{0,4}", key) for key in keys)
+
+    @property
+    def has_values(self) -> bool:
+        return self.rows.guess.is_keyed_object or any(len(line.row) > 1 for line in self.rows.lines)
+
+    @property
+    def is_many(self) -> bool:
+        first: dict[str, Row] = {}
+        return any(first.setdefault(id, line.row) != line.row for id, line in self.fitting)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.rows.guess.settings | ({"key": self.column} if self.column else {})
+
+    def doubt(self, sample_count: int, is_whole: bool) -> str | None:
+        """Return why the keys may not mean these samples, or None."""
+        distinct = set(self.rows.texts(self.column))
+        covered, used = len(self.hits) / sample_count, len(self.hits) / len(distinct)
+        if self.is_ambiguous:
+            return "some keys fit several samples"
+        if self.has_small_numbers:
+            is_sure = covered >= 0.9 and (used >= 0.9 or not is_whole)
+            return None if is_sure else "small numbers may match by chance"
+        if covered >= 0.5 or used >= 0.5 or (not is_whole and len(self.hits) >= 10):
+            return None
+        return "few of its rows name a sample"
+
+
+def best_match(readings: list[Rows], index: KeyIndex, read_all: bool) -> Match | None:
+    """Return the settings and column whose keys fit the most samples."""
+    best = max(_matches(readings, index), key=_merit, default=None)
+    if best and not best.ids[0] and (name := best.rows.header_for(best.column)):
+        rows = Rows.read(best.rows.candidate, Guess({"key": name}), read_all)
+        column = next((own for own in rows.columns if rows.texts(own) == rows.texts(_OBJECT_KEY)), name)
+        return Match.of(rows, column, index)
+    return best
+
+
+def _matches(readings: list[Rows], index: KeyIndex) -> Iterator[Match]:
+    matches = (Match.of(rows, column, index) for rows in readings for column in rows.columns)
+    return (match for match in matches if match.hits)
+
+
+def _merit(match: Match) -> tuple[float, bool]:
+    # A row's own number may fit `7.jpg` by chance, so it loses against a column of names.
+    return len(match.hits) / (2 if match.has_small_numbers else 1), not match.is_ambiguous

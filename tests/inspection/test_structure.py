@@ -1,0 +1,126 @@
+"""Names of many shapes, each with the samples, splits and classes that its rule must give."""
+
+from collections import defaultdict
+
+import pytest
+
+from tarloom.inspection import inspect
+from tarloom.specs import NamingSpec
+from tarloom.specs.naming import Naming
+from tests.inspection.layouts import CLASSES, Layout, each
+
+N = range(6)
+BOTH = ("train", "test")
+
+
+def sample(*names, split="train", label=None):
+    return sorted(names), split, label
+
+
+def some(n, start=0):
+    return range(start, start + 1 + n % 4)
+
+
+CASES = {
+    "numbered after a dot": [sample(f"{n}.json", *(f"{n}.{k}.jpg" for k in some(n))) for n in range(8)],
+    "numbered after a dot, alone": [sample(*(f"{n}.{k}.jpg" for k in some(n))) for n in range(10)],
+    "numbered after an underscore": [sample(f"p{n}.txt", *(f"p{n}_{k}.jpg" for k in some(n, 1))) for n in range(8)],
+    "numbered in a folder": [sample(f"s{n}/meta.json", *(f"s{n}/img_{k}.png" for k in some(n))) for n in range(8)],
+    "numbered in another tree": [sample(f"ann/{n}.json", *(f"pics/{n}/{k}.jpg" for k in some(n))) for n in range(8)],
+    "id in the middle": [sample(f"a.tar:in/{n}/t{n % 2}/bands.png", f"b.tar:out/{n}/t{n % 2}/cover.png") for n in N],
+    "id as folder and as file": [sample(f"scans/c{n}/raw/volume.nii.gz", f"truth/c{n}_seg.nii.gz") for n in N],
+    "pairs below splits and places": [
+        sample(f"rgb/{s}/{p}/{p}_{n}_rgb.png", *(f"gt/{s}/{p}/{p}_{n}_gt_{k}.png" for k in ("ids", "color")), split=s)
+        for s, p in (("train", "bonn"), ("train", "ulm"), ("val", "jena"))
+        for n in N
+    ],
+    "split within a folder's name": [
+        sample(f"set_{s}_HR/{n:04d}.png", f"set_{s}_LR/X2/{n:04d}x2.png", split=s)
+        for s in ("train", "valid")
+        for n in N
+    ],
+    "split joined to a role": [sample(f"{s}/{n}.png", f"{s}annot/{n}.png", split=s) for s in BOTH for n in N],
+    "endings that name the split": [
+        sample(f"{s}/images/{n}_{s}.tif", f"{s}/manual/{n}_manual1.gif", split=s) for s in BOTH for n in N
+    ],
+    "masks for one split": [
+        sample(f"{o}/{s}/{c}/{n}.png", *[f"{o}/ground_truth/{c}/{n}_mask.png"] * (c != "good"), split=s, label=c)
+        for o in ("nut", "cable")
+        for s, c in (("train", "good"), ("test", "good"), ("test", "bent"), ("test", "cut"))
+        for n in range(3)
+    ],
+    "two sensors and a text": [
+        sample(*(f"wav/p{p}/p{p}_{n:03d}_mic{m}.flac" for m in (1, 2)), f"txt/p{p}/p{p}_{n:03d}.txt")
+        for p in (225, 226)
+        for n in N
+    ],
+    "classes at several depths": [
+        sample(f"top/{c[0]}/{c}/{n}.jpg", label=c) for c in ("barn", "inn/out", "inn/in", "hut/out") for n in N
+    ],
+    "classes at several depths below splits": [
+        sample(f"{s}/{c}/{n}.jpg", split=s, label=c) for s in BOTH for c in ("barn", "inn/out", "hut/out") for n in N
+    ],
+    "classes that repeat below others": [
+        sample(f"{c}/{n}.png", label=c) for c in ("greek/a", "greek/b", "latin/a", "latin/b") for n in N
+    ],
+    "classes above splits": [
+        sample(f"m/{c}/{s}/{c}_{n}.off", split=s, label=c) for c in CLASSES for s in BOTH for n in N
+    ],
+    "classes above a fixed folder": [sample(f"t/train/{c}/images/{c}_{n}.jpg", label=c) for c in CLASSES for n in N]
+    + [sample(f"t/val/images/val_{n}.jpg", split="val") for n in N],
+    "a class named train": [sample(f"v/{c}/{n}.jpg", label=c) for c in ("bus", "car", "train") for n in N],
+    "classes with annotations": [
+        sample(f"pics/{c}/{n}.jpg", f"boxes/{c}/{n}.xml", label=c) for c in CLASSES for n in N
+    ],
+    "classes in file names": [sample(f"all/{c}.{n}.jpg", label=c) for c in CLASSES for n in range(12)],
+    "folds are no classes": [sample(f"audio/fold{f}/{f}{n}.wav") for f in (1, 2, 3) for n in N],
+    "splits of paired files": [sample(f"{s}/{n}.wav", f"{s}/{n}.txt", split=s) for s in ("TRAIN", "TEST") for n in N],
+    "a third split of another name": [sample(f"{s}/{n}.png", split=s) for s in (*BOTH, "extra") for n in N],
+    "splits in file names": [sample(f"all/x_{s}_{n:03d}.jpg", split=s) for s in BOTH for n in N],
+    "splits in the chunks' folders": [
+        sample(f"{s}/0.tar:{n}.jpg", f"{s}/0.tar:{n}.cls", split=s) for s in BOTH for n in N
+    ],
+    "splits within the chunks' names": [sample(f"x12_img_{s}_v2.tar:{s[1]}{n}.jpg", split=s) for s in BOTH for n in N],
+}
+
+
+def findings_for(samples, folder):
+    return inspect([str(Layout(samples).write(folder))]).findings
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_samples_splits_and_classes(tmp_path, name):
+    members = [names for names, _, _ in CASES[name]]
+    naming = Naming(NamingSpec.of(findings_for(members, tmp_path).layout.rule))
+    names, groups = defaultdict(dict), defaultdict(dict)
+    for member in (member for own in members for member in own):
+        chunk, _, path = member.rpartition(":")
+        id, field, _, own = naming.for_chunk(chunk, f"{tmp_path}/{chunk or 'data.tar'}").parse(path)
+        names[id][field] = member
+        groups[id] |= own or {}
+    found = [sample(*names[id].values(), **groups[id]) for id in names]
+    assert sorted(found, key=repr) == sorted(CASES[name], key=repr)
+
+
+def test_paths_of_different_shapes_get_a_pattern_under_each_field(tmp_path):
+    rule = findings_for([names for names, _, _ in CASES["id in the middle"]], tmp_path).layout.rule
+    assert rule == {"pattern": {"in": "in/{id}/bands.png", "out": "out/{id}/cover.png"}}
+
+
+def test_numbered_files_with_nothing_beside_them_show_both_readings(tmp_path):
+    findings = findings_for(each(f"item{n}_{k}.jpg" for n in range(12) for k in some(n)), tmp_path)
+    assert (findings.layout.samples, findings.other_layout.samples) == (30, 12)
+    assert "can also be read as 12 samples" in findings.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "doubt"),
+    [
+        ([f"a/{n}-{n + 20}.png" for n in range(10, 20)] + [f"b/{n + 20}of{n}.png" for n in range(10, 20)], "pair up"),
+        ([f"a/{word}.wav" for word in CLASSES] + [f"b/{n}.mid" for n in range(3)], "No sample has both"),
+    ],
+)
+def test_a_result_that_looks_wrong_is_doubted(tmp_path, names, doubt):
+    inspection = inspect([str(Layout(each(names)).write(tmp_path))])
+    assert doubt in inspection.as_text().partition("Doubts")[2]
+    assert doubt in inspection.config_text(str(tmp_path)).partition("input:")[0]

@@ -1,0 +1,147 @@
+"""Tables that refer to each other, or that give the splits."""
+
+import json
+
+import pytest
+import yaml
+
+import tarloom
+import tarloom.pipeline
+from tarloom.inspection import inspect
+from tests.inspection.layouts import Layout, each, lines
+from tests.support import read_manifest
+
+NAMES = [f"pic{n}" for n in range(6)]
+
+
+def write(folder, beside=None, inside=None, names=None):
+    Layout(each(names or (f"all/{name}.bin" for name in NAMES)), inside or {}).write(folder)
+    for name, text in (beside or {}).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return inspect([str(folder)])
+
+
+def config_of(folder, **files):
+    return yaml.safe_load(write(folder, **files).config_text(str(folder)))
+
+
+def run(folder, **files):
+    (folder / "job.yaml").write_text(write(folder / "data", **files).config_text(str(folder)))
+    config = yaml.safe_load((folder / "job.yaml").read_text())
+    (folder / "job.yaml").write_text(yaml.safe_dump(config | {"output": {"path": str(folder / "out")}}))
+    tarloom.pipeline.run(str(folder / "job.yaml"), workers=1)
+    splits = {shard["split"] for shard in read_manifest(folder / "out")["shards"]}
+    return {split: list(tarloom.open_dataset(str(folder / "out"), split=split)) for split in splits}
+
+
+def document(names, boxes):
+    images = [{"id": n, "file_name": f"{name}.bin"} for n, name in enumerate(names)]
+    annotations = [
+        {"id": n, "image_id": image, "category_id": 1, "of": names[image][3:] + "!"} for n, image in enumerate(boxes)
+    ]
+    return json.dumps({"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "thing"}]})
+
+
+def test_the_lists_of_a_document_are_joined_through_their_ids(tmp_path):
+    inspection = write(tmp_path, {"notes/instances.json": document(NAMES, [0, 0, 3])})
+    images, annotations = yaml.safe_load(inspection.config_text(str(tmp_path)))["tables"]
+    assert (images["rows"], images["key"], images["into"]) == ("images", "file_name", "images")
+    assert annotations.items() >= {"key": "image_id", "match": "images.id", "many": True, "required": False}.items()
+    assert "categories" in inspection.as_text()
+
+
+def test_a_list_that_a_row_refers_to_is_looked_up(tmp_path):
+    tables = config_of(tmp_path, beside={"t.json": document(NAMES, range(6))})["tables"]
+    assert [table.get("match") for table in tables] == [None, "images.id", "annotations.category_id"]
+
+
+def test_numbers_alone_link_nothing(tmp_path):
+    lists = {"images": [{"id": n, "file": name} for n, name in enumerate(NAMES)]}
+    lists["cameras"] = [{"id": n, "lens": "wide"} for n in range(6)]
+    assert len(config_of(tmp_path, beside={"t.json": json.dumps(lists)})["tables"]) == 1
+
+
+def test_files_without_headers_are_linked_by_their_first_columns(tmp_path):
+    inside = {
+        "files.txt": lines(*(f"{n + 1} {name}.bin" for n, name in enumerate(NAMES))),
+        "labels.txt": lines(*(f"{n + 1} {n % 2 + 1}" for n in range(6))),
+        "classes.txt": lines("1 cat", "2 dog"),
+    }
+    assert [(t["member"], t.get("match")) for t in config_of(tmp_path, inside=inside)["tables"]] == [
+        ("files.txt", None),
+        ("labels.txt", "files.column_1"),
+    ]
+
+
+def test_a_column_of_names_beats_a_row_number_that_fits_by_chance(tmp_path):
+    table = lines("row,file", *(f"{n},{5 - n}.bin" for n in range(6)))
+    assert (
+        config_of(tmp_path, beside={"t.csv": table}, names=[f"{n}.bin" for n in range(6)])["tables"][0]["key"] == "file"
+    )
+
+
+@pytest.mark.parametrize("key", ["/mnt/old/all/{}.bin", "C:\\\\data\\\\all\\\\{}.bin", "all\\\\{}"])
+def test_keys_fit_as_loosely_as_in_a_job(tmp_path, key):
+    rows = lines(*(f'{{"file": "{key.format(name)}", "n": 1}}' for name in NAMES))
+    assert config_of(tmp_path, beside={"t.jsonl": rows})["tables"] == [{"path": "t.jsonl", "key": "file", "into": "t"}]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "expected"),
+    [
+        ("subset", ("train", "test"), "t.subset"),
+        ("is_valid", ("False", "True"), {"value": "t.is_valid", "mapping": {"False": "train", "True": "valid"}}),
+        ("partition", ("0", "1"), {"value": "t.partition", "mapping": {"0": "0", "1": "1"}}),
+        ("vehicle", ("train", "bus"), None),
+    ],
+)
+def test_a_column_gives_the_splits(tmp_path, column, values, expected):
+    table = lines(f"file,{column}", *(f"{name},{values[n % 2]}" for n, name in enumerate(NAMES)))
+    assert config_of(tmp_path, beside={"t.csv": table}).get("split_from") == expected
+
+
+def test_lists_that_overlap_give_no_splits_and_a_doubt(tmp_path):
+    inspection = write(tmp_path, {"train.txt": lines(*NAMES), "test.txt": lines(*NAMES[:2])})
+    assert "tables" not in yaml.safe_load(inspection.config_text(str(tmp_path)))
+    assert any("2 samples are in several" in doubt for doubt in inspection.findings.doubts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sets/{}.txt", "sets/{}list01.txt"])
+def test_lists_give_the_splits_and_the_rest_stays_out_of_train(tmp_path, name):
+    lists = {"train": NAMES[:3], "val": NAMES[3:5], "trainval": NAMES[:5]}
+    if "list" in name:
+        del lists["trainval"]
+    found = run(tmp_path, inside={name.format(split): lines(*own) for split, own in lists.items()})
+    ids = {split: [sample["id"].removeprefix("all/") for sample in own] for split, own in found.items()}
+    assert ids == {"train": NAMES[:3], "val": NAMES[3:5], "unlisted": NAMES[5:]}
+
+
+@pytest.mark.slow
+def test_documents_that_each_count_from_zero_keep_their_own_annotations(tmp_path):
+    found = run(
+        tmp_path, beside={"train.json": document(NAMES[:4], [0, 0, 3]), "val.json": document(NAMES[4:], [0, 1, 1])}
+    )
+    boxes = {
+        (split, sample["id"][-1]): [box["of"] for name in sample if "annotations" in name for box in sample[name]]
+        for split, own in found.items()
+        for sample in own
+    }
+    assert boxes == {
+        ("train", "0"): ["0!", "0!"],
+        ("train", "1"): [],
+        ("train", "2"): [],
+        ("train", "3"): ["3!"],
+        ("val", "4"): ["4!"],
+        ("val", "5"): ["5!", "5!"],
+    }
+
+
+@pytest.mark.slow
+def test_short_names_of_splits_are_spelt_out(tmp_path):
+    names = [f"{kind}/c_{n}.bin" for kind in ("imagesTr", "labelsTr") for n in range(4)] + [
+        "imagesTs/c_7.bin",
+        "imagesTs/c_9.bin",
+    ]
+    assert {split: len(own) for split, own in run(tmp_path, names=names).items()} == {"train": 4, "test": 2}
