@@ -1,6 +1,5 @@
 """Makes samples of results, and keeps each archive entry with exactly one of them."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,10 +40,11 @@ def apply_results(
         except DataError as error:
             faults[row] = Fault("map_failed", failure(error))
     stats.filter_out(samples.filter(is_dropped), "map")
-    stats.counts["bytes_mapped"] += builder.new_bytes
+    results = builder.build(stats)
+    if not faults:
+        return results
     failed = samples.with_faults(faults).take(np.fromiter(faults, np.int64))
-    failed = failed.with_columns(**{RENAMED: np.zeros(len(failed), np.int8)})
-    return SampleBatch.concat([builder.build(), failed]) if faults else builder.build()
+    return SampleBatch.concat([results, failed.with_columns(**{RENAMED: np.zeros(len(failed), np.int8)})])
 
 
 def failed_rows(outcomes: Sequence[Outcome]) -> list[int]:
@@ -58,51 +58,57 @@ class _Builder:
         self._parents, self._checkpoint, self._inferred_types = parents, checkpoint, inferred_types
         self._kinds, self._starts = kinds_of(parents.members), parents.starts.tolist()
         self._is_entry = (parents.members.numbers("position") >= 0).tolist()
-        self._facts: dict[tuple[str, str, str | None, Kind | None], Facts | None] = {}
         self._results: list[tuple[int, int, Result, int]] = []
         """Each one's parent, number among its siblings, record and count of members."""
         self._rows: list[int] = []
         self._replaced: list[int] = []
         """The places in `_rows` of entries that are only counted."""
         self._new: list[Member] = []
-        self.new_bytes = 0
+        self._new_rows: dict[tuple[str, str, str, str | None, Kind | None], int] = {}
+        """Equal values, such as a count or what siblings share, are examined and listed once."""
+        self._offsets: list[tuple[int, int]] = []
+        """The place in `_rows` of each new member, and its own offset, so that the block is read in order."""
 
     def add(self, parent: int, results: list[Result]) -> None:
         """Add a sample's results. Raise `DataError`, and add none, if a new payload is not of its type."""
         own_rows = range(self._starts[parent], self._starts[parent + 1])
         by_field = {self._kinds[row].field: row for row in own_rows}
-        made = [
-            self._member(member, self._kinds[by_field[member.field]] if member.field in by_field else None)
+        each_rows = [
+            [by_field[each] if isinstance(each, str) else self._new_row(each, by_field) for each in result.members]
             for result in results
-            for member in result.members
-            if isinstance(member, NewMember)
         ]
-        new_rows = itertools.count(len(self._kinds) + len(self._new))
-        self._new += made
-        for number, result in enumerate(results):
-            rows = [by_field[member] if isinstance(member, str) else next(new_rows) for member in result.members]
+        for number, (result, rows) in enumerate(zip(results, each_rows, strict=True)):
+            first = len(self._rows)
+            self._offsets += [
+                (at, new.offset) for at, new in enumerate(result.members, first) if type(new) is NewMember
+            ]
             if number == 0:
                 kept = set(rows)
                 for row in own_rows:
                     if row not in kept and self._is_entry[row]:
-                        self._replaced.append(len(self._rows) + len(rows))
+                        self._replaced.append(first + len(rows))
                         rows.append(row)
             self._rows += rows
             self._results.append((parent, number, result, len(rows)))
 
-    def _member(self, new: NewMember, old: Kind | None) -> Member:
-        if new.type in LABEL_TYPES:
-            return Member.holding("", new.field, new.ext, raw(new.name), Facts(new.type or "", value=new.name))
-        key = (new.name, new.ext, new.type, old)
-        if key not in self._facts:
-            probe = probe_for(new.ext, new.type, old, self._inferred_types)
-            payload = memoryview(self._checkpoint.block)[new.offset : new.offset + new.size]
-            self._facts[key] = examine(new.field, bytes(payload), probe) if probe else None
-        self.new_bytes += new.size
-        chunk = self._checkpoint.chunk
-        return Member("", new.field, new.ext, new.size, chunk, new.offset, new.name, facts=self._facts[key])
+    def _new_row(self, new: NewMember, by_field: dict[str, int]) -> int:
+        old = self._kinds[by_field[new.field]] if new.field in by_field else None
+        key = (new.field, new.name, new.ext, new.type, old)
+        if key not in self._new_rows:
+            self._new.append(self._member(new, old))
+            self._new_rows[key] = len(self._kinds) + len(self._new) - 1
+        return self._new_rows[key]
 
-    def build(self) -> SampleBatch:
+    def _member(self, new: NewMember, old: Kind | None) -> Member:
+        if new.type and new.type in LABEL_TYPES:
+            return Member.holding("", new.field, new.ext, raw(new.name), Facts(new.type, value=new.name))
+        member = Member("", new.field, new.ext, new.size, self._checkpoint.chunk, name=new.name)
+        if probe := probe_for(new.ext, new.type, old, self._inferred_types):
+            payload = memoryview(self._checkpoint.block)[new.offset : new.offset + new.size]
+            member.facts = examine(new.field, bytes(payload), probe)
+        return member
+
+    def build(self, stats: Stats) -> SampleBatch:
         parents, numbers, counts = (np.array([each[place] for each in self._results], np.int64) for place in (0, 1, 3))
         results = [each[2] for each in self._results]
         samples = SampleBatch(self._parents.table.take(parents)).with_columns(count=counts)
@@ -116,16 +122,20 @@ class _Builder:
         samples = samples.with_columns(**{RENAMED: is_renamed})
         if numbers.any():
             samples = samples.with_columns(**{_SIBLING: _sibling_keys(samples, numbers)})
-        return samples.with_members(self._members(samples, numbers))
+        return samples.with_members(self._members(samples, numbers, stats))
 
-    def _members(self, samples: SampleBatch, numbers: columns.Ints) -> MemberBatch:
+    def _members(self, samples: SampleBatch, numbers: columns.Ints, stats: Stats) -> MemberBatch:
         members = self._parents.members
         if self._new:
             members = MemberBatch.concat([members, MemberBatch.from_members(self._new)])
         members, replaced = members.take(np.array(self._rows, np.int64)), np.array(self._replaced, np.int64)
-        unset = pa.nulls(len(replaced))
+        unset, offsets = pa.nulls(len(replaced)), members.numbers("offset").copy()
+        new, new_offsets = np.array(self._offsets, np.int64).reshape(-1, 2).T
+        offsets[new] = new_offsets
+        stats.counts["bytes_mapped"] += int(members.numbers("size")[new].sum())
         return members.with_columns(
             **{name: columns.replaced(members[name], replaced, unset) for name in ("field", "facts", "value")},
+            offset=offsets,
             id=samples["id"].take(samples.owners),
             # The first result accounts for the entries. The others refer to the same payloads, but not as entries.
             position=np.where(numbers[samples.owners] > 0, -1, members.numbers("position")),
