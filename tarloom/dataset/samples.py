@@ -1,7 +1,7 @@
 """Reads a dataset's samples as they are stored: one by its place, or many in order."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from tarloom.dataset.index import DatasetIndex
@@ -13,8 +13,9 @@ from tarloom.errors import DataError, StorageError
 from tarloom.formats.base import MAX_READ_WHOLE, Cell, Read, ShardReader, buffered
 from tarloom.hashing import raw
 from tarloom.model import Shard
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import LOCAL_PIECE, REMOTE_PIECE, read
+from tarloom.storage.read import LOCAL_PIECE, REMOTE_PIECE
 from tarloom.wording import printable, quote
 
 StoredSample = tuple[str, dict[str, Cell]]
@@ -32,18 +33,21 @@ class SampleReader:
         self.process, self.index = os.getpid(), DatasetIndex(folder, manifest, shards)
         self._folder, self._manifest, self._shards = folder, manifest, shards
         self._format = format_of(manifest)
-        is_light = self._format.has_spans and not manifest.compress
-        self._readers = OpenCache[ShardReader](_MAX_LIGHT_READERS if is_light else _MAX_HEAVY_READERS)
-        self._may_scan = not is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
+        self._is_light = self._format.has_spans and not manifest.compress
+        self._light, self._heavy = (
+            OpenCache[ShardReader](_MAX_LIGHT_READERS),
+            OpenCache[ShardReader](_MAX_HEAVY_READERS),
+        )
+        self._blobs: dict[int, Blob] = {}
+        self._may_scan = not self._is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
 
     def sample(self, number: int, row: int, *, is_all_wanted: bool = True) -> StoredSample:
         """Return one sample. A remote one takes one request, unless it is large and only parts of it are wanted."""
         if not self._uses_index(number):
             return self._scanned(number).sample(row)
         place, reader = self.index.place(number, row), self._unscanned(number)
-        blob = reader.plain()
-        is_one_read = place.stop - place.start < MAX_READ_WHOLE or (is_all_wanted and not blob.is_local)
-        read_bytes = buffered(blob, place.start, place.stop) if is_one_read else partial(read, blob)
+        is_one_read = place.stop - place.start < MAX_READ_WHOLE or (is_all_wanted and not reader.plain().is_local)
+        read_bytes = buffered(reader.read, place.start, place.stop) if is_one_read else reader.read
         return self._parse(number, reader, read_bytes, place)
 
     def scan(self, number: int, start: int = 0, stop: int | None = None) -> Iterator[StoredSample]:
@@ -57,11 +61,10 @@ class SampleReader:
         else:
             reader = self._scanned(number)
             places = (Place(*reader.span(row)) for row in range(start, stop))
-        blob = reader.plain()
-        limit = LOCAL_PIECE if blob.is_local else REMOTE_PIECE
+        limit = LOCAL_PIECE if reader.plain().is_local else REMOTE_PIECE
         for run in _runs(places, limit):
             first, end = run[0].start, run[-1].stop
-            read_bytes = buffered(blob, first, end) if end - first <= limit else partial(read, blob)
+            read_bytes = buffered(reader.read, first, end) if end - first <= limit else reader.read
             for place in run:
                 yield self._parse(number, reader, read_bytes, place)
 
@@ -69,16 +72,20 @@ class SampleReader:
         return self._format.has_spans and (self.index.is_stored(number) or not self._may_scan)
 
     def _scanned(self, number: int) -> ShardReader:
-        return self._readers.get(number, lambda: open_shard(self._folder, self._manifest, self._shards[number]))
+        return self._reader(number, partial(open_shard, self._folder, self._manifest, self._shards[number]))
 
     def _unscanned(self, number: int) -> ShardReader:
-        def open_reader() -> ShardReader:
-            shard = self._shards[number]
-            # Unpacking takes many reads, which must all be of one version.
-            blob = None if self._manifest.compress else self.index.files.blob(shard.path, shard.bytes)
-            return self._format.open(blob or stat_shard(self._folder, shard), self._manifest.fields)
+        return self._reader(number, lambda blob: self._format.open(blob, self._manifest.fields))
 
-        return self._readers.get(number, open_reader)
+    def _reader(self, number: int, open_blob: Callable[[Blob], ShardReader]) -> ShardReader:
+        if number not in self._blobs:
+            shard = self._shards[number]
+            # Unless the index vouches for each read, all reads must be of one version.
+            is_checked = self._is_light and self._uses_index(number)
+            known = self.index.files.blob(shard.path, shard.bytes) if is_checked else None
+            self._blobs[number] = known or stat_shard(self._folder, shard)
+        blob = self._blobs[number]
+        return (self._light if self._is_light and blob.ranged else self._heavy).get(number, lambda: open_blob(blob))
 
     def _parse(self, number: int, reader: ShardReader, read_bytes: Read, place: Place) -> StoredSample:
         shard = self._shards[number]

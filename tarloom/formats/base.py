@@ -15,7 +15,8 @@ from tarloom.model import Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
-from tarloom.storage.read import REMOTE_PIECE, read
+from tarloom.storage.read import REMOTE_PIECE
+from tarloom.storage.read import read as storage_read
 from tarloom.storage.upload import Upload
 
 FieldInfos = Mapping[str, FieldInfo]
@@ -54,14 +55,14 @@ Cell = Stored | np.ndarray[Any, Any] | int
 """A field of a stored sample. Formats with typed columns give arrays and ints as such."""
 
 
-def buffered(blob: Blob, start: int, stop: int) -> Read:
+def buffered(read: Read, start: int, stop: int) -> Read:
     """Return a function that reads within this range. Its first call fetches all of it."""
     data: bytes | None = None
 
     def read_within(offset: int, size: int) -> bytes:
         nonlocal data
         if data is None:
-            data = read(blob, start, stop - start)
+            data = read(start, stop - start)
         return data[offset - start : offset - start + size]
 
     return read_within
@@ -84,6 +85,10 @@ class ShardReader(ABC):
     def plain(self) -> Blob:
         """Return the uncompressed shard, if the format has spans. It stays valid as long as this reader lives."""
         raise NotImplementedError
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Read from `plain`. Whatever holds this method keeps the reader alive, and so an unpacked copy."""
+        return storage_read(self.plain(), offset, size)
 
     def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
         """Return the sample in a span, without looking at the rest of the shard. `read` gives bytes of `plain`."""

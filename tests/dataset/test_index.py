@@ -1,13 +1,14 @@
 import json
 import random
 import shutil
+import warnings
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tarloom import DataError, TarloomWarning, columns, open_dataset
+from tarloom import DataError, TarloomWarning, columns, get_info, open_dataset
 from tarloom.batches import SampleBatch
 from tarloom.dataset.index import DatasetIndex, PartReader, PartWriter, build_part
 from tarloom.dataset.index import dataset as dataset_module
@@ -164,6 +165,28 @@ def test_a_remote_sample_takes_one_request(tmp_path_factory, web, format):
     assert len(web.proxy.seen("")) - before == 3
     assert [sample["id"] for sample in dataset] == [sample["id"] for sample in samples]
     assert len(web.proxy.seen("")) - before == 3 + len(shards)
+
+
+def test_a_remote_row_group_takes_one_request(tmp_path, web):
+    members = {f"{id}.{ext}": bytes(200_000) for id in "abcdef" for ext in ("x", "y")}
+    dataset = open_dataset(web.put_folder("out", reshard(tmp_path, members, format="parquet", shard_samples=1)))
+    assert len(list(dataset)) == 6
+    before = len(web.proxy.seen(""))
+    assert [sample["y"] for sample in dataset] == [bytes(200_000)] * 6
+    assert len(web.proxy.seen("")) - before == 6
+
+
+def test_version_1_of_the_index_stays_readable(tmp_path):
+    output = shutil.copytree(OLD / "indexed", tmp_path / "frozen")
+    with warnings.catch_warnings(action="error"):
+        assert open_dataset(output).get("b.1")["clip"].shape == (1, 1, 2)
+        for shard in output.glob("*.tfrecords*"):
+            shard.unlink()
+        assert get_info(output, "id, clip.shape[0], label") == [
+            ["b.1", "e", "007", "c/d", "a"],
+            [1, 4, 3, 2, 0],
+            ["odd", "even", "odd", "even", "even"],
+        ]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -2,7 +2,9 @@
 
 import bisect
 import itertools
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,20 +30,10 @@ class ParquetReader(ShardReader):
     def __init__(self, blob: Blob, fields: FieldInfos) -> None:
         self._copy = None if blob.ranged else PlainCopy(blob, Limits())
         self._blob, self._fields = self._copy.blob if self._copy else blob, fields
-        self._metadata = None
-        self._metadata = self._with_file(lambda file: file.metadata)
+        self._metadata = _cached_footer(self._blob) if self._blob.version else _footer(self._blob)
         counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
         self._starts = list(itertools.accumulate(counts, initial=0))
         self._loaded: tuple[int, Any] = (-1, None)
-
-    def _with_file(self, action: Callable[[Any], Any]) -> Any:
-        with RangeReader(self._blob) as range_reader:
-            try:
-                return action(pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata))
-            except TarloomError:
-                raise
-            except (pa.ArrowException, OSError) as error:
-                raise DataError(f"{urls.public(self._blob.url)} is damaged: {printable(str(error)[:200])}") from None
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -50,11 +42,40 @@ class ParquetReader(ShardReader):
         group = bisect.bisect_right(self._starts, number) - 1
         loaded, table = self._loaded
         if loaded != group:
-            table = self._with_file(lambda file: file.read_row_group(group, use_threads=False)).combine_chunks()
+            table = self._read_row_group(group)
             self._loaded = group, table
         row = table.slice(number - self._starts[group], 1)
         cells = {name: _cell(row[name].chunk(0), info) for name, info in self._fields.items()}
         return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
+
+    def _read_row_group(self, number: int) -> Any:
+        with _opened(self._blob) as range_reader:
+            if not self._blob.is_local:  # Its columns are adjacent, so one request gets them all.
+                group = self._metadata.row_group(number)
+                size = sum(group.column(column).total_compressed_size for column in range(group.num_columns))
+                range_reader.cover(group.column(0).data_page_offset, size)
+            file = pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata)
+            return file.read_row_group(number, use_threads=False).combine_chunks()
+
+
+@contextmanager
+def _opened(blob: Blob) -> Iterator[RangeReader]:
+    with RangeReader(blob) as range_reader:
+        try:
+            yield range_reader
+        except TarloomError:
+            raise
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(f"{urls.public(blob.url)} is damaged: {printable(str(error)[:200])}") from None
+
+
+def _footer(blob: Blob) -> Any:
+    with _opened(blob) as range_reader:
+        return pq.read_metadata(RangeFile(range_reader, 0, blob.size))
+
+
+# Only a few readers stay open, and random access opens the others again and again.
+_cached_footer = lru_cache(maxsize=1024)(_footer)
 
 
 def _cell(values: Any, info: FieldInfo) -> Cell | None:

@@ -1,7 +1,5 @@
 """Reads the samples of a TFRecord shard."""
 
-from functools import partial
-
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
 from tarloom.formats.base import Cell, FieldInfos, Read, ShardReader, Stored
@@ -9,7 +7,6 @@ from tarloom.formats.tfrecord import example
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name
 from tarloom.formats.tfrecord.records import RecordFile
 from tarloom.storage.blob import Blob
-from tarloom.storage.read import read
 
 
 class TFRecordReader(ShardReader):
@@ -28,7 +25,7 @@ class TFRecordReader(ShardReader):
         return offset, offset + size
 
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        return self.parse(partial(read, self.plain()), *self.span(number))
+        return self.parse(self.read, *self.span(number))
 
     def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
         record = self._file.record_in(read(start, stop - start), start)

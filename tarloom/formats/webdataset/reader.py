@@ -14,7 +14,6 @@ from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
-from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
 from tarloom.tar.header import BLOCK, Damage, padded
 from tarloom.tar.reader import ByteSource, MissingEndMarker, TarReader
@@ -69,10 +68,7 @@ class WebDatasetReader(ShardReader):
         key, entries = self._samples[number]
         start, end = entries[0].offset, entries[-1].offset + entries[-1].size
         is_small = end - start < MAX_READ_WHOLE
-        return self._sample(key, entries, buffered(self.plain(), start, end) if is_small else self._read)
-
-    def _read(self, offset: int, size: int) -> bytes:
-        return read(self.plain(), offset, size)
+        return self._sample(key, entries, buffered(self.read, start, end) if is_small else self.read)
 
     def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
         entries = _plain_entries(read, start, stop) or self._scan(_Source(read), start, stop, has_end_marker=False)
