@@ -47,7 +47,9 @@ class _ValidateFn(Step):
 
     def process(self, samples: SampleBatch) -> Iterator[Any]:
         valid, faulty = self._validator.validate(samples, self.stats)
-        yield from self.reject(faulty)
+        if len(faulty):
+            self.stats.counts["samples_invalid"] += len(faulty)
+            yield from self.reject(faulty)
         if len(valid):
             self.stats.counts["samples_valid"] += len(valid)
             yield valid

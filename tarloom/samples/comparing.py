@@ -68,7 +68,8 @@ def _own_keys(key: Key, samples: SampleBatch, usage: FieldUsage) -> Array:
     holders, others = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
 
     usage.merge(field_usage(key.paths, samples))
-    if len(holders) or not key.expression:  # A field's name, such as a-b, may look like an expression.
+    if len(holders) or (len(samples) and not key.expression):
+        # A field's name, such as a-b, may look like an expression.
         usage.sightings.update(dict.fromkeys(list(map(str, key.paths)) or [key.text], len(holders)))
 
     found = pa.nulls(len(samples), columns.BINARY)

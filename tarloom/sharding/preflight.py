@@ -1,5 +1,7 @@
 """Whether a job may go on to write, from its stats."""
 
+from collections.abc import Iterator
+
 from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import ConfigError, DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
@@ -7,7 +9,7 @@ from tarloom.samples.key_hints import key_hint
 from tarloom.sharding.sources import empty_sources
 from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
 
-_AFTER_VALIDATION = ("filter", "dedupe", "weights", "sample", "map")
+_CHOICES = ("dedupe", "weights", "sample")
 _ADVICE = {
     "missing_field": "Check fields (each name, from and required) and members.pattern against these names.",
     "duplicate_field": "Set members.on_duplicate, or members.id_scope to chunk if each chunk counts its ids anew.",
@@ -76,17 +78,26 @@ def _names(stats: Stats) -> str:
 
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
-    written, rejected = stats.counts["samples_written"], stats.counts["samples_rejected"]
-    validated = written + rejected + sum(stats.filtered[setting] for setting in _AFTER_VALIDATION)
-    if rejected and rejected == validated:
-        return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
-    if rejected and rejected / validated > max_rejected:
-        return (
-            f"{rejected:,} of {plural(validated, 'sample')} ({rejected / validated:.1%}) were rejected, "
-            f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
-            "To go on without them, raise max_rejected."
-        )
-    return None if written else f"No sample would be written. {_why_nothing(stats)}"
+    for rejected, judged in _reject_rates(stats):
+        if rejected and rejected == judged:
+            return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
+        if rejected and rejected / judged > max_rejected:
+            return (
+                f"{rejected:,} of {plural(judged, 'sample')} ({rejected / judged:.1%}) were rejected, "
+                f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
+                "To go on without them, raise max_rejected."
+            )
+    return None if stats.counts["samples_written"] else f"No sample would be written. {_why_nothing(stats)}"
+
+
+def _reject_rates(stats: Stats) -> Iterator[tuple[int, int]]:
+    """Yield how many samples were rejected, and among how many."""
+    rejected, passed = stats.counts["samples_rejected"], stats.counts["samples_written"] + stats.filtered["map"]
+    not_chosen = sum(stats.filtered[setting] for setting in _CHOICES)
+    yield rejected, rejected + passed + stats.filtered["filter"] + not_chosen
+    if not_chosen:  # A map that fails on half of a small sample must not hide behind all the others.
+        later = rejected - stats.counts["samples_invalid"]
+        yield later, later + passed
 
 
 def _rejects(stats: Stats) -> str:

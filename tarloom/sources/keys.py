@@ -5,6 +5,7 @@ import re
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import FieldPath
+from tarloom.names import member_suffix
 
 _FIELD_NAME = re.compile(r"\w[\w.-]*")
 
@@ -32,4 +33,5 @@ class Key:
         return self.expression is not None and not self.text.isidentifier()
 
     def names_field(self, field: str, ext: str = "") -> bool:
-        return self.text.lower() in (field, field.removesuffix(f".{ext}"))
+        """A field answers to its name with and without its extension."""
+        return self.text.lower() in (field, field.removesuffix(f".{ext}"), member_suffix(field, ext))

@@ -6,9 +6,11 @@ import pytest
 from apache_beam.runners.portability.portable_runner import PipelineResult
 from apache_beam.testing import test_pipeline
 
+from tarloom.pipeline import run
 from tarloom.transforms import Reshard, WriteShards
 from tests.integration.harness import assert_same_dataset, job, tool
-from tests.support import npy, rejects, written
+from tests.support import duplicates, npy, read_manifest, rejects, shard_bytes, written
+from tests.transforms.test_choosing import folders  # noqa: F401 - a fixture
 from tests.transforms.test_transforms import (  # noqa: F401 - they run again here, with this module's `pipeline`
     chunks,
     counters,
@@ -51,6 +53,20 @@ def test_write_shards_takes_dicts_and_may_reject_none(pipeline, tmp_path):
     members = [[(f"{d['__key__']}.npy", npy(d["npy"])), (f"{d['__key__']}.txt", d["txt"].encode())] for d in dicts]
     assert list(written(tmp_path).items()) == [member for pair in members for member in pair]
     assert not rejects(tmp_path)
+
+
+def test_reshard_mixes_dedupes_and_samples(pipeline, folders, tmp_path):  # noqa: F811
+    sources = {name: {"input": {"paths": folder}, "weight": 1} for name, folder in folders.items()}
+    config = {"sources": sources, "dedupe": "bin", "sample": {"count": 7, "per": "json.odd"}}
+    expected = run(config | {"output": {"path": tmp_path / "local"}})
+    _ = pipeline | Reshard(config | {"output": {"path": tmp_path / "out"}})
+
+    pipeline.run()
+
+    assert expected["filtered"].keys() == {"dedupe", "weights", "sample"}
+    assert read_manifest(tmp_path / "out")["sources"] == expected["sources"]
+    assert shard_bytes(tmp_path / "out") == shard_bytes(tmp_path / "local")
+    assert duplicates(tmp_path / "out") == duplicates(tmp_path / "local")
 
 
 def test_reshard_moves_small_remote_members_through_the_shuffle(pipeline, gcs, dataset, local_output, tmp_path):

@@ -34,8 +34,9 @@ def random_chunks(rng):
     files, faults = [], {}
     for number in range(rng.randint(20, 120)):
         id, frames = rng.choice(["{}", "a_b_{}", "v1.{}", "é {}", "x" * 110 + "{}"]).format(number), rng.randint(1, 9)
-        payloads = {field: npy(np.full((frames, 2), rng.random(), "f4")) for field in ("mean", "std")}
-        payloads |= {"meta": json.dumps({"keep": rng.random() < 0.8}).encode(), "note": rng.choice([None, b"", b"hi"])}
+        payloads = {field: npy(np.full((frames, 2), rng.randrange(12), "f4")) for field in ("mean", "std")}
+        meta = {"keep": rng.random() < 0.8, "url": rng.choice([None, *range(80)])}
+        payloads |= {"meta": json.dumps(meta).encode(), "note": rng.choice([None, b"", b"hi"])}
         faults[id] = rng.choice([None] * 15 + list(FAULTS))
         payloads |= FAULTS[faults[id]](frames) if faults[id] else {}
         files += [
@@ -53,7 +54,8 @@ def random_chunks(rng):
 
 
 def model(chunks, faults, on_duplicate):
-    samples, counts, reasons, shard = defaultdict(lambda: defaultdict(list)), Counter(), {}, []
+    """Return the payloads by id and field in source order, the reason for each reject, and the counts."""
+    samples, counts, reasons, kept = defaultdict(lambda: defaultdict(list)), Counter(), {}, []
     for position, (_, id, field, data) in enumerate(file for chunk in chunks for file in chunk):
         counts["members_read"] += 1
         if id is None:
@@ -71,9 +73,14 @@ def model(chunks, faults, on_duplicate):
             fate = "written" if json.loads(fields["meta"][0][1])["keep"] else "filtered"
         counts.update({f"samples_{fate}": 1, f"members_{fate}": members})
         if fate == "written":
-            named = {f"{id.replace('.', '%2E')}.{f}.{EXTENSIONS[f]}": copies[0][1] for f, copies in fields.items()}
-            shard.append((min(copies[0][0] for copies in fields.values()), sorted(named.items())))
-    return [members for _, members in sorted(shard)], reasons, counts
+            position = min(copies[0][0] for copies in fields.values())
+            kept.append((position, id, {field: copies[0][1] for field, copies in fields.items()}))
+    return {id: payloads for _, id, payloads in sorted(kept)}, reasons, counts
+
+
+def members_of(id, payloads, extensions=EXTENSIONS):
+    """The names and payloads of a sample in a tar shard."""
+    return sorted((f"{id.replace('.', '%2E')}.{field}.{extensions[field]}", data) for field, data in payloads.items())
 
 
 @pytest.mark.filterwarnings("error")
@@ -99,7 +106,8 @@ def test_the_job_agrees_with_the_model(seed, tmp_path, monkeypatch):
 
     manifest = run(config)
 
-    samples, reasons, counts = model(chunks, faults, on_duplicate)
+    kept, reasons, counts = model(chunks, faults, on_duplicate)
+    samples = [members_of(id, payloads) for id, payloads in kept.items()]
     assert +Counter(manifest["counts"]) == +counts
     assert {id: reject["reason"] for id, reject in rejects(tmp_path / "out").items()} == reasons
     found = [member for shard in manifest["shards"] for member in read_tar(tmp_path / "out" / shard["path"]).items()]
