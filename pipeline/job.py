@@ -20,6 +20,7 @@ from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
 from tarloom.sharding.dry_run import DryRun
+from tarloom.storage import urls
 from tarloom.transforms.ledger import ledger_with
 from tarloom.wording import quote_some
 
@@ -75,7 +76,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     if flags.dry_run:
         return _dry_run(config, runner, flags)
     output = OutputFolder(config.output)
-    listing = Listing.of(config, flags.max_chunks)
+    listing = _list_inputs(config, flags)
     workspace = work_folders.workspace_for(config, runner.is_local)
     finished = output.manifest()
     # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
@@ -126,12 +127,16 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     return Result(manifest, repaired=frozenset(bad), inputs=listing.summaries)
 
 
+def _list_inputs(config: Config, flags: Flags) -> Listing:
+    return Listing.of(config, flags.max_chunks, [urls.absolute(flags.cache_dir)] if flags.cache_dir else [])
+
+
 def _warn(message: str) -> None:
     warnings.warn(message, TarloomWarning, stacklevel=1)
 
 
 def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
-    listing = Listing.of(config, flags.max_chunks)
+    listing = _list_inputs(config, flags)
     with ExitStack() as stack:
         folder = stack.enter_context(work_folders.run_folder(config, runner.is_local))
         workspace = stack.enter_context(work_folders.passing_workspace(config, folder))

@@ -156,7 +156,7 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     header: int = 0
     """A hash of the tar header before the payload, which every read checks. 0 if there is none."""
     version: str | None = None
-    """Of a loose file, as it was listed. Its `name` is its path below the chunk's folder."""
+    """The size and version of a loose file, as listed. Its `name` is its path below the chunk's folder."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":

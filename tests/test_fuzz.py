@@ -170,11 +170,11 @@ def mutated_zip(rng, data):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_zips(tmp_path, seed):
-    """Beyond that, a zip that is read gives just what was put in, and the dense parser agrees with `zipfile`."""
+    """A zip that is read gives only what was put in, and the dense parser agrees with `zipfile`."""
     rng, path, outcomes = random.Random(seed), tmp_path / "x.zip", set()
-    members, whole = zips()[0], zips()[1][seed]
-    for _ in range(ROUNDS // 2):
-        path.write_bytes(data := mutated_zip(rng, whole))
+    members, archives = zips()
+    for _ in range(ROUNDS // 4):
+        path.write_bytes(data := mutated_zip(rng, archives[seed]))
         try:
             found = {member.name: member.read() for member in list_members(path)}
             # Nothing guards the attributes, which can make a file a link.

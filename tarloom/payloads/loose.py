@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from tarloom import columns
 from tarloom.batches import MemberBatch
-from tarloom.columns import Ints
+from tarloom.columns import Array, Ints
 from tarloom.storage.blob import Blob
 from tarloom.storage.local import read_files_into
 from tarloom.storage.read import REMOTE_PIECE, in_order, read
@@ -16,13 +17,21 @@ from tarloom.storage.read import REMOTE_PIECE, in_order, read
 FILES_IN_FLIGHT = 32
 
 
+def member_versions(sizes: Array, versions: Array) -> Array:
+    """Return the `Member.version` of listed files. It has the size too, since a member may be cut to its start."""
+    return columns.joined(
+        sizes.cast(pa.large_string()).cast(columns.BINARY), b" ", versions.cast(columns.BINARY).fill_null(b"")
+    )
+
+
 def blobs_of(members: MemberBatch) -> Iterator[Blob]:
     """Yield the blob that holds each member's payload: its chunk's, or for a loose file its own."""
-    for chunk, name, size, version in zip(
-        *(members[key].to_pylist() for key in ("chunk", "name", "size", "version")), strict=True
-    ):
+    for chunk, name, listed in zip(*(members[key].to_pylist() for key in ("chunk", "name", "version")), strict=True):
         blob = members.chunks[chunk].blob
-        yield blob.file(columns.text(name), size, version and columns.text(version)) if blob.is_folder else blob
+        if blob.is_folder:
+            size, _, version = columns.text(listed).partition(" ")
+            blob = blob.file(columns.text(name), int(size), version or None)
+        yield blob
 
 
 class LooseReader:
@@ -39,9 +48,8 @@ class LooseReader:
         rows = np.arange(self._stops.searchsorted(start, "right"), self._starts.searchsorted(stop))
         local, remote = rows[~self._is_remote[rows]], rows[self._is_remote[rows]]
         if len(local):
-            sizes, versions = (self._members[key].take(local).to_pylist() for key in ("size", "version"))
-            paths = self._paths.take(local).to_pylist()
-            read_files_into(piece, zip(paths, sizes, versions, *self._copies(local, start, stop), strict=True))
+            paths, versions = (column.take(local).to_pylist() for column in (self._paths, self._members["version"]))
+            read_files_into(piece, zip(paths, versions, *self._copies(local, start, stop), strict=True))
         if len(remote):
             copies = zip(blobs_of(self._members.take(remote)), *self._copies(remote, start, stop), strict=True)
             requests = (
@@ -54,7 +62,8 @@ class LooseReader:
     def _copies(self, rows: Ints, start: int, stop: int) -> tuple[list[int], list[int], list[int]]:
         """Return an offset in each file, and the start and the stop in the piece."""
         begins, ends = np.maximum(self._starts[rows], start), np.minimum(self._stops[rows], stop)
-        return (begins - self._starts[rows]).tolist(), (begins - start).tolist(), (ends - start).tolist()
+        offsets = self._members.numbers("offset")[rows] + begins - self._starts[rows]
+        return offsets.tolist(), (begins - start).tolist(), (ends - start).tolist()
 
 
 def _fetch_into(piece: memoryview, request: tuple[Blob, int, int, int]) -> None:

@@ -84,7 +84,7 @@ class Unpacker:
 
     def stage(self, part: str, size: int, produce: Callable[[Upload], T]) -> tuple[Blob, T]:
         """Write a copy of at most `size` bytes that the archive's own format unpacks."""
-        self._check_size(size)
+        self.check_size(size)
         self.folder.require_space(size, f"Unpacking {self.label}", _REMEDY)
 
         def write(upload: Upload) -> tuple[Blob, T]:
@@ -93,7 +93,7 @@ class Unpacker:
 
         return self.folder.publish(f"{self.name}.{part}", write, expected_size=size)
 
-    def _check_size(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         if size > self.limits.unpacked_chunk:
             raise DataError(
                 f"{self.label} unpacks to more than {byte_size(self.limits.unpacked_chunk)}. "
@@ -107,7 +107,7 @@ class Unpacker:
             if self.max_bytes is not None and effort >= self.max_bytes and piece:
                 result.is_cut, result.share = True, min(1, result.consumed / packed_size) if packed_size else 1
                 return
-            self._check_size(upload.size + len(piece))
+            self.check_size(upload.size + len(piece))
             result.head += piece[: BLOCK - len(result.head)]
             upload.write(piece)
             if upload.size > next_check:

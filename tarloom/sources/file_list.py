@@ -1,6 +1,7 @@
 """The listing of loose files, as columns."""
 
 import fnmatch
+import glob
 import hashlib
 import os
 import re
@@ -18,7 +19,7 @@ from tarloom import columns
 from tarloom.batches import Batch
 from tarloom.errors import DataError
 from tarloom.payloads.loose import FILES_IN_FLIGHT
-from tarloom.sources.locate import expand_braces, locate
+from tarloom.sources.locate import expand_braces, locate, search_glob
 from tarloom.sources.tree import Tree
 from tarloom.specs import Limits
 from tarloom.storage import urls
@@ -36,8 +37,8 @@ class Selection(Struct, frozen=True, array_like=True):
 
     pattern: str = ""
     """A path below the folder, perhaps with a glob or braces. Empty for all."""
-    output: str = ""
-    """The job's output, if that lies below the folder."""
+    output: str | None = None
+    """The job's output, if that is the folder or lies below it."""
     ignored: tuple[str, ...] = ()
     """Globs of the job's other files and folders there, such as its tables."""
 
@@ -55,15 +56,20 @@ class FileList:
 
     @classmethod
     def select(cls, root: str, options: Options, selection: Selection) -> Self:
-        output = urls.join(root, selection.output) if selection.output else None
+        output = None if selection.output is None else urls.join(root, selection.output)
         if not selection.pattern:
             return cls.of_tree(Tree.of(root, options, output), selection)
         paths = expand_braces(urls.join(root, selection.pattern), _ANY_COUNT)
-        return cls.of_blobs(root, locate(paths, options, output=output), selection)
+        # A folder that the pattern spells out has a selection of its own.
+        blobs = locate(
+            paths, options, search=lambda path, is_glob: search_glob(path, options, output) if is_glob else []
+        )
+        return cls.of_blobs(root, blobs, selection)
 
     @classmethod
     def of_tree(cls, tree: Tree, selection: Selection) -> Self:
-        names, passed_over = _partition(tree.names, selection, skips_hidden=True)
+        outputs = filter(None, (urls.path_below(url, tree.url) for url in tree.outputs))
+        names, passed_over = _partition(tree.names, [*selection.ignored, *map(glob.escape, outputs)], skips_hidden=True)
         if urls.is_local(tree.url):
             found = cls._of_local(tree.url, names)
         else:
@@ -78,7 +84,7 @@ class FileList:
     @classmethod
     def of_blobs(cls, root: str, blobs: Sequence[Blob], selection: Selection) -> Self:
         by_name = {urls.name_below(blob.url, root): blob for blob in blobs}
-        names, passed_over = _partition(sorted(by_name), selection, skips_hidden=False)
+        names, passed_over = _partition(sorted(by_name), selection.ignored, skips_hidden=False)
         found = (
             cls._of_local(root, names)
             if urls.is_local(root)
@@ -134,9 +140,9 @@ def _statuses(root: str, names: list[str]) -> list[int]:
     return numbers
 
 
-def _partition(names: list[str], selection: Selection, *, skips_hidden: bool) -> tuple[list[str], list[str]]:
+def _partition(names: list[str], ignored: Sequence[str], *, skips_hidden: bool) -> tuple[list[str], list[str]]:
     """Return the names that are taken, and the others."""
-    patterns = [fnmatch.translate(glob + below) for glob in selection.ignored for below in ("", "/*")]
+    patterns = [fnmatch.translate(pattern + below) for pattern in ignored for below in ("", "/*")]
     if skips_hidden and "/." in "/".join(["", *names]):
         patterns.append(_IN_HIDDEN_FOLDER)
     others = list(filter(re.compile("|".join(patterns), re.DOTALL).fullmatch, names)) if patterns else []

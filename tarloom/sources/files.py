@@ -18,6 +18,7 @@ from tarloom import columns, packing
 from tarloom.batches import Batch
 from tarloom.columns import Array
 from tarloom.model import Chunk
+from tarloom.payloads.loose import member_versions
 from tarloom.sources.base import Source, Split
 from tarloom.sources.file_list import FileList, Selection, digest
 from tarloom.specs import Limits
@@ -123,7 +124,7 @@ class FilesSource(Source):
             yield Entries(files["name"], zeros, files.numbers("size"), start + 1 + np.arange(len(files)), zeros)
 
     def versions(self, entries: Entries) -> Array:
-        return self._files["version"].take(entries.ordinals - 1)
+        return member_versions(*(self._files[key].take(entries.ordinals - 1) for key in ("size", "version")))
 
     def reader_of(self, entry: Entry) -> AbstractContextManager[RangeReader]:
         version = self._files["version"][entry.ordinal - 1].as_py()

@@ -101,8 +101,9 @@ class Search:
         self._take_loose(root, selection, FileList.of_blobs(root, blobs, selection))
 
     def _selection(self, root: str, pattern: str) -> Selection:
-        output, *ignored = (urls.path_below(url, root) if url else None for url in (self.output, *self.ignored))
-        return Selection(pattern, output or "", tuple(sorted(filter(None, ignored))))
+        output = self.output and urls.path_below(urls.join(self.output, "x"), root)
+        ignored = filter(None, (urls.path_below(url, root) for url in self.ignored))
+        return Selection(pattern, output and output.rpartition("/")[0], tuple(sorted(ignored)))
 
     def _take_loose(self, root: str, selection: Selection, listed: FileList) -> None:
         self.chunks[root, selection.pattern] = group_files(root, self.spec.storage_options, selection, listed)

@@ -75,11 +75,6 @@ class Blob:
         return fingerprint([self.identity, self.stamp])
 
     @property
-    def is_input(self) -> bool:
-        """False for a file that tarloom made, such as an unpacked copy."""
-        return bool(self.stamp) or self.is_folder
-
-    @property
     def has_version(self) -> bool:
         """Whether a replaced file can be told from the old one. If not, nothing about it may be cached."""
         return bool(self.stamp) if self.is_folder else all(blob.version for blob in self.objects)

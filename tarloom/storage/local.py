@@ -37,17 +37,17 @@ def _runs(piece: memoryview, copies: list[tuple[int, int, int]]) -> Iterator[tup
     yield first, reached - first, buffers
 
 
-def read_files_into(piece: memoryview, copies: Iterable[tuple[bytes, int, bytes, int, int, int]]) -> None:
-    """Fill `piece[begin:end]` for each (path, size, version, offset, begin, end). This runs for every loose file."""
+def read_files_into(piece: memoryview, copies: Iterable[tuple[bytes, bytes, int, int, int]]) -> None:
+    """Fill `piece[begin:end]` for each (path, "size version", offset, begin, end). This runs for each loose file."""
     path = b""
     try:
-        for path, size, version, offset, begin, end in copies:
+        for path, listed, offset, begin, end in copies:
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # It may have become a pipe.
             try:
                 count, status = os.preadv(descriptor, (piece[begin:end],), offset), os.fstat(descriptor)
             finally:
                 os.close(descriptor)
-            if count != end - begin or status.st_size != size or status.st_mtime_ns != int(version):
+            if count != end - begin or listed != b"%d %d" % (status.st_size, status.st_mtime_ns):
                 raise changed(os.fsdecode(path))
     except FileNotFoundError:
         raise changed(os.fsdecode(path)) from None

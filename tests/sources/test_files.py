@@ -4,16 +4,21 @@ import hashlib
 import os
 import pickle
 import random
+import threading
 
+import numpy as np
 import pytest
 
 from tarloom import StorageError, TarloomWarning
+from tarloom.fields.probe import Probe
 from tarloom.fields.spec import field_specs
 from tarloom.payloads import fetch
 from tarloom.sources import files
 from tarloom.sources.chunks import list_chunks, list_input
+from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import Needs
 from tarloom.specs import InputSpec
+from tarloom.storage.folder import Folder
 from tests.sources.zips import payloads, scan, write_files, zip_bytes
 from tests.support import npy
 
@@ -48,6 +53,11 @@ def test_files_are_named_by_their_paths_in_order(folder, tmp_path, small_groups,
     assert stats.counts["members_read"] == 5
 
 
+def test_the_start_of_a_file_can_be_read(folder, tmp_path):
+    first = scan(folder, tmp_path)[0].slice(0, 1)
+    assert payloads(first.with_columns(size=np.array([9]))) == {"a b/1%41.bin": MEMBERS["a b/1%41.bin"][:9]}
+
+
 def test_a_name_that_is_not_utf8(tmp_path):
     odd = {os.fsdecode(b"\xff/\xfe.txt"): b"odd"}
     assert payloads(scan(write_files(tmp_path / "in\udcfd", odd), tmp_path)[0]) == odd
@@ -78,6 +88,7 @@ def test_chunks_stay_few_and_small(tmp_path, small_groups, monkeypatch):
         ("in/*/*.bin", "auto", ["a b/1%41.bin", "b/2.bin"]),
         ("in/[b]", "auto", ["b/2.bin", "b/2.txt"]),
         ("in/b/2.{txt,bin}", "files", ["2.bin", "2.txt"]),
+        ("in/{b,c.bin}", "files", ["c.bin", "2.bin", "2.txt"]),
         ("in/c.bin", "files", ["c.bin"]),
         ("in/{b,a b}", "files", ["1%41.bin", "é.txt", "2.bin", "2.txt"]),
     ],
@@ -105,6 +116,30 @@ def test_what_is_passed_over(folder, tmp_path):
     files._recent.clear()
     names = {name.decode() for name in files.files_of(listed.chunks[0])["name"].to_pylist()}
     assert names == {*MEMBERS, "linked.bin", "b/._2.bin"}
+
+
+def test_an_earlier_output_among_the_files_is_passed_over(folder):
+    write_files(folder, {"old/.tarloom/claims/0": "", "old/README.md": "", "old/train-0.bin": ""})
+    assert list_input(InputSpec.of({"paths": [folder]})).passed_over == ["old/README.md", "old/train-0.bin"]
+
+
+def test_remote_files_are_read_many_at_a_time(web, tmp_path):
+    web.put_folder("in", write_files(tmp_path / "in", {f"{n}.npy": npy(n) for n in range(8)}))
+    members, _ = scan(web.url("in/"), tmp_path, {"storage_options": web.options})
+    everyone = threading.Barrier(8, timeout=20)
+
+    def wait_for_the_others(request):
+        everyone.wait()
+
+    web.proxy.inject(wait_for_the_others)
+    assert len(payloads(members)) == 8
+    assert [facts.shape for facts in examine_members(members, np.arange(8), [Probe("npy")] * 8)] == [()] * 8
+    assert not everyone.broken
+
+
+def test_files_on_another_back_end(ftp, tmp_path):
+    Folder(f"{ftp}/in").write("a/b.txt", b"b")
+    assert payloads(scan(f"{ftp}/in", tmp_path)[0]) == {"a/b.txt": b"b"}
 
 
 def rewrite(path, keeps_time=False):

@@ -46,6 +46,8 @@ class ZipSource(Source):
         if not (self.unpacked and self.unpacked.is_cut):
             self.damage = self.damage or damage
         if split:
+            if (entries.numbers("method") != payloads.STORED).any():  # The limit is for all splits together.
+                unpack.check_size(int(entries.numbers("size").sum(dtype=np.float64)))
             offsets = entries.numbers("offset")
             entries = entries.filter((split.start <= offsets) & (offsets < split.stop))
         self._is_last = split is None or split.stop >= self.end
