@@ -125,13 +125,14 @@ def test_an_earlier_output_among_the_files_is_passed_over(folder):
 
 def test_remote_files_are_read_many_at_a_time(web, tmp_path):
     web.put_folder("in", write_files(tmp_path / "in", {f"{n}.npy": npy(n) for n in range(8)}))
-    members, _ = scan(web.url("in/"), tmp_path, {"storage_options": web.options})
-    everyone = threading.Barrier(8, timeout=20)
+    members, _ = scan(web.url("in/"), tmp_path, {"storage_options": {"retry_seconds": 0}})
+    everyone, admit = threading.Barrier(8, timeout=20), web.proxy.admit
 
     def wait_for_the_others(request):
         everyone.wait()
+        return admit(request)
 
-    web.proxy.inject(wait_for_the_others)
+    web.proxy.admit = wait_for_the_others
     assert len(payloads(members)) == 8
     assert [facts.shape for facts in examine_members(members, np.arange(8), [Probe("npy")] * 8)] == [()] * 8
     assert not everyone.broken

@@ -81,13 +81,13 @@ def test_the_shards_are_the_same(tmp_path, settings):
 
 
 @pytest.mark.slow
-def test_remote_inputs_and_cached_scans_give_them_too(tmp_path, store):
+def test_remote_inputs_and_cached_scans_give_them_too(tmp_path, gcs):
     settings = {**CHOOSY, "output": {"shuffle": 1}}
     expected = shards_of(write_files(tmp_path / "tar", CONTAINERS["tar"]), tmp_path / "out", settings)
     for kind in ("stored", "deflated", "files"):
-        url = store.put_folder(kind, write_files(tmp_path / kind, CONTAINERS[kind])) + "/"
+        url = gcs.put_folder(kind, write_files(tmp_path / kind, CONTAINERS[kind])) + "/"
         for output in (tmp_path / f"{kind}-scanned", tmp_path / f"{kind}-cached"):
-            assert shards_of(url, output, settings, tmp_path / "cache", storage_options=store.options) == expected
+            assert shards_of(url, output, settings, tmp_path / "cache", storage_options=gcs.options) == expected
 
 
 @pytest.mark.slow
