@@ -12,7 +12,7 @@ from tarloom.model import Rejection
 from tarloom.payloads.content import Content
 
 VIDEO_FORMATS = ("mov", "matroska", "avi", "mpegts", "mpeg", "flv", "asf", "ogg", "ivf", "yuv4mpegpipe", "gif")
-AUDIO_FORMATS = ("mov", "matroska", "aac", "mp3", "flac", "wav")
+AUDIO_FORMATS = ("mov", "matroska", "aac", "mp3", "flac", "ogg", "wav")
 """FFmpeg's names. It also has playlists, manifests and scripts, which name other files and URLs."""
 
 MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from msgspec.structs import replace
 
 from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
-from tarloom.fields.pictures.base import as_bytes_of_white
+from tarloom.fields.pictures.base import bits_to_uint8
 from tarloom.fields.pictures.read import open_picture
 from tarloom.fields.pictures.write import FORMATS, Heritage, encode_picture, extension_for
 from tarloom.fields.pixels import THUMBNAIL_SIZE, Pixels, thumbnail_of
@@ -75,7 +75,7 @@ class Image(FieldType[ImageOptions]):
 
     def to_array(self, content: Buffer) -> Pixels:
         with open_picture(io.BytesIO(content)) as picture:
-            pixels = as_bytes_of_white(picture.decode(self.decoding))
+            pixels = bits_to_uint8(picture.decode(self.decoding))
         return pixels[0] if len(pixels) == 1 else pixels
 
     def can_encode(self, ext: str) -> bool:

@@ -74,7 +74,7 @@ class Picture(ABC):
         return np.require(pixels, dtype, ("C", "W"))
 
 
-def as_bytes_of_white(pixels: Pixels) -> Pixels:
+def bits_to_uint8(pixels: Pixels) -> Pixels:
     """Return bool pixels as 0 and 255, and others as they are."""
     return np.where(pixels, np.uint8(255), np.uint8(0)) if pixels.dtype == np.bool_ else pixels
 
@@ -83,10 +83,10 @@ def _in_mode(pixels: Pixels, mode: str | None, colours: int) -> Pixels:
     """Convert between gray and RGB, in any dtype. Bands after the colour, such as alpha, are left out."""
     if mode not in ("rgb", "gray"):
         return pixels
-    pixels = as_bytes_of_white(pixels[..., :colours])
+    pixels = bits_to_uint8(pixels[..., :colours])
     if pixels.shape[3] == 1:
         return pixels.repeat(3, axis=3) if mode == "rgb" else pixels
     if mode == "rgb":
         return pixels
-    gray: Pixels = sum(weight * pixels[..., band : band + 1] for band, weight in enumerate(_LUMA))  # type: ignore[assignment]
+    gray: Pixels = (pixels * _LUMA).sum(axis=3, keepdims=True)
     return (gray if pixels.dtype.kind == "f" else np.rint(gray)).astype(pixels.dtype)
