@@ -67,7 +67,10 @@ class FilterSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         partitions = partitions_for_join(branch.partition_count(), list_bytes)
         sent = branch.apply(samples, "Send", PartitionSender("id", partitions, branch.spill), Keyed)
         for key, own in files.items():
-            tasks = group_by_key(f" {key}", create_tasks(samples.pipeline, f" {key}", own, lambda file: file.span.size))
+            listed = create_tasks(
+                samples.pipeline, f" {key}", own, lambda file: file.span.size, branch.context.workspace
+            )
+            tasks = group_by_key(f" {key}", listed)
             sent += branch.apply(tasks, f"Read {key}", _ReadIdsFn(key, partitions, branch.spill), Keyed)
         return branch.apply(group_by_key("Id", *sent), "Choose", _ChooseFn(list(files)), SampleBatch)[0]
 

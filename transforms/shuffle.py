@@ -9,6 +9,8 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import Batch
 from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, partitions_of
+from tarloom.runtime.stored_list import store_if_long
+from tarloom.runtime.workspace import Workspace
 from tarloom.transforms.step import Step, UntypedDoFn
 
 T = TypeVar("T")
@@ -65,17 +67,22 @@ def tasks_in(group: Group) -> Iterator[Any]:
 
 
 def create_tasks(
-    pipeline: beam.Pipeline | PBegin, label: str, tasks: Sequence[T], size: Callable[[T], int]
+    pipeline: beam.Pipeline | PBegin,
+    label: str,
+    tasks: Sequence[T],
+    size: Callable[[T], int],
+    workspace: Workspace | None = None,
 ) -> PCollection[Keyed]:
     """Give each task a key of its own. The local runner deals keys out in turn, so the largest go first."""
     keyed = [as_task(str(number), task) for number, task in enumerate(sorted(tasks, key=size, reverse=True))]
-    elements: PCollection[Keyed] = impulse(pipeline, label) | f"List{label}" >> beam.ParDo(_Emit(keyed))
+    emit = _Emit(store_if_long(keyed, workspace) if workspace else keyed)
+    elements: PCollection[Keyed] = impulse(pipeline, label) | f"List{label}" >> beam.ParDo(emit)
     elements.element_type = beam.typehints.typehints.normalize(Keyed)
     return elements
 
 
 class _Emit(UntypedDoFn):
-    def __init__(self, elements: list[Keyed]) -> None:
+    def __init__(self, elements: Sequence[Keyed]) -> None:
         self._elements = elements
 
     def process(self, _: Any) -> Iterator[Any]:

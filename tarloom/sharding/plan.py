@@ -1,7 +1,7 @@
 """What a job will write: every shard by name, decided before any payload moves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -51,7 +51,7 @@ class Job:
     id: str = ""
     """A hash of the inputs' versions and the settings that affect shard bytes. If empty, the samples give one."""
     config: dict[str, Any] = field(default_factory=dict)
-    inputs: tuple[Blob, ...] = ()
+    inputs: Sequence[Blob] = ()
     shared_stagings: tuple[Folder, ...] = ()
     """Folders that other writes may share. The last commit removes them."""
     staging: Folder | None = None
