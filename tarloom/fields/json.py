@@ -79,7 +79,7 @@ def _loads(data: bytes, needs_utf8: bool) -> Any:
     try:
         return _decode(data)
     except (ValueError, msgspec.DecodeError):
-        return json.loads(decode_utf8(data).removeprefix("\ufeff") if needs_utf8 else data)
+        return json.loads(decode_utf8(data) if needs_utf8 else data)
 
 
 def _not_json(data: bytes, error: Exception) -> Rejection:

@@ -24,7 +24,7 @@ class Text(FieldType[object]):
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
         if probe.keeps_value:
-            return Facts(self.name, value=decode_utf8(content.whole()).removeprefix("\ufeff"))
+            return Facts(self.name, value=decode_utf8(content.whole()))
         size = content.size
         if size <= _MAX_DECODED_AT_ONCE:
             decode_utf8(content.head(size))
@@ -48,9 +48,9 @@ def as_text(value: Any) -> str:
 
 
 def decode_utf8(data: bytes) -> str:
-    """Return the text, or raise `Rejection`."""
+    """Return the text without a byte order mark, or raise `Rejection`."""
     try:
-        return data.decode()
+        return data.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         raise _not_utf8(error, 0) from None
 

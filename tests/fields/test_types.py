@@ -156,6 +156,11 @@ def test_a_byte_order_mark_is_no_part_of_a_value(type, text, value):
     assert field_type(type).to_string(data) == text
 
 
+def test_a_byte_order_mark_makes_no_class_of_its_own(tmp_path):
+    (tmp_path / "x").write_bytes("cat\n".encode("utf-8-sig"))
+    assert checked(tmp_path / "x", "txt", type="class").value == "cat"
+
+
 def test_a_bitmap_passes_for_uint8(tmp_path):
     (tmp_path / "x").write_bytes(picture("png", "1"))
     assert checked(tmp_path / "x", "png", type="image", dtype="uint8").dtype == "bool"
