@@ -55,6 +55,25 @@ def test_custom_pipeline(parquet):
     assert read_manifest(parquet)["counts"].items() >= {f"members_{fate}": n for fate, n in members.items()}.items()
 
 
+def test_clip_windows(tmp_path):
+    clips = {id: np.random.default_rng(0).random((frames, 4, 64, 64), "f4") for id, frames in (("1", 35), ("2", 9))}
+    prompt = npy(np.ones((1, 77, 768), "f4"))
+    members = {f"{kind}_{id}.npy": npy(clip) for id, clip in clips.items() for kind in ("vim", "vis")}
+    members |= {f"txt_{id}.npy": prompt for id in clips} | {f"jso_{id}.json": '{"n": 1}' for id in clips}
+    write_tar(tmp_path / "data/00000.tar", members)
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists/chunk_list.json").write_text('["00000"]')
+
+    run_example("clip_windows.py", tmp_path, tmp_path / "out", "--direct_num_workers=1")
+
+    windows = list(open_dataset(tmp_path / "out"))
+    assert [(each["id"], each["metadata"]["first_frame"]) for each in windows] == [("1_0", 0), ("1_1", 16)]
+    assert npy(windows[1]["vidstd"]) == npy(clips["1"][16:32].astype("f2"))
+    assert npy(windows[1]["prompt"]) == prompt
+    counts = read_manifest(tmp_path / "out")["counts"]
+    assert (counts["members_read"], counts["members_written"], counts["members_filtered"]) == (8, 4, 4)
+
+
 def test_videos_to_tfrecord(tfrecord):
     assert sorted(path.name for path in tfrecord.glob("**/*.tfrecords*")) == [
         f"train.tfrecords-{n}-of-3" for n in range(3)
