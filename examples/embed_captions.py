@@ -1,6 +1,6 @@
 """Adds an embedding of each caption to a WebDataset: a `map` that is a model, set up once and called in batches.
 
-pip install huggingface_hub onnxruntime tokenizers
+pip install huggingface_hub onnxruntime 'tokenizers>=1'
 python examples/embed_captions.py INPUT OUTPUT [Beam options]
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 from tarloom.pipeline import run
 
@@ -20,9 +20,9 @@ MODEL = "Xenova/all-MiniLM-L6-v2"
 
 class Embedder:
     def __init__(self, model: str, max_tokens: int = 256) -> None:
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
-        self._tokenizer.enable_padding()
-        self._tokenizer.enable_truncation(max_tokens)
+        tokenizer = Tokenizer.from_pretrained(model)
+        tokenizer.padding, tokenizer.truncation = Padding(), Truncation(max_tokens)
+        self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # There is a worker for each core. For a GPU, see `tarloom.worker_number`.
         weights = hf_hub_download(model, "onnx/model.onnx")

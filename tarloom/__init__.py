@@ -12,6 +12,7 @@ from tarloom.errors import ConfigError, DataError, StorageError, TarloomError, T
 if TYPE_CHECKING:
     from tarloom.dataset.reader import open_dataset
     from tarloom.pipeline.info import get_info
+    from tarloom.runtime.worker_number import worker_number
     from tarloom.sources.list_members import list_members
     from tarloom.writers import ShardWriter, TarWriter
 
@@ -27,6 +28,7 @@ __all__ = [
     "get_info",
     "list_members",
     "open_dataset",
+    "worker_number",
 ]
 
 # Loaded on first use, so that `tarloom --help` and `import tarloom` stay instant.
@@ -36,6 +38,7 @@ _HOMES = {
     "get_info": "tarloom.pipeline.info",
     "list_members": "tarloom.sources.list_members",
     "open_dataset": "tarloom.dataset.reader",
+    "worker_number": "tarloom.runtime.worker_number",
 }
 
 

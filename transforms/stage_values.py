@@ -120,7 +120,7 @@ class _OrderFn(Step):
             return
         if self._has_loads:
             originals = gather_if_any(group[1], SampleBatch, _LOADED)
-            restored = restore_unchanged(samples, originals, takes_entries=self._has_ledger)
+            restored = restore_unchanged(samples, originals, self._has_ledger, self.stats)
             samples = restored.with_columns(range=samples["range"], was_dict=samples["was_dict"])
         else:
             samples = samples.without(HASHES)

@@ -4,6 +4,7 @@ A dict carries nothing hidden, so a step may copy or rebuild it. It finds its sa
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,11 +15,13 @@ from tarloom.batches import SampleBatch
 from tarloom.fields.registry import LABEL_TYPES
 from tarloom.hashing import raw
 from tarloom.model import Fault, Sample
+from tarloom.runtime.stats import Stats
 from tarloom.samples.loading import Loaded
 from tarloom.samples.values import NO_FIELDS, payload_name
 
 HASHES = "value_hashes"
 """The column for the results of `hash_loaded` and `hash_values`."""
+_UNMATCHED = "Dicts whose id matches no single loaded sample were encoded anew, and got no other fields"
 
 
 def _hash(value: Any) -> str:
@@ -59,22 +62,26 @@ def hash_loaded(sample: Loaded, is_decoded: bool) -> bytes:
     return packing.pack(hashes)
 
 
-def restore_unchanged(staged: SampleBatch, originals: SampleBatch | None, takes_entries: bool) -> SampleBatch:
+def restore_unchanged(
+    staged: SampleBatch, originals: SampleBatch | None, takes_entries: bool, stats: Stats
+) -> SampleBatch:
     """Give the samples that were dicts their unchanged members, and the fields that were not loaded.
 
     With `takes_entries`, each also accounts for all archive entries of its original. Both batches have `HASHES`.
     """
-    by_id: dict[str, tuple[Sample, bytes]] = {}
+    by_id: defaultdict[str, list[tuple[Sample, bytes]]] = defaultdict(list)
     if originals:
-        pairs = zip(originals.to_samples(), originals[HASHES].to_pylist(), strict=True)
-        for original, hashes in sorted(pairs, key=lambda pair: pair[0].position):
-            by_id.setdefault(original.id, (original, hashes))
-    samples = staged.to_samples()
+        for original, hashes in zip(originals.to_samples(), originals[HASHES].to_pylist(), strict=True):
+            by_id[original.id].append((original, hashes))
+    samples, taken = staged.to_samples(), set()
     for sample, hashes in zip(samples, staged[HASHES].to_pylist(), strict=True):
         if hashes is None:
             continue
-        if found := by_id.pop(sample.id, None):
-            original, loaded = found
+        if len(by_id[sample.id]) != 1:
+            stats.warn(_UNMATCHED, sample.id)
+        elif sample.id not in taken:  # Dicts that share an id are rejected, and their entries count once.
+            taken.add(sample.id)
+            ((original, loaded),) = by_id[sample.id]
             _restore(sample, packing.unpack(hashes), original, packing.unpack(loaded))
             sample.origin, sample.source = original.entries if takes_entries else None, original.source
         faults = [member.facts.fault for member in sample.members if member.facts and member.facts.fault]

@@ -65,6 +65,13 @@ def test_a_dict_that_is_lost_stops_a_job_with_a_ledger(tmp_path):
         run_steps(tmp_path, beam.Filter(lambda sample: sample["id"] != "a"), Ledger())
 
 
+def test_a_renamed_dict_gets_a_warning(tmp_path):
+    found, _ = run_steps(tmp_path, beam.Map(lambda s: {"id": s["id"].replace("b", "z"), "n": 1}), fields=["txt"])
+    assert sorted(found) == ["a.cls", "a.jpg", "a.json", "a.n.cls", "c.cls", "c.jpg", "c.json", "c.n.cls", "z.n.cls"]
+    (warning,) = read_manifest(tmp_path / "out")["warnings"]
+    assert warning.endswith("got no other fields: 'z'")
+
+
 class Lengths(ModelHandler):
     def load_model(self):
         return len
