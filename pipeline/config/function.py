@@ -1,5 +1,6 @@
 """Imports the function that `map` names, and hashes its code for the job id."""
 
+import dataclasses
 import functools
 import hashlib
 import importlib
@@ -53,7 +54,9 @@ def version_of(config: Config) -> str | None:
     if not isinstance(_named(config), str) or not file.is_file():
         from apache_beam.internal import cloudpickle_pickler
 
-        digest.update(cloudpickle_pickler.dumps(function))
+        # By default a class that is defined in a script gets a random id, and each run would be another job.
+        config_without_ids = dataclasses.replace(cloudpickle_pickler.DEFAULT_CONFIG, id_generator=None)
+        digest.update(cloudpickle_pickler.dumps(function, config=config_without_ids))
     return digest.hexdigest()
 
 

@@ -9,6 +9,8 @@ import pytest
 from tarloom import ConfigError, open_dataset
 from tarloom.pipeline import run
 from tarloom.pipeline.cli.commands.verify import main as verify
+from tarloom.pipeline.config.file import load_config
+from tarloom.pipeline.config.function import version_of
 from tests.pipeline.programs import run_program
 from tests.servers.jobs import Command
 from tests.support import rejects, shard_bytes, write_tar
@@ -201,3 +203,14 @@ def test_a_crash_in_the_process_of_a_caller_names_its_sample(job):
     result = run_program(program, json.dumps(config), cwd=job.folder)
     assert result.returncode == -signal.SIGABRT
     assert "The process ended while map was at work with the sample '005' in hand" in result.stderr
+
+
+def test_a_class_in_a_script_is_the_same_job_in_every_run():
+    def version(factor):
+        class Scale:
+            def __call__(self, sample):
+                return {"cls": sample["cls"] * factor}
+
+        return version_of(load_config({"input": {"paths": "in"}, "map": Scale}))
+
+    assert version(2) == version(2) != version(3)
