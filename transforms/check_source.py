@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
+from tarloom.expressions.expression import Expression
+from tarloom.expressions.paths import SOURCE, FieldPath
 from tarloom.fields.spec import Fields
 from tarloom.model import Sample
 from tarloom.samples.mixing import with_source
@@ -22,17 +24,19 @@ class CheckSource(Transform[PCollection[Sample], PCollection[Sample]]):
 
     def __init__(self, name: str, fields: Fields, unused_keys: Sequence[str], ledger: Ledger) -> None:
         super().__init__()
-        self._fields, self._ledger, self._check = fields, ledger, _CheckFn(name, fields, unused_keys)
+        self._name, self._fields, self._unused_keys, self._ledger = name, fields, unused_keys, ledger
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
         branch = Branch(samples, self._ledger)
         branch.posting.fields = self._fields
-        return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Check", self._check, SampleBatch))
+        paths = (path for text in branch.context.required.expressions for path in Expression(text).paths)
+        check = _CheckFn(self._name, self._fields, self._unused_keys, any(path.names[0] == SOURCE for path in paths))
+        return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Check", check, SampleBatch))
 
 
 class _CheckFn(Step):
-    def __init__(self, name: str, fields: Fields, unused_keys: Sequence[str]) -> None:
-        self._name, self._fields, self._unused_keys = name, fields, unused_keys
+    def __init__(self, name: str, fields: Fields, unused_keys: Sequence[str], is_name_read: bool) -> None:
+        self._name, self._fields, self._unused_keys, self._is_name_read = name, fields, unused_keys, is_name_read
 
     def start(self) -> None:
         self._validator = Validator(self._fields)
@@ -40,4 +44,9 @@ class _CheckFn(Step):
             self.stats.warn(f"The config of the source {self._name} has {key}, which a source does not take")
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        if self._is_name_read and any(FieldPath((SOURCE,)).length_in(*kind) for kind in samples.members.kinds[1]):
+            self.stats.warn(
+                f"In expressions, source is the name {self._name} and not that source's field. "
+                "To read the field, give it another name under fields"
+            )
         yield from filter(None, self._validator.validate(with_source(samples, self._name), self.stats))

@@ -9,7 +9,7 @@ from apache_beam.pvalue import PCollection
 
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
-from tarloom.fields.spec import Fields
+from tarloom.fields.spec import FieldSpec
 from tarloom.model import Sample
 from tarloom.runtime.stats import Stats
 from tarloom.samples.mixing import mixed_duplicates, mixed_rejects, mixed_samples, mixed_stats
@@ -37,14 +37,15 @@ class MixSources(Transform[Mapping[str, PCollection[Sample]], PCollection[Sample
             raise ConfigError('MixSources takes a dict, as in {"web": web, "books": books} | MixSources().')
         ChoiceSpec.of({"sources": list(sources)})
         batches, account, chunks_before, has_unique_ids = [], [], 0, True
-        fields: Fields = {}
+        fields: dict[str, FieldSpec] = {}
         for name, samples in sources.items():
             own, postings = Branch(samples, self._ledger), account_of(samples)
             for number, part in enumerate(own.input_parts(SampleBatch, f"ToBatches {name}")):
                 label = f"Name samples {name} {number}"
                 batches.append(_mapped(part, label, SampleBatch, mixed_samples, name, chunks_before))
             account += self._taken_over(postings, name)
-            fields = {**declared_fields(postings), **fields}
+            unwritten = {field for posting in postings for field in posting.unwritten}
+            fields = {key: spec for key, spec in declared_fields(postings).items() if key not in unwritten} | fields
             chunks_before += max(1, sum(read[-1].index + 1 for read in own.reads))
             has_unique_ids &= own.has_unique_ids
         branch = Branch(sources, self._ledger, account)

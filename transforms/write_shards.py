@@ -17,6 +17,7 @@ from tarloom.formats import format_for
 from tarloom.runtime.progress import WRITE_TOTAL, Meter
 from tarloom.runtime.shuffle import Keyed
 from tarloom.runtime.stats import Stats
+from tarloom.runtime.stored_list import store_if_long
 from tarloom.runtime.workspace import hold_staging
 from tarloom.sharding.boundaries import Total
 from tarloom.sharding.dry_run import DryRun
@@ -95,8 +96,9 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         chunks = (chunk.blob for posting in branch.postings for chunk in posting.chunks)
         for shared in branch.stagings:  # Another `WriteShards` may read from it too.
             hold_staging(shared, self._store.output.folder.url)
-        inputs, staging = (*job.inputs, *chunks), branch.context.workspace.staging
-        return replace(job, inputs=inputs, staging=staging, shared_stagings=tuple(branch.stagings))
+        workspace = branch.context.workspace
+        inputs = store_if_long((*job.inputs, *chunks), workspace)
+        return replace(job, inputs=inputs, staging=workspace.staging, shared_stagings=tuple(branch.stagings))
 
 
 def _declared_fields(branch: Branch) -> Fields:

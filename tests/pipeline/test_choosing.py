@@ -107,6 +107,16 @@ def test_a_table_that_one_source_does_not_write_is_written_by_another(mix, tmp_p
 
 
 @slow
+def test_a_field_that_the_name_of_its_source_hides_gets_a_warning(tmp_path):
+    source = {"input": {"paths": write_tar(tmp_path / "0.tar", {"a.source.txt": "spam", "b.source.txt": "wiki"})}}
+    hidden = run({"sources": {"pile": source | {"filter": "source != 'spam'"}}}, dry_run=True)
+    assert any(text.startswith("In expressions, source is the name pile") for text in hidden["warnings"])
+    renamed = {"fields": {"site": {"from": "source.txt", "type": "text"}}, "filter": "site != 'spam' and source"}
+    plan = run({"sources": {"pile": source | renamed}}, dry_run=True)
+    assert (plan["filtered"], plan["warnings"]) == ({"filter": 1}, [])
+
+
+@slow
 def test_info_a_dry_run_and_a_repair_agree_with_the_run(mix, tmp_path):
     mix["sources"]["web"]["weight"], mix["sources"]["books"]["weight"] = 3, 1
     config, out = mix | {"dedupe": "txt", "sample": {"count": 6, "per": "source"}}, tmp_path / "out"
