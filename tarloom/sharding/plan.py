@@ -39,6 +39,8 @@ class Outcome(NamedTuple):
     stats: Stats
     location: str
     stop: str | None
+    folder: Folder | None = None
+    """Where the shards and their index lie."""
 
 
 Report = Callable[[Outcome], bytes]
