@@ -81,7 +81,8 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
             samples = probe_if_needed(samples, Needs(frozenset([table.match])), branch)
         tasks, scopes = self._files_inside()
         if self._beside:
-            tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size))
+            workspace = branch.context.workspace
+            tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size, workspace))
         (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, partitions, spill), Keyed)
         (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, partitions, spill), Keyed)
         found = match_rows(rows, claims, table, partitions, branch)
