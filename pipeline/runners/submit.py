@@ -14,6 +14,7 @@ from apache_beam.runners.runner import PipelineResult, PipelineState, create_run
 from tarloom.errors import ConfigError, TarloomError, TarloomWarning, require
 from tarloom.pipeline.runners.beam_patches import require_dataflow_client
 from tarloom.pipeline.runners.cluster import runner_name, ship_to_workers, workers_are_here
+from tarloom.pipeline.runners.dataflow import report_job
 from tarloom.wording import quote
 
 _RUNNERS = "DataflowRunner, FlinkRunner, PrismRunner or PortableRunner, or none to run on this machine"
@@ -68,13 +69,28 @@ def submit(graph: Callable[[PBegin], object], options: PipelineOptions, modules:
         if writes_template(options):
             return
         try:
-            state = result.wait_until_finish() or result.state
+            state = _wait_for_dataflow(result, options) if runner_name(options) == "dataflow" else _wait(result)
         except KeyboardInterrupt:
             _cancel(result, options)
             raise
-    # Dataflow raises nothing for a job that was cancelled before the wait began.
     if state != PipelineState.DONE:
         raise TarloomError(f"The runner ended the job in the state {state}. The same command goes on where it stopped.")
+
+
+def _wait(result: PipelineResult) -> str:
+    return str(result.wait_until_finish() or result.state)
+
+
+def _wait_for_dataflow(result: PipelineResult, options: PipelineOptions) -> str:
+    from apache_beam.runners.dataflow.dataflow_runner import DataflowRuntimeException
+
+    with report_job(result, options):
+        try:
+            return _wait(result)
+        except DataflowRuntimeException:
+            if result.state == PipelineState.FAILED:
+                raise
+            return str(result.state)  # It was cancelled or drained, so there is no error to show.
 
 
 def _refused(reason: str) -> ConfigError:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.integration.dataflow_api import DataflowApi
 from tests.integration.harness import (
     BAD_IDS,
     MINIO_PASSWORD,
@@ -22,6 +23,7 @@ from tests.integration.harness import (
     example_options,
     free_port,
     job,
+    layered_environment,
     mapped_job,
     tool,
     write_dataset,
@@ -89,26 +91,21 @@ def wheel(tmp_path_factory):
     return next(folder.glob("dist/*.whl"))
 
 
-def with_wheel(environment, wheel):
-    """Each environment serves one test file, so that the files can run side by side with `--dist loadfile`."""
-    python = tool(f"{environment}/bin/python")
-    call(tool("uv/bin/uv"), "pip", "install", "--python", python, "--reinstall", "--no-deps", wheel)
-    return Python(python)
+@pytest.fixture(scope="session")
+def flink_python(wheel, tmp_path_factory):
+    return Python(layered_environment(tmp_path_factory.mktemp("flink-python"), "flink-python", wheel))
 
 
 @pytest.fixture(scope="session")
-def flink_python(wheel):
-    return with_wheel("flink-python", wheel)
-
-
-@pytest.fixture(scope="session")
-def dataflow_python(wheel):
-    return with_wheel("dataflow-python", wheel)
+def dataflow_python(wheel, tmp_path_factory):
+    return Python(layered_environment(tmp_path_factory.mktemp("dataflow-python"), "dataflow-python", wheel))
 
 
 @pytest.fixture(scope="session")
 def torch_python(wheel):
-    return with_wheel("conda", wheel)
+    python = tool("conda/bin/python")
+    call(tool("uv/bin/uv"), "pip", "install", "--python", python, "--reinstall", "--no-deps", wheel)
+    return Python(python)
 
 
 @pytest.fixture(scope="session")
@@ -144,12 +141,24 @@ def mapped_job_on_gcs(gcs, dataset, tmp_path):
 
 
 @pytest.fixture
-def write_template(gcs, gcs_server, tmp_path, monkeypatch):
-    """Runs a job as far as Dataflow's template, with every client pointed at the emulator."""
+def dataflow_api():
+    with DataflowApi() as api:
+        yield api
+        api.shutdown()
+
+
+@pytest.fixture
+def submit_to_dataflow(dataflow_api, gcs, gcs_server, tmp_path, monkeypatch):
+    """Runs a job with every client pointed at the mock of Dataflow or at the GCS emulator."""
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs_server)
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "no-gcloud"))
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
     options = [*example_options("dataflow"), f"--temp_location={gcs.url}/dataflow", "--no_auth"]
-    options += [f"--template_location={tmp_path}/template.json"]
-    options += [f"--dataflow_endpoint={gcs_server.replace('127.0.0.1', 'localhost')}"]
-    return lambda python, config, **expected: python.run_job(tmp_path, config, *options, **expected)
+    options += [f"--dataflow_endpoint={dataflow_api.endpoint}"]
+    return lambda python, config, *flags, **expected: python.run_job(tmp_path, config, *options, *flags, **expected)
+
+
+@pytest.fixture
+def write_template(submit_to_dataflow, tmp_path):
+    flag = f"--template_location={tmp_path}/template.json"
+    return lambda python, config, **expected: submit_to_dataflow(python, config, flag, **expected)

@@ -27,6 +27,8 @@ MINIO_USER, MINIO_PASSWORD = "tarloom-test", "tarloom-test-password"
 SAMPLES = 600
 REJECTS = {"0007": "bad_shape", "0101": "missing_field", "0202": "missing_row", "0303": "bad_payload"}
 BAD_IDS = "\n".join(REJECTS).encode()
+NO_CLOUD = {"NO_GCE_CHECK": "true", "GCSFS_NO_TELEMETRY": "1", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
+"""Keeps a program that lacks the tests' environment from asking the cloud's metadata address."""
 
 
 def tool(name):
@@ -42,8 +44,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_for(is_true):
-    deadline = time.monotonic() + 120
+def wait_for(is_true, seconds=120):
+    deadline = time.monotonic() + seconds
     while not is_true():
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -58,7 +60,7 @@ def living(session):
     return found
 
 
-def call(*command, cwd=None, status=0, meanwhile=None, **variables):
+def call(*command, cwd=None, status=0, meanwhile=None, seconds=400, **variables):
     """Run a program. Check its exit status, and that it leaves no process behind, such as a job server."""
     variables["PYTHONDONTWRITEBYTECODE"] = ""  # uv compiles nothing, and Beam and PyTorch are large.
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -67,13 +69,24 @@ def call(*command, cwd=None, status=0, meanwhile=None, **variables):
         try:
             if meanwhile:
                 meanwhile(process)
-            stdout, stderr = process.communicate(timeout=400)
+            stdout, stderr = process.communicate(timeout=seconds)
             wait_for(lambda: not living(process.pid))
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     assert process.returncode == status, f"{stdout[-2000:]}\n{stderr[-6000:]}"
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def layered_environment(folder, base, *wheels):
+    """Make an environment that sees the packages of one in .tools and leaves that one as it is. Return its Python."""
+    uv, base = tool("uv/bin/uv"), tool(base).resolve()
+    call(uv, "venv", "--python", base / "bin/python", folder)
+    packages = next(base.glob("lib/python*/site-packages"))
+    (folder / packages.relative_to(base) / "base.pth").write_text(f"{packages}\n")
+    for wheel in wheels:
+        call(uv, "pip", "install", "--python", folder, "--no-deps", wheel)
+    return folder / "bin/python"
 
 
 @dataclass(frozen=True)
