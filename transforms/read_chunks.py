@@ -53,9 +53,10 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
         branch, read = Branch(begin, self._ledger), next(_READ_NUMBERS)
         branch.posting.chunks = [chunk.replace(read=read) for chunk in self._chunks]
         archives = [chunk for chunk in branch.posting.chunks if not chunk.blob.is_folder]
-        tasks = [create_tasks(begin, "Chunks", archives, lambda chunk: chunk.blob.size)] if archives else []
+        workspace = branch.context.workspace
+        tasks = [create_tasks(begin, "Chunks", archives, lambda chunk: chunk.blob.size, workspace)] if archives else []
         if folders := by_listing([chunk for chunk in branch.posting.chunks if chunk.blob.is_folder]):
-            listings = create_tasks(begin, "Folders", folders, len)
+            listings = create_tasks(begin, "Folders", folders, len, workspace)
             tasks += branch.apply(group_by_key("Folder", listings), "ListFiles", _ListFilesFn(), Keyed)
         (chunks,) = branch.apply(group_by_key("Chunk", *tasks), "Count", _CountFn(), Chunk)
         return branch.plain_output(chunks)
