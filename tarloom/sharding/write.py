@@ -236,7 +236,8 @@ class ShardStore:
         # A commit that is repeated may find the staged payloads behind the previews gone.
         is_repeat = not plan.stop and self.output.manifest() == manifest and self.output.folder.stat(REPORT)
         if report and REPORT in manifest.files and not is_repeat:
-            self._write_file(context, REPORT, report(Outcome(manifest, stats, str(self.output.folder), plan.stop)))
+            outcome = Outcome(manifest, stats, str(self.output.folder), plan.stop, self.output.folder)
+            self._write_file(context, REPORT, report(outcome))
         if plan.stop:
             written_here = [name for name, is_there in (("rejects/", plan.reject_files), (REPORT, report)) if is_there]
             see = f"\nSee {' and '.join(written_here)} in {plan.destination}." if written_here else ""
