@@ -3,14 +3,17 @@
 import json
 import random
 import zipfile
+from collections import Counter
 
 import apache_beam as beam
 import pytest
 
-from tarloom import DataError
+from tarloom import DataError, StorageError
 from tarloom.pipeline import run
+from tarloom.sharding.write import ShardStore
 from tarloom.sources import files, splits
 from tarloom.transforms import ExplodeMembers, ReadChunks
+from tests.pipeline.test_model import FIELDS, members_of, model, random_chunks
 from tests.sources.zips import write_files, zip_bytes
 from tests.support import npy, rejects, shard_bytes, tar_bytes, tarloom_command, written
 
@@ -122,3 +125,56 @@ def test_the_graph_does_not_hold_the_files(tmp_path, monkeypatch):
         return pipeline.to_runner_api().ByteSize()
 
     assert graph_size(1000) < graph_size(1) + 500
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["stored", "deflated", "files"])
+def test_a_job_goes_on_after_a_crash(tmp_path, monkeypatch, kind):
+    folder, output = write_files(tmp_path / "in", CONTAINERS[kind]), tmp_path / "out"
+    settings, write_shard = {"output": {"num_shards": 3, "shuffle": 1}}, ShardStore.write_shard
+
+    def write_only_one(*arguments, **keywords):
+        if any(output.glob("*.tar")):
+            raise StorageError("the disk is gone")
+        return write_shard(*arguments, **keywords)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="the disk is gone"):
+        patch.setattr(ShardStore, "write_shard", write_only_one)
+        shards_of(folder, output, settings)
+    ((kept, modified),) = [(path, path.stat().st_mtime_ns) for path in output.glob("*.tar")]
+    assert shards_of(folder, output, settings) == shards_of(folder, tmp_path / "whole", settings)
+    assert kept.stat().st_mtime_ns == modified
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mix_of_containers_agrees_with_the_model(tmp_path, seed):
+    rng = random.Random(seed)
+    chunks, faults = random_chunks(rng)
+    paths = [tmp_path / str(number) for number in range(len(chunks))]
+    for number, (path, chunk) in enumerate(zip(paths, chunks, strict=True)):
+        pairs = [(name, payload) for name, _, _, payload in chunk]
+        kind = ["files", "stored", "deflated", "tar"][(seed + number) % 4]
+        if kind == "files" and 0 < len(dict(pairs)) == len(pairs):
+            write_files(path, dict(pairs))
+            chunk.sort()
+        elif kind == "tar":
+            path.write_bytes(tar_bytes(pairs))
+        else:
+            method = zipfile.ZIP_DEFLATED if kind == "deflated" else zipfile.ZIP_STORED
+            path.write_bytes(zip_bytes({zipfile.ZipInfo(name): payload for name, payload in pairs}, method))
+    config = {"members": {"pattern": "{field}_{id}.{ext}", "on_duplicate": "last"}, "fields": FIELDS}
+    config |= {
+        "input": {"paths": paths},
+        "filter": "meta.keep",
+        "max_rejected": 1,
+        "output": {"path": tmp_path / "out"},
+    }
+
+    manifest = run(config)
+
+    kept, reasons, counts = model(chunks, faults, "last")
+    assert +Counter(manifest["counts"]) == +counts
+    assert {id: reject["reason"] for id, reject in rejects(tmp_path / "out").items()} == reasons
+    assert list(written(tmp_path / "out").items()) == [member for pair in kept.items() for member in members_of(*pair)]
