@@ -37,7 +37,10 @@ class Npy(FieldType[NpyOptions]):
         check_body(header, content.size)
         if probe.options.get("finite"):
             check_finite(header, content.pieces())
-        return Facts(self.name, header.dtype_name, header.shape)
+        facts = Facts(self.name, header.dtype_name, header.shape)
+        if not header.shape and header.dtype.kind in "biuf" and header.body_size <= 8:  # Filters read it as a number.
+            facts.value = self.to_array(content.head(header.offset + header.body_size)).item()
+        return facts
 
     def check(self, field: str, options: NpyOptions, facts: Facts, sizes: NamedSizes) -> None:
         check_array(field, options, facts.dtype, facts.shape or (), sizes)

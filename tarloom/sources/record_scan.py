@@ -1,27 +1,38 @@
 """The scan of a format whose records bring their own ids and fields, so that no naming rule applies."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Final
 
 import numpy as np
 
-from tarloom import columns
+from tarloom import columns, packing
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array
 from tarloom.errors import DataError
-from tarloom.hashing import Buffer, fingerprint, raw
+from tarloom.fields.spec import FieldSpec
+from tarloom.hashing import fingerprint, raw
 from tarloom.model import CHUNK_SHIFT, Chunk
+from tarloom.names import member_suffix
+from tarloom.runtime.input_fields import InputField
 from tarloom.runtime.stats import ChunkNote
 from tarloom.sources.base import InputFormat, Split, SplitEnds
 from tarloom.sources.detect import has_compression
-from tarloom.sources.examine import Examiner
 from tarloom.sources.registry import input_format
 from tarloom.sources.scan import ScanResult, chunk_unpacker, staged_name
-from tarloom.sources.settings import Needs, ScanSettings
+from tarloom.sources.settings import Needs, ScanSettings, fields_by_source
+from tarloom.sources.typed_examine import TypedExaminer
+from tarloom.specs import NamingSpec
+from tarloom.specs.naming import Naming
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.range_reader import RangeReader
-from tarloom.tar.header import Damage
+from tarloom.storage.read import stream
+from tarloom.storage.upload import Upload
+from tarloom.tar.header import Damage, OtherFormat
 from tarloom.tar.reader import Cursor
+from tarloom.wording import byte_size
 
 
 class RecordSource(InputFormat):
@@ -35,11 +46,17 @@ class RecordSource(InputFormat):
     @classmethod
     @abstractmethod
     def read(cls, scan: "RecordScan", split: Split | None) -> Iterator[MemberBatch]:
-        """Yield the members of `scan.chunk`, or of one split, in order. Raise `Damage` where they cannot go on.
+        """Yield the members of `scan.chunk`, or of one split, in whole records. Raise `Damage` where they cannot go on.
 
-        A batch has `id`, `field`, `ext`, `name`, `offset` and `size`, and may have `facts`, `value`, `groups` and
-        `header`. Its one chunk is `scan.chunk`, or a copy from `scan.unpacked` or `scan.stage`.
+        A batch has `id`, `field`, `ext`, `name` and `size`. Its `position` orders its members, and `facts` say what
+        the input knows of them. A payload is its `data`, if any, followed by the bytes at `offset` of the batch's one
+        chunk, which is `scan.chunk` or `scan.unpacked()`.
         """
+
+
+def field_name(column: str) -> str:
+    """Return a column's name as that of a field, which is in lower case and can end a file name."""
+    return re.sub(r"^\.|[/\0]", "_", column.lower()) or "_"
 
 
 def record_source(chunk: Chunk) -> type[RecordSource] | None:
@@ -53,66 +70,156 @@ class RecordScan:
     def __init__(
         self, chunk: Chunk, settings: ScanSettings, needs: Needs, staging: Folder, on_progress: Callable[[int], None]
     ) -> None:
-        self.chunk, self.settings, self.on_progress = chunk, settings, on_progress
+        self.chunk, self.settings, self.staging, self.on_progress = chunk, settings, staging, on_progress
         self.result = ScanResult()
+        self.stats = self.result.stats
         self.copies: list[Chunk] = []
-        self._staging, self._stats, self._split = staging, self.result.stats, ""
-        self._examiner = Examiner(settings, needs, self._stats)
+        self.groups: dict[str, str] = {}
+        """The split and the labels of all of the chunk's samples."""
+        self._split = ""
+        self._examiner = TypedExaminer(settings, needs, self.stats)
+        self._owners = {field_name(source): owner for source, owner in fields_by_source(settings.fields).items()}
 
-    def wants(self, field: str) -> bool:
-        """Whether the job keeps this field. A source may `skip` the others without decoding them."""
-        return self._examiner.rules.owner(field) is not None
+    def owner(self, field: str, ext: str) -> str | None:
+        """Return the job's name for a field, or None if it is not wanted. It also answers to its name in a tar."""
+        if not self.settings.fields:
+            return field
+        return self._owners.get(field_name(member_suffix(field, ext))) or self._owners.get(field_name(field))
+
+    def spec_of(self, field: str) -> FieldSpec | None:
+        """Return what the job asks of a field whose extension is not known yet, or None if it is not wanted."""
+        if not self.settings.fields:
+            return FieldSpec()
+        name = field_name(field)
+        with_extension = (owner for source, owner in self._owners.items() if source.startswith(f"{name}."))
+        return self.settings.fields.get(self._owners.get(name) or next(with_extension, ""))
+
+    def declare(self, field: str, extensions: Sequence[str], described: InputField) -> None:
+        """Pass on what the input's schema says of a field."""
+        for ext in extensions:
+            if owner := self.owner(field, ext):
+                self.stats.input_fields[owner].add(described)
 
     def skip(self, reason: str, names: Array) -> None:
         """Count members that are not yielded."""
-        self._stats.counts["members_read"] += len(names)
-        self._stats.skip(reason, names)
+        self.stats.counts["members_read"] += len(names)
+        self.stats.skip(reason, names)
 
-    def unpacked(self) -> Chunk:
+    def unpacked(self, *, always: bool = False) -> Chunk:
         """Return the chunk, or a plain copy if it is compressed or cannot be read by ranges."""
-        if self.chunk.blob.ranged and not has_compression(self.chunk.blob):
+        if not always and self.chunk.blob.ranged and not has_compression(self.chunk.blob):
             return self.chunk
-        unpacked = chunk_unpacker(self.chunk, self.settings, self._staging, self.on_progress)(self.chunk.blob)
+        unpacked = chunk_unpacker(self.chunk, self.settings, self.staging, self.on_progress)(self.chunk.blob)
         if unpacked.damage:
-            self._note(unpacked.damage)
-        return self._keep(self.chunk.stored_in(unpacked.blob))
+            self.note(unpacked.damage)
+        elif unpacked.trailing is not None:
+            detail = "trailing bytes after the compressed stream were not read"
+            self.stats.notes.append(ChunkNote(self.chunk.url, unpacked.trailing, "trailing", detail))
+        return self._keep(unpacked.blob)
 
-    def stage(self, payloads: Buffer) -> Chunk:
-        """Write decoded payloads to staging, and return the chunk that their offsets refer to."""
-        inner = fingerprint([self.chunk.reading, self.settings.key, self._split, len(self.copies)])
-        return self._keep(self.chunk.stored_in(self._staging.write(staged_name(self.chunk, inner), payloads)))
+    @property
+    def is_damaged(self) -> bool:
+        return any(note.kind in ("damage", "other_format") for note in self.stats.notes)
+
+    def note(self, damage: Damage) -> None:
+        """Keep the first damage only: after a broken stream, the cut that the source meets is its effect."""
+        if not self.is_damaged:
+            kind: Final = "other_format" if isinstance(damage, OtherFormat) else "damage"
+            self.stats.notes.append(ChunkNote(self.chunk.url, damage.offset, kind, damage.cause))
 
     def batches(self, split: Split | None = None) -> Iterator[MemberBatch]:
         source, self._split = record_source(self.chunk), repr(split)
         assert source
+        self._warn_of_idle_settings(source)
+        named = _chunk_groups(self.settings.naming, self.chunk)
         try:
             for members in source.read(self, split):
-                if members := self._examiner.keep_listed(self._numbered(members)):
-                    with RangeReader(members.chunks[0].blob) as reader:
-                        yield from self._examiner.examine(members, reader)
+                if named is None:
+                    self.skip("no_match", members["name"])
+                elif members := self._listed(self._numbered(members, self.groups | named)):
+                    for part in self._stored(members):
+                        yield from self._examiner.examine(part)
         except Damage as damage:
-            self._note(damage)
+            self.note(damage)
         if split:
-            is_damaged = any(note.kind == "damage" for note in self._stats.notes)
-            last = None if is_damaged else Cursor(split.stop, self._stats.counts["members_read"])
+            last = None if self.is_damaged else Cursor(split.stop, self.stats.counts["members_read"])
             self.result.ends = SplitEnds(split.start, last)
 
-    def _numbered(self, members: MemberBatch) -> MemberBatch:
-        before = self._stats.counts["members_read"]
-        self._stats.counts["members_read"] += len(members)
+    def _warn_of_idle_settings(self, source: type[RecordSource]) -> None:
+        naming = self.settings.naming
+        given = {"members.pattern": naming.pattern, "members.regex": naming.regex, "input.nested": self.settings.nested}
+        for key in filter(given.get, given):
+            self.stats.warn(f"{key} has no effect on a {source.noun}, whose records have their own ids and fields")
+
+    def _numbered(self, members: MemberBatch, groups: dict[str, str]) -> MemberBatch:
+        before = self.stats.counts["members_read"]
+        self.stats.counts["members_read"] += len(members)
         if before + len(members) >= 1 << CHUNK_SHIFT:
             raise DataError(f"{self.chunk.url} has more than 2^{CHUNK_SHIFT} values. Cut it into smaller files.")
-        positions = (self.chunk.index << CHUNK_SHIFT) + before + 1 + np.arange(len(members))
-        prefix = self.chunk.id_prefix + (f"{self.chunk.name}/" if self.settings.naming.id_scope == "chunk" else "")
+        if not before:
+            self.stats.matched_names.add_column(members["name"][:1])
+        positions = np.empty(len(members), np.int64)
+        first = (self.chunk.index << CHUNK_SHIFT) + before + 1
+        positions[np.argsort(members.numbers("position"), kind="stable")] = first + np.arange(len(members))
+        prefix = f"{self.chunk.name}/" if self.settings.naming.id_scope == "chunk" else ""
         ids = columns.joined(raw(prefix), members["id"]) if prefix else members["id"]
-        return members.with_columns(id=ids, position=positions, chunk=np.zeros_like(positions))
+        members = members.with_columns(id=ids, position=positions)
+        return members.with_columns(groups=columns.repeated(packing.pack(groups), len(members))) if groups else members
 
-    def _keep(self, copy: Chunk) -> Chunk:
-        self.copies.append(copy)
-        self._stats.counts["bytes_unpacked"] += copy.blob.size
-        return copy
+    def _listed(self, members: MemberBatch) -> MemberBatch:
+        """Give members the names of their configured fields, and skip those that have none."""
+        if not self.settings.fields:
+            return members
+        codes, kinds = members.kinds
+        members = members.with_columns(field=columns.from_texts(self.owner(*kind) for kind in kinds).take(codes))
+        is_listed = columns.is_set(members["field"])
+        self.stats.skip("unlisted_field", members["name"].filter(~is_listed))
+        return members.filter(is_listed)
 
-    def _note(self, damage: Damage) -> None:
-        """Keep the first damage only: after a broken stream, the cut that the source meets is its effect."""
-        if not any(note.kind == "damage" for note in self._stats.notes):
-            self._stats.notes.append(ChunkNote(self.chunk.url, damage.offset, "damage", damage.cause))
+    def _stored(self, members: MemberBatch) -> Iterator[MemberBatch]:
+        """Yield the members that lie in the chunk, and then the others, which are written to staging."""
+        is_decoded = columns.is_set(members["data"])
+        if in_place := members.filter(~is_decoded):
+            yield in_place.with_columns(chunk=np.zeros(len(in_place), np.int64))
+        if decoded := members.filter(is_decoded):
+            yield self._staged(decoded)
+
+    def _staged(self, members: MemberBatch) -> MemberBatch:
+        starts, limit = columns.starts_of(members.numbers("size")), self.settings.limits.unpacked_chunk
+        size = int(starts[-1])
+        if self.stats.counts["bytes_unpacked"] + size > limit:
+            raise DataError(
+                f"{self.chunk.url} unpacks to more than {byte_size(limit)}. "
+                "If that is right, raise limits.unpacked_chunk."
+            )
+        self.staging.require_space(size, f"Decoding {self.chunk.url}", "set staging.path to a larger disk or a bucket")
+        specs = {name: spec.model_dump() for name, spec in self.settings.fields.items()}
+        inner = fingerprint([self.chunk.reading, self.settings.key, specs, self._split, len(self.copies)])
+        name = staged_name(self.chunk, inner)
+        self.staging.publish(name, partial(_write_payloads, members), size)
+        copy = self._keep(Blob(self.staging.url_of(name), size, options=self.staging.options))
+        moved = {"chunk": np.zeros(len(members), np.int64), "offset": starts[:-1]}
+        return MemberBatch(members.with_columns(**moved, data=columns.binary([None] * len(members))).table, [copy])
+
+    def _keep(self, blob: Blob) -> Chunk:
+        self.copies.append(self.chunk.stored_in(blob))
+        self.stats.counts["bytes_unpacked"] += blob.size
+        return self.copies[-1]
+
+
+def _chunk_groups(naming: NamingSpec, chunk: Chunk) -> dict[str, str] | None:
+    """Return the split and the labels that `chunk_pattern` finds in a chunk's name, or None if it does not fit."""
+    rules = Naming(naming)
+    groups, kept = rules.chunk_groups(chunk.url), {"split", *rules.labels}
+    return groups and {name.lower(): text for name, text in groups.items() if name.lower() in kept}
+
+
+def _write_payloads(members: MemberBatch, upload: Upload) -> None:
+    offsets, data = columns.offsets_and_bytes(members["data"])
+    rests, written = members.numbers("size") - np.diff(offsets), 0
+    for row in np.flatnonzero(rests).tolist():
+        upload.write(data[written : offsets[row + 1]].data)
+        written = offsets[row + 1]
+        for piece in stream(members.chunks[0].blob, members["offset"][row].as_py(), int(rests[row])):
+            upload.write(piece)
+    upload.write(data[written:].data)

@@ -12,6 +12,9 @@ OnDamage = Literal["fail", "salvage"]
 INPUT_FORMATS = {
     "tar": "tarloom.sources.tar:TarSource",
     "zip": "tarloom.sources.zip:ZipSource",
+    "parquet": "tarloom.sources.parquet:ParquetSource",
+    "tfrecord": "tarloom.sources.tfrecord:TFRecordSource",
+    "dataset": "tarloom.sources.dataset:DatasetSource",
     "files": "tarloom.sources.files:FilesSource",
 }
 """Each format's class, which is imported when it is needed. With `auto`, the first that fits is taken."""

@@ -31,7 +31,7 @@ def read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> It
         schema = table.schema_arrow
         names, key = resolve_header(schema.names, spec, source.place, warnings), key_column(spec)
         converters = [
-            _make_converter(field.type, finite_or_null(warnings, f"a cell of {quote(field.name)}")) for field in schema
+            make_converter(field.type, finite_or_null(warnings, f"a cell of {quote(field.name)}")) for field in schema
         ]
         is_decimal_key = pa.types.is_decimal(schema.field(names.index(key)).type)
         number = 0
@@ -78,7 +78,7 @@ def _read_batches(table: Any) -> Iterator[Any]:
 
 
 @dataclass(frozen=True)
-class _Converter:
+class Converter:
     """Converts a column to JSON values: an Arrow cast, then a function of each Python value."""
 
     cast: Any
@@ -92,41 +92,41 @@ class _Converter:
         return list(map(self.value, items)) if self.convert else items
 
 
-def _make_converter(kind: Any, parse_float: FloatParser) -> _Converter:
+def make_converter(kind: Any, parse_float: FloatParser) -> Converter:
     types = pa.types
     if types.is_dictionary(kind):
-        return _make_converter(kind.value_type, parse_float)
+        return make_converter(kind.value_type, parse_float)
     if isinstance(kind, pa.BaseExtensionType):
         is_uuid = kind.extension_name == "arrow.uuid"
-        return _Converter(kind, str) if is_uuid else _make_converter(kind.storage_type, parse_float)
+        return Converter(kind, str) if is_uuid else make_converter(kind.storage_type, parse_float)
     if types.is_nested(kind):
         return _make_nested_converter(kind, parse_float)
     # Times are taken as numbers or text, because Python's own types hold no nanoseconds and no year past 9999.
     if types.is_timestamp(kind):
         zone = "Z" if kind.tz else ""
-        return _Converter(pa.int64(), lambda ticks: _trim_zeros(str(np.datetime64(ticks, kind.unit))) + zone)
+        return Converter(pa.int64(), lambda ticks: _trim_zeros(str(np.datetime64(ticks, kind.unit))) + zone)
     if types.is_duration(kind):
-        return _Converter(pa.int64(), lambda ticks: ticks / _PER_SECOND[kind.unit])
+        return Converter(pa.int64(), lambda ticks: ticks / _PER_SECOND[kind.unit])
     if types.is_date(kind) or types.is_time(kind):
-        return _Converter(pa.string(), _trim_zeros)
+        return Converter(pa.string(), _trim_zeros)
     if types.is_floating(kind):
-        return _Converter(kind, parse_float)
+        return Converter(kind, parse_float)
     is_plain = types.is_integer(kind) or types.is_boolean(kind) or types.is_string(kind) or types.is_large_string(kind)
-    return _Converter(kind, None if is_plain else _convert_other)
+    return Converter(kind, None if is_plain else _convert_other)
 
 
-def _make_nested_converter(kind: Any, parse_float: FloatParser) -> _Converter:
+def _make_nested_converter(kind: Any, parse_float: FloatParser) -> Converter:
     if pa.types.is_struct(kind):
-        parts = {field.name: _make_converter(field.type, parse_float) for field in kind}
+        parts = {field.name: make_converter(field.type, parse_float) for field in kind}
         cast = pa.struct([field.with_type(parts[field.name].cast) for field in kind])
-        return _Converter(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
+        return Converter(cast, lambda items: {name: parts[name].value(item) for name, item in items.items()})
     if pa.types.is_map(kind):
-        key, item = _make_converter(kind.key_type, parse_float), _make_converter(kind.item_type, parse_float)
+        key, item = make_converter(kind.key_type, parse_float), make_converter(kind.item_type, parse_float)
         cast = pa.map_(key.cast, item.cast)
-        return _Converter(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
-    inner = _make_converter(kind.value_type, parse_float)
+        return Converter(cast, lambda pairs: {str(key.value(name)): item.value(value) for name, value in pairs})
+    inner = make_converter(kind.value_type, parse_float)
     cast = kind if inner.cast == kind.value_type else pa.large_list(inner.cast)
-    return _Converter(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
+    return Converter(cast, (lambda items: list(map(inner.value, items))) if inner.convert else None)
 
 
 def _trim_zeros(text: str) -> str:

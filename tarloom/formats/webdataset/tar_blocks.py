@@ -15,7 +15,7 @@ from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints, Mask
 from tarloom.payloads.fetch import PayloadReader
-from tarloom.tar.header import BLOCK, padded
+from tarloom.tar.header import BLOCK, header_hashes, padded
 from tarloom.tar.writer import LARGEST_SIZE, LONGEST_NAME, HeaderBuilder
 
 _HEADERS = HeaderBuilder()
@@ -94,6 +94,13 @@ def _pieces(names: Array, members: MemberBatch) -> Iterator[memoryview]:
             rows = slice(*pax_places.searchsorted(bounds))
             blocks[pax_places[rows] - first] = pax_blocks[rows]
             yield piece.data
+
+
+def written_header_hashes(names: Array, sizes: Ints) -> Ints:
+    """Return the hash of the header that each of these members has in a shard, or 0 where it needs PAX."""
+    rows, hashes = np.flatnonzero(~pax_members(names, sizes)), np.zeros(len(sizes), np.int64)
+    hashes[rows] = header_hashes(_header_starts(names.take(rows), sizes[rows]), slice(None))
+    return hashes
 
 
 def _header_starts(names: Array, sizes: Ints) -> NDArray[np.uint8]:

@@ -1,0 +1,170 @@
+"""tarloom's own output as a source. Each shard is a chunk, and the manifest says what its samples are."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch
+from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest, require_manifest
+from tarloom.errors import DataError, TarloomWarning
+from tarloom.fields.registry import field_type
+from tarloom.formats.base import FieldInfos
+from tarloom.hashing import fingerprint
+from tarloom.model import DEFAULT_SPLIT, Chunk, Facts, FieldInfo, Shard
+from tarloom.runtime.input_fields import InputField
+from tarloom.sources.base import Split
+from tarloom.sources.parquet import ParquetSource
+from tarloom.sources.record_scan import RecordScan, RecordSource
+from tarloom.sources.records.shards import open_shard_rows, stored_extensions
+from tarloom.sources.records.values import with_labels
+from tarloom.specs import InputSpec
+from tarloom.storage import urls
+from tarloom.storage.folder import Folder
+from tarloom.storage.read import in_order
+from tarloom.storage.retry import NotFound, changed
+from tarloom.tar.header import Damage
+from tarloom.wording import bullets, plural, quote_some
+
+_IN_FLIGHT = 16
+_ENDING = re.compile(r"\.(?:tar(?:\.\w+)?|parquet|tfrecords)$")
+
+
+class _Detail(msgspec.Struct, array_like=True):
+    """A `Chunk.detail`. Workers read the fields from the manifest, since a list of classes can be long."""
+
+    shard: Shard
+    format: str
+    schema: str
+    """A hash of all else that the manifest says of the samples."""
+    has_splits: bool
+
+
+class DatasetSource(RecordSource):
+    name, noun, marker = "dataset", "tarloom shard", MANIFEST
+
+    @classmethod
+    def list_folder(cls, folder: Folder, spec: InputSpec) -> list[Chunk] | None:
+        manifest = require_manifest(folder) if spec.format == cls.name else own_manifest(folder)
+        if manifest is None:
+            return None
+        format_of(manifest)  # Refuses a format of a later release.
+        if not manifest.shards:
+            raise DataError(f"The dataset {folder} has no shards. If its job stopped, mend that and run it again.")
+        paths = [shard.path for shard in manifest.shards]
+        blobs = list(map(folder.stat, paths) if folder.is_local else in_order(folder.stat, paths, _IN_FLIGHT))
+        if missing := [path for path, blob in zip(paths, blobs, strict=True) if blob is None]:
+            raise NotFound(
+                f"The dataset {folder} lacks {plural(len(missing), 'shard')}:{bullets(missing[:20])}\n"
+                "Run its job again to repair it."
+            )
+        _warn_of_unused(folder, manifest, spec)
+        schema, has_splits = _schema_hash(manifest), any(shard.split != DEFAULT_SPLIT for shard in manifest.shards)
+        return [
+            Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
+                format=cls.name, detail=packing.pack(_Detail(shard, manifest.format, schema, has_splits))
+            )
+            for shard, blob in zip(manifest.shards, filter(None, blobs), strict=True)
+        ]
+
+    @classmethod
+    def split_starts(cls, chunk: Chunk, size: int) -> list[int]:
+        return ParquetSource.split_starts(chunk, size) if _detail_of(chunk).format == ParquetSource.name else []
+
+    @classmethod
+    def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
+        chunk, (shard, _, schema, has_splits) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
+        url = chunk.blob.url
+        for _ in shard.path.split("/"):
+            url = urls.parent(url)
+        folder = Folder(url, chunk.blob.options)
+        manifest = _listed_manifest(folder, schema)
+        fields = format_of(manifest).stored_fields(manifest.fields)
+        if has_splits:  # Otherwise its samples are like those of any input without splits.
+            scan.groups["split"] = shard.split
+        for place, (name, info) in enumerate(fields.items()):
+            varying = tuple(axis for axis, size in enumerate(info.shape or ()) if size is None)
+            extensions = [*info.extensions, *stored_extensions(info), "npy"]
+            scan.declare(name, extensions, InputField(place, tuple(info.classes or ()), varying))
+
+        rows = open_shard_rows(scan, folder, manifest, shard)
+        for members in rows.members(split):
+            yield _with_types(members, fields)
+        advice = "Run the dataset's job again to repair it"
+        if chunk.blob.ranged and chunk.blob.size != shard.bytes:
+            raise Damage(f"it has {chunk.blob.size:,} bytes, and the manifest says {shard.bytes:,}. {advice}")
+        if rows.count != shard.samples:
+            raise Damage(f"it has {plural(rows.count, 'sample')}, and the manifest says {shard.samples:,}. {advice}")
+
+
+def own_manifest(folder: Folder) -> Manifest | None:
+    """Return the folder's manifest, or None if it has none or that of another tool."""
+    try:
+        return read_manifest(folder)
+    except DataError:
+        # Taken as plain files, a dataset with a damaged manifest would lose its splits.
+        data = folder.read(MANIFEST) or b""
+        is_own = b'"format_version"' in data and (b'"members_read"' in data or b'"tarloom_version"' in data)
+        if is_own or (folder.is_local and (folder / ".tarloom").sizes(deep=True)):
+            raise
+        return None
+
+
+def _detail_of(chunk: Chunk) -> _Detail:
+    if not chunk.detail:
+        raise DataError(f"{chunk.url} is a file, and input.format: dataset takes the folder that has its {MANIFEST}.")
+    return msgspec.convert(packing.unpack(chunk.detail), _Detail)
+
+
+def _schema_hash(manifest: Manifest) -> str:
+    fields = [(name, replace(info, samples=0, bytes=0)) for name, info in manifest.fields.items()]
+    return fingerprint([manifest.format, manifest.compress, manifest.layout, msgspec.to_builtins(fields)])
+
+
+@lru_cache(maxsize=16)
+def _listed_manifest(folder: Folder, schema: str) -> Manifest:
+    """Return the manifest as it was listed, without the parts that grow with the dataset."""
+    manifest = require_manifest(folder)
+    if _schema_hash(manifest) != schema:
+        raise changed(folder.url_of(MANIFEST))
+    return replace(manifest, shards=[], inputs=[], notes=[], files=[])
+
+
+def _warn_of_unused(folder: Folder, manifest: Manifest, spec: InputSpec) -> None:
+    if spec.id_column:
+        message = f"input.id_column has no effect on the dataset {folder}, whose samples keep their ids."
+        warnings.warn(message, TarloomWarning, stacklevel=1)
+    if urls.scheme(folder.url) != "http":  # A web server need not list its files.
+        own = set(manifest.all_files)
+        if others := sorted(name for name in folder.sizes() if name not in own and _ENDING.search(name)):
+            message = f"{folder} is read as a dataset, whose manifest does not list {quote_some(others)}."
+            warnings.warn(f"{message} To read such files, give them with a glob.", TarloomWarning, stacklevel=1)
+
+
+def _with_types(members: MemberBatch, fields: FieldInfos) -> MemberBatch:
+    """Give the members what the manifest says of their fields, and classes their labels."""
+    codes, kinds = columns.distinct(members["field"], members["facts"])
+    facts = (_typed(packing.unpack_facts(packed), fields.get(columns.text(field))) for field, packed in kinds)
+    members = members.with_columns(
+        facts=columns.binary(packing.pack_facts(each) if each else None for each in facts).take(codes)
+    )
+    for name, info in fields.items():
+        if info.classes and len(rows := np.flatnonzero(members.has_field(name) & members.has_type("class"))):
+            members = with_labels(members, rows, info.classes)
+    return members
+
+
+def _typed(found: Facts | None, info: FieldInfo | None) -> Facts | None:
+    if found and (found.fault or found.type == "npy"):  # A layout has made an array of an image or a video.
+        return found
+    if info is None or not info.checked:
+        return None
+    if info.type == "mixed":
+        return found
+    facts = found if found and found.type == info.type else Facts(info.type)
+    return replace(facts, decoding=info.decoding if field_type(info.type).has_pixels else None, opaque=info.opaque)

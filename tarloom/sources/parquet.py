@@ -1,0 +1,38 @@
+"""Parquet files as a source: a row is a sample, and each column a field."""
+
+import re
+from collections.abc import Iterator
+
+from tarloom.batches import MemberBatch
+from tarloom.model import Chunk
+from tarloom.sources.base import Split
+from tarloom.sources.record_scan import RecordScan, RecordSource
+from tarloom.sources.records.rows import Schema
+from tarloom.specs import InputSpec
+from tarloom.storage.blob import Blob
+
+
+class ParquetSource(RecordSource):
+    """Its reader is imported on use, since `pyarrow.parquet` is slow to load and every listing asks this class."""
+
+    name, noun, ending = "parquet", "Parquet file", re.compile(r"\.(?:parquet|parq|pq)$", re.IGNORECASE)
+
+    @classmethod
+    def has_start(cls, head: bytes) -> bool:
+        return head.startswith(b"PAR1")
+
+    @classmethod
+    def describe(cls, blob: Blob, spec: InputSpec) -> bytes:
+        return (spec.id_column or "").encode()
+
+    @classmethod
+    def split_starts(cls, chunk: Chunk, size: int) -> list[int]:
+        from tarloom.sources.records.parquet_file import split_starts
+
+        return split_starts(chunk, size)
+
+    @classmethod
+    def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
+        from tarloom.sources.records.parquet_rows import ParquetRows
+
+        return ParquetRows(scan, Schema(scan.chunk.detail.decode() or None)).members(split)

@@ -1,0 +1,1 @@
+"""What the sources of rows share: Parquet's columns and TFRecord's features as members."""

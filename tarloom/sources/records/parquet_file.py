@@ -1,0 +1,134 @@
+"""Reads the row groups of a Parquet file in batches of bounded size."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tarloom.errors import TarloomError
+from tarloom.model import Chunk
+from tarloom.sources.base import Split
+from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import RangeFile, RangeReader
+from tarloom.storage.read import read
+from tarloom.tar.header import Damage, OtherFormat
+from tarloom.wording import printable
+
+_BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 15
+_MAX_READ_WHOLE = 8 << 20
+_MAX_PREFETCHED_GROUP = 128 << 20
+
+
+class RowGroup(NamedTuple):
+    number: int
+    offset: int
+    """The stored size of the groups before it, which splits and messages take for its place."""
+    first_row: int
+    rows: int
+    size: int
+    """Without compression."""
+
+
+class _ExactReader(RangeReader):
+    """Reads no byte ahead, since pyarrow takes turns among the columns and buffers each."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        return read(self.blob, offset, size)
+
+
+class ParquetFile:
+    """Raises `Damage` where the file cannot be read."""
+
+    def __init__(self, blob: Blob) -> None:
+        is_small = blob.size <= _MAX_READ_WHOLE
+        file = pa.BufferReader(read(blob, 0, blob.size)) if is_small else RangeFile(_ExactReader(blob), 0, blob.size)
+        with self.reading(0):
+            metadata = pq.read_metadata(file)
+            self.groups = list(_row_groups(metadata))
+            # Prefetching merges a group's requests, but holds all of the group.
+            prefetches = not blob.is_local and all(group.size <= _MAX_PREFETCHED_GROUP for group in self.groups)
+            self._file = pq.ParquetFile(
+                file,
+                metadata=metadata,
+                pre_buffer=prefetches and not is_small,
+                buffer_size=1 << 20,
+                page_checksum_verification=True,
+            )
+            self.schema = self._file.schema_arrow
+            self.names: list[str] = self.schema.names
+
+    @contextmanager
+    def reading(self, offset: int) -> Iterator[None]:
+        """Tell pyarrow's errors about the content from those of the storage."""
+        try:
+            yield
+        except TarloomError:
+            raise
+        except pa.ArrowNotImplementedError as error:
+            raise OtherFormat(f"it uses a part of Parquet that pyarrow lacks: {_cause(error)}", offset) from None
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            if getattr(error, "errno", None):  # Bad data is an OSError too, but without one.
+                raise
+            raise Damage(f"it cannot be read as Parquet: {_cause(error)}", offset) from None
+
+    def batches(self, names: Sequence[str], split: Split | None) -> Iterator[tuple[RowGroup, int, Any]]:
+        """Yield these columns of a split's rows, each batch with its last row group and the number of its first row."""
+        groups = [group for group in self.groups if not split or split.start <= group.offset < split.stop]
+        held: list[Any] = []
+        first, size, values = groups[0].first_row if groups else 0, 0, 0
+        try:
+            for group in groups:
+                for batch in self._group_batches(group, names):
+                    held.append(batch)
+                    size, values = size + batch.nbytes, values + len(batch) * len(names)
+                    if 2 * size >= _BATCH_BYTES or 2 * values >= _BATCH_VALUES:
+                        full, held, size, values = self._joined(held, group), [], 0, 0
+                        yield group, first, full
+                        first += len(full)
+        except Damage:
+            if held:
+                yield group, first, self._joined(held, group)
+            raise
+        if held:
+            yield group, first, self._joined(held, group)
+
+    def _joined(self, batches: list[Any], group: RowGroup) -> Any:
+        with self.reading(group.offset):
+            return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+
+    def _group_batches(self, group: RowGroup, names: Sequence[str]) -> Iterator[Any]:
+        rows = min(_BATCH_BYTES * group.rows // max(group.size, 1), _BATCH_VALUES // max(len(names), 1))
+        found = 0
+        with self.reading(group.offset):
+            for batch in self._file.iter_batches(max(rows, 1), [group.number], names, use_threads=False):
+                found += len(batch)
+                yield batch
+        if found != group.rows:
+            raise Damage(f"row group {group.number} has {found:,} rows, not {group.rows:,}", group.offset)
+
+
+def _cause(error: Exception) -> str:
+    return printable(str(error).strip().rstrip(".")[:300])
+
+
+def _row_groups(metadata: Any) -> Iterator[RowGroup]:
+    offset = first_row = 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        yield RowGroup(number, offset, first_row, group.num_rows, group.total_byte_size)
+        offset += sum(group.column(place).total_compressed_size for place in range(group.num_columns))
+        first_row += group.num_rows
+
+
+def split_starts(chunk: Chunk, size: int) -> list[int]:
+    """Return the offsets of row groups that lie about `size` apart."""
+    try:
+        offsets = [group.offset for group in ParquetFile(chunk.blob).groups] if chunk.blob.ranged else []
+    except Damage:  # The scan of the whole file reports it.
+        return []
+    if offsets != sorted(offsets) or max(offsets, default=0) >= chunk.blob.size:
+        return []
+    return [next(own) for _, own in itertools.groupby(offsets, lambda offset: offset // size)]

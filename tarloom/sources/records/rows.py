@@ -1,0 +1,92 @@
+"""Joins the columns of a batch of rows into members, and finds the rows' ids."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tarloom import columns
+from tarloom.batches import MemberBatch
+from tarloom.columns import Array, Ints
+from tarloom.errors import ConfigError
+from tarloom.hashing import raw
+from tarloom.model import Chunk, Fault
+from tarloom.sources.record_scan import RecordScan, field_name
+from tarloom.sources.records.values import Hint, with_fault
+from tarloom.wording import quote, quote_some, suggestion
+
+_DEFAULT_ID_COLUMNS = ("id", "__key__")
+
+
+class Schema(NamedTuple):
+    """What is known of a file's columns before it is read."""
+
+    id_column: str | None = None
+    hints: Mapping[str, Hint] | None = None
+    """By column, if the file is a dataset's shard."""
+    layout: str | None = None
+    """That dataset's."""
+    restore_ids: Callable[[Array], Array] = lambda ids: ids
+
+    def id_among(self, names: Collection[str], chunk: Chunk) -> str | None:
+        """Return the column that holds the ids, or None if the rows are numbered."""
+        if self.id_column is None:
+            return next((name for name in _DEFAULT_ID_COLUMNS if name in names), None)
+        if self.id_column not in names:
+            raise ConfigError(
+                f"input.id_column: {chunk.url} has no column {quote(self.id_column)}."
+                f"{suggestion(self.id_column, names)} It has {quote_some(names, 20)}."
+            )
+        return self.id_column
+
+    def hint_for(self, column: str, scan: RecordScan, field: str | None = None) -> Hint | None:
+        """Return how to read a column, or None if the job does not want it."""
+        if self.hints is not None:
+            hint = self.hints.get(column) or Hint(column, "bytes")
+            return hint if scan.spec_of(hint.field) else None
+        field = field or field_name(column)
+        spec = scan.spec_of(field)
+        return Hint(field, spec.type, spec.active_options.get("shape")) if spec else None
+
+
+class Rows:
+    """Collects the members of consecutive rows, column by column."""
+
+    def __init__(self, scan: RecordScan, chunk: Chunk, first: int, count: int) -> None:
+        self._scan, self._chunk = scan, chunk
+        self._numbers = pa.array(np.arange(first, first + count)).cast(pa.large_string()).cast(columns.BINARY)
+        self._parts: list[MemberBatch] = []
+        self._is_empty = np.ones(count, np.bool_)
+
+    def add(self, column: str, field: str, rows: Ints, members: MemberBatch) -> None:
+        """Add a member for each of these rows."""
+        if len(rows):
+            named = {"field": columns.repeated(raw(field), len(rows)), "name": self._names(column, rows)}
+            self._parts.append(members.with_columns(position=rows, **named))
+            self._is_empty[rows] = False
+
+    def skip(self, column: str, rows: Ints) -> None:
+        """Count the values of a column that the job does not want."""
+        self._scan.skip("unlisted_field", self._names(column, rows))
+        self._is_empty[rows] = False
+
+    def members(self, id_column: str | None, ids: Array | None) -> MemberBatch:
+        """Return all members. A row whose id is null or empty gets a numbered one, and is rejected."""
+        numbered = columns.joined(raw(f"{self._chunk.name}/"), self._numbers)
+        lacking = np.flatnonzero(columns.lengths(ids.fill_null(b"")) == 0) if id_column and ids else np.arange(0)
+        ids = columns.replaced(ids, lacking, numbered.take(lacking)) if id_column and ids else numbered
+        # A sample is its members, so such a row would otherwise leave no trace.
+        self._scan.skip("empty_row", ids.filter(self._is_empty))
+        if not self._parts:
+            return MemberBatch.from_members([])
+        members = MemberBatch(MemberBatch.concat(self._parts).table, [self._chunk])
+        rows = members.numbers("position")
+        members = members.with_columns(id=ids.take(rows))
+        if len(lacking):
+            fault = Fault("missing_field", f"expected one id in the column {quote(id_column or '')}, found none")
+            members = with_fault(members, np.flatnonzero(np.isin(rows, lacking)), fault)
+        return members
+
+    def _names(self, column: str, rows: Ints) -> Array:
+        return columns.joined(b"row ", self._numbers.take(rows), raw(f": {column}"))

@@ -1,0 +1,69 @@
+"""The members of a dataset's shard, in each output format."""
+
+import re
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
+
+from tarloom import columns
+from tarloom.batches import MemberBatch
+from tarloom.columns import Array
+from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.errors import ConfigError
+from tarloom.formats.base import Stored
+from tarloom.formats.tfrecord.layouts import layout_field_name
+from tarloom.model import FieldInfo, Shard
+from tarloom.sources.base import Split
+from tarloom.sources.record_scan import RecordScan
+from tarloom.sources.records.example_rows import ExampleRows
+from tarloom.sources.records.rows import Schema
+from tarloom.sources.records.tar_shard import TarShardRows
+from tarloom.sources.records.values import Hint
+from tarloom.storage.folder import Folder
+
+_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
+
+
+class ShardRows(Protocol):
+    count: int
+    """The shard's samples, once all members are taken."""
+
+    def members(self, split: Split | None) -> Iterator[MemberBatch]: ...
+
+
+def open_shard_rows(scan: RecordScan, folder: Folder, manifest: Manifest, shard: Shard) -> ShardRows:
+    if manifest.format == "webdataset":
+        return TarShardRows(scan, folder, manifest, shard)
+    fields = format_of(manifest).stored_fields(manifest.fields)
+    hints = {name: _hint(name, info) for name, info in fields.items()}
+    if manifest.format == "parquet":
+        from tarloom.sources.records.parquet_rows import ParquetRows
+
+        return ParquetRows(scan, Schema("id", hints, restore_ids=_unescaped))
+    if manifest.format != "tfrecord":
+        raise ConfigError(f"{folder} has the format {manifest.format}, which cannot be a source.")
+    if manifest.layout:
+        hint = hints.pop(layout_field_name(manifest.fields, manifest.layout))
+        is_array = hint.type == "npy" and hint.extensions
+        hints[f"raw_{manifest.layout}"] = hint if is_array else Hint(hint.field, "npy", extensions=["npy"])
+    # Its checksums need all of a remote shard's bytes now. With a local copy, they are fetched only once.
+    chunk = scan.unpacked(always=scan.staging.is_local and not scan.chunk.blob.is_local)
+    return ExampleRows(scan, chunk, Schema("id", hints, manifest.layout))
+
+
+def stored_extensions(info: FieldInfo) -> list[str]:
+    """Return the extensions that a field's payloads have in a format with typed columns."""
+    alone = (FieldInfo(info.type, info.checked, [ext], 0, 0) for ext in info.extensions)
+    return list(dict.fromkeys(Stored.of(b"", field).ext for field in alone))
+
+
+def _hint(name: str, info: FieldInfo) -> Hint:
+    return Hint(name, info.type if info.checked else "bytes", info.shape, stored_extensions(info))
+
+
+def _unescaped(ids: Array) -> Array:
+    """Undo the spelling that Parquet output gives to bytes that are not UTF-8."""
+    rows = np.flatnonzero(columns.contains(ids, b"\\x"))
+    restored = (_ESCAPED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), id) for id in ids.take(rows).to_pylist())
+    return columns.replaced(ids, rows, columns.binary(restored))

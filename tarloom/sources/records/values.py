@@ -1,0 +1,119 @@
+"""Encodes the values of one column as payloads.
+
+Each function returns a member for each value, with `ext`, `size`, `data` and what is known of its facts.
+"""
+
+import io
+import json
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as numpy_format
+from numpy.typing import NDArray
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch
+from tarloom.columns import Array, Ints
+from tarloom.fields.registry import field_type, type_by_extension
+from tarloom.hashing import raw
+from tarloom.model import Facts, Fault
+from tarloom.names import extension
+
+
+class Hint(NamedTuple):
+    """What the config or a dataset's manifest says of a column."""
+
+    field: str
+    type: str | None = None
+    shape: Sequence[int | str | None] | None = None
+    extensions: Sequence[str] = ()
+    """All that its members may have, if that is known."""
+
+    @property
+    def wants_text(self) -> bool:
+        """Whether its type takes the text of a value, so that numbers must not become arrays."""
+        return field_type(self.type).is_value
+
+    @property
+    def own_extension(self) -> str:
+        """The end of the field's name, which may be an extension, as in `jpg` or `depth.npy`."""
+        return extension(f"x.{self.field}")
+
+    def extension_for(self, type: str) -> str:
+        if self.extensions:
+            return self.extensions[0]
+        is_fitting = type_by_extension(self.own_extension) == type and not self.own_extension.endswith(".gz")
+        return self.own_extension if is_fitting else field_type(type).default_extension
+
+
+def payloads(data: Array, ext: str | Array, type: str | None = None) -> MemberBatch:
+    """Make members of finished payloads. A `type` says that they are known to be of it."""
+    given = {"data": data.cast(columns.BINARY), "size": columns.lengths(data)}
+    given["ext"] = columns.repeated(raw(ext), len(data)) if isinstance(ext, str) else ext
+    if type:
+        given["facts"] = columns.repeated(packing.pack_facts(Facts(type)), len(data))
+    return MemberBatch.build(len(data), given)
+
+
+def json_values(values: Iterable[Any], hint: Hint) -> MemberBatch:
+    texts = columns.from_texts(json.dumps(value, ensure_ascii=False) for value in values)
+    return payloads(texts, hint.extension_for("json"), "json")
+
+
+def scalars(numbers: NDArray[Any], hint: Hint) -> MemberBatch:
+    """Make ints of integers. Floats and bools become arrays without an axis, which keep their dtype."""
+    values = numbers.tolist()
+    if numbers.dtype.kind in "iu" and hint.type != "npy":
+        members = payloads(columns.binary(b"%d" % value for value in values), hint.extension_for("int"), "int")
+    elif hint.wants_text:
+        return json_values(values, hint)
+    else:
+        members = arrays(numbers, np.empty((len(numbers), 0), np.int64), hint)
+    return members.with_columns(value=columns.binary(map(packing.pack, values)))
+
+
+def arrays(flat: NDArray[Any], shapes: Ints, hint: Hint) -> MemberBatch:
+    """Make an array of each row of `shapes`. `flat` has their items in order."""
+    starts = columns.starts_of(shapes.prod(axis=1)) * flat.itemsize
+    bodies = columns.substrings(np.ascontiguousarray(flat).view(np.uint8), starts[:-1], starts[1:])
+    codes, kinds = columns.distinct(np.zeros(len(shapes), np.int64), *shapes.T.copy())
+    return array_members(codes, [(flat.dtype.name, kind[1:]) for kind in kinds], bodies, hint)
+
+
+def array_members(codes: Ints, kinds: Sequence[tuple[str, tuple[int, ...]]], bodies: Array, hint: Hint) -> MemberBatch:
+    """Put the header of an npy file before each array's bytes. `kinds` has the dtype and the shape of each code."""
+    headers = columns.binary(_npy_header(*kind) for kind in kinds).take(codes)
+    facts = columns.binary(packing.pack_facts(Facts("npy", *kind)) for kind in kinds).take(codes)
+    return payloads(columns.joined(headers, bodies), hint.extension_for("npy")).with_columns(facts=facts)
+
+
+@lru_cache(maxsize=1 << 12)
+def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    file = io.BytesIO()
+    numpy_format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def with_labels(members: MemberBatch, rows: Ints, classes: Sequence[str]) -> MemberBatch:
+    """Turn the ints in these rows into the classes that they number. The payloads stay."""
+    codes, numbers = members.values(rows)
+    labels = [classes[number] if type(number) is int and 0 <= number < len(classes) else None for number in numbers]
+    facts = [
+        Facts("class", fault=Fault("bad_payload", f"expected one of {len(classes):,} class numbers, found {number}"))
+        if label is None
+        else Facts("class")
+        for number, label in zip(numbers, labels, strict=True)
+    ]
+    new = {"facts": map(packing.pack_facts, facts), "value": map(packing.pack, labels)}
+    return members.with_columns(
+        **{key: columns.replaced(members[key], rows, columns.binary(packed).take(codes)) for key, packed in new.items()}
+    )
+
+
+def with_fault(members: MemberBatch, rows: Ints, fault: Fault) -> MemberBatch:
+    """Make the members in these rows reject their samples."""
+    codes, facts = members.facts
+    types = (known.type if (known := facts[code]) else "bytes" for code in codes[rows].tolist())
+    return members.with_facts(rows, [Facts(type, fault=fault) for type in types])

@@ -1,0 +1,30 @@
+"""TFRecord files as a source: an Example is a sample, and each feature a field."""
+
+import re
+from collections.abc import Iterator
+
+from tarloom.batches import MemberBatch
+from tarloom.sources.base import Split
+from tarloom.sources.record_scan import RecordScan, RecordSource
+from tarloom.sources.records.example_rows import ExampleRows, is_frame_start
+from tarloom.sources.records.rows import Schema
+from tarloom.specs import InputSpec
+from tarloom.storage.blob import Blob
+
+
+class TFRecordSource(RecordSource):
+    name, noun = "tfrecord", "TFRecord file"
+    # A shard's number, as in `train.tfrecord-00001-of-00004`, stays in the chunk's name.
+    ending = re.compile(r"\.tfrec(?:ords?)?(?:(?:\.gz)?$|(?=[-_.]\d+(?:-of-\d+)?(?:\.gz)?$))", re.IGNORECASE)
+
+    @classmethod
+    def has_start(cls, head: bytes) -> bool:
+        return is_frame_start(head)
+
+    @classmethod
+    def describe(cls, blob: Blob, spec: InputSpec) -> bytes:
+        return (spec.id_column or "").encode()
+
+    @classmethod
+    def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
+        return ExampleRows(scan, scan.unpacked(), Schema(scan.chunk.detail.decode() or None)).members(split)
