@@ -9,6 +9,7 @@ from tarloom.samples.map.checkpoints import VERSION
 from tarloom.specs import OutputSpec
 from tarloom.specs.map import MapOptions, map_spec
 from tarloom.storage.folder import Folder
+from tarloom.storage.leftovers import remove_leftovers
 from tarloom.transforms import Ledger, MapSamples
 from tarloom.transforms.branch import Branch
 
@@ -39,4 +40,7 @@ class _JobMap(MapSamples):
         uses_cache = workspace.cache and self._may_cache and not branch.context.job.dry_run
         folder = workspace.cache if uses_cache else workspace.staging
         assert folder is not None
-        return folder / "map" / self._key
+        folder = folder / "map" / self._key
+        if folder.is_local:
+            remove_leftovers(folder.url)
+        return folder

@@ -51,7 +51,7 @@ class _TryFn(Step):
         for id, outcome in zip(ids, checkpoint.outcomes, strict=True):
             if isinstance(outcome, str):
                 self.stats.warn("In the dry run, map failed for", f"{id}: {outcome}")
-        yield Trial(ids, checkpoint)
+        yield Trial(samples, checkpoint)
 
 
 class _EstimateFn(Step):

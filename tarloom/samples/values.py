@@ -1,7 +1,7 @@
 """Turns dicts of Python values into members."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -54,11 +54,6 @@ def fields_in(values: Mapping[Any, Any]) -> dict[str, Any]:
 def payload_name(payload: bytes) -> str:
     """Return the name of a new member. It is a hash, and stands for the payload in receipts and job ids."""
     return hashlib.sha256(payload).hexdigest()[:16]
-
-
-def block_name(names: Iterable[str]) -> str:
-    """Name a block by its members, so that a file that is written again keeps its content."""
-    return f"{hashlib.sha256(''.join(names).encode()).hexdigest()[:32]}.bin"
 
 
 class _MemoryRangeReader(RangeReader):
@@ -135,8 +130,8 @@ class Stager:
         samples, self._samples, self._size = self._samples, [], 0
         members = [member for sample in samples for member in sample.members if member.data is not None]
         if members:
-            name = f"values/{block_name(member.name for member in members)}"
-            chunk = Chunk.of(self._staging.write(name, b"".join(member.data or b"" for member in members)), -1)
+            name = hashlib.sha256("".join(member.name for member in members).encode()).hexdigest()[:32]
+            chunk = Chunk.of(self._staging.write(f"values/{name}.bin", b"".join(m.data or b"" for m in members)), -1)
             offset = 0
             for member in members:
                 member.chunk, member.offset, member.data = chunk, offset, None

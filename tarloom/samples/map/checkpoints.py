@@ -36,23 +36,24 @@ class Checkpoint:
         return outcome
 
 
-def _hash(data: bytes | bytearray) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _block_name(unit: str, start: int, block: bytes | bytearray) -> str:
+    # Not the hash alone: many units may give equal blocks, and GCS takes one write a second for a name.
+    return f"{unit}-{start}-{hashlib.sha256(block).hexdigest()[:32]}.bin"
 
 
 @dataclass(frozen=True)
 class Checkpoints:
     """The checkpoints of one function on one input, by unit and first row.
 
-    A block is named by its content. So a try that runs beside another may replace its records, but never the payloads
+    A block's name holds its hash. So a try that runs beside another may replace its records, but never the payloads
     that the other refers to.
     """
 
     folder: Folder
 
     def store(self, unit: str, start: int, checkpoint: Checkpoint) -> None:
-        name = _hash(checkpoint.block)
-        checkpoint.chunk = Chunk.of(self.folder.write(f"{name}.bin", checkpoint.block), -1)
+        name = _block_name(unit, start, checkpoint.block)
+        checkpoint.chunk = Chunk.of(self.folder.write(name, checkpoint.block), -1)
         record = packing.pack((name, checkpoint.outcomes))
         self.folder.write(f"{unit}-{start}.map", crc32c(record).to_bytes(4) + record)
 
@@ -62,8 +63,8 @@ class Checkpoints:
         if len(data) <= 4 or data[:4] != crc32c(data[4:]).to_bytes(4):
             return None
         name, outcomes = msgspec.convert(packing.unpack(data[4:]), tuple[str, list[Outcome]])
-        block = self.folder.read(f"{name}.bin")
-        if block is None or _hash(block) != name:
+        block = self.folder.read(name)
+        if block is None or _block_name(unit, start, block) != name:
             return None
-        blob = Blob(self.folder.url_of(f"{name}.bin"), len(block), options=self.folder.options)
+        blob = Blob(self.folder.url_of(name), len(block), options=self.folder.options)
         return Checkpoint(outcomes, bytearray(block), Chunk.of(blob, -1))

@@ -1,12 +1,13 @@
 """For a dry run: a few samples are mapped, and the others are taken to fare as those did."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.samples.loading import kinds_of
 from tarloom.samples.map.checkpoints import Checkpoint
 from tarloom.samples.map.results import Outcome, Result
 
@@ -20,32 +21,43 @@ def choose_trial(samples: SampleBatch) -> SampleBatch:
 
 @dataclass(frozen=True)
 class Trial:
-    ids: list[str]
+    """The few samples that were mapped, and their outcomes."""
+
+    samples: SampleBatch
     checkpoint: Checkpoint
 
     def estimate(self, samples: SampleBatch) -> Checkpoint:
         """Return an outcome for each sample: its own if it was in the trial, and else one like another's."""
-        known = dict(zip(self.ids, self.checkpoint.outcomes, strict=True))
+        known = dict(zip(columns.to_texts(self.samples["id"]), self.checkpoint.outcomes, strict=True))
+        tried = list(zip(self.checkpoint.outcomes, _field_names(self.samples), strict=True))
         # One failure among so few would stand for more than `max_rejected`. It counts for all only if all failed.
-        models: list[Outcome] = [outcome for outcome in known.values() if not isinstance(outcome, str)]
-        models = models or self.checkpoint.outcomes
-        fields, starts = [kind.field for kind in kinds_of(samples.members)], samples.starts.tolist()
-        choices = (columns.mixed(columns.hashes(samples["id"])) % np.uint64(len(models))).tolist()
-        outcomes = []
-        for row, (id, choice) in enumerate(zip(columns.to_texts(samples["id"]), choices, strict=True)):
-            own = [field for field in fields[starts[row] : starts[row + 1]] if field]
-            # That a few were all dropped does not show that nothing would be written.
-            model = models[choice] if any(models) else [Result(None, None, [*own])]
-            outcomes.append(_like(known[id], None, own) if id in known else _like(model, id, own))
+        models = [(outcome, fields) for outcome, fields in tried if not isinstance(outcome, str)]
+        if models and not any(outcome for outcome, _ in models):
+            models = [([Result(None, None, [])], [])]  # That a few were all dropped does not show that all would be.
+        choices = columns.mixed(columns.hashes(samples["id"])) % np.uint64(len(models or tried))
+        outcomes = [
+            known[id] if id in known else _like(*(models or tried)[choice], id, fields)
+            for id, fields, choice in zip(
+                columns.to_texts(samples["id"]), _field_names(samples), choices.tolist(), strict=True
+            )
+        ]
         return replace(self.checkpoint, outcomes=outcomes)
 
 
-def _like(model: Outcome, id: str | None, fields: list[str]) -> Outcome:
-    """Return the outcome for a sample with these fields. With its `id`, new ids are made from that."""
+def _field_names(samples: SampleBatch) -> Iterator[list[str]]:
+    samples = samples.fields_only()
+    names = iter(columns.to_texts(samples.members["field"]))
+    return (list(itertools.islice(names, count)) for count in samples["count"].to_pylist())
+
+
+def _like(model: Outcome, model_fields: list[str], id: str, fields: list[str]) -> Outcome:
+    """Return the model's outcome for another sample, which keeps the fields that the model did not have."""
     if isinstance(model, str):
         return model
     results = []
     for number, result in enumerate(model):
         members = [member for member in result.members if not isinstance(member, str) or member in fields]
-        results.append(Result(f"{id}_{number}" if id and result.id else result.id, result.split, members or [*fields]))
+        made = {member.field for member in members if not isinstance(member, str)}
+        members += [field for field in fields if field not in model_fields and field not in made]
+        results.append(Result(result.id and f"{id}_{number}", result.split, members or [*fields]))
     return results
