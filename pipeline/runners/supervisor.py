@@ -1,5 +1,6 @@
 """Supervises a command that runs a `map` without worker processes, so that a crash of the function is an error too."""
 
+import atexit
 import os
 import signal
 import sys
@@ -30,6 +31,7 @@ def go_on_supervised() -> None:
     signal.signal(_INTERRUPT, signal.signal(signal.SIGINT, signal.SIG_IGN))
     threading.Thread(target=_end_with_parent, args=(parent_is_gone,), daemon=True).start()
     in_hand.leave_notes_in(notes.url)
+    atexit.register(notes.clear)  # An orderly end is no crash, even if a call is still running.
     show_only_map_output()
 
 
@@ -39,8 +41,14 @@ def _end_with_parent(pipe: int) -> None:
 
 
 def _supervise(pid: int, notes: str) -> NoReturn:
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        os.kill(pid, _INTERRUPT)
+
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, lambda *_: os.kill(pid, _INTERRUPT))
+        signal.signal(signal.SIGINT, interrupt)
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         try:
             in_hand.check_timeouts(notes)
@@ -50,7 +58,8 @@ def _supervise(pid: int, notes: str) -> NoReturn:
         time.sleep(_POLL_SECONDS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     status = os.waitstatus_to_exitcode(ended[1])
-    in_hand.check_crash(notes, pid, status)
+    if not interrupted.is_set():
+        in_hand.check_crash(notes, pid, status)
     if status < 0:
         os.kill(os.getpid(), -status)
     sys.exit(status)

@@ -183,17 +183,38 @@ def test_after_a_kill_little_is_done_again(job, workers):
         ("sys.exit(0)", "map exited"),
         ("os._exit(0)", "A worker process ended with exit status 0 while map was at work"),
         ("ctypes.string_at(0)", "A worker process ended with signal 11 while map was at work"),
-        ("re.match('(a+)+b', 'a' * 99)", "map did not return within 2 s"),  # It holds the GIL.
+        ("re.match('(a+)+b', 'a' * 99)", "map did not return within 1 s"),  # It holds the GIL.
     ],
 )
 def test_a_function_that_ends_or_hangs_is_an_error_that_names_its_sample(job, how, error, workers):
-    command = Command(job.folder, job.config(8, "misbehave", args={"how": how}, timeout=2), "--workers", workers)
+    command = Command(job.folder, job.config(8, "misbehave", args={"how": how}, timeout=1), "--workers", workers)
     assert command.run() == 1, command.output
     command.wait_for_workers()
     assert f"error: {error} with the sample '005' in hand" in command.output
     assert all(line in command.output for line in ("printed\n", "logged\n", "UserWarning: warned\n"))
     assert "Traceback" not in command.output
     assert not (job.output / "manifest.json").exists()
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_a_call_is_no_crash(job):
+    how = "os.killpg(0, signal.SIGINT), time.sleep(600)"
+    command = Command(job.folder, job.config(8, "misbehave", args={"how": how}), "--workers", "1")
+    assert command.run() == 130, command.output
+    assert command.output.count("Stopped.") == 1 and "error" not in command.output
+
+
+@pytest.mark.slow
+def test_checkpoints_in_a_bucket_outlive_a_kill(job, gcs):
+    config = job.config(320, "draw")
+    config["staging"] = {"path": gcs.url("staging"), "storage_options": dict(gcs.options)}
+    assert Command(job.folder, config, "--workers", "1").run() == -signal.SIGKILL
+    assert any(name.endswith(".map") for name in gcs.files("staging"))
+    run(config, workers=1)
+    drawn = job.events("drawn")
+    assert len(drawn) <= 330
+    assert {sample["id"]: sample["cls"] for sample in open_dataset(job.output)} == dict(drawn)
+    assert not gcs.files("staging")
 
 
 @pytest.mark.slow
