@@ -49,7 +49,9 @@ _storage_options = click.option(
 _workers = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: use every core."
 )
-_cache_dir = click.option("--cache-dir", metavar="DIR", help="Keep scans here, for later runs of `run` and `info`.")
+_cache_dir = click.option(
+    "--cache-dir", metavar="DIR", help="Keep scans and the results of `map` here, for later runs."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -18,8 +18,10 @@ from tarloom.dataset.reader import folder_at
 from tarloom.formats import format_for
 from tarloom.formats.places import Form
 from tarloom.model import Facts, FieldInfo, Member, Sample, Shard
+from tarloom.pipeline import run
 from tarloom.specs import OutputSpec
 from tests.formats.support import FORMATS, IDS, assert_same, fields_of, mixed_copy, mixed_output, reshard, values_of
+from tests.servers.jobs import job, reference
 from tests.support import read_manifest
 
 OLD = Path(__file__).parent.parent / "formats/v1"
@@ -167,6 +169,7 @@ def test_a_remote_sample_takes_one_request(tmp_path_factory, web, format):
     assert len(web.proxy.seen("")) - before == 3 + len(shards)
 
 
+@pytest.mark.slow
 def test_a_remote_row_group_takes_one_request(tmp_path, web):
     members = {f"{id}.{ext}": bytes(200_000) for id in "abcdef" for ext in ("x", "y")}
     dataset = open_dataset(web.put_folder("out", reshard(tmp_path, members, format="parquet", shard_samples=1)))
@@ -229,3 +232,15 @@ def test_a_shard_that_was_replaced_is_never_read_by_the_old_index(tmp_path):
     shutil.copy(output / "train-000001.tar", output / "train-000000.tar")
     with pytest.raises(DataError, match="has 'b' where the index has another sample"):
         open_dataset(output)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_job_writes_the_same_index_to_a_bucket_as_to_a_disk(tmp_path, gcs, format):
+    def parts(files):
+        return {name: data for name, data in files.items() if name.startswith(".index/")}
+
+    settings = {"format": format, "shuffle": 5, "num_shards": 2}
+    run(job(gcs, gcs.url("out"), gcs.options, **settings), workers=1)
+    assert parts(gcs.files("out")) == parts(reference(**settings)) != {}
+    assert open_dataset(gcs.url("out"), storage_options=gcs.options).get("042")["txt"] == "sample 042"

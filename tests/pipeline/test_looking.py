@@ -73,6 +73,7 @@ def test_show_names_unknown_ids_and_replaces_no_file(tmp_path_factory, tmp_path)
     assert (tmp_path / "s01.caption.txt").read_text() == "edited"
 
 
+@pytest.mark.slow
 def test_a_saved_file_has_its_own_extension(tmp_path):
     members = {"a.png": image_bytes(pixels(0, 2, 2, 3)), "b.jpg": image_bytes(pixels(0, 2, 2, 3), "jpeg")}
     output = reshard(tmp_path, members, {"fields": {"photo": {"from": ["jpg", "png"]}}}, format="tfrecord")
@@ -110,6 +111,7 @@ def test_diff_sees_through_formats_and_compression(tmp_path_factory):
     assert command("diff", OLD / "webdataset", OLD / "parquet").exit_code == 0
 
 
+@pytest.mark.slow
 def test_diff_sees_through_spellings_and_layouts(tmp_path):
     members = {
         "a.npy": npy(np.asfortranarray(np.arange(6, dtype=">i4").reshape(2, 3))),
@@ -181,6 +183,7 @@ def test_a_summary_by_split(tmp_path_factory):
         command("info", output, "--names", "id", "--by", "split")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_summary_as_text(tmp_path, monkeypatch):
     output, terminal = reshard(tmp_path, {"a.txt": "\x1b[2J", "b.txt": "\x1b[2J", "c.txt": "x"}), io.StringIO()
     terminal.isatty = lambda: True
