@@ -50,6 +50,7 @@ class Block(Struct):
     """One more than the offset within the sample, or 0 for none."""
     sizes: Numbers
     values: bytes
+    """Each as `packing.pack` gives it, or empty."""
     value_sizes: Numbers
 
 

@@ -102,7 +102,7 @@ def _by_key(entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
 
 def _plain_entries(read: Read, start: int, stop: int) -> list[Entry] | None:
     """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
-    entries = []
+    entries: list[Entry] = []
     while start + BLOCK <= stop:
         block = read(start, BLOCK)
         # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
