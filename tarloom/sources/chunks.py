@@ -175,7 +175,7 @@ def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
 
 def _unique_names(blobs: Sequence[Blob], kinds: Sequence[type[InputFormat] | None]) -> list[str]:
     """File names without their format's ending; with folders, endings and numbers only as far as needed."""
-    paths = [urls.public(blob.url) for blob in blobs]
+    paths = [urls.public(blob.url).rstrip("/") for blob in blobs]
     shared = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - commonpath mangles URLs
     relative = [path.removeprefix(shared).lstrip("/") for path in paths]
     endings = [(kind and kind.ending) or ENDS_LIKE_TAR for kind in kinds]

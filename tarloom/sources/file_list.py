@@ -1,6 +1,5 @@
 """The listing of loose files, as columns."""
 
-import fnmatch
 import glob
 import hashlib
 import os
@@ -13,6 +12,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from fsspec.utils import glob_translate
 from msgspec import Struct
 
 from tarloom import columns
@@ -60,11 +60,12 @@ class FileList:
         if not selection.pattern:
             return cls.of_tree(Tree.of(root, options, output), selection)
         paths = expand_braces(urls.join(root, selection.pattern), _ANY_COUNT)
-        # A folder that the pattern spells out has a selection of its own.
-        blobs = locate(
-            paths, options, search=lambda path, is_glob: search_glob(path, options, output) if is_glob else []
-        )
-        return cls.of_blobs(root, blobs, selection)
+
+        def matches(path: str, is_glob: bool) -> list[Blob]:
+            # A folder that the pattern spells out has a selection of its own.
+            return search_glob(path, options, output) if is_glob else []
+
+        return cls.of_blobs(root, locate(paths, options, search=matches), selection)
 
     @classmethod
     def of_tree(cls, tree: Tree, selection: Selection) -> Self:
@@ -74,9 +75,8 @@ class FileList:
             found = cls._of_local(tree.url, names)
         else:
             is_web = urls.scheme(tree.url) == "http"
-            found = cls._of_remote(
-                names, in_order(tree.blob, names, FILES_IN_FLIGHT) if is_web else map(tree.blob, names)
-            )
+            blobs = in_order(tree.blob, names, FILES_IN_FLIGHT) if is_web else map(tree.blob, names)
+            found = cls._of_remote(names, blobs)
         found.passed_over = passed_over
         found.unreadable += tree.linked_folders
         return found
@@ -85,18 +85,15 @@ class FileList:
     def of_blobs(cls, root: str, blobs: Sequence[Blob], selection: Selection) -> Self:
         by_name = {urls.name_below(blob.url, root): blob for blob in blobs}
         names, passed_over = _partition(sorted(by_name), selection.ignored, skips_hidden=False)
-        found = (
-            cls._of_local(root, names)
-            if urls.is_local(root)
-            else cls._of_remote(names, map(by_name.__getitem__, names))
-        )
+        taken = (by_name[name] for name in names)
+        found = cls._of_local(root, names) if urls.is_local(root) else cls._of_remote(names, taken)
         found.passed_over = passed_over
         return found
 
     @classmethod
     def _of_local(cls, root: str, names: list[str]) -> Self:
         numbers = np.array(_statuses(root, names), np.int64).reshape(-1, 4)
-        is_file = numbers[:, 0] & 0o170000 == stat.S_IFREG
+        is_file = numbers[:, 0] == stat.S_IFREG
         sizes, modified, stamps = numbers[:, 1:].T.copy()
         versions = pc.cast(pa.array(modified), pa.large_string()).cast(columns.BINARY)  # As `local_version`.
         files = Batch.of(name=columns.from_texts(names), size=sizes, version=versions, stamp=stamps)
@@ -115,13 +112,12 @@ class FileList:
             versions.append(blob.version)
             commit = blob.commit
         numbers = {"size": np.array(sizes, np.int64), "stamp": np.zeros(len(sizes), np.int64)}
-        return cls(
-            Batch.of(name=columns.from_texts(names), version=columns.from_texts(versions), **numbers), commit=commit
-        )
+        files = Batch.of(name=columns.from_texts(names), version=columns.from_texts(versions), **numbers)
+        return cls(files, commit=commit)
 
 
 def _statuses(root: str, names: list[str]) -> list[int]:
-    """Return the mode, size, time and stamp of each file in turn. This loop is most of a listing's time."""
+    """Return the type, size, time and stamp of each file in turn. This loop is most of a listing's time."""
     numbers: list[int] = []
     with storage_errors(root, {}):
         folder = os.open(root, os.O_RDONLY)
@@ -129,7 +125,8 @@ def _statuses(root: str, names: list[str]) -> list[int]:
         for name in names:
             try:
                 found = os.stat(name, dir_fd=folder)
-                numbers += found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns ^ found.st_ino >> 1
+                stamp = found.st_ctime_ns ^ found.st_ino >> 1
+                numbers += stat.S_IFMT(found.st_mode), found.st_size, found.st_mtime_ns, stamp
             except OSError:
                 with storage_errors(urls.join(root, name), {}):
                     if not os.path.islink(urls.join(root, name)):
@@ -142,7 +139,7 @@ def _statuses(root: str, names: list[str]) -> list[int]:
 
 def _partition(names: list[str], ignored: Sequence[str], *, skips_hidden: bool) -> tuple[list[str], list[str]]:
     """Return the names that are taken, and the others."""
-    patterns = [fnmatch.translate(pattern + below) for pattern in ignored for below in ("", "/*")]
+    patterns = [glob_translate(pattern + below) for pattern in ignored for below in ("", "/**")]
     if skips_hidden and "/." in "/".join(["", *names]):
         patterns.append(_IN_HIDDEN_FOLDER)
     others = list(filter(re.compile("|".join(patterns), re.DOTALL).fullmatch, names)) if patterns else []

@@ -68,8 +68,9 @@ class Search:
         return blobs_in(tree, names, self.output)
 
     def _takes_by_marker(self, folder: Folder) -> bool:
-        is_auto = self.spec.format == "auto"
-        for kind in [input_format(self.spec.format)] if not is_auto else () if self.has_naming else input_formats():
+        if self.spec.format == "auto" and self.has_naming:
+            return False
+        for kind in input_formats() if self.spec.format == "auto" else [input_format(self.spec.format)]:
             if kind.marker and folder.stat(kind.marker) and (chunks := kind.list_folder(folder, self.spec)) is not None:
                 self.chunks[folder.url, ""] = chunks
                 return True
@@ -77,16 +78,22 @@ class Search:
 
     def _glob(self, path: str) -> list[Blob] | None:
         """A glob's own matches are chunks, whatever their names, unless none of them looks like one."""
-        options, is_auto = self.spec.storage_options, self.spec.format == "auto"
-        if self.spec.format != "files":
-            wanted = (
-                is_tar_or_piece if is_auto or self.spec.format == "tar" else input_format(self.spec.format).has_name
-            )
-            blobs = search_glob(path, options, self.output, wanted)
-            if not is_auto or _may_be_chunks(blobs):
-                return blobs or None
-        root = fixed_folder(path)
-        by_name = {urls.name_below(blob.url, root): blob for blob in search_glob(path, options, self.output)}
+        format, options, skipped = self.spec.format, self.spec.storage_options, []
+        has_name = is_tar_or_piece if format in ("auto", "tar") else input_format(format).has_name
+
+        def is_wanted(name: str) -> bool:
+            """Decide on a file in a folder that the glob matches."""
+            if format == "files" or has_name(name):
+                return True
+            skipped.append(name)
+            return False
+
+        blobs = search_glob(path, options, self.output, is_wanted)
+        if format != "files" and (format != "auto" or _may_be_chunks(blobs)):
+            self.passed_over += skipped
+            return blobs or None
+        root, everything = fixed_folder(path), search_glob(path, options, self.output) if skipped else blobs
+        by_name = {urls.name_below(blob.url, root): blob for blob in everything}
         names = self._data_among(list(by_name), lambda name: by_name[name].size)
         if names is None:
             self.take_files(path, list(by_name.values()))
@@ -126,6 +133,8 @@ class Search:
             if tars or format == "tar":
                 return tars
             return _other_data_among(names, size_of)
+        if input_format(format).marker:
+            return []
         # Hive and TensorFlow write files without an extension.
         bare = [name for name in names if "." not in (last := name.rpartition("/")[2]) and re.search(r"\d", last)]
         return _named_like(input_format(format), names) or bare

@@ -68,6 +68,7 @@ def test_remote_files(store, tmp_path, small_groups):
         store.put(f"in/{name}", data)
     members, _ = scan(store.url("in/"), tmp_path, {"storage_options": store.options})
     assert list(payloads(members).items()) == list(MEMBERS.items())
+    assert {chunk.name for chunk in members.chunks} == {"in"}
     store.put("in/c.bin", bytes(70))
     with pytest.raises(StorageError, match=r"c\.bin changed"):
         payloads(members)
@@ -104,7 +105,10 @@ def test_a_file_is_given_once(folder):
 
 
 def test_what_is_passed_over(folder, tmp_path):
-    write_files(folder, {".git/x.pack": "", "out/0.tar": "", "b/._2.bin": "", "labels.csv": "", "stage/x.bin": ""})
+    write_files(
+        folder,
+        {".git/x.pack": "", "out/0.tar": "", "b/._2.bin": "", "labels.csv": "", "b/2.csv": "", "stage/x.bin": ""},
+    )
     (folder / "linked.bin").symlink_to("c.bin")
     (folder / "broken.bin").symlink_to("nothing")
     (folder / "again").symlink_to("b")
@@ -115,7 +119,7 @@ def test_what_is_passed_over(folder, tmp_path):
     assert listed.passed_over == [".git/x.pack", "again", "broken.bin", "labels.csv", "pipe.bin", "stage/x.bin"]
     files._recent.clear()
     names = {name.decode() for name in files.files_of(listed.chunks[0])["name"].to_pylist()}
-    assert names == {*MEMBERS, "linked.bin", "b/._2.bin"}
+    assert names == {*MEMBERS, "linked.bin", "b/._2.bin", "b/2.csv"}
 
 
 def test_an_earlier_output_among_the_files_is_passed_over(folder):
