@@ -16,7 +16,7 @@ CHUNK_SHIFT = 32
 Extents = list[tuple[int, int]]
 """The (offset, size) of each stored stretch of a sparse file. The rest is zeros."""
 
-_CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail", "id_prefix")
+_CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail")
 
 
 class Chunk:
@@ -25,7 +25,6 @@ class Chunk:
     # For chunks that an earlier release pickled.
     format: str | None = None
     detail = b""
-    id_prefix = ""
 
     def __init__(
         self,
@@ -36,7 +35,6 @@ class Chunk:
         read: int = 0,
         format: str | None = None,
         detail: bytes = b"",
-        id_prefix: str = "",
     ) -> None:
         self.index = index
         """Its place in source order."""
@@ -51,8 +49,6 @@ class Chunk:
         """Its input format. None for an archive that the scan knows by its content."""
         self.detail = detail
         """What its format noted when it was listed. It goes with every batch, so it is small."""
-        self.id_prefix = id_prefix
-        """Starts each of its ids, and each key of a table in it."""
 
     @classmethod
     def of(cls, blob: "Blob", index: int = 0, name: str = "") -> "Chunk":
@@ -67,9 +63,7 @@ class Chunk:
     @property
     def reading(self) -> list[str]:
         """What decides its members, beside its bytes and the job's settings. Empty for a tar."""
-        if self.format in (None, "tar") and not self.id_prefix:
-            return []
-        return [self.format or "", self.name, self.detail.hex(), self.id_prefix]
+        return [self.format, self.name, self.detail.hex()] if self.format and self.format != "tar" else []
 
     @cached_property
     def token(self) -> bytes:

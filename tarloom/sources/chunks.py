@@ -132,6 +132,8 @@ def _nothing_found(paths: list[str], search: Search) -> DataError:
     others = f" Passed over: {quote_some(sorted(search.passed_over))}." if search.passed_over else ""
     if format in ("auto", "files"):
         return DataError(f"Found no archive and no other input file in {places}.{others}")
+    if marker := input_format(format).marker:
+        return DataError(f"Found no {format} in {places}: no {marker} of tarloom's is there. Check input.format.")
     return DataError(
         f"Found no {input_format(format).noun} in {places}.{others} A folder is searched by the endings of names; "
         "give other names as files or with a glob, or check input.format."

@@ -3,6 +3,8 @@
 import gzip
 import warnings
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tarloom import ConfigError, DataError, TarloomWarning
@@ -17,6 +19,15 @@ TAR, ZIP = tar_bytes({"a.txt": "a"}), zip_bytes({"a.txt": "a"})
 PHOTOS = {f"cat/{n}.jpg": "photo" for n in range(3)}
 NOTES = {"README.md": "", "LICENSE": "", ".gitattributes": "", "labels.csv": ""}
 LARGE = zip_bytes({"a.bin": bytes(2 << 20)})
+
+
+def parquet_bytes():
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table({"id": ["a"], "text": ["b"]}), sink)
+    return sink.getvalue().to_pybytes()
+
+
+PARQUET = parquet_bytes()
 
 
 def listed(path, **source):
@@ -34,6 +45,12 @@ def listed(path, **source):
         ({"backup.zip": ZIP, **PHOTOS}, {}, "4 loose files", 0),
         ({"backup.zip": LARGE, **{f"{n}.txt": "" for n in range(20)}}, {}, "21 loose files", 0),
         ({"a.zip": ZIP, "a.jpg": "", "b.zip": ZIP, "b.jpg": ""}, {}, "4 loose files", 0),
+        ({"data/0.parquet": PARQUET, "data/1.parquet": PARQUET, **NOTES}, {}, "2 Parquet files", 4),
+        ({"metadata.parquet": PARQUET, **PHOTOS}, {}, "4 loose files", 0),
+        ({"a.zip": ZIP, "train.parquet": PARQUET, "test.parquet": PARQUET}, {}, "1 zip archive", 2),
+        ({"0.tar": TAR, "0.parquet": PARQUET, "0_stats.json": ""}, {}, "1 tar archive", 2),
+        ({"a.tfrecord-00000-of-00001": "", "features.json": ""}, {}, "1 TFRecord file", 1),
+        ({"000000_0": PARQUET, "_SUCCESS": ""}, {"format": "parquet"}, "1 Parquet file", 1),
         ({"a.npz": ZIP, "b.npz": ZIP}, {}, "2 loose files", 0),
         ({"._a.tar": "", ".cache/a.zip": ZIP, **PHOTOS}, {}, "4 loose files", 1),
     ],
@@ -57,6 +74,7 @@ def test_the_summary_names_what_was_passed_over(tmp_path):
     [
         ({"part-0": TAR, "part-1": gzip.compress(TAR)}, "2 tar archives"),
         ({"0.bin": "broken", "1.bin": TAR}, "2 tar archives"),
+        ({"0.tar": PARQUET}, "1 Parquet file"),
         ({"0.bin": ZIP}, "1 zip archive"),
         ({"a/0.zip": ZIP, "b/0.zip": ZIP}, "2 zip archives"),
         ({"0.npz": ZIP, "0.npy.gz": gzip.compress(npy(1))}, "2 loose files"),
