@@ -14,7 +14,9 @@ from tarloom.pipeline.config.function import definition_version, version_of
 from tarloom.sharding.plan import shard_settings
 from tarloom.sources.chunks import list_input
 from tarloom.sources.locate import expand_braces, split_lists
+from tarloom.sources.records.lost_splits import warn_of_lost_splits
 from tarloom.sources.side_files import TableFile, side_files
+from tarloom.specs.naming import listed_rules
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.snapshot import snapshot
@@ -52,6 +54,8 @@ class Listing:
             has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
             listed = list_input(config.input, config.limits, output, max_chunks, has_naming=has_naming, ignored=ignored)
             chunks, summaries = listed.chunks, [listed.summary]
+            if not _gives_splits(config):
+                warn_of_lost_splits(chunks)
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
         wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
         wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids) if path]
@@ -111,6 +115,15 @@ class Listing:
             *([readings] if any(readings) else ()),  # Tars have none, and keep their ids.
             *sources,
         ]
+
+
+def _gives_splits(config: Config) -> bool:
+    """Whether a setting, a group in a name or a table's file gives samples their splits."""
+    members = config.members
+    rules = [text for own in (members.pattern, members.regex, members.chunk_pattern) for text, _ in listed_rules(own)]
+    rules += [place for table in config.tables for place in (*table.members, *table.paths)]
+    is_named = any("{split}" in rule or "<split>" in rule for rule in rules)
+    return bool(config.splits or config.split_from or is_named or any(t.has_file_per_split for t in config.tables))
 
 
 def _borrowed_options(config: Config, path: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import warnings
 from collections import Counter
 
 import pytest
@@ -215,6 +216,17 @@ def test_a_job_that_stops_lists_no_duplicates(tmp_path):
 def test_a_field_that_no_sample_has_stops_the_job(tmp_path, setting, key):
     with pytest.raises(ConfigError, match=f"{key}: no sample has the field in 'text'. Did you mean 'txt'"):
         run_on(tmp_path, texts(3), **setting)
+
+
+def test_shards_given_as_files_get_a_warning_unless_the_job_gives_splits(tmp_path):
+    run_on(tmp_path, texts(9), splits={"train": 0.5, "test": 0.5})
+    source = {"input": {"paths": str(tmp_path / "out/*.tar")}}
+    for config in (source, {"sources": {"a": source}}):
+        with pytest.warns(tarloom.TarloomWarning, match="all go to train"):
+            Listing.of(load_config(config))
+    with warnings.catch_warnings(action="error"):
+        for keys in ({"splits": {"all": 1}}, {"members": {"chunk_pattern": "{split}-*"}}):
+            Listing.of(load_config({"sources": {"a": source}} | keys))
 
 
 def test_all_that_decides_the_choice_is_in_the_jobs_id(mix, tmp_path):
