@@ -73,7 +73,7 @@ class _MatchFn(_MatchSender):
         yield from _tagged("guesses", self._guesses.drain())
 
 
-def _tagged(tag: str, elements: list[Keyed]) -> list[TaggedOutput]:
+def _tagged(tag: str, elements: list[Keyed]) -> list[Any]:
     return [TaggedOutput(tag, element) for element in elements]
 
 

@@ -66,7 +66,8 @@ def key_hint(table: TableStats) -> str:
         return ""
 
     def likeness(pair: tuple[str, str]) -> tuple[bool, float]:
-        return bool(_differences(*pair)), difflib.SequenceMatcher(None, *map(_stem, pair)).ratio()
+        key, name = pair
+        return bool(_differences(key, name)), difflib.SequenceMatcher(None, _stem(key), _stem(name)).ratio()
 
     key, name = max(itertools.product(keys, names), key=likeness)
     return f"The key {quote(key)} and the name {quote(name)} {_comparison(key, name)}"

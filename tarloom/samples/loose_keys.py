@@ -101,4 +101,5 @@ def without_repeats(claims: Batch) -> Batch:
 
 def differs_at_both_starts(ranks: Ints) -> Mask:
     """Return which claims hold only after folders were taken off both the key and the member's name."""
-    return (ranks // RANKS_PER_DISTANCE > RESPELLED) & (ranks % RANKS_PER_DISTANCE == BY_NAME_PART)
+    distances, kinds = np.divmod(ranks, RANKS_PER_DISTANCE)
+    return np.asarray((distances > RESPELLED) & (kinds == BY_NAME_PART), np.bool_)
