@@ -20,6 +20,7 @@ _VALUE_TAGS = {BYTES: (0x0A,), FLOATS: (0x0A, 0x0D), INTS: (0x0A, 0x08)}
 _FIXED_SIZES = {1: 8, 5: 4}
 _DTYPES = {number: name for name, number in TENSOR_DTYPES.items()}
 _MAX_RANK = 32
+_MAX_KNOWN_SIZE, _MAX_KNOWN_HEAD, _MAX_KNOWN_PER_SIZE = 4096, 128, 16
 
 
 class Record(Protocol):
@@ -71,22 +72,47 @@ def _fields(data: Record, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
         yield tag, start, at
 
 
-def parse_features(data: Record) -> dict[bytes, Feature]:
-    """Return the features that have a kind, by name. As in protobuf, the last of a name counts."""
-    features: dict[bytes, Feature] = {}
-    for tag, start, stop in _fields(data, 0, len(data)):
-        if tag == 0x12 and stop > start:
-            raise Malformed("it is a SequenceExample, which tarloom does not read")
-        if tag not in (0x0A, 0x12):  # Protobuf would skip it, and so take any message for an empty Example.
-            raise Malformed("it has a field that an Example does not have")
-        for entry_tag, entry_start, entry_stop in _fields(data, start, stop):
-            if entry_tag == 0x0A:
-                name, feature = _entry(data, entry_start, entry_stop)
-                if feature[0]:
-                    features[name] = feature
+class ExampleParser:
+    """Parses the records of one file.
+
+    Most entries have the size and the start of an earlier one, and so its name, kind and layout. Knowing them by
+    those halves the time.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[int, list[tuple[bytes, bytes, int]]] = {}
+        """By an entry's size: its bytes up to its one value or run of numbers, its name and its kind."""
+
+    def features(self, data: Record) -> dict[bytes, Feature]:
+        """Return the features that have a kind, by name. As in protobuf, the last of a name counts."""
+        features: dict[bytes, Feature] = {}
+        for tag, start, stop in _fields(data, 0, len(data)):
+            if tag == 0x12 and stop > start:
+                raise Malformed("it is a SequenceExample, which tarloom does not read")
+            if tag not in (0x0A, 0x12):  # Protobuf would skip it, and so take any message for an empty Example.
+                raise Malformed("it has a field that an Example does not have")
+            for entry_tag, at, end in _fields(data, start, stop):
+                if entry_tag != 0x0A:
+                    continue
+                for head, name, kind in self._known.get(end - at, ()):
+                    if data[at : at + len(head)] == head and (kind != INTS or data[end - 1] < 128):
+                        features[name] = kind, [(at + len(head), end)]
+                        break
                 else:
-                    features.pop(name, None)
-    return features
+                    self._add_entry(features, data, at, end)
+        return features
+
+    def _add_entry(self, features: dict[bytes, Feature], data: Record, start: int, stop: int) -> None:
+        name, (kind, ranges) = _entry(data, start, stop)
+        if not kind:
+            features.pop(name, None)
+            return
+        features[name] = kind, ranges
+        if len(ranges) == 1 and ranges[0][1] == stop and stop - start <= _MAX_KNOWN_SIZE:
+            head, known = data[start : ranges[0][0]], self._known.setdefault(stop - start, [])
+            is_packed = kind != INTS or head[-1] != 0x08  # After that tag, only an int's own bytes say where it ends.
+            if is_packed and len(head) <= _MAX_KNOWN_HEAD and len(known) < _MAX_KNOWN_PER_SIZE:
+                known.append((head, name, kind))
 
 
 def _entry(data: Record, start: int, stop: int) -> tuple[bytes, Feature]:

@@ -9,7 +9,7 @@ from tarloom.hashing import crc32c
 from tarloom.model import Chunk
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan
-from tarloom.sources.records.example import Malformed, Record, parse_features
+from tarloom.sources.records.example import ExampleParser, Malformed, Record
 from tarloom.sources.records.features import Example, FeatureReader
 from tarloom.sources.records.rows import Schema
 from tarloom.storage.range_reader import RangeReader
@@ -46,11 +46,11 @@ class ExampleRows:
 
     def _batches(self, reader: RangeReader) -> Iterator[list[Example]]:
         held: list[Example] = []
-        start = values = 0
+        parser, start, values = ExampleParser(), 0, 0
         try:
             for offset, record in _records(reader):
                 try:
-                    held.append(Example(offset, record, parse_features(record)))
+                    held.append(Example(offset, record, parser.features(record)))
                 except Malformed as error:
                     raise _no_example(f"record {self.count}", error, offset) from None
                 self.count += 1

@@ -25,7 +25,7 @@ _MAX_PREFETCHED_GROUP = 128 << 20
 class RowGroup(NamedTuple):
     number: int
     offset: int
-    """The stored size of the groups before it, which splits and messages take for its place."""
+    """About where it starts, for splits and messages."""
     first_row: int
     rows: int
     size: int
@@ -45,9 +45,9 @@ class ParquetFile:
     def __init__(self, blob: Blob) -> None:
         is_small = blob.size <= _MAX_READ_WHOLE
         file = pa.BufferReader(read(blob, 0, blob.size)) if is_small else RangeFile(_ExactReader(blob), 0, blob.size)
-        with self.reading(0):
+        with self.reading():
             metadata = pq.read_metadata(file)
-            self.groups = list(_row_groups(metadata))
+            self.groups = list(_row_groups(metadata, blob.size))
             # Prefetching merges a group's requests, but holds all of the group.
             prefetches = not blob.is_local and all(group.size <= _MAX_PREFETCHED_GROUP for group in self.groups)
             self._file = pq.ParquetFile(
@@ -61,18 +61,19 @@ class ParquetFile:
             self.names: list[str] = self.schema.names
 
     @contextmanager
-    def reading(self, offset: int) -> Iterator[None]:
+    def reading(self, group: RowGroup | None = None) -> Iterator[None]:
         """Tell pyarrow's errors about the content from those of the storage."""
+        part, offset = (f"row group {group.number}", group.offset) if group else ("it", 0)
         try:
             yield
         except TarloomError:
             raise
         except pa.ArrowNotImplementedError as error:
-            raise OtherFormat(f"it uses a part of Parquet that pyarrow lacks: {_cause(error)}", offset) from None
+            raise OtherFormat(f"{part} uses a part of Parquet that pyarrow lacks: {_cause(error)}", offset) from None
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             if getattr(error, "errno", None):  # Bad data is an OSError too, but without one.
                 raise
-            raise Damage(f"it cannot be read as Parquet: {_cause(error)}", offset) from None
+            raise Damage(f"{part} cannot be read as Parquet: {_cause(error)}", offset) from None
 
     def batches(self, names: Sequence[str], split: Split | None) -> Iterator[tuple[RowGroup, int, Any]]:
         """Yield these columns of a split's rows, each batch with its last row group and the number of its first row."""
@@ -96,13 +97,13 @@ class ParquetFile:
             yield group, first, self._joined(held, group)
 
     def _joined(self, batches: list[Any], group: RowGroup) -> Any:
-        with self.reading(group.offset):
+        with self.reading(group):
             return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
     def _group_batches(self, group: RowGroup, names: Sequence[str]) -> Iterator[Any]:
         rows = min(_BATCH_BYTES * group.rows // max(group.size, 1), _BATCH_VALUES // max(len(names), 1))
         found = 0
-        with self.reading(group.offset):
+        with self.reading(group):
             for batch in self._file.iter_batches(max(rows, 1), [group.number], names, use_threads=False):
                 found += len(batch)
                 yield batch
@@ -114,13 +115,14 @@ def _cause(error: Exception) -> str:
     return printable(str(error).strip().rstrip(".")[:300])
 
 
-def _row_groups(metadata: Any) -> Iterator[RowGroup]:
-    offset = first_row = 0
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        yield RowGroup(number, offset, first_row, group.num_rows, group.total_byte_size)
-        offset += sum(group.column(place).total_compressed_size for place in range(group.num_columns))
-        first_row += group.num_rows
+def _row_groups(metadata: Any, file_size: int) -> Iterator[RowGroup]:
+    # The true offsets are in `group.column`, but on some damaged footers that call aborts the process.
+    groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+    sizes = [max(group.total_byte_size, 0) for group in groups]
+    total, before, first_row = sum(sizes) + 1, 0, 0
+    for number, (group, size) in enumerate(zip(groups, sizes, strict=True)):
+        yield RowGroup(number, file_size * before // total, first_row, group.num_rows, size)
+        before, first_row = before + size, first_row + group.num_rows
 
 
 def split_starts(chunk: Chunk, size: int) -> list[int]:
@@ -128,7 +130,5 @@ def split_starts(chunk: Chunk, size: int) -> list[int]:
     try:
         offsets = [group.offset for group in ParquetFile(chunk.blob).groups] if chunk.blob.ranged else []
     except Damage:  # The scan of the whole file reports it.
-        return []
-    if offsets != sorted(offsets) or max(offsets, default=0) >= chunk.blob.size:
         return []
     return [next(own) for _, own in itertools.groupby(offsets, lambda offset: offset // size)]

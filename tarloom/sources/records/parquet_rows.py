@@ -78,7 +78,7 @@ class ParquetRows:
     def members(self, split: Split | None) -> Iterator[MemberBatch]:
         names = [name for name in self._file.names if name in self._columns or name == self._id]
         for group, first, batch in self._file.batches(names, split):
-            with self._file.reading(group.offset):
+            with self._file.reading(group):
                 members = self._members(batch, first)
             self._scan.on_progress(group.offset - (split.start if split else 0))
             yield members

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tarloom import columns
 from tarloom.formats.tfrecord.example import tensor_header
 from tarloom.sources.records import example_rows, features
-from tarloom.sources.records.example import BYTES, FLOATS, Malformed, decode_ints, parse_features
+from tarloom.sources.records.example import BYTES, FLOATS, ExampleParser, Malformed, decode_ints
 from tests.formats.support import assert_same, image_bytes, pixels, wav_bytes
 from tests.sources.records.support import example, example_class, framed, scan, scanner_in, write_examples
 from tests.sources.records.test_parquet import chunk_of
@@ -155,9 +155,9 @@ def by_protobuf(record):
     return {name: values for name, values in found.items() if values is not None}
 
 
-def by_tarloom(record):
+def by_tarloom(record, parser):
     found = {}
-    for name, (kind, ranges) in parse_features(record).items():
+    for name, (kind, ranges) in parser.features(record).items():
         parts = [record[start:stop] for start, stop in ranges]
         if kind != BYTES:
             packed = b"".join(parts)
@@ -171,12 +171,12 @@ def by_tarloom(record):
 def test_the_parser_agrees_with_protobuf_on_any_bytes():
     unpacked = bytes.fromhex("0a20 0a0c0a0161 1207 1a05 0801 08ac02 0a100a0162 120b 1209 0d0000803f 0a00 1000")
     wholes = [example({name: ROW[name] for name in ("label", "score", "ints", "none", "words")}), unpacked]
-    assert by_tarloom(unpacked) == {b"a": [1, 300], b"b": [1.0]}
-    rng, agreed = random.Random(0), 0
+    assert by_tarloom(unpacked, ExampleParser()) == {b"a": [1, 300], b"b": [1.0]}
+    rng, agreed, parser = random.Random(0), 0, ExampleParser()
     for _ in range(20 * ROUNDS):
         record = mutated(rng, rng.choice(wholes))
         try:
-            found = by_tarloom(record)
+            found = by_tarloom(record, parser)
         except Malformed:
             continue
         try:
