@@ -108,7 +108,7 @@ class MemberScan:
         reads_payloads = self._examiner.reads_payloads or self._settings.nested
         is_eager = reads_payloads and not chunk.blob.is_local
         found = source.scan_split(split, while_buffered=is_eager) if split else source.scan(while_buffered=is_eager)
-        for entries in found if reads_payloads else _coalesced(found):
+        for entries in found if reads_payloads else coalesced(found):
             if len(entries) and chunk is self._chunk:
                 self._on_progress(int(entries.offsets[-1]) - (split.start if split else 0))
             yield from self._members(entries, source, chunk, prefix, depth)
@@ -240,7 +240,7 @@ class MemberScan:
         return open_source(outer.blob, span, limits, unpack, archive_format_by_name(name))
 
 
-def _coalesced(batches: Iterable[Entries]) -> Iterator[Entries]:
+def coalesced(batches: Iterable[Entries]) -> Iterator[Entries]:
     """Join small batches, since each has a fixed cost."""
     held: list[Entries] = []
     for entries in batches:

@@ -19,7 +19,7 @@ from tarloom.names import extension, member_suffix
 from tarloom.sources.base import Split
 from tarloom.sources.examine import examine_members
 from tarloom.sources.record_scan import RecordScan
-from tarloom.sources.scan import _coalesced as coalesced
+from tarloom.sources.scan import coalesced
 from tarloom.sources.tar import TarSource
 from tarloom.storage.folder import Folder
 from tarloom.storage.range_reader import RangeReader
