@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tarloom.errors import require
+from tarloom.fields.pictures.jpeg import JpegPicture
 from tarloom.fields.pictures.pillow import PillowPicture
 from tarloom.fields.pixels import Pixels
 
@@ -36,6 +37,8 @@ class _DeepPicture(PillowPicture):
 
 def picture_of(image: Any, file: BinaryIO) -> PillowPicture:
     """Return the picture that reads all bits of an image that Pillow has opened."""
+    if image.format == "JPEG":
+        return JpegPicture(image, file)
     return _BY_FORMAT.get(image.format, _plain)(image, file)
 
 

@@ -19,7 +19,9 @@ def open_picture(file: BinaryIO, content: Content | None = None) -> Iterator[Pic
     """Read the file's header. Within the block, whatever is wrong with the file raises `Rejection`."""
     head = file.read(8)
     is_tiff = head.startswith(tiff.SIGNATURES)
-    with rejecting("a TIFF" if is_tiff else "an image", content), warnings.catch_warnings(action="ignore"):
+    with rejecting("a TIFF" if is_tiff else "an image", content), warnings.catch_warnings():
+        # Only these: filters are the whole process's, and a `map` may warn in another thread meanwhile.
+        warnings.filterwarnings("ignore", module=r"PIL\b|tifffile\b|imagecodecs\b|numpy\b|tarloom\.fields\b")
         if is_tiff:
             yield tiff.TiffPicture(file)
         elif (image := open_image(file)) is not None:
