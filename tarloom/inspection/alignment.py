@@ -60,7 +60,9 @@ def alignments(members: Sequence[Seen]) -> Iterator[Alignment]:
         found = find_series(members, strips_numbers=strips_numbers)[:_MAX_SERIES]
         for count in range(_MAX_KEY_SLOTS, 0, -1):
             parts = _paired_parts(found, count)
-            if len(parts) > 1 and (alignment := _align(parts, found)) and alignment not in done:
+            # Numbered files make one sample only beside a file that is not numbered. Else they pair by their numbers.
+            is_anchored = not all(part.is_numbered or part.series.is_step for part in parts)
+            if is_anchored and (alignment := _align(parts, found)) and alignment not in done:
                 done.append(alignment)
                 yield alignment
 
@@ -218,7 +220,7 @@ def _field_names(parts: list[_Part]) -> list[str]:
     uses = Counter(word for own in choices for word in own)
     names: list[str] = []
     for part, own in zip(parts, choices, strict=True):
-        name = next((word for word in own if uses[word] == 1), "_".join(own))
+        name = next((word for word in own if uses[word] == 1 and not word.isdigit()), "_".join(own))
         fallback = re.sub(r"\W+", "_", _type(part.series)) or "bin"
         names.append(unique_name(name or fallback, {*names, "id", "split"}))
     return names

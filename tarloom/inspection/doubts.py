@@ -4,13 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tarloom.fields.registry import suggested_type
 from tarloom.inspection.findings import DatasetFindings
 from tarloom.inspection.grouping import Grouping, Named, Seen
-from tarloom.inspection.non_samples import is_document
 from tarloom.inspection.templates import stem_of
 from tarloom.inspection.words import mask_digits, split_in
+from tarloom.names import extension
 from tarloom.wording import plural, quote, quote_some
 
+_MANY_STRAYS = 20
 _ADVICE = "If they belong together, give members.pattern a pattern under each field."
 
 
@@ -26,10 +28,12 @@ def find_doubts(
         yield f"Many samples have one file, yet their names pair up, as {quote_some(pair)} do. {_ADVICE}"
     elif fields := _fields_that_never_meet(grouping, findings):
         yield f"No sample has both {quote(fields[0])} and {quote(fields[1])}. {_ADVICE}"
-    skipped = [seen.name for seen in strays if not is_document(seen.name)]
+    skipped = [seen.name for seen in strays if suggested_type(extension(seen.name)) not in (None, "text", "json")]
+    if len(strays) > max(_MANY_STRAYS, len(grouping.samples) / 2):
+        skipped = [seen.name for seen in strays]
     if skipped:
-        yield f"{plural(len(skipped), 'file')} of data would be skipped, such as {quote_some(skipped, 2)}."
-    if not has_splits and len(splits := _splits_in_names(grouping)) > 1:
+        yield f"{plural(len(skipped), 'file')} would be skipped, such as {quote_some(skipped, 2)}."
+    if not has_splits and len(splits := _splits_in_names(grouping, findings)) > 1:
         yield f"The names hold {quote_some(splits)}, but no rule for the split was found, so all would be one split."
     for field in findings.fields:
         if field.faults.count and not field.type:
@@ -69,11 +73,12 @@ def _fields_that_never_meet(grouping: Grouping, findings: DatasetFindings) -> tu
     return next(((fullest, name) for name in ids if ids[name].isdisjoint(ids[fullest])), None)
 
 
-def _splits_in_names(grouping: Grouping) -> list[str]:
+def _splits_in_names(grouping: Grouping, findings: DatasetFindings) -> list[str]:
     counts = Counter(
         split.lower()
         for seen in grouping.members
         for part in (*seen.chunk.name.split("/"), *seen.name.split("/"))
         if (split := split_in(part))
     )
-    return sorted(split for split, count in counts.items() if count >= len(grouping.samples) / 50)
+    of_tables = {split_in(table.place.rpartition("/")[2]) or "" for table in findings.tables if table.samples_matched}
+    return sorted({split for split, count in counts.items() if count >= len(grouping.samples) / 50} | of_tables - {""})

@@ -82,11 +82,13 @@ def judge(
     if not all(map(is_sensor, numbered)):
         if _has_anchor(grouping, numbered):
             return Evidence(True, "each id has some numbered files, and one that they belong to")
-        if numbered == grouping.fields.keys() and position in ("suffix", "file name", "after folder name"):
+        if numbered >= grouping.paired.keys() and position in ("suffix", "file name", "after folder name"):
             if len(set(map(mask_digits, numbered))) > 1:
                 return None  # With `7.png` and `7_mask.png`, the number belongs to the id.
             if len(grouping.samples) >= 2 * len(numbered):
                 fallback = Evidence(False, "each id has a few numbered files")
+            if density(grouping) < _DENSE:
+                return fallback  # They may as well be several takes or crops, each a sample.
     return _judge_kinds(grouping, position, numbers, is_whole) or fallback
 
 
@@ -114,6 +116,8 @@ def _judge_kinds(
     is_one_series = len(set(map(mask_digits, kinds))) == 1
     if (completeness > 0.6 or not is_whole) and _are_roles(kinds, is_one_series, is_full=completeness == 1):
         return Evidence(True, "the fields are named like parts of a sample")
+    if position == "file name" and 2 * sum(sum(map(str.isdigit, kind)) > 2 for kind in kinds) > len(kinds):
+        return None  # Such file names are ids that recur in several folders.
     if completeness > 0.6 and _are_distinctive(shared, numbers):
         return Evidence(True, "the ids recur, and are too irregular to do so by chance")
     if is_dense and len({_common_types(members, by_type=False) for members in kinds.values()}) >= min_types:

@@ -1,24 +1,19 @@
-"""Finds the split and the class in the names of samples and chunks, and adds them to a rule."""
+"""Finds the split and the class in the names of members, and adds them to a rule."""
 
-import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
 
 from tarloom.inspection.evidence import type_of
 from tarloom.inspection.grouping import Grouping
 from tarloom.inspection.non_samples import main_field
 from tarloom.inspection.templates import stem_of
 from tarloom.inspection.words import SPLIT_WORD, find_split, is_portion, is_role, is_split_name, split_in
-from tarloom.model import DEFAULT_SPLIT, Chunk
+from tarloom.model import DEFAULT_SPLIT
 from tarloom.specs import NamingSpec
-from tarloom.specs.naming import Naming, listed_rules
+from tarloom.specs.naming import WEBDATASET_RULE, compile_pattern, listed_rules
 from tarloom.specs.splits import SPLIT_NAME
-from tarloom.storage import urls
 
-_SPLIT_CHUNKS = ("{split}.*", "{split}-*", "{split}_*", "*-{split}.*", "*_{split}.*", "*-{split}-*", "*_{split}_*")
-_MAX_SPLITS = 8
-_MAX_CHUNK_FOLDERS = 3
+MAX_SPLITS = 8
 _LABEL_IN_STEM = r"(?:.*/)?(?P<label>[^\W\d][^\d/]*?)[-_. ]\d+\.[^./]+$"
 
 
@@ -29,7 +24,9 @@ def with_groups(grouping: Grouping, *, is_whole: bool) -> NamingSpec:
     has_split = any("<split>" in text for text, _ in listed_rules(rule.regex))
     split = None if has_split else _split_regex(names, is_whole)
     for regex, only_field in ((split, None), (_label_regex(grouping, names), main)):
-        if regex and groups_agree(Grouping(longer := _with_lookahead(rule, regex, only_field), grouping.members)):
+        if regex and groups_agree(
+            Grouping(longer := with_lookahead(rule, f"(?={regex}|)", only_field), grouping.members)
+        ):
             rule = longer
     return rule
 
@@ -43,14 +40,16 @@ def groups_agree(grouping: Grouping) -> bool:
     return True
 
 
-def _with_lookahead(rule: NamingSpec, regex: str, only_field: str | None) -> NamingSpec:
-    def extended(texts: list[str]) -> list[str]:
-        return [f"(?={regex}|){text}" for text in texts]
+def with_lookahead(rule: NamingSpec, lookahead: str, only_field: str | None = None) -> NamingSpec:
+    """Return the rule as regexes that start with the lookahead."""
 
-    if isinstance(rule.regex, dict):
-        regexes = {field: extended(own) if only_field in (None, field) else own for field, own in rule.regex.items()}
-        return rule.model_copy(update={"regex": regexes})
-    return rule.model_copy(update={"regex": extended(rule.regex or [])})
+    def extended(texts: list[str], field: str | None = None) -> list[str]:
+        start = lookahead if field is None or only_field in (None, field) else ""
+        return [start + (compile_pattern(text, "").pattern if rule.pattern else text) for text in texts]
+
+    rules = rule.pattern or rule.regex or [WEBDATASET_RULE]
+    regexes = {field: extended(rules[field], field) for field in rules} if isinstance(rules, dict) else extended(rules)
+    return rule.model_copy(update={"pattern": None, "regex": regexes})
 
 
 def are_splits(names: set[str]) -> bool:
@@ -58,7 +57,7 @@ def are_splits(names: set[str]) -> bool:
     found = list(map(split_in, names))
     if len(set(found) - {None}) < 2:
         return all(found) and (len(names) > 1 or is_split_name(min(names)))
-    return all(found) or (len(names) <= _MAX_SPLITS and all(map(SPLIT_NAME.fullmatch, names)))
+    return all(found) or (len(names) <= MAX_SPLITS and all(map(SPLIT_NAME.fullmatch, names)))
 
 
 def _split_regex(names: list[str], is_whole: bool) -> str | None:
@@ -90,7 +89,8 @@ def _are_classes(folders: set[str], sample_count: int) -> bool:
     """Whether the folders are classes. Numbered ones are shards or chapters, and those of one file are samples."""
     are_digits = all(folder.isdigit() and len(folder) == 1 for folder in folders)
     are_portions = all(map(is_portion, folders)) and not are_digits
-    return 1 < len(folders) <= max(10, sample_count / 2) and not are_portions and not are_splits(folders)
+    are_roles = 2 * sum(is_role(re.split(r"[-_\d]", folder)[0]) for folder in folders) > len(folders)
+    return 1 < len(folders) <= max(10, sample_count / 2) and not (are_portions or are_roles or are_splits(folders))
 
 
 def _label_regex(grouping: Grouping, names: list[str]) -> str | None:
@@ -144,52 +144,3 @@ def _label_in_stem(names: list[str]) -> str | None:
     counts = Counter(match["label"] if (match := re.match(_LABEL_IN_STEM, name)) else "" for name in names)
     is_word = (label and not (is_portion(label) or is_role(label) or find_split(label)) for label in counts)
     return _LABEL_IN_STEM if 1 < len(counts) <= len(names) / 2 and all(is_word) else None
-
-
-def with_split_of_chunks(grouping: Grouping, chunks: Sequence[Chunk]) -> NamingSpec:
-    """Add a `chunk_pattern` to the rule if the chunks or their folders are named by split."""
-    rule = grouping.rule
-    if len({(named.groups or {}).get("split") for own in grouping.fields.values() for named in own} - {None}) > 1:
-        return rule
-    for patterns in chunk_split_patterns(chunks, rule.chunk_pattern):
-        by_chunk = rule.model_copy(update={"chunk_pattern": patterns})
-        if groups_agree(Grouping(by_chunk, grouping.members)):
-            return by_chunk
-    return rule
-
-
-def chunk_split_patterns(chunks: Sequence[Chunk], given: list[str] | None = None) -> Iterator[list[str]]:
-    """Yield lists of patterns that give the chunks their splits, and the fields that the `given` ones do."""
-    if given:
-        choices = [
-            [f"{given[0][: star.start()]}{{split}}{given[0][star.end() :]}"] for star in re.finditer(r"\*", given[0])
-        ]
-    else:
-        choices = [[pattern] for pattern in _SPLIT_CHUNKS]
-    choices += [[f"{{split}}/{'*/' * depth}{given[0] if given else '*'}"] for depth in range(_MAX_CHUNK_FOLDERS)]
-    paths = [urls.public(chunk.url) for chunk in chunks]
-    below = len(os.path.commonprefix(paths).rpartition("/")[0])  # noqa: RUF071 - commonpath mangles URLs
-    if not given:
-        own = {_own_pattern(path[below:].lstrip("/")) for path in paths}
-        choices.append(sorted(own, key=lambda pattern: (-len(pattern), pattern)))
-    for patterns in choices:
-        naming = Naming(NamingSpec(chunk_pattern=patterns))
-        groups = list(map(naming.chunk_groups, paths))
-        splits = {each["split"] for each in groups if each and "split" in each}
-        are_words = all(split.isalpha() and split_in(split) in (split, None) for split in splits)
-        if None not in groups and len(splits) > 1 and are_words and are_splits(splits) and len(patterns) <= _MAX_SPLITS:
-            yield patterns
-
-
-def _own_pattern(path: str) -> str:
-    """Return a pattern for the chunks named like this one, or one that fits all if it names no split."""
-    parts = path.split("/")
-    for at in reversed(range(len(parts))):
-        if match := find_split(parts[at]):
-            before, after = (
-                re.sub(r"[\d{}*]+", "*", text) for text in (parts[at][: match.start()], parts[at][match.end() :])
-            )
-            if after.startswith("*"):  # A wildcard would take the end of the word.
-                after = parts[at][match.end()] + after
-            return f"{before}{{split}}{after}" + "/*" * (len(parts) - at - 1)
-    return "*"

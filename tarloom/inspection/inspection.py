@@ -11,17 +11,18 @@ import msgspec
 
 from tarloom.errors import DataError
 from tarloom.inspection import non_samples, table_sources
+from tarloom.inspection.chunk_groups import with_groups_of_chunks
 from tarloom.inspection.config_text import config_text
 from tarloom.inspection.doubts import find_doubts
 from tarloom.inspection.evidence import numbered_fields
 from tarloom.inspection.fields import describe_fields, rejection_settings
 from tarloom.inspection.findings import DatasetFindings, Example, Extent, Layout, Tally
 from tarloom.inspection.grouping import Grouping, Seen, groups_of
-from tarloom.inspection.groups import with_split_of_chunks
+from tarloom.inspection.groups import with_lookahead
 from tarloom.inspection.key_index import KeyIndex
 from tarloom.inspection.readings import Reading, best_readings
 from tarloom.inspection.report import report_text
-from tarloom.inspection.rules import simplest_rule
+from tarloom.inspection.rules import simplest_rule, without_names
 from tarloom.inspection.split_settings import split_settings
 from tarloom.inspection.survey import ChunkSurvey, Survey, survey_chunks
 from tarloom.inspection.tables import Tables
@@ -62,14 +63,19 @@ def inspect(
         reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
         raise DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, damage[:10])))}")
 
-    named = [seen for seen in members if not non_samples.is_documentation(seen.name)] or members
+    descriptions = non_samples.descriptions(members)
+    named = [seen for seen in members if seen not in descriptions]
 
     def rule_of(reading: Reading) -> NamingSpec:
-        return with_split_of_chunks(Grouping(simplest_rule(reading, named, is_whole=is_whole), named), chunks)
+        rule = simplest_rule(reading, named, is_whole=is_whole)
+        grouping = Grouping(rule, non_samples.sample_members(Grouping(rule, named)))
+        without_samples = {survey.chunk for survey in surveys} - {seen.chunk for seen in grouping.members}
+        rule = with_groups_of_chunks(grouping, [chunk for chunk in chunks if chunk not in without_samples] or chunks)
+        return without_names(rule, grouping.fields.keys(), descriptions)
 
     def read_as(reading: Reading) -> tuple[Grouping, Tables]:
-        everything = Grouping(rule_of(reading), members)
-        return everything, _find_tables(everything, found, paths, options, read_all)
+        everything = Grouping(rule_of(reading), named)
+        return everything, _find_tables(everything, descriptions, found, paths, options, read_all)
 
     best, other, plain = best_readings(named, is_whole=is_whole)
     everything, tables = read_as(best)
@@ -80,8 +86,12 @@ def inspect(
     joined = tables.members
     unused = non_samples.non_sample_fields(everything, joined)
     left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
+    left_out |= descriptions
     strays = [seen for seen in members if seen in left_out and seen not in joined]
-    grouping = Grouping(everything.rule, _complete_members(everything, surveys, left_out | joined))
+    rule = everything.rule
+    for piece in tables.pieces.values():
+        rule = with_lookahead(rule, f"(?={piece.regex}|)")
+    grouping = Grouping(rule, _complete_members(everything, surveys, left_out | joined))
     chunk_counts = (len({each.seen.chunk.url for each in sample.values()}) for sample in grouping.samples.values())
     are_all_fields_known = is_whole or (_are_interleaved(grouping, surveys) and not numbered_fields(grouping))
     fields, splits = describe_fields(grouping), split_settings(tables)
@@ -116,18 +126,22 @@ def inspect(
 
 
 def _find_tables(
-    grouping: Grouping, found: Survey, paths: list[str], options: dict[str, Any], read_all: bool
+    grouping: Grouping,
+    descriptions: set[Seen],
+    found: Survey,
+    paths: list[str],
+    options: dict[str, Any],
+    read_all: bool,
 ) -> Tables:
     with ExitStack() as stack:
-        candidates = list(
-            table_sources.find_in_chunks(non_samples.lone_files(grouping), found.members, found.budget, stack)
-        )
+        lone = descriptions.union(non_samples.lone_files(grouping))
+        in_order = (seen for seen in found.members if seen in lone)
+        candidates = list(table_sources.find_in_chunks(in_order, found.members, found.budget, stack))
         index = KeyIndex(
             grouping, non_samples.non_sample_fields(grouping, {seen for c in candidates for seen in c.members})
         )
         candidates += table_sources.find_beside_chunks([survey.chunk for survey in found.chunks], paths, options, stack)
-        taken = {*grouping.fields, "image", "audio", "video", "label", "id", "split", "source"}
-        tables = Tables(index, taken, found.is_whole, read_all)
+        tables = Tables(index, set(grouping.fields), found.is_whole, read_all)
         tables.examine(candidates)
     return tables
 

@@ -11,6 +11,7 @@ from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
 from tarloom.hashing import raw
 from tarloom.inspection.grouping import Grouping, groups_of
+from tarloom.inspection.name_pieces import Piece, pieces_of
 from tarloom.model import Member, Sample
 from tarloom.names import clean_name
 from tarloom.samples import join, loose_keys
@@ -24,7 +25,7 @@ class Key(NamedTuple):
 
 class KeyIndex:
     def __init__(self, grouping: Grouping, ignored_fields: set[str]) -> None:
-        self._is_scoped = grouping.rule.id_scope == "chunk"
+        self._grouping, self._is_scoped = grouping, grouping.rule.id_scope == "chunk"
         self._samples = {id: sample for id, sample in grouping.samples.items() if sample.keys() - ignored_fields}
 
     def __len__(self) -> int:
@@ -34,6 +35,10 @@ class KeyIndex:
     def splits(self) -> dict[str, str]:
         """The split of each sample whose names give one."""
         return {id: split for id, sample in self._samples.items() if (split := groups_of(sample).get("split"))}
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        return [] if self._is_scoped else list(pieces_of(self._grouping, list(self._samples)))
 
     @cached_property
     def _claims(self) -> Batch:

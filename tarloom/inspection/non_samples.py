@@ -1,10 +1,13 @@
 """Tells the files that describe a dataset, such as its tables and its README, from its samples."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 
+from tarloom.fields.registry import suggested_type
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.templates import stem_of
-from tarloom.inspection.words import find_split
+from tarloom.inspection.words import find_split, mask_digits
 from tarloom.names import extension
 
 TABLE_ENDINGS = frozenset(("csv", "tsv", "tab", "txt", "json", "jsonl", "ndjson", "parquet", "lst", "list"))
@@ -23,6 +26,8 @@ _DOCUMENT_ENDINGS = TABLE_ENDINGS | {
     "db",
     "ini",
 }
+_MAX_ALIKE = 2
+_MAX_DESCRIPTIONS = 40
 
 
 def ending_of(name: str) -> str:
@@ -36,6 +41,24 @@ def may_be_table(name: str) -> bool:
 def is_document(name: str) -> bool:
     """Whether the file is of a kind that often describes a dataset."""
     return ending_of(name) in _DOCUMENT_ENDINGS
+
+
+def descriptions(members: Sequence[Seen]) -> set[Seen]:
+    """Return a README and the like, and the odd files that lie above the samples, such as a list of classes."""
+    depths = sorted(seen.name.count("/") for seen in members)
+    usual = depths[len(depths) // 2]
+    shapes = defaultdict(set)
+    for seen in members:
+        if seen.name.count("/") < usual and suggested_type(extension(seen.name)) in (None, "text", "json"):
+            shapes[mask_digits(seen.name.rpartition("/")[2])].add(seen.name)
+    # One name in many folders, or many names of one shape, are files of samples.
+    odd = {name for names in shapes.values() if len(names) <= _MAX_ALIKE for name in names}
+    others = {part for seen in members if seen.name not in odd for part in (*seen.name.split("/"), stem_of(seen.name))}
+    odd = {name for name in odd if stem_of(name) not in others or _is_split_list(name)}
+    if len(odd) > _MAX_DESCRIPTIONS:
+        odd = set()
+    found = {seen for seen in members if seen.name in odd or is_documentation(seen.name)}
+    return found if len(found) < len(members) else set()
 
 
 def lone_files(grouping: Grouping) -> list[Seen]:
@@ -57,7 +80,7 @@ def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
         # Lists such as train.txt, kept in several folders, pair with each other but never with the main field.
         if any(main in grouping.samples[named.id] for named in members):
             continue
-        unexplained = sum(not _is_split_list(named.seen.name) for named in members)
+        unexplained = sum(not _is_split_list(named.seen.name) and named.seen not in tables for named in members)
         is_small = unexplained <= max(3, len(grouping.fields[main]) / 20)
         are_documents = all(is_document(named.seen.name) for named in members)
         if (is_small and are_documents) or all(named.seen in tables for named in members):

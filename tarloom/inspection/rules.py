@@ -1,9 +1,10 @@
 """Turns a reading into the rule that a person would write, with its split and class folders."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from tarloom.inspection.grouping import Grouping, Seen, groups_of
-from tarloom.inspection.groups import groups_agree, with_groups
+from tarloom.inspection.groups import groups_agree, with_groups, with_lookahead
 from tarloom.inspection.non_samples import sample_members
 from tarloom.inspection.readings import WEBDATASET, Reading
 from tarloom.inspection.templates import ALL_KEPT, ALL_SKIPPED, KEPT, SKIPPED, Level, Template, named_level
@@ -24,6 +25,14 @@ def simplest_rule(reading: Reading, members: Sequence[Seen], *, is_whole: bool) 
         if _sample_contents(grouping) == expected and groups_agree(grouping):
             return rule
     return general
+
+
+def without_names(rule: NamingSpec, fields: Container[str], others: Iterable[Seen]) -> NamingSpec:
+    """Return a rule that does not take the other files for members of these fields."""
+    taken = Grouping(rule, others)
+    members = [*(named for own in taken.fields.values() for named in own), *taken.duplicates]
+    names = sorted({re.escape(named.seen.name) for named in members if named.field in fields})
+    return with_lookahead(rule, f"(?!(?:{'|'.join(names)})$)") if names else rule
 
 
 def _sample_contents(grouping: Grouping) -> set[frozenset[object]]:

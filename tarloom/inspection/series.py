@@ -19,6 +19,7 @@ SPLIT_MARK = "\0"
 """Stands for the split within a path. No name holds it."""
 _MAX_ROLES = 24
 _MAX_DEPTH = 12
+_MAX_STEPS = 4
 _Key = TypeVar("_Key")
 _WORD, _ANY_WORD, _GAP = r"[A-Za-z\0][A-Za-z0-9\0]*", r"[A-Za-z0-9\0]+", "[-_. ]+"
 
@@ -48,6 +49,8 @@ class Series:
     paths: list[Path]
     strips_numbers: bool
     """Whether a number that ends every name, as in `case_7_0000`, is taken for no part of the id."""
+    is_step: bool = False
+    """Whether only such a number sets it apart from another series."""
 
     @cached_property
     def cells(self) -> list[Cell]:
@@ -151,7 +154,17 @@ def _by_role(series: Series) -> Iterator[Series]:
         if (number < 2 or _are_roles(list(groups))) and _are_words(list(groups)) and _share_keys(parts):
             yield from itertools.chain.from_iterable(map(_by_role, parts))
             return
-    yield series
+    yield from _by_step(series) if series.strips_numbers else [series]
+
+
+def _by_step(series: Series) -> list[Series]:
+    """Divide a series in which every id has the same few numbers at its end, as in `7_10.png` and `7_11.png`."""
+    groups = _grouped(series.paths, lambda path: re.split(_GAP, path.parts[-1])[-1])
+    steps = [Series(paths, strips_numbers=True, is_step=True) for paths in groups.values()]
+    if not (1 < len(steps) <= _MAX_STEPS and all(map(str.isdigit, groups))):
+        return [series]
+    keys = {frozenset(step.keys(step.slots)) for step in steps}
+    return steps if len(keys) == 1 and all(step.cells[-1].suffix for step in steps) else [series]
 
 
 def _are_words(names: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """Works out the `split_from` that a dataset needs, where a table's column or its list files hold the splits."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from tarloom.inspection.words import SHORT_SPLITS, split_in, words_in
 from tarloom.model import DEFAULT_SPLIT
 from tarloom.names import key_text
 from tarloom.specs.splits import SPLIT_NAME
-from tarloom.wording import plural, quote, quote_some
+from tarloom.wording import plural
 
 _UNLISTED = {"splits": {"unlisted": 1}}
 _SPLIT_COLUMNS = frozenset(("split", "splits", "partition", "subset"))
@@ -79,8 +80,12 @@ def _from_columns(table: Joined) -> Iterator[SplitSettings]:
             mapping = {text: split.lower() if _TRUTH[text.lower()] else other for text in sorted(values)}
             yield SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [])
         elif words & _SPLIT_COLUMNS and len(values) <= 3 and all(map(str.isdigit, values)):
-            doubt = (
-                f"{quote(value)} seems to hold the split, as {quote_some(sorted(values))}. The splits have these "
-                "names until the mapping under split_from gives better ones."
-            )
-            yield SplitSettings({"split_from": {"value": value, "mapping": {v: v for v in sorted(values)}}}, [doubt])
+            yield _from_numbers(value, Counter(text for _, text in pairs))
+
+
+def _from_numbers(value: str, counts: Counter[str]) -> SplitSettings:
+    largest = max(sorted(counts), key=counts.__getitem__)
+    others = sorted(counts.keys() - {largest})
+    mapping = {largest: DEFAULT_SPLIT} | dict(zip(others, ("validation", "test")[-len(others) :], strict=True))
+    doubt = f"{value} seems to number the splits. The largest was taken for train; check the mapping under split_from."
+    return SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [doubt])

@@ -83,5 +83,6 @@ def _count_columns(lines: list[str], delimiter: str) -> int:
         return max(line.count(delimiter) for line in lines) + 1
     widths = {len(split_cells(line, delimiter)) for line in lines}
     is_grid = len(widths) == 1 and (max(widths) <= 2 or len(lines) > 2)
+    is_prose = min(widths) > 3 and not any(char.isdigit() for line in lines for char in line.partition(" ")[2])
     # Words that form no grid are an id and its text.
-    return 2 if delimiter == " " and not is_grid else max(widths)
+    return 2 if delimiter == " " and (is_prose or not is_grid) else max(widths)

@@ -3,13 +3,14 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from tarloom.errors import DataError
 from tarloom.inspection.key_index import KeyIndex
+from tarloom.inspection.name_pieces import Piece
 from tarloom.inspection.table_formats import Guess, guesses
 from tarloom.inspection.table_sources import Candidate, TableFile
 from tarloom.names import key_text
@@ -71,10 +72,11 @@ class Rows:
 def readings_of(candidate: Candidate, read_all: bool) -> list[Rows]:
     """Read the candidate with each guess at its settings. Raise `DataError` if none works."""
     found, errors, tried = [], [], []
-    for file in candidate.readable[: None if candidate.gives_splits else 1]:
+    is_per_split = bool(candidate.files[0].split)  # A test set's file may lack columns.
+    for file in candidate.readable[: None if is_per_split else 1]:
         assert file.source
         tried += [guess for guess in guesses(file.source, read_all) if guess not in tried]
-    for guess in sorted(tried, key=lambda guess: -len(guess.settings.get("columns", ())) * candidate.gives_splits):
+    for guess in sorted(tried, key=lambda guess: -len(guess.settings.get("columns", ())) * is_per_split):
         try:
             found.append(Rows.read(candidate, guess, read_all))
         except DataError as error:  # A wrong delimiter can make a good table unreadable.
@@ -92,9 +94,13 @@ class Match:
     column: str
     ids: list[set[str]]
     """The samples that each row fits."""
+    piece: Piece | None = None
+    """The piece of their names that the keys are, if they are not whole names."""
 
     @classmethod
-    def of(cls, rows: Rows, column: str, index: KeyIndex) -> "Match":
+    def of(cls, rows: Rows, column: str, index: KeyIndex, piece: Piece | None) -> "Match":
+        if piece:
+            return cls(rows, column, [piece.samples.get(text, set()) for text in rows.texts(column)], piece)
         chunks = (line.file.seen.chunk.name if line.file.seen else None for line in rows.lines)
         keys = list(map(index.key, chunks, rows.texts(column)))
         found = index.samples_of(keys)
@@ -103,7 +109,8 @@ class Match:
     @cached_property
     def fitting(self) -> list[tuple[str, Line]]:
         """Each row that fits a sample, with the sample's id."""
-        return [(min(ids), line) for ids, line in zip(self.ids, self.rows.lines, strict=True) if ids]
+        pairs = zip(self.ids, self.rows.lines, strict=True)
+        return [(id, line) for ids, line in pairs for id in sorted(ids)[: None if self.piece else 1]]
 
     @cached_property
     def hits(self) -> Counter[str]:
@@ -112,7 +119,7 @@ class Match:
 
     @property
     def is_ambiguous(self) -> bool:
-        return any(len(ids) > 1 for ids in self.ids)
+        return not self.piece and any(len(ids) > 1 for ids in self.ids)
 
     @property
     def has_small_numbers(self) -> bool:
@@ -134,8 +141,8 @@ class Match:
 
     def doubt(self, sample_count: int, is_whole: bool) -> str | None:
         """Return why the keys may not mean these samples, or None."""
-        distinct = set(self.rows.texts(self.column))
-        covered, used = len(self.hits) / sample_count, len(self.hits) / len(distinct)
+        is_used = dict(zip(self.rows.texts(self.column), map(bool, self.ids), strict=True))
+        covered, used = len(self.hits) / sample_count, sum(is_used.values()) / len(is_used)
         if self.is_ambiguous:
             return "some keys fit several samples"
         if self.has_small_numbers:
@@ -147,18 +154,30 @@ class Match:
 
 
 def best_match(readings: list[Rows], index: KeyIndex, read_all: bool) -> Match | None:
-    """Return the settings and column whose keys fit the most samples."""
-    best = max(_matches(readings, index), key=_merit, default=None)
+    """Return the settings and column whose keys fit the most samples: by their names, or else by a piece of them."""
+    best = max(_matches(readings, index, [None]), key=_merit, default=None)
+    if best is None and readings:
+        by_piece = _matches(readings, index, index.pieces)
+        best = max((match for match in by_piece if _is_lookup(match, len(index))), key=_merit, default=None)
     if best and not best.ids[0] and (name := best.rows.header_for(best.column)):
         rows = Rows.read(best.rows.candidate, Guess({"key": name}), read_all)
         column = next((own for own in rows.columns if rows.texts(own) == rows.texts(_OBJECT_KEY)), name)
-        return Match.of(rows, column, index)
+        return Match.of(rows, column, index, best.piece)
     return best
 
 
-def _matches(readings: list[Rows], index: KeyIndex) -> Iterator[Match]:
-    matches = (Match.of(rows, column, index) for rows in readings for column in rows.columns)
-    return (match for match in matches if match.hits)
+def _matches(readings: list[Rows], index: KeyIndex, pieces: Sequence[Piece | None]) -> Iterator[Match]:
+    columns = ((rows, column) for rows in readings for column in rows.columns)
+    matches = (Match.of(rows, column, index, piece) for rows, column in columns for piece in pieces)
+    return (match for match in matches if any(match.ids))
+
+
+def _is_lookup(match: Match, sample_count: int) -> bool:
+    """Whether a table says something of each value of a piece. A column that repeats the class is no key."""
+    keys = [text for text, ids in zip(match.rows.texts(match.column), match.ids, strict=True) if ids]
+    if len(set(keys)) < max(2, 0.9 * len(keys)) or match.doubt(sample_count, is_whole=True):
+        return False
+    return match.rows.candidate.gives_splits or (match.has_values and 2 * len(match.hits) >= sample_count)
 
 
 def _merit(match: Match) -> tuple[float, bool]:

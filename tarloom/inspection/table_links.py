@@ -61,7 +61,7 @@ def _strength(parent: Rows, parent_column: str, rows: Rows, column: str) -> int:
     if is_referred_to or (is_namesake and len(left) == len(parent.lines)):
         return 3 if shared >= max(1, min(len(left), len(right)) / 2) or (shared and not rows.is_whole) else 0
     if refers or is_namesake:
-        return 2 if (refers or is_key) and shared >= max(1, 0.9 * len(left)) else 0
+        return 2 if (refers or (is_key and len(left) > 1)) and shared >= max(1, 0.9 * len(left)) else 0
     # Lists without headers that number the same things.
     return int(is_key and left == right and len(left) == len(parent.lines) > 1)
 

@@ -82,8 +82,8 @@ class Candidate:
         by_place = defaultdict(list)
         for file in self.files:
             by_place[file.place].append(file)
-        places = {place: _place_with_splits([place]) if self.gives_splits else place for place in by_place}
-        return [Candidate(self.setting, places[place], own, self.gives_splits) for place, own in by_place.items()]
+        is_list = isinstance(self.place, list)
+        return [Candidate(self.setting, [place] if is_list else place, own, is_list) for place, own in by_place.items()]
 
     def without_splits(self) -> list["Candidate"]:
         """Return candidates that read the same files, and leave the samples' splits alone."""
@@ -105,11 +105,6 @@ def _with_split_as(place: str, text: str) -> str:
     return f"{folder}{slash}{name[: match.start()]}{text}{name[match.end() :]}" if match else place
 
 
-def _place_with_splits(places: list[str]) -> str | list[str]:
-    """Return the `member` or `path` under which a job gives the rows their files' splits."""
-    return places if all(map(split_in_name, places)) else _with_split_as(places[0], "{split}")
-
-
 def _fits(pattern: str) -> Callable[[str], object]:
     return compile_pattern(re.sub("[{}]", "*", pattern), "member").fullmatch
 
@@ -129,13 +124,16 @@ def _take_split_sets(setting: str, files: list[TableFile], others: Iterable[str]
         is_sharded = len(series[_glob_of(pattern)]) > 1 and ending_of(pattern) not in ("txt", "lst", "list")
         if is_sharded or (len(splits) == 1 and min(splits).startswith("train")):
             continue
-        files[:] = [file for file in files if file not in own]
         if "train" in splits:
             own = [file for file in own if (file.split or "").lower() != "trainval"]
         places = sorted({file.place for file in own})
         fits = _fits(pattern)
-        is_exclusive = len(places) > 1 and len(set(filter(fits, others))) == len(places)
-        found.append(Candidate(setting, _place_with_splits(places), own, True, pattern if is_exclusive else None))
+        is_exclusive = len(set(filter(fits, others))) == len(places)
+        is_list = all(map(split_in_name, places))  # A job takes the splits from such names by itself.
+        if is_list or is_exclusive:
+            files[:] = [file for file in files if file not in sets[pattern]]
+            place = places if is_list else _with_split_as(places[0], "{split}")
+            found.append(Candidate(setting, place, own, True, pattern if is_exclusive and places[1:] else None))
     return found
 
 

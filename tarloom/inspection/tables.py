@@ -11,15 +11,18 @@ from tarloom.errors import DataError
 from tarloom.inspection.findings import TableFindings
 from tarloom.inspection.grouping import Seen
 from tarloom.inspection.key_index import KeyIndex
+from tarloom.inspection.name_pieces import Piece
 from tarloom.inspection.table_keys import Line, Match, Rows, best_match, readings_of
 from tarloom.inspection.table_links import Link, find_link, title_of, with_headers
 from tarloom.inspection.table_sources import Candidate
-from tarloom.inspection.words import find_split
+from tarloom.inspection.words import find_split, mask_digits, words_in
 from tarloom.names import key_text
 from tarloom.tables.columns import unique_name
 from tarloom.wording import quote
 
 _MAX_FILES_APART = 6
+_CLASS_WORDS = frozenset(("class", "classes", "category", "categories"))
+_RESERVED = frozenset((*keyword.kwlist, "image", "audio", "video", "label", "id", "split", "source"))
 
 
 @dataclass(eq=False)
@@ -50,6 +53,8 @@ class Tables:
     joined: list[Joined] = field(default_factory=list)
     others: list[TableFindings] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    """The name groups that the rule must gain for these joins."""
     _readings: dict[Candidate, list[Rows]] = field(default_factory=dict)
 
     @property
@@ -98,19 +103,23 @@ class Tables:
 
     def _with_one_giving_splits(self, candidates: list[Candidate]) -> list[Candidate]:
         """Let the set of files that covers the most samples give the splits, unless the names have done so."""
-        coverage = {}
+        splits = {}
         for candidate in candidates:
             try:
                 match = self._match(candidate) if candidate.gives_splits else None
             except DataError:
                 continue
             if match and not match.doubt(len(self.index), self.is_whole) and self._can_give_splits(match):
-                coverage[candidate] = len(match.hits)
-        best = max(coverage, key=coverage.__getitem__, default=None)
-        if best and (rivals := [each.name for each in coverage if each is not best]):
+                splits[candidate] = {(id, line.file.split) for id, line in match.fitting}
+        if not splits:
+            return [each for candidate in candidates for each in candidate.without_splits()]
+        best = max(splits, key=lambda candidate: len(splits[candidate]))
+        if rivals := [each.name for each in splits if not splits[each] <= splits[best]]:
             self.doubts.append(f"The splits are those of {best.name}. Others are in {rivals[0]}.")
-        rest = (each for candidate in candidates if candidate is not best for each in candidate.without_splits())
-        return [*([best] if best else []), *rest]
+        folds = [each for each in splits if each is not best and mask_digits(each.name) == mask_digits(best.name)]
+        self.others += [_unjoined(each, "it gives other splits of the same samples") for each in folds]
+        rest = (candidate for candidate in candidates if candidate is not best and candidate not in folds)
+        return [best, *(each for candidate in rest for each in candidate.without_splits())]
 
     def _can_give_splits(self, match: Match) -> bool:
         name, by_sample, by_name = match.rows.candidate.name, defaultdict(set), defaultdict(set)
@@ -146,13 +155,29 @@ class Tables:
             doubt = None  # It was judged as a whole.
         elif not match.has_values:
             doubt = doubt or "it is a list with no values; it may suit keep_ids or drop_ids"
+        if match.piece and not doubt:
+            settings["match"] = self._group_for(match.piece, title_of(match.rows))
         if match.is_many:
             settings["many"] = True
         if len(match.hits) < len(self.index) or not self.is_whole:
             settings["required"] = False
         if candidate.gives_splits and not match.has_values:
             settings["write"] = False
-        return self._findings(match.rows, settings, match.hits.total(), len(match.hits), doubt)
+        return self._findings(match.rows, settings, sum(map(bool, match.ids)), len(match.hits), doubt)
+
+    def _group_for(self, piece: Piece, title: str) -> str:
+        """Return the name group that holds the piece. Folders that a list of classes names are the label."""
+        for group, known in self.pieces.items():
+            if known.samples == piece.samples:
+                return group
+        if piece.regex is None:
+            return piece.group
+        has_label = self.index.pieces[0].regex is None or "label" in self.taken
+        is_class = not has_label and words_in(title) & _CLASS_WORDS
+        group = "label" if is_class else unique_name(piece.group, self.taken)
+        self.taken.add(group)
+        self.pieces[group] = piece.called(group)
+        return group
 
     def _findings(
         self, rows: Rows, settings: dict[str, Any], row_count: int, sample_count: int, doubt: str | None = None
@@ -171,9 +196,9 @@ class Tables:
         names = [stem]
         if sum("rows" in each.guess.settings for each in self._readings[candidate]) > 1:
             names = [title_of(rows), f"{stem}_{title_of(rows)}"]
-        names = ["_".join(re.findall("[a-z]+[0-9]*", name.lower())) or "meta" for name in names]
-        name = next((name for name in names if name not in self.taken), names[-1])
-        self.taken.add(name := unique_name(name, self.taken | set(keyword.kwlist)))
+        names = ["_".join(re.findall("[a-z][a-z0-9]*", name.lower())) or "meta" for name in names]
+        name = next((name for name in names if name not in self.taken | _RESERVED), names[-1])
+        self.taken.add(name := unique_name(name, self.taken | _RESERVED))
         return name
 
     def _spare_lists(self, candidate: Candidate) -> list[Rows]:

@@ -92,7 +92,7 @@ def test_keys_fit_as_loosely_as_in_a_job(tmp_path, key):
     [
         ("subset", ("train", "test"), "t.subset"),
         ("is_valid", ("False", "True"), {"value": "t.is_valid", "mapping": {"False": "train", "True": "valid"}}),
-        ("partition", ("0", "1"), {"value": "t.partition", "mapping": {"0": "0", "1": "1"}}),
+        ("partition", ("0", "1"), {"value": "t.partition", "mapping": {"0": "train", "1": "test"}}),
         ("vehicle", ("train", "bus"), None),
     ],
 )
