@@ -112,10 +112,10 @@ def demo(folder: str) -> None:
 @click.option("--all", "read_all", is_flag=True, help="Read every member, not a bounded sample.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--write-config", metavar="FILE", help="Write a config for `tarloom run`.")
-@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set input.storage_options. Repeatable.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set an input option. Repeatable.")
 @_debug
 def inspect(inputs: Sequence[str], **flags: Any) -> None:
-    """Describe unknown archives, and infer their layout."""
+    """Describe unknown data, and infer its layout."""
     from tarloom.pipeline.cli.commands import inspect as command
 
     command.main(inputs, **flags)

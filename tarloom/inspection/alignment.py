@@ -12,12 +12,13 @@ from tarloom.inspection.grouping import Seen
 from tarloom.inspection.non_samples import is_document
 from tarloom.inspection.series import SPLIT_MARK, Cell, Series, find_series, overlap
 from tarloom.inspection.templates import ID_GROUPS
-from tarloom.inspection.words import SPLIT_WORD
+from tarloom.inspection.words import SPLIT_WORD, is_short_number
 from tarloom.specs import NamingSpec
 from tarloom.tables.columns import unique_name
 
 _MAX_SERIES = 40
 _MAX_KEY_SLOTS = 4
+_MAX_MAIN_PARTS = 6
 _SPLIT = -1
 """The number of the split among the pieces of an id."""
 
@@ -31,7 +32,7 @@ class Alignment(NamedTuple):
     """Whether the file names of each series end in their own way."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Part:
     """A series as a part of samples."""
 
@@ -67,28 +68,31 @@ def alignments(members: Sequence[Seen]) -> Iterator[Alignment]:
                 yield alignment
 
 
-def _as_part(series: Series, count: int) -> _Part | None:
-    """Return the series with its last `count` slots as the id, or with all but a last one that counts files."""
+def _as_parts(series: Series, count: int) -> Iterator[_Part]:
+    """Yield the series with its last `count` slots as the id, with its first, or with all but one that counts files."""
     if len(series.slots) < count:
-        return None
+        return
     splits = [path.split for path in series.paths]
-    if len(set(zip(series.keys(series.slots[-count:]), splits, strict=True))) == len(splits):
-        return _Part(series, series.slots[-count:], series.cells)
+    for slots in (series.slots[-count:], series.slots[:count])[: 1 + (len(series.slots) > count)]:
+        if len(set(zip(series.keys(slots), splits, strict=True))) == len(splits):
+            yield _Part(series, slots, series.cells)
     numbers = {number for (number,) in series.keys(series.slots[-1:])}
-    if len(series.slots) == count + 1 and len(numbers) <= MAX_NUMBERED_FIELDS and all(map(str.isdigit, numbers)):
-        return _Part(series, series.slots[:-1], series.cells, is_numbered=True)
-    return None
+    if len(series.slots) == count + 1 and len(numbers) <= MAX_NUMBERED_FIELDS and all(map(is_short_number, numbers)):
+        yield _Part(series, series.slots[:-1], series.cells, is_numbered=True)
 
 
 def _paired_parts(found: list[Series], count: int) -> list[_Part]:
-    """Return the largest series that pairs with others, and those."""
-    parts = [part for series in found if (part := _as_part(series, count))]
-    keys = [set(part.keys) for part in parts]
-    for main, own in zip(parts[:3], keys, strict=False):
-        others = [part for part, theirs in zip(parts, keys, strict=True) if part is not main and overlap(own, theirs)]
-        if others:
-            return _with_shared_affixes_in_id([main, *others])
-    return []
+    """Return one of the largest series and those that pair with it, such that the most files pair up."""
+    keys = {part: set(part.keys) for series in found for part in _as_parts(series, count)}
+    choices = []
+    for main in list(keys)[:_MAX_MAIN_PARTS]:
+        shared = {part: len(keys[main] & own) for part, own in keys.items() if overlap(keys[main], own)}
+        parts = {main.series: main}
+        for part in sorted(shared, key=lambda part: -shared[part]):
+            parts.setdefault(part.series, part)
+        if len(parts) > 1:
+            choices.append((sum(map(shared.__getitem__, parts.values())), list(parts.values())))
+    return _with_shared_affixes_in_id(max(choices, key=lambda choice: choice[0])[1]) if choices else []
 
 
 def _with_shared_affixes_in_id(parts: list[_Part]) -> list[_Part]:

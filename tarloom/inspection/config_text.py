@@ -62,6 +62,10 @@ def _comments(lines: Iterable[str], indent: str = "") -> Iterator[str]:
 def _input(findings: DatasetFindings) -> Iterator[str]:
     yield "input:"
     yield f"  paths: {_flow(findings.inputs)}"
+    if findings.format != "auto":
+        yield f"  format: {findings.format}"
+    if findings.id_column:
+        yield f"  id_column: {_flow(findings.id_column)}"
     if findings.join_parts:
         yield "  join_parts: true  # The files are pieces of larger archives."
     if findings.nested:
@@ -75,10 +79,10 @@ def _members(findings: DatasetFindings) -> Iterator[str]:
     layout, other = findings.layout, findings.other_layout
     rule = dict(layout.rule)
     name = "Names" if rule.keys() & {"pattern", "regex"} else "Names follow WebDataset's rule, the default"
-    yield from _comments([f"{name}: {layout.reason}."])
-    if example := layout.example:
+    yield from _comments([f"{'Records' if findings.has_records else name}: {layout.reason}."])
+    if (example := layout.example) and not findings.has_records:
         yield from _comments([f"Sample {quote_some([example.id])} is {quote_some(example.members.values(), 4)}."])
-    if findings.duplicates.count > TOLERATED_REJECTS * layout.samples:
+    if findings.duplicates.count > TOLERATED_REJECTS * layout.samples and not findings.has_records:
         rule["on_duplicate"] = "last"
         yield from _comments([f"{plural(findings.duplicates.count, 'name')} recur. As in tar, the last one counts."])
     if rule:
@@ -93,7 +97,10 @@ def _members(findings: DatasetFindings) -> Iterator[str]:
 
 def _fields(findings: DatasetFindings) -> Iterator[str]:
     lines = ["fields:", *map(_field, findings.fields)]
-    if not findings.are_all_fields_known:
+    if findings.has_records:
+        yield "# The input states its own types. List fields only to leave some out, or to check more. These were seen:"
+        yield from _comments(lines)
+    elif not findings.are_all_fields_known:
         yield "# The part that was not read may hold other fields, and a list would skip them. These were seen:"
         yield from _comments(lines)
     elif any(field.name.startswith(".") for field in findings.fields):

@@ -8,7 +8,7 @@ from tarloom.fields.registry import suggested_type
 from tarloom.inspection.findings import DatasetFindings
 from tarloom.inspection.grouping import Grouping, Named, Seen
 from tarloom.inspection.templates import stem_of
-from tarloom.inspection.words import mask_digits, split_in
+from tarloom.inspection.words import is_role, mask_digits, split_in
 from tarloom.names import extension
 from tarloom.wording import plural, quote, quote_some
 
@@ -26,6 +26,8 @@ def find_doubts(
         )
     elif pair := _lone_files_that_pair_up(grouping):
         yield f"Many samples have one file, yet their names pair up, as {quote_some(pair)} do. {_ADVICE}"
+    elif len(roles := _roles_of_lone_files(grouping)) > 1:
+        yield f"Many samples have one file, yet lie in folders such as {quote_some(roles)}. {_ADVICE}"
     elif fields := _fields_that_never_meet(grouping, findings):
         yield f"No sample has both {quote(fields[0])} and {quote(fields[1])}. {_ADVICE}"
     skipped = [seen.name for seen in strays if suggested_type(extension(seen.name)) not in (None, "text", "json")]
@@ -42,8 +44,9 @@ def find_doubts(
         if table.doubt and table.samples_matched and "no values" not in table.doubt:
             yield f"{table.place} names some samples, but is not joined: {table.doubt}."
     is_bare = len(findings.fields) == 1 and "label" not in findings.groups
-    if is_bare and findings.tables and not any(table.samples_matched for table in findings.tables):
-        tables = quote_some([table.place for table in findings.tables], 2)
+    unread = [table.place for table in findings.tables if not table.samples_matched]
+    if is_bare and unread and all(t.doubt or t.settings.get("write") is False for t in findings.tables):
+        tables = quote_some(unread, 2)
         yield f"The samples have one field and no label, and {tables} could not be joined."
 
 
@@ -58,6 +61,13 @@ def _lone_files_that_pair_up(grouping: Grouping) -> list[str] | None:
     if len(pairs) < 3 or 2 * sum(map(len, pairs)) < len(lone):
         return None
     return [named.seen.name for named in pairs[0][:2]]
+
+
+def _roles_of_lone_files(grouping: Grouping) -> list[str]:
+    """Return the folders that are named like parts of a sample, and that each hold many one-file samples."""
+    lone = (named for sample in grouping.samples.values() if len(sample) == 1 for named in sample.values())
+    folders = Counter(named.seen.name.split("/")[-2] for named in lone if "/" in named.seen.name)
+    return sorted(name for name, count in folders.items() if is_role(name) and count > len(grouping.samples) / 10)
 
 
 def _shape(named: Named) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from statistics import median
 from tarloom.fields.registry import suggested_type
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.templates import FieldPosition
-from tarloom.inspection.words import is_role, is_sensor, is_split_name, mask_digits, words_in
+from tarloom.inspection.words import is_role, is_sensor, is_short_number, is_split_name, mask_digits, words_in
 
 _MAX_FIELDS = 64
 MAX_NUMBERED_FIELDS = 16
@@ -39,9 +39,10 @@ def numbered_fields(grouping: Grouping) -> set[str]:
     if len(grouping.fields) > _MAX_FIELDS:
         return set()
     forms = Counter(map(mask_digits, grouping.fields))
-    numbers = {field: numbers_in(field.rpartition(".")[0] or field) for field in grouping.fields}
-    numbered = {field for field, own in numbers.items() if len(own) == 1 and forms[mask_digits(field)] > 1}
-    runs = [{numbers[field][0] for field in numbered & sample.keys()} for sample in grouping.samples.values()]
+    digits = {field: re.findall("[0-9]+", field.rpartition(".")[0] or field) for field in grouping.fields}
+    numbers = {field: int(own[0]) for field, own in digits.items() if len(own) == 1 and is_short_number(own[0])}
+    numbered = {field for field in numbers if forms[mask_digits(field)] > 1}
+    runs = [{numbers[field] for field in numbered & sample.keys()} for sample in grouping.samples.values()]
     are_whole = [min(run) <= 1 and max(run) - min(run) + 1 == len(run) for run in runs if run]
     return numbered if sum(are_whole) >= _DENSE * len(are_whole) else set()
 

@@ -17,8 +17,8 @@ _FEW_FAULTS = 0.25
 """Below this share, faults are bad samples, which the job rejects. More, and the type is in doubt."""
 
 
-def describe_fields(grouping: Grouping) -> list[FieldFindings]:
-    fields = _with_alternatives_joined(grouping)
+def describe_fields(grouping: Grouping, *, has_records: bool = False) -> list[FieldFindings]:
+    fields = grouping.fields if has_records else _with_alternatives_joined(grouping)
     found = [_describe(name, members, len(grouping.samples)) for name, members in sorted(fields.items())]
     _name_axes(found, fields)
     for field in found:
@@ -68,7 +68,7 @@ def _describe(name: str, members: list[Named], sample_count: int) -> FieldFindin
     examined = [(named.seen.name, named.seen.facts) for named in members if named.seen.facts]
     sound = [facts for _, facts in examined if not facts.fault]
     faults = [f"{member}: {facts.fault.detail}" for member, facts in examined if facts.fault]
-    types = {suggested_type(named.ext) for named in members}
+    types = {named.seen.facts.type if named.seen.facts else suggested_type(named.ext) for named in members}
     shapes = [facts.shape for facts in sound if facts.shape is not None]
     has_one_rank = len(set(map(len, shapes))) == 1
     return FieldFindings(

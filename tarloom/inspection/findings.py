@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class Tally(Struct):
@@ -14,6 +14,10 @@ class Tally(Struct):
     @classmethod
     def of(cls, names: list[str]) -> "Tally":
         return cls(len(names), names[:3])
+
+    @classmethod
+    def none(cls) -> "Tally":
+        return cls(0, [])
 
 
 class Extent(Struct):
@@ -88,24 +92,30 @@ class TableFindings(Struct):
     """Why it is not joined, if it is not."""
 
 
-class DatasetFindings(Struct):
-    inputs: list[str]
+class DatasetFindings(Struct, kw_only=True):
+    inputs: list[str] = []
+    format: str = "auto"
+    id_column: str | None = None
+    taken: str = ""
+    """Which files the inputs gave, and which were passed over."""
+    has_records: bool = False
+    """Whether the samples are rows, which bring their own ids and fields."""
     extent: Extent
-    nested: bool
-    join_parts: bool
+    nested: bool = False
+    join_parts: bool = False
     layout: Layout
-    other_layout: Layout | None
-    samples_spanning_chunks: int
+    other_layout: Layout | None = None
+    samples_spanning_chunks: int = 0
     groups: dict[str, Tally]
     """The values of the split and the label."""
     fields: list[FieldFindings]
     are_all_fields_known: bool
-    tables: list[TableFindings]
-    strays: Tally
+    tables: list[TableFindings] = []
+    strays: Tally = field(default_factory=Tally.none)
     """Files that belong to no sample."""
     duplicates: Tally
-    junk: Tally
-    unreadable: Tally
+    junk: Tally = field(default_factory=Tally.none)
+    unreadable: Tally = field(default_factory=Tally.none)
     damage: list[str]
     notes: list[str]
     settings: dict[str, Any] = {}

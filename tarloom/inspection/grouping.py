@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from tarloom.model import Chunk, Facts
@@ -42,7 +42,7 @@ class Grouping:
 
     def __init__(self, rule: NamingSpec, members: Iterable[Seen]) -> None:
         self.rule = rule
-        self.samples: dict[str, dict[str, Named]] = defaultdict(dict)
+        self.samples: dict[str, dict[str, Named]] = {}
         self.unmatched: list[Seen] = []
         self.duplicates: list[Named] = []
         """Members whose sample already had their field."""
@@ -56,10 +56,22 @@ class Grouping:
             if parsed is None:
                 self.unmatched.append(seen)
                 continue
-            named = Named(seen, *parsed)
-            if self.samples[named.id].setdefault(named.field, named) is not named:
-                self.duplicates.append(named)
-        self.samples = dict(self.samples)
+            self._add(Named(seen, *parsed))
+
+    @classmethod
+    def of_records(cls, rule: NamingSpec, members: Iterable[Named]) -> "Grouping":
+        """Group members that bring their own ids and fields. The rule adds only what chunks' names say."""
+        grouping, naming = cls(rule, ()), Naming(rule)
+        groups_in = cache(naming.chunk_groups)
+        for named in members:
+            chunk = named.seen.chunk
+            id = f"{chunk.name}/{named.id}" if rule.id_scope == "chunk" else named.id
+            grouping._add(named._replace(id=id, groups=(named.groups or {}) | (groups_in(chunk.url) or {})))
+        return grouping
+
+    def _add(self, named: Named) -> None:
+        if self.samples.setdefault(named.id, {}).setdefault(named.field, named) is not named:
+            self.duplicates.append(named)
 
     @cached_property
     def fields(self) -> dict[str, list[Named]]:

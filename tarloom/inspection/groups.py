@@ -104,9 +104,11 @@ def _label_regex(grouping: Grouping, names: list[str]) -> str | None:
         return _label_in_stem(names)  # Beside masks or a second view, folders are places or recordings.
     folders = [tuple(name.split("/")[:-1]) for name in names]
     if len({named.seen.name.rpartition("/")[0] for own in grouping.fields.values() for named in own}) > 1:
-        is_per_sample = bool(grouping.paired) and len(set(folders)) == len(folders)
-        if regex := _label_in_folders([parts[:-1] for parts in folders] if is_per_sample else folders):
-            return regex + "[^/]+/" * is_per_sample + "[^/]+$"
+        below = ""
+        while grouping.paired and len(set(folders)) == len(folders) > 1:  # A sample's own folders are no classes.
+            folders, below = [parts[:-1] for parts in folders], below + "[^/]+/"
+        if regex := _label_in_folders(folders):
+            return f"{regex}{below}[^/]+$"
     return _label_in_stem(names)
 
 
@@ -134,9 +136,13 @@ def _label_in_folders(folders: list[tuple[str, ...]]) -> str | None:
     if has_one_depth and (len(lasts) == len(distinct) or any(find_split(f) for parts in distinct for f in parts[:-1])):
         if _are_classes(lasts, len(folders)):
             return f"{head}{'[^/]+/' * (len(min(distinct)) - 1)}(?P<label>[^/]+){ending}/{tail}"
-    elif not all((first,) in distinct for first in firsts) and _are_classes(lasts, len(folders)):
+    elif not all((first,) in distinct for first in firsts) and _are_class_paths(distinct, len(folders)):
         return f"{head}(?P<label>.+)/{tail}"  # `church/outdoor` is not `hotel/outdoor`.
     return f"{head}(?P<label>[^/]+)/(?:.+/)?{tail}" if _are_classes(firsts, len(folders)) else None
+
+
+def _are_class_paths(paths: set[tuple[str, ...]], sample_count: int) -> bool:
+    return len(paths) <= max(10, sample_count / 2) and _are_classes({parts[-1] for parts in paths}, sample_count)
 
 
 def _label_in_stem(names: list[str]) -> str | None:

@@ -1,38 +1,23 @@
-"""Runs an inspection: lists the chunks, reads a part of them, infers the layout and describes it."""
+"""Runs an inspection: lists the chunks, and hands them to the module for their kind."""
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from tarloom.errors import DataError
-from tarloom.inspection import non_samples, table_sources
-from tarloom.inspection.chunk_groups import with_groups_of_chunks
+from tarloom.errors import ConfigError
 from tarloom.inspection.config_text import config_text
-from tarloom.inspection.doubts import find_doubts
-from tarloom.inspection.evidence import numbered_fields
-from tarloom.inspection.fields import describe_fields, rejection_settings
-from tarloom.inspection.findings import DatasetFindings, Example, Extent, Layout, Tally
-from tarloom.inspection.grouping import Grouping, Seen, groups_of
-from tarloom.inspection.groups import with_lookahead
-from tarloom.inspection.key_index import KeyIndex
-from tarloom.inspection.readings import Reading, best_readings
+from tarloom.inspection.findings import DatasetFindings
+from tarloom.inspection.members import inspect_members
+from tarloom.inspection.records import inspect_records
 from tarloom.inspection.report import report_text
-from tarloom.inspection.rules import simplest_rule, without_names
-from tarloom.inspection.split_settings import split_settings
-from tarloom.inspection.survey import ChunkSurvey, Survey, survey_chunks
-from tarloom.inspection.tables import Tables
-from tarloom.model import Chunk
-from tarloom.sources.chunks import PiecesGiven, list_chunks
-from tarloom.specs import InputSpec, NamingSpec
+from tarloom.sources.chunks import ListedInput, PiecesGiven, list_input
+from tarloom.sources.record_scan import record_source
+from tarloom.specs import InputSpec
 from tarloom.storage import urls
-from tarloom.wording import bullets, printable, printable_lines
-
-_UNSEEN_FIELDS = "The part that was not read may hold other fields or tables, and so change the layout. Try --all."
+from tarloom.wording import printable_lines
 
 
 @dataclass(frozen=True)
@@ -51,192 +36,33 @@ class Inspection:
 
 
 def inspect(
-    paths: Sequence[str], *, read_all: bool = False, storage_options: Mapping[str, Any] | None = None
+    paths: Sequence[str],
+    *,
+    read_all: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    format: str = "auto",
+    id_column: str | None = None,
 ) -> Inspection:
     """Inspect a bounded part of the chunks, or with `read_all` every member."""
     paths, options = [urls.absolute(path) for path in paths], dict(storage_options or {})
-    chunks, join_parts = _list_chunks(paths, options)
-    found = survey_chunks(chunks, read_all=read_all)
-    surveys, members, is_whole = found.chunks, found.members, found.is_whole
-    damage = [f"{survey.chunk.url} is damaged {cause}" for survey in surveys for cause in survey.damage]
-    if not members:
-        reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
-        raise DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, damage[:10])))}")
-
-    descriptions = non_samples.descriptions(members)
-    named = [seen for seen in members if seen not in descriptions]
-
-    def rule_of(reading: Reading) -> NamingSpec:
-        rule = simplest_rule(reading, named, is_whole=is_whole)
-        grouping = Grouping(rule, non_samples.sample_members(Grouping(rule, named)))
-        without_samples = {survey.chunk for survey in surveys} - {seen.chunk for seen in grouping.members}
-        rule = with_groups_of_chunks(grouping, [chunk for chunk in chunks if chunk not in without_samples] or chunks)
-        return without_names(rule, grouping.fields.keys(), descriptions)
-
-    def read_as(reading: Reading) -> tuple[Grouping, Tables]:
-        everything = Grouping(rule_of(reading), named)
-        return everything, _find_tables(everything, descriptions, found, paths, options, read_all)
-
-    best, other, plain = best_readings(named, is_whole=is_whole)
-    everything, tables = read_as(best)
-    if best is not plain and any(non_samples.may_be_table(seen.name) for seen in everything.paired_members):
-        apart, lists = read_as(plain)
-        if _takes_lists_for_fields(everything, lists):
-            best, other, everything, tables = plain, None, apart, lists
-    joined = tables.members
-    unused = non_samples.non_sample_fields(everything, joined)
-    left_out = {member.seen for field in unused for member in everything.fields[field]} | set(everything.unmatched)
-    left_out |= descriptions
-    strays = [seen for seen in members if seen in left_out and seen not in joined]
-    rule = everything.rule
-    for piece in tables.pieces.values():
-        rule = with_lookahead(rule, f"(?={piece.regex}|)")
-    grouping = Grouping(rule, _complete_members(everything, surveys, left_out | joined))
-    chunk_counts = (len({each.seen.chunk.url for each in sample.values()}) for sample in grouping.samples.values())
-    are_all_fields_known = is_whole or (_are_interleaved(grouping, surveys) and not numbered_fields(grouping))
-    fields, splits = describe_fields(grouping), split_settings(tables)
-
-    findings = DatasetFindings(
-        inputs=list(map(_without_secrets, paths)),
-        extent=_extent(chunks, surveys, grouping, is_whole),
-        nested=found.nested,
-        join_parts=join_parts,
-        layout=_layout(best, grouping),
-        other_layout=_layout(other, Grouping(rule_of(other), named)) if other else None,
-        samples_spanning_chunks=sum(count > 1 for count in chunk_counts),
-        groups=_group_values(grouping),
-        fields=fields,
-        are_all_fields_known=are_all_fields_known,
-        tables=tables.findings,
-        strays=Tally.of([seen.name for seen in strays]),
-        duplicates=Tally.of([duplicate.seen.name for duplicate in grouping.duplicates]),
-        junk=Tally.of([name for survey in surveys for name in survey.junk]),
-        unreadable=Tally.of([name for survey in surveys for name in survey.unreadable]),
-        damage=damage,
-        notes=_notes(surveys) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
-        settings=splits.settings | (rejection_settings(fields) if are_all_fields_known else {}),
-    )
-    has_splits = bool(
-        tables.index.splits or splits.settings or any(t.rows.candidate.gives_splits for t in tables.joined)
-    )
-    findings.doubts = [*find_doubts(findings, grouping, strays, has_splits), *tables.doubts, *splits.doubts]
-    if best.template is None and not is_whole:
-        findings.doubts.append("The rules name the folders that were seen, and skip any others. Try --all.")
+    settings = {"paths": paths, "storage_options": options, "format": format, "id_column": id_column}
+    listed, join_parts = _list_input(settings)
+    are_records = {record_source(chunk) is not None for chunk in listed.chunks}
+    if len(are_records) > 1:
+        raise ConfigError(f"The input has {listed.summary}. Inspect those that have rows and the others apart.")
+    if are_records.pop():
+        findings = inspect_records(listed.chunks, read_all)
+    else:
+        findings = inspect_members(listed.chunks, paths, options, read_all)
+    findings.inputs = [path if urls.is_local(path) else urls.public(path) for path in paths]
+    findings.taken, findings.join_parts = listed.summary, join_parts
+    findings.format, findings.id_column = format, id_column
     return Inspection(findings)
 
 
-def _find_tables(
-    grouping: Grouping,
-    descriptions: set[Seen],
-    found: Survey,
-    paths: list[str],
-    options: dict[str, Any],
-    read_all: bool,
-) -> Tables:
-    with ExitStack() as stack:
-        lone = descriptions.union(non_samples.lone_files(grouping))
-        in_order = (seen for seen in found.members if seen in lone)
-        candidates = list(table_sources.find_in_chunks(in_order, found.members, found.budget, stack))
-        index = KeyIndex(
-            grouping, non_samples.non_sample_fields(grouping, {seen for c in candidates for seen in c.members})
-        )
-        candidates += table_sources.find_beside_chunks([survey.chunk for survey in found.chunks], paths, options, stack)
-        tables = Tables(index, set(grouping.fields), found.is_whole, read_all)
-        tables.examine(candidates)
-    return tables
-
-
-def _takes_lists_for_fields(grouping: Grouping, tables: Tables) -> bool:
-    """Whether a rule pairs files with what is rather a table of samples, such as the transcripts of a chapter."""
-    paired = set(grouping.paired_members)
-    for table in tables.joined:
-        candidate = table.rows.candidate
-        is_delimited = non_samples.ending_of(candidate.files[0].place) in ("csv", "tsv")
-        is_list = is_delimited or table.findings.samples_matched > len(candidate.readable)
-        if is_list and 2 * len(paired.intersection(candidate.members)) > len(candidate.files):
-            return True
-    return False
-
-
-def _list_chunks(paths: list[str], options: dict[str, Any]) -> tuple[list[Chunk], bool]:
+def _list_input(settings: dict[str, Any]) -> tuple[ListedInput, bool]:
     """Return the chunks, and whether they need `join_parts`."""
-    settings = {"paths": paths, "storage_options": options}
     try:
-        return list_chunks(InputSpec.of(settings)), False
+        return list_input(InputSpec.of(settings)), False
     except PiecesGiven:
-        return list_chunks(InputSpec.of({**settings, "join_parts": True})), True
-
-
-def _without_secrets(path: str) -> str:
-    return path if urls.is_local(path) else urls.public(path)
-
-
-def _complete_members(grouping: Grouping, surveys: Sequence[ChunkSurvey], left_out: set[Seen]) -> list[Seen]:
-    """Return the members but for `left_out` and the last sample of a partly read chunk, which may be incomplete."""
-    last = {survey.members[-1] for survey in surveys if not survey.is_whole and len(survey.members) > 20}
-    cut = [each for each in grouping.samples.values() if any(named.seen in last for named in each.values())]
-    left_out = left_out | {named.seen for each in cut for named in each.values()}
-    return [seen for survey in surveys for seen in survey.members if seen not in left_out]
-
-
-def _are_interleaved(grouping: Grouping, surveys: Sequence[ChunkSurvey]) -> bool:
-    """Whether the part that was read likely shows every field. Not if a chunk holds one field after another."""
-    field_of = {named.seen: field for field, members in grouping.fields.items() for named in members}
-    for survey in surveys:
-        fields = [field_of[seen] for seen in survey.members if seen in field_of]
-        third = len(fields) // 3
-        if not survey.is_whole and (len(set(fields)) < 2 or set(fields[:third]) != set(fields[-third:])):
-            return False
-    return bool(grouping.paired)
-
-
-def _extent(chunks: Sequence[Chunk], surveys: Sequence[ChunkSurvey], grouping: Grouping, is_whole: bool) -> Extent:
-    size, members = sum(chunk.blob.size for chunk in chunks), sum(len(survey.members) for survey in surveys)
-    size_seen = sum(survey.chunk.blob.size * survey.share for survey in surveys)
-    scale = 1.0 if is_whole else max(1.0, size / size_seen if size_seen else len(chunks) / len(surveys))
-    # The members of a sample may lie in chunks that were not read, so the fullest field is counted, not the ids.
-    fullest = max(map(len, grouping.fields.values()), default=0)
-    return Extent(
-        is_exact=is_whole,
-        chunks=len(chunks),
-        chunks_read=len(surveys),
-        bytes=size,
-        compression=dict(Counter(survey.compression for survey in surveys)),
-        members_read=members,
-        members=round(members * scale),
-        samples_read=len(grouping.samples),
-        samples=max(len(grouping.samples), round(fullest * scale)),
-    )
-
-
-def _layout(reading: Reading, grouping: Grouping) -> Layout:
-    example = None
-    if grouping.samples:
-        id, sample = max(grouping.samples.items(), key=lambda item: len(item[1]))
-        example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups_of(sample))
-    rule = _without_lists_of_one(grouping.rule.model_dump(exclude_defaults=True))
-    return Layout(rule, reading.evidence.reason, len(grouping.samples), sorted(grouping.fields), example)
-
-
-def _without_lists_of_one(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_lists_of_one(item) for key, item in value.items()}
-    return value[0] if isinstance(value, list) and len(value) == 1 else value
-
-
-def _group_values(grouping: Grouping) -> dict[str, Tally]:
-    values = defaultdict(set)
-    for sample in grouping.samples.values():
-        for group, value in groups_of(sample).items():
-            values[group].add(value)
-    return {group: Tally.of(sorted(each)) for group, each in values.items()}
-
-
-def _notes(surveys: Sequence[ChunkSurvey]) -> list[str]:
-    chunks_by_note = defaultdict(list)
-    for survey in surveys:
-        for note in survey.notes:
-            chunks_by_note[note].append(survey.chunk.name)
-        if survey.is_whole and not (survey.members or survey.damage):
-            chunks_by_note["it holds no files"].append(survey.chunk.name)
-    return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]
+        return list_input(InputSpec.of({**settings, "join_parts": True})), True

@@ -36,7 +36,8 @@ def pieces_of(grouping: Grouping, ids: list[str]) -> Iterator[Piece]:
         ("prefix", rf"(?:.*/)?(?P<prefix>[^/]+)(?:[-_][^-_/]+){{{count}}}\.[^/]+$")
         for count in range(1, _MAX_STEPS + 1)
     )
-    for group, regex in (*folders, *starts):
+    two_folders = ("folder", "(?:.*/)?(?P<folder>[^/]+/[^/]+)/[^/]+$")
+    for group, regex in (*folders, two_folders, *starts):
         find, samples = re.compile(regex, re.DOTALL).match, defaultdict(set)
         for id in ids:
             values = {match[1] for named in grouping.samples[id].values() if (match := find(named.seen.name))}

@@ -69,7 +69,9 @@ def lone_files(grouping: Grouping) -> list[Seen]:
         for sample in grouping.samples.values()
         if main not in sample and all(is_document(named.seen.name) for named in sample.values())
     )
-    return [*grouping.unmatched, *(named.seen for sample in alone for named in sample.values())]
+    lone = {named.seen: named.id for sample in alone for named in sample.values()}
+    ids = set(lone.values())
+    return [*grouping.unmatched, *lone, *(named.seen for named in grouping.duplicates if named.id in ids)]
 
 
 def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:

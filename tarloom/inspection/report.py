@@ -12,7 +12,7 @@ _MAX_LINES = 40
 def report_text(findings: DatasetFindings) -> str:
     sections = {
         "Dataset": _dataset(findings),
-        "Layout": _layout(findings.layout),
+        "Layout": _layout(findings.layout, findings.has_records),
         "Another reading": _other_layout(findings.other_layout),
         "Fields": _fields(findings),
         "Tables": (f"{table.place}: {table_summary(table)}" for table in findings.tables),
@@ -46,7 +46,9 @@ def _dataset(findings: DatasetFindings) -> Iterator[str]:
     kinds = ", ".join(
         kind if len(extent.compression) == 1 else f"{kind} ({count})" for kind, count in extent.compression.items()
     )
-    yield f"{plural(extent.chunks, 'chunk')}, {byte_size(extent.bytes)}, compression: {kinds}"
+    yield findings.taken
+    if not findings.has_records:
+        yield f"{plural(extent.chunks, 'chunk')}, compression: {kinds}"
     yield f"{about}{plural(extent.members, 'member')} in {about}{plural(extent.samples, 'sample')}"
     if findings.join_parts:
         yield "The files are pieces of larger archives (input.join_parts)."
@@ -61,16 +63,23 @@ def _dataset(findings: DatasetFindings) -> Iterator[str]:
     yield extent_summary(extent)
 
 
-def _layout(layout: Layout) -> Iterator[str]:
-    if not layout.rule.keys() & {"pattern", "regex"}:
+def _layout(layout: Layout, has_records: bool = False) -> Iterator[str]:
+    if not has_records and not layout.rule.keys() & {"pattern", "regex"}:
         yield "WebDataset's rule (the default): the id ends at the first dot of the file name"
     for key, value in layout.rule.items():
-        yield f"{key}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        if isinstance(value, dict):
+            yield from (f"{key} of {field}: {_rule_text(own)}" for field, own in value.items())
+        else:
+            yield f"{key}: {_rule_text(value)}"
     yield f"Evidence: {layout.reason}."
     if example := layout.example:
         groups = "".join(f", {group} {quote(value)}" for group, value in example.groups.items())
         yield f"For example, sample {quote(example.id)}{groups}:"
         yield from _align_columns([["", field, name] for field, name in list(example.members.items())[:6]])
+
+
+def _rule_text(rule: str | list[str]) -> str:
+    return rule if isinstance(rule, str) else json.dumps(rule, ensure_ascii=False)
 
 
 def _other_layout(layout: Layout | None) -> Iterator[str]:

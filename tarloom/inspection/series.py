@@ -151,7 +151,8 @@ def _by_role(series: Series) -> Iterator[Series]:
         if not 1 < len(groups) <= _MAX_ROLES:
             continue
         parts = [Series(paths, series.strips_numbers) for paths in groups.values()]
-        if (number < 2 or _are_roles(list(groups))) and _are_words(list(groups)) and _share_keys(parts):
+        are_named_so = (number < 2 or _are_roles(list(groups))) and _are_words(list(groups))
+        if (are_named_so and _share_keys(parts)) or (number == 2 and _share_folders(parts)):
             yield from itertools.chain.from_iterable(map(_by_role, parts))
             return
     yield from _by_step(series) if series.strips_numbers else [series]
@@ -183,4 +184,14 @@ def _share_keys(parts: list[Series]) -> bool:
         count = min(len(first.slots), len(second.slots))
         if overlap(first.keys(first.slots[-count:]), second.keys(second.slots[-count:])):
             return True
-    return False
+    if parts[0].strips_numbers:  # A number may end every name in one part, and vary in another.
+        return _share_keys([Series(part.paths, strips_numbers=False) for part in parts])
+    return _share_folders(parts)
+
+
+def _share_folders(parts: list[Series]) -> bool:
+    """Whether a few trees have the same folders, each with one file, as `a/7/x/1.tif` and `b/7/y/2.tif` do."""
+    if len(parts) > _MAX_STEPS or not all(part.slots and part.slots[0] < len(part.cells) - 1 for part in parts):
+        return False
+    folders = [part.keys(part.slots[:1]) for part in parts]
+    return all(len(set(own)) == len(own) and overlap(own, folders[0]) for own in folders)

@@ -14,7 +14,7 @@ from tarloom.specs.splits import SPLIT_NAME
 from tarloom.wording import plural
 
 _UNLISTED = {"splits": {"unlisted": 1}}
-_SPLIT_COLUMNS = frozenset(("split", "splits", "partition", "subset"))
+SPLIT_COLUMNS = frozenset(("split", "splits", "partition", "subset"))
 _TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -79,7 +79,7 @@ def _from_columns(table: Joined) -> Iterator[SplitSettings]:
             other = "test" if split.lower().startswith("train") else DEFAULT_SPLIT
             mapping = {text: split.lower() if _TRUTH[text.lower()] else other for text in sorted(values)}
             yield SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [])
-        elif words & _SPLIT_COLUMNS and len(values) <= 3 and all(map(str.isdigit, values)):
+        elif words & SPLIT_COLUMNS and len(values) <= 3 and all(map(str.isdigit, values)):
             yield _from_numbers(value, Counter(text for _, text in pairs))
 
 

@@ -112,6 +112,9 @@ class Tables:
             if match and not match.doubt(len(self.index), self.is_whole) and self._can_give_splits(match):
                 splits[candidate] = {(id, line.file.split) for id, line in match.fitting}
         if not splits:
+            lists = [each.name for each in candidates if each.gives_splits and each.files[1:]]
+            if lists and not self.index.splits and not self.doubts:
+                self.doubts.append(f"{lists[0]} seem to list the splits, but their keys were not recognised.")
             return [each for candidate in candidates for each in candidate.without_splits()]
         best = max(splits, key=lambda candidate: len(splits[candidate]))
         if rivals := [each.name for each in splits if not splits[each] <= splits[best]]:
@@ -130,6 +133,8 @@ class Tables:
             if any(len(splits) > 1 for splits in by_name.values()):
                 self.doubts.append(f"The splits come from the names, but {name} divide the samples in another way.")
             return False
+        if len(match.rows.candidate.files) == 1 and len(by_sample) == len(self.index):
+            return False  # It divides nothing, and the word in its name may mean something else.
         if repeated := [id for id, splits in by_sample.items() if len(splits) > 1]:
             self.doubts.append(f"{name} give no splits, since {len(repeated):,} samples are in several of them.")
         return not repeated

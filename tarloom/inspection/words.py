@@ -21,7 +21,7 @@ _SPLIT_WITHIN = re.compile(
 _SENSOR = re.compile(r"(?:cam|camera|im|image|view|channel|ch|mic)[-_]?0?\d|b(?:and)?[-_]?[01]?\d")
 _PORTION = re.compile(
     r"(?:fold|part|shard|batch|chunk|block|split|set|folder|dir|data|images?|imgs?|vid|video|clip|seq|sequence|scene"
-    r"|drive|episode|run|session|case|sample|frame|dsc)?[-_ ]?[\d_-]*",
+    r"|drive|episode|run|session|case|patient|study|subject|sample|frame|dsc)?[-_ ]?[\d_-]*",
     re.I,
 )
 
@@ -41,6 +41,11 @@ def is_role(word: str) -> bool:
 
 def is_sensor(name: str) -> bool:
     return bool(_SENSOR.fullmatch(name.lower()))
+
+
+def is_short_number(text: str) -> bool:
+    """Whether the text may count the few files of a sample. More digits count the frames of a sequence."""
+    return bool(re.fullmatch("[0-9]{1,4}", text))
 
 
 def is_portion(name: str) -> bool:

@@ -108,8 +108,9 @@ class Naming:
         if not self._chunk_rules:
             return {}
         parts = urls.split_query(url)[0].rstrip("/").split("/")
-        ends = ("/".join(parts[-count:]) for count in range(1, self._chunk_depth + 2))
-        return next((groups for end in ends if (groups := _first_match(self._chunk_rules, end)) is not None), None)
+        ends = ["/".join(parts[-count:]) for count in range(1, self._chunk_depth + 2)]
+        found = (_first_match([rule], end) for rule in self._chunk_rules for end in ends)
+        return next((groups for groups in found if groups is not None), None)
 
     def for_chunk(self, name: str, url: str) -> "ChunkNaming":
         """Return the rules for the members of one chunk."""

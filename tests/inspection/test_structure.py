@@ -3,11 +3,13 @@
 from collections import defaultdict
 
 import pytest
+import yaml
 
 from tarloom.inspection import inspect
 from tarloom.specs import NamingSpec
 from tarloom.specs.naming import Naming
-from tests.inspection.layouts import CLASSES, Layout, each
+from tests.inspection.layouts import CLASSES, HASHES, Layout, each
+from tests.support import write_tar
 
 N = range(6)
 BOTH = ("train", "test")
@@ -28,6 +30,24 @@ CASES = {
     "numbered in a folder": [sample(f"s{n}/meta.json", *(f"s{n}/img_{k}.png" for k in some(n))) for n in range(8)],
     "numbered in another tree": [sample(f"ann/{n}.json", *(f"pics/{n}/{k}.jpg" for k in some(n))) for n in range(8)],
     "id in the middle": [sample(f"a.tar:in/{n}/t{n % 2}/bands.png", f"b.tar:out/{n}/t{n % 2}/cover.png") for n in N],
+    "id in the middle, above folders that differ": [
+        sample(f"rgb/{n}/day{n + 3}/all.tif", f"depth/{n}/night{2 * n + 11}/all.tif") for n in N
+    ],
+    "numbered in some samples": [sample(f"{n}/model/a.obj", *(f"{n}/skins/t{k}.jpg" for k in range(n % 3))) for n in N],
+    "time steps beside files that have none": [
+        sample(f"left/{n}_10.png", f"left/{n}_11.png", f"flow/{n}_10.png", f"calib/{n}.txt") for n in N
+    ],
+    "frames pair by their numbers": [
+        sample(f"pics/{v}/{n}.jpg", f"masks/{v}/{n}.png") for v in ("bear", "boat", "bus", "cow") for n in range(3)
+    ],
+    "takes of the same speakers": [
+        sample(f"{c}/{h}_take_{k}.wav", label=c)
+        for c in CLASSES
+        for n, h in enumerate(HASHES)
+        for k in range(1 + n % 2)
+    ],
+    "classes as chunks": [sample(f"{c}.tar:{c}_{n}.jpg", label=c) for c in CLASSES for n in N]
+    + [sample(f"set_val.tar:{n}.jpg", split="val") for n in N],
     "id as folder and as file": [sample(f"scans/c{n}/raw/volume.nii.gz", f"truth/c{n}_seg.nii.gz") for n in N],
     "pairs below splits and places": [
         sample(f"rgb/{s}/{p}/{p}_{n}_rgb.png", *(f"gt/{s}/{p}/{p}_{n}_gt_{k}.png" for k in ("ids", "color")), split=s)
@@ -80,6 +100,9 @@ CASES = {
     "splits in the chunks' folders": [
         sample(f"{s}/0.tar:{n}.jpg", f"{s}/0.tar:{n}.cls", split=s) for s in BOTH for n in N
     ],
+    "splits within the names of the chunks' folders": [
+        sample(f"set_{s}/0.tar:{s[1]}{n}.jpg", split=s) for s in BOTH for n in N
+    ],
     "splits within the chunks' names": [sample(f"x12_img_{s}_v2.tar:{s[1]}{n}.jpg", split=s) for s in BOTH for n in N],
 }
 
@@ -107,6 +130,24 @@ def test_paths_of_different_shapes_get_a_pattern_under_each_field(tmp_path):
     assert rule == {"pattern": {"in": "in/{id}/bands.png", "out": "out/{id}/cover.png"}}
 
 
+@pytest.mark.parametrize("ext", ["txt", "wav"])
+def test_odd_files_above_the_samples_are_left_out(tmp_path, ext):
+    others = {
+        f"{chunk}.tar:top/{name}": "x" for chunk in BOTH for name in ("NOTES.txt", "a.vocab", "urls.txt", "b.txt")
+    }
+    names = [f"{s}.tar:top/{s}/{c}/{n}.{ext}" for s in BOTH for c in CLASSES for n in N]
+    findings = inspect([str(Layout(each(names), others).write(tmp_path))]).findings
+    assert (findings.layout.samples, findings.layout.fields, findings.strays.count) == (len(names), [ext], len(others))
+    naming = Naming(NamingSpec.of(findings.layout.rule)).for_chunk("train", "train.tar")
+    assert ext != "txt" or naming.parse("top/urls.txt") is None
+
+
+def test_a_field_with_a_few_bad_payloads_is_checked_and_the_job_may_go_on(tmp_path):
+    write_tar(tmp_path / "a.tar", {f"{n}.txt": b"\x92" if n < 2 else b"fine" for n in range(20)})
+    config = yaml.safe_load(inspect([str(tmp_path)]).config_text(str(tmp_path)))
+    assert (config["fields"], config["max_rejected"]) == ({"txt": {"type": "text"}}, 0.15)
+
+
 def test_numbered_files_with_nothing_beside_them_show_both_readings(tmp_path):
     findings = findings_for(each(f"item{n}_{k}.jpg" for n in range(12) for k in some(n)), tmp_path)
     assert (findings.layout.samples, findings.other_layout.samples) == (30, 12)
@@ -118,6 +159,15 @@ def test_numbered_files_with_nothing_beside_them_show_both_readings(tmp_path):
     [
         ([f"a/{n}-{n + 20}.png" for n in range(10, 20)] + [f"b/{n + 20}of{n}.png" for n in range(10, 20)], "pair up"),
         ([f"a/{word}.wav" for word in CLASSES] + [f"b/{n}.mid" for n in range(3)], "No sample has both"),
+        (
+            [
+                f"{h}/{kind}/{h[n:]}{kind[0]}.png"
+                for h in ("abcde", "fghij", "klmno")
+                for kind in ("images", "masks")
+                for n in (0, 1)
+            ],
+            "lie in",
+        ),
     ],
 )
 def test_a_result_that_looks_wrong_is_doubted(tmp_path, names, doubt):

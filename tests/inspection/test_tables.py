@@ -101,6 +101,35 @@ def test_a_column_gives_the_splits(tmp_path, column, values, expected):
     assert config_of(tmp_path, beside={"t.csv": table}).get("split_from") == expected
 
 
+def test_one_table_of_all_samples_is_no_split_whatever_its_name(tmp_path):
+    config = config_of(
+        tmp_path, beside={"eval_partition.txt": lines(*(f"{name} {n // 4}" for n, name in enumerate(NAMES)))}
+    )
+    assert config["tables"][0]["path"] == "eval_partition.txt"
+    assert config["split_from"]["mapping"] == {"0": "train", "1": "test"}
+
+
+def test_documents_of_one_name_in_each_split_are_all_joined(tmp_path):
+    parts = {"train": NAMES[:3], "test": NAMES[3:]}
+    names = [f"{split}/{name}.bin" for split, own in parts.items() for name in own]
+    config = config_of(tmp_path, names=names, inside={f"{s}/a.json": document(own, [0, 0]) for s, own in parts.items()})
+    assert [table["member"] for table in config["tables"]] == ["test/a.json", "train/a.json"] * 2
+    assert list(config["fields"]) == ["bin"]
+
+
+def test_lists_of_splits_that_name_no_sample_are_doubted(tmp_path):
+    assert "seem to list the splits" in write(tmp_path, {"train.txt": "a\n", "test.txt": "b\n"}).as_text()
+
+
+@pytest.mark.slow
+def test_tables_may_be_keyed_by_a_folder_or_by_the_start_of_a_name(tmp_path):
+    names = [f"clip{n}/{name}_{k}_9.bin" for n, name in enumerate(("ab", "c_d", "ef")) for k in (3, 50, 700)]
+    beside = {"train.txt": "clip0\nclip1\n", "val.txt": "clip2\n", "rows.csv": "video,n\nab,x\nc_d,y\nef,z\n"}
+    found = run(tmp_path, names=names, beside=beside)
+    rows = {split: [sample["rows"]["n"] for sample in own] for split, own in found.items()}
+    assert rows == {"train": list("xxxyyy"), "val": list("zzz")}
+
+
 def test_lists_that_overlap_give_no_splits_and_a_doubt(tmp_path):
     inspection = write(tmp_path, {"train.txt": lines(*NAMES), "test.txt": lines(*NAMES[:2])})
     assert "tables" not in yaml.safe_load(inspection.config_text(str(tmp_path)))

@@ -80,7 +80,8 @@ def test_a_wrong_rule_under_a_field_is_named(rules, message):
     [
         ("/data/test/0.tar", {"split": "test"}),
         ("https://host/val/0.tar?path=a/b", {"split": "val"}),
-        ("/data/test/dev-0.tar", {"split": "dev"}),
+        ("/data/test/dev-0.tar", {"split": "test"}),
+        ("/data/test/dev-0.zip", {"split": "dev"}),
         ("/data/test/0.zip", None),
     ],
 )

@@ -1,0 +1,74 @@
+"""Sums up surveys and their samples as the records of `findings.py`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from tarloom.errors import DataError
+from tarloom.inspection.findings import Example, Extent, Layout, Tally
+from tarloom.inspection.grouping import Grouping, groups_of
+from tarloom.inspection.survey import ChunkSurvey
+from tarloom.model import Chunk
+from tarloom.wording import bullets, printable
+
+
+def extent_of(chunks: Sequence[Chunk], surveys: Sequence[ChunkSurvey], grouping: Grouping, is_whole: bool) -> Extent:
+    size, members = sum(chunk.blob.size for chunk in chunks), sum(len(survey.members) for survey in surveys)
+    size_seen = sum(survey.chunk.blob.size * survey.share for survey in surveys)
+    scale = 1.0 if is_whole else max(1.0, size / size_seen if size_seen else len(chunks) / len(surveys))
+    # The members of a sample may lie in chunks that were not read, so the fullest field is counted, not the ids.
+    fullest = max(map(len, grouping.fields.values()), default=0)
+    return Extent(
+        is_exact=is_whole,
+        chunks=len(chunks),
+        chunks_read=len(surveys),
+        bytes=size,
+        compression=dict(Counter(survey.compression for survey in surveys)),
+        members_read=members,
+        members=round(members * scale),
+        samples_read=len(grouping.samples),
+        samples=max(len(grouping.samples), round(fullest * scale)),
+    )
+
+
+def layout_of(reason: str, grouping: Grouping) -> Layout:
+    example = None
+    if grouping.samples:
+        id, sample = max(grouping.samples.items(), key=lambda item: len(item[1]))
+        example = Example(id, {field: named.seen.name for field, named in sorted(sample.items())}, groups_of(sample))
+    rule = _without_lists_of_one(grouping.rule.model_dump(exclude_defaults=True))
+    return Layout(rule, reason, len(grouping.samples), sorted(grouping.fields), example)
+
+
+def _without_lists_of_one(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_lists_of_one(item) for key, item in value.items()}
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def group_values(grouping: Grouping) -> dict[str, Tally]:
+    values = defaultdict(set)
+    for sample in grouping.samples.values():
+        for group, value in groups_of(sample).items():
+            values[group].add(value)
+    return {group: Tally.of(sorted(each)) for group, each in values.items()}
+
+
+def notes_of(surveys: Sequence[ChunkSurvey]) -> list[str]:
+    chunks_by_note = defaultdict(list)
+    for survey in surveys:
+        for note in survey.notes:
+            chunks_by_note[note].append(survey.chunk.name)
+        if survey.is_whole and not (survey.members or survey.damage):
+            chunks_by_note["it holds no files"].append(survey.chunk.name)
+    return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]
+
+
+def damage_of(surveys: Sequence[ChunkSurvey]) -> list[str]:
+    return [f"{survey.chunk.url} is damaged {cause}" for survey in surveys for cause in survey.damage]
+
+
+def nothing_found(surveys: Sequence[ChunkSurvey], is_whole: bool) -> DataError:
+    reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
+    causes = damage_of(surveys) or notes_of(surveys)
+    return DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, causes[:10])))}")
