@@ -133,7 +133,7 @@ def _nothing_found(paths: list[str], search: Search) -> DataError:
     if format in ("auto", "files"):
         return DataError(f"Found no archive and no other input file in {places}.{others}")
     if marker := input_format(format).marker:
-        return DataError(f"Found no {format} in {places}: no {marker} of tarloom's is there. Check input.format.")
+        return DataError(f"Found no {marker} in {places}, so it is no {format}. If a job stopped there, run it again.")
     return DataError(
         f"Found no {input_format(format).noun} in {places}.{others} A folder is searched by the endings of names; "
         "give other names as files or with a glob, or check input.format."
