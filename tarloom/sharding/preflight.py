@@ -33,7 +33,7 @@ def damage_error(notes: list[ChunkNote]) -> DataError:
     if others:
         lines = [f"{printable(note.chunk)}: {note.detail}" for note in others]
         parts.append(
-            f"{plural(len(others), 'input')} cannot be read as an archive:{bullets(lines)}\n"
+            f"{plural(len(others), 'input')} cannot be read as an archive or as records:{bullets(lines)}\n"
             "For the files of samples, give their folder or set input.format to files. Leave others out of input.paths."
         )
     return DataError("\n".join(parts))

@@ -139,6 +139,17 @@ def test_info_a_dry_run_and_a_repair_agree_with_the_run(mix, tmp_path):
 
 
 @slow
+def test_a_resume_keeps_the_shards_that_were_finished(mix, tmp_path):
+    out = tmp_path / "out"
+    config = mix | {"dedupe": "txt", "sample": {"count": 9}, "output": {"path": out, "num_shards": 3, "shuffle": 1}}
+    manifest, before = run(config), (shard_bytes(out), duplicates(out), (out / "train-000000.tar").stat().st_mtime_ns)
+    for name in ("manifest.json", "train-000002.tar", "duplicates/00000.jsonl"):  # As after a kill in the write.
+        (out / name).unlink()
+    assert run(config) == manifest
+    assert (shard_bytes(out), duplicates(out), (out / "train-000000.tar").stat().st_mtime_ns) == before
+
+
+@slow
 def test_a_source_without_samples_is_named(mix):
     mix["sources"]["web"]["filter"] = "json.score > 5"
     loss = "The source web gives no sample: 12 samples taken away by filter, 1 member skipped"
@@ -197,8 +208,8 @@ def test_max_rejected_also_holds_among_the_samples_that_were_chosen(tmp_path):
 
 @slow
 def test_the_results_of_a_map_count_in_their_sources(mix):
-    manifest = run(mix | {"map": lambda sample: None if "book" in sample["txt"] else {"txt": sample["txt"].upper()}})
-    assert list(manifest["sources"]["books"]["counts"].values()) == [8, 4, 1, 3, 0, 4, 1, 3]
+    manifest = run(mix | {"map": lambda sample: None if "book" in sample["txt"] else [{"txt": "a"}, {"txt": "b"}]})
+    assert list(manifest["sources"]["books"]["counts"].values()) == [8, 4, 1, 3, 0, 8, 1, 3]
     assert manifest["sources"]["books"]["filtered"] == {"map": 3}
 
 

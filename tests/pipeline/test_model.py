@@ -80,7 +80,9 @@ def model(chunks, faults, on_duplicate):
 
 def members_of(id, payloads, extensions=EXTENSIONS):
     """The names and payloads of a sample in a tar shard."""
-    return sorted((f"{id.replace('.', '%2E')}.{field}.{extensions[field]}", data) for field, data in payloads.items())
+    folder, slash, last = id.rpartition("/")
+    key = folder + slash + last.replace(".", "%2E")
+    return sorted((f"{key}.{field}.{extensions[field]}", data) for field, data in payloads.items())
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,6 +12,7 @@ from tarloom.transforms import (
     DedupeSamples,
     ExplodeMembers,
     Ledger,
+    LoadSamples,
     MixSources,
     ReadChunks,
     RegroupById,
@@ -86,6 +87,16 @@ def test_faulty_samples_take_up_no_quota_and_are_rejected(tmp_path, folders):
         samples = read(pipeline, folders["z"], ledger) | Subsample(count=1, per="json.odd", ledger=ledger)
         _ = samples | WriteShards(tmp_path / "out", max_rejected=1, ledger=ledger)
     assert (len(written(tmp_path / "out")), list(rejects(tmp_path / "out"))) == (6, ["bad"])
+
+
+@pytest.mark.slow
+def test_sources_add_up_after_samples_were_dicts(tmp_path, folders):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        ledger = Ledger()
+        samples = {"y": read(pipeline, folders["y"], ledger)} | MixSources(ledger=ledger)
+        dicts = samples | DedupeSamples("json.odd", ledger=ledger) | LoadSamples()
+        _ = dicts | beam.Map(lambda values: values | {"txt": "new"}) | WriteShards(tmp_path / "out", ledger=ledger)
+    assert list(read_manifest(tmp_path / "out")["sources"]["y"]["counts"].values()) == [44, 4, 0, 40, 0, 2, 0, 20]
 
 
 @pytest.mark.parametrize(
