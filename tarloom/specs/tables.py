@@ -12,7 +12,7 @@ from tarloom.specs.base import Spec, Url
 from tarloom.storage import urls
 from tarloom.wording import quote
 
-_SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing)?|dev|val(?:id(?:ation)?)?|eval|test(?:ing)?)(?![a-z])")
+_SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing|val)?|dev|val(?:id(?:ation)?)?|eval|test(?:ing)?)(?![a-z])")
 
 
 def split_in_name(place: str) -> str | None:
