@@ -15,7 +15,7 @@ from tarloom.storage.folder import Folder
 from tarloom.wording import printable, quote_some
 
 _SPLIT_WORD = re.compile(r"(?:^|[-_.])(train|test|val|valid|validation|dev|eval)(?:$|[-_.\d])")
-_MAX_FOLDERS = 16
+_MAX_FOLDERS, _RETRY_SECONDS = 16, 1
 
 
 def warn_of_lost_splits(chunks: Sequence[Chunk]) -> None:
@@ -29,13 +29,13 @@ def warn_of_lost_splits(chunks: Sequence[Chunk]) -> None:
 def _of_datasets(files: list[Chunk]) -> Iterator[str]:
     """Look for a manifest beside the files, or one folder up, where a pattern such as `{split}/...` leaves it."""
     by_folder: defaultdict[Folder, set[str]] = defaultdict(set)
-    remote = {re.sub(r"\d+", "", chunk.url) for chunk in files if not chunk.blob.is_local}
+    checks_remote = _may_have_splits([chunk for chunk in files if not chunk.blob.is_local])
     for chunk in files:
-        # Many remote files of one series are not worth a request.
-        if chunk.blob.is_local or (len(remote) > 1 and any(_SPLIT_WORD.search(part) for part in _last_parts(chunk))):
-            parent = urls.parent(chunk.blob.url)
-            by_folder[Folder(parent, chunk.blob.options)].add(chunk.blob.name)
-            by_folder[Folder(urls.parent(parent), chunk.blob.options)].add(posixpath.join(*_last_parts(chunk)))
+        if chunk.blob.is_local or checks_remote:
+            parent, options = urls.parent(chunk.blob.url), {**chunk.blob.options, "retry_seconds": _RETRY_SECONDS}
+            by_folder[Folder(parent, options)].add(chunk.blob.name)
+            if chunk.blob.is_local or urls.public(parent).count("/") > 2:  # Nothing lies above a bucket or a host.
+                by_folder[Folder(urls.parent(parent), options)].add(posixpath.join(*_last_parts(chunk)))
     local = [folder for folder in by_folder if folder.is_local]
     for folder in local + [folder for folder in by_folder if not folder.is_local][:_MAX_FOLDERS]:
         splits = _splits_of(folder, by_folder[folder])
@@ -45,6 +45,13 @@ def _of_datasets(files: list[Chunk]) -> Iterator[str]:
                 f"splits {quote_some(splits)} all go to {DEFAULT_SPLIT}. To keep splits, ids and classes, give that "
                 "folder itself, with input.format: dataset."
             )
+
+
+def _may_have_splits(files: list[Chunk]) -> bool:
+    """Whether the names of remote files justify requests for a manifest."""
+    series = {re.sub(r"\d+", "", "/".join(_last_parts(chunk))) for chunk in files}
+    words = {match[1] for name in series for part in name.split("/") if (match := _SPLIT_WORD.search(part))}
+    return bool(words) and (len(series) > 1 or words != {DEFAULT_SPLIT})
 
 
 def _splits_of(folder: Folder, paths: set[str]) -> list[str]:

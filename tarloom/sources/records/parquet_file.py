@@ -18,6 +18,7 @@ from tarloom.tar.header import Damage, OtherFormat
 from tarloom.wording import printable
 
 _BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 15
+_GROWTH = 32
 _MAX_READ_WHOLE = 8 << 20
 _MAX_PREFETCHED_GROUP = 128 << 20
 
@@ -101,11 +102,14 @@ class ParquetFile:
             return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
     def _group_batches(self, group: RowGroup, names: Sequence[str]) -> Iterator[Any]:
-        rows = min(_BATCH_BYTES * group.rows // max(group.size, 1), _BATCH_VALUES // max(len(names), 1))
+        most = min(_BATCH_BYTES * group.rows // max(group.size, 1), _BATCH_VALUES // max(len(names), 1))
         found = 0
         with self.reading(group):
-            for batch in self._file.iter_batches(max(rows, 1), [group.number], names, use_threads=False):
+            for batch in self._file.iter_batches(1, [group.number], names, use_threads=False):
+                # Repeated values are stored once, so only the rows that were read tell how large the next will be.
                 found += len(batch)
+                fitting = _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)
+                self._file.reader.set_batch_size(max(1, min(most, fitting, _GROWTH * len(batch))))
                 yield batch
         if found != group.rows:
             raise Damage(f"row group {group.number} has {found:,} rows, not {group.rows:,}", group.offset)

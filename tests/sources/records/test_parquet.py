@@ -201,6 +201,15 @@ def test_damage_keeps_the_row_groups_before_it(tmp_path):
     assert "cannot be read as Parquet" in scan(tmp_path, path).damage[0]
 
 
+def test_batches_are_bounded_even_if_the_file_stores_repeated_values_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_file, "_BATCH_BYTES", 100_000)
+    path = write_parquet(tmp_path / "t.parquet", {"a": ["x" * 1000] * 5000})
+    file = parquet_file.ParquetFile(chunk_of(path).blob)
+    assert path.stat().st_size < 10_000
+    assert max(batch.nbytes for _, _, batch in file.batches(["a"], None)) < 150_000
+    assert len(list(file._group_batches(file.groups[0], ["a"]))) < 60
+
+
 def test_decoded_values_count_against_the_limit(tmp_path):
     with pytest.raises(DataError, match=r"raise limits\.unpacked_chunk"):
         scan(tmp_path, many_groups(tmp_path), limits=Limits.of({"unpacked_chunk": 5000}))
