@@ -159,10 +159,10 @@ class _Calls:
         self.in_hand.hold([sample.id for sample in samples])
         try:
             returned = self._returned(given)
+        except KeyboardInterrupt:
+            raise
         except MemoryError:
-            raise TarloomError(
-                f"map ran out of memory {self.in_hand}. Use fewer --workers, or smaller batches."
-            ) from None
+            raise TarloomError(f"map ran out of memory {self.in_hand}. Use fewer --workers.") from None
         except Exception as error:  # noqa: BLE001 - whatever the user's function raises is its sample's reject
             cause = failure(error)
         except BaseException as error:  # noqa: BLE001 - it must not end the worker in silence

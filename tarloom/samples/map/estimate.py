@@ -31,16 +31,16 @@ class Trial:
         known = dict(zip(columns.to_texts(self.samples["id"]), self.checkpoint.outcomes, strict=True))
         tried = list(zip(self.checkpoint.outcomes, _field_names(self.samples), strict=True))
         # One failure among so few would stand for more than `max_rejected`. It counts for all only if all failed.
+        models: list[tuple[Outcome, list[str]]]
         models = [(outcome, fields) for outcome, fields in tried if not isinstance(outcome, str)]
         if models and not any(outcome for outcome, _ in models):
             models = [([Result(None, None, [])], [])]  # That a few were all dropped does not show that all would be.
-        choices = columns.mixed(columns.hashes(samples["id"])) % np.uint64(len(models or tried))
-        outcomes = [
-            known[id] if id in known else _like(*(models or tried)[choice], id, fields)
-            for id, fields, choice in zip(
-                columns.to_texts(samples["id"]), _field_names(samples), choices.tolist(), strict=True
-            )
-        ]
+        models = models or tried
+        choices = (columns.mixed(columns.hashes(samples["id"])) % np.uint64(len(models))).tolist()
+        outcomes = []
+        for id, fields, choice in zip(columns.to_texts(samples["id"]), _field_names(samples), choices, strict=True):
+            model, model_fields = models[choice]
+            outcomes.append(known[id] if id in known else _like(model, model_fields, id, fields))
         return replace(self.checkpoint, outcomes=outcomes)
 
 
