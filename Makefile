@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
 
-.PHONY: demo test test-slow lint test-wheel test-lowest test-integration fuzz chaos bench constraints
+.PHONY: demo test test-slow lint test-wheel test-lowest test-integration test-readers cluster fuzz chaos bench constraints
 
 demo: .venv/product
 	$(BIN)/tarloom demo
@@ -32,6 +32,15 @@ test-lowest: | $(BIN)/uv
 test-integration: .venv/development
 	scripts/install-integration-tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m integration tests/integration
+
+# Starts a Flink cluster in Linux namespaces, and runs all of its tests. Needs the same, and iproute2.
+cluster: .venv/development
+	scripts/install-integration-tools
+	$(BIN)/pytest --verbose -m cluster tests/integration/cluster
+
+# Opens the output with Energon, DALI, open_clip, DuckDB and Polars. Needs micromamba, and 2.9 GB in .tools/readers.
+test-readers: .venv/development
+	scripts/test-readers
 
 fuzz: .venv/development
 	FUZZ_ROUNDS=20000 $(BIN)/pytest --numprocesses auto tests/test_fuzz.py

@@ -15,6 +15,7 @@ from tarloom.errors import ConfigError, TarloomError, TarloomWarning, require
 from tarloom.pipeline.runners.beam_patches import require_dataflow_client
 from tarloom.pipeline.runners.cluster import runner_name, ship_to_workers, workers_are_here
 from tarloom.pipeline.runners.dataflow import report_job
+from tarloom.pipeline.runners.flink import on_flink_cluster
 from tarloom.wording import quote
 
 _RUNNERS = "DataflowRunner, FlinkRunner, PrismRunner or PortableRunner, or none to run on this machine"
@@ -54,7 +55,7 @@ def writes_template(options: PipelineOptions) -> bool:
 
 def submit(graph: Callable[[PBegin], object], options: PipelineOptions, modules: Sequence[str]) -> None:
     """Run the graph until the job is done or its template is written. Ship the job's `modules` to the workers."""
-    with ship_to_workers(options, modules):
+    with ship_to_workers(options, modules), on_flink_cluster(options) as cancel_on_flink:
         try:
             pipeline = beam.Pipeline(options=options)
         except ValueError as error:
@@ -71,7 +72,7 @@ def submit(graph: Callable[[PBegin], object], options: PipelineOptions, modules:
         try:
             state = _wait_for_dataflow(result, options) if runner_name(options) == "dataflow" else _wait(result)
         except KeyboardInterrupt:
-            _cancel(result, options)
+            _cancel(cancel_on_flink or result.cancel, options)
             raise
     if state != PipelineState.DONE:
         raise TarloomError(f"The runner ended the job in the state {state}. The same command goes on where it stopped.")
@@ -97,10 +98,10 @@ def _refused(reason: str) -> ConfigError:
     return ConfigError(f"Beam refused its options: {reason.strip()}")
 
 
-def _cancel(result: PipelineResult, options: PipelineOptions) -> None:
+def _cancel(cancel: Callable[[], object], options: PipelineOptions) -> None:
     try:
-        result.cancel()
-    except (NotImplementedError, grpc.RpcError):  # At Ctrl-C, Beam first stops a job server that it started.
+        cancel()
+    except (NotImplementedError, OSError, grpc.RpcError):  # At Ctrl-C, Beam first stops its own job server.
         if not workers_are_here(options):
             message = "The job could not be cancelled from here and may still run. Cancel it on the cluster."
             warnings.warn(message, TarloomWarning, stacklevel=1)

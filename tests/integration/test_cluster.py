@@ -7,9 +7,10 @@ from pathlib import Path
 
 import apache_beam as beam
 import pytest
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions, SetupOptions
 
 from tarloom.pipeline.runners.cluster import ship_to_workers
+from tarloom.pipeline.runners.flink import on_flink_cluster
 from tarloom.transforms import Reshard
 from tests.integration.harness import ROOT, example_options, job
 from tests.support import write_tar
@@ -104,15 +105,34 @@ def test_local_modules_are_shipped_also_beside_an_own_image(tmp_path, monkeypatc
     assert {name for name in packages[MODULES] if ".dist-info" not in name} == sources
 
 
-def test_the_graph_holds_the_chunk_list_only_to_read_it_protect_it_and_record_it(tmp_path):
-    def sizes(count):
-        for number in range(count):
-            write_tar(tmp_path / f"in/{sha256(bytes(number)).hexdigest()}.tar", {})
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (FLINK, True),
+        (f"{FLINK} --environment_config=mine:1", False),
+        (f"{FLINK} --environment_config=mine:1 --extra_package=steps-1.tar.gz", True),
+        (f"{FLINK} --artifacts_dir=/shared", False),
+        ("--runner=FlinkRunner", False),
+    ],
+)
+def test_staged_files_reach_flink_in_the_jobs_jar(arguments, expected):
+    flink = PipelineOptions(arguments.split()).view_as(FlinkRunnerOptions)
+    with ship_to_workers(flink), on_flink_cluster(flink):
+        assert flink.flink_submit_uber_jar == expected
+    assert not flink.flink_submit_uber_jar
+
+
+def test_the_graph_does_not_grow_with_the_chunks_and_table_files(tmp_path):
+    def graph_size(count):
+        for name in (sha256(bytes(number)).hexdigest() for number in range(count)):
+            write_tar(tmp_path / f"in/{name}.tar", {})
+            (tmp_path / f"in/{name}.csv").write_text("id,label\n")
+        tables = [{"path": f"{tmp_path}/in/*.csv", "key": "id", "into": "meta"}]
+        config = job({"paths": [f"{tmp_path}/in/*.tar"]}, {"path": tmp_path / "out"}, tables=tables, dedupe="bin")
         pipeline = beam.Pipeline("FnApiRunner")
-        _ = pipeline | Reshard(job({"paths": [tmp_path / "in"]}, {"path": tmp_path / "out"}))
-        return {step.unique_name: step.ByteSize() for step in pipeline.to_runner_api().components.transforms.values()}
+        _ = pipeline | Reshard(config)
+        return pipeline.to_runner_api().ByteSize()
 
-    few, many = sizes(1), sizes(100)
+    few, many = graph_size(20), graph_size(300)
 
-    grown = sorted(name.split("/")[2] for name in many if many[name] - few[name] > 1000)
-    assert grown == ["Commit", "ListChunks", "Plan"]
+    assert many - few < 1000  # The names alone would add 9,000 bytes to each step that held them.

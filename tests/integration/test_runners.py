@@ -38,7 +38,7 @@ def prism(tmp_path):
 def flink(flink_python, tmp_path):
     (tmp_path / "config.yaml").write_text(FLINK_ON_LOOPBACK)
     options = [*example_options("flink"), "--flink_master=[local]", "--environment_type=LOOPBACK", "--parallelism=2"]
-    options += [f"--flink_job_server_jar={tool('flink/job-server.jar')}"]
+    options += [f"--flink_job_server_jar={tool('flink-runner/job-server.jar')}"]
     java = {"FLINK_CONF_DIR": str(tmp_path), "JAVA_TOOL_OPTIONS": "-Xmx2g -XX:TieredStopAtLevel=1"}
     run = partial(flink_python.run_job, tmp_path, **java)
     return lambda config, *flags, **expected: run(config, *options, *flags, **expected)

@@ -1,0 +1,174 @@
+"""Jobs on a Flink cluster whose machines share nothing but a bucket."""
+
+import json
+import signal
+from functools import partial
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+
+from tests.integration.cluster.flink import Flink
+from tests.integration.cluster.network import Network, has_namespaces
+from tests.integration.cluster.relay import Relay
+from tests.integration.harness import Python, Store, assert_same_dataset, job, wait_for, without_progress
+from tests.support import read_manifest, written
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(3000)]
+
+STEPS = """\
+class Stamp:
+    def __init__(self, word):
+        self.word = word
+
+    def __call__(self, sample):
+        return sample | {"stamp.txt": f"{self.word} {sample['json']['number']}"}
+"""
+CHUNK, SHARD = "chunks/", r"shards/(train|validation)\S*\.tar$"
+
+
+def full_job(source, target):
+    """The job for `write_dataset`, with a step of each kind."""
+    stamp = {"function": "my_steps:Stamp", "args": {"word": "seen"}, "fields": ["json"]}
+    return job(source, target, dedupe="json.number % 590", map=stamp)
+
+
+@pytest.fixture(scope="module")
+def expected(dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    (folder / "my_steps.py").write_text(STEPS)
+    Python().run_job(folder, full_job({"paths": [str(dataset)]}, {"path": "shards"}))
+    assert read_manifest(folder / "shards")["filtered"] == {"dedupe": 9}
+    assert written(folder / "shards")["0001.stamp.txt"] == b"seen 1"
+    return folder / "shards"
+
+
+@pytest.fixture(scope="module")
+def relay(gcs_server):
+    relay = Relay(urlsplit(gcs_server).port)
+    yield relay
+    relay.close()
+
+
+@pytest.fixture(scope="module")
+def cluster(relay, wheel, gcs_server, tmp_path_factory):
+    if not has_namespaces():
+        pytest.skip("needs Linux with user namespaces, and iproute2")
+    with Network(tmp_path_factory.mktemp("cluster")) as network:
+        yield Flink(network, relay, wheel, Store.new_bucket("gs", {"token": "anon", "endpoint_url": gcs_server}))
+
+
+@pytest.fixture
+def flink(cluster, relay, gcs, dataset):
+    """The cluster with two task managers, and `job.json` on its client."""
+    cluster.start_task_managers()
+    relay.requests.clear()
+    relay.before_request = lambda request: None
+    (cluster.client.folder / "my_steps.py").write_text(STEPS)
+    config = full_job(gcs.upload(dataset, "chunks"), gcs.place("shards"))
+    (cluster.client.folder / "job.json").write_text(json.dumps(config))
+    return cluster
+
+
+class Killer:
+    """Replaces a task manager in the middle of its work: once during the scan, and once during the write."""
+
+    def __init__(self, flink, relay, gcs):
+        self._flink, self._relay, self._gcs = flink, relay, gcs
+        self.stages, self.finished_shards = [], []
+        relay.before_request = self._before_request
+
+    def _before_request(self, request):
+        reads, writes = self._relay.matching("read", CHUNK), self._relay.matching("write", SHARD)
+        if not self.stages and len({read.name for read in reads}) == 3:
+            self._replace(request.machine, "scan")
+        elif self.stages == ["scan"] and writes and writes[-1] is request:
+            receipts = self._gcs.fs.find(f"{self._gcs.url}/shards/.tarloom/receipts")
+            if len(receipts) >= 2:
+                self.finished_shards = [int(path.rpartition("/")[2]) for path in receipts]
+                self._replace(request.machine, "write")
+
+    def _replace(self, machine, stage):
+        self._flink.kill(machine)
+        self._flink.add_task_manager()
+        self.stages.append(stage)
+
+    def assert_finished_shards_were_kept(self, output):
+        assert self.stages == ["scan", "write"]
+        shards = read_manifest(output)["shards"]
+        uploads = [request.name for request in self._relay.matching("write", SHARD)]
+        assert {uploads.count(f"shards/{shards[number]['path']}") for number in self.finished_shards} == {1}
+
+
+def test_gives_the_bytes_of_a_local_run_from_both_task_managers(flink, relay, gcs, expected, tmp_path):
+    result = flink.tarloom("run", "job.json")
+
+    output = gcs.download("shards", tmp_path / "shards")
+    assert_same_dataset(output, expected)
+    assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "receipts"}
+    assert without_progress(result.stderr) == []
+    for action, pattern in (("read", CHUNK), ("write", SHARD)):
+        assert {request.machine for request in relay.matching(action, pattern)} == set(flink.task_managers)
+
+
+@pytest.mark.integration
+def test_flink_restarts_what_dead_task_managers_did_not_finish(flink, relay, gcs, expected, tmp_path):
+    killer = Killer(flink, relay, gcs)
+
+    result = flink.tarloom("run", "job.json")
+
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), expected)
+    killer.assert_finished_shards_were_kept(expected)
+    assert len({request.machine for request in relay.matching("write", SHARD)}) >= 2
+    assert without_progress(result.stderr) == []
+
+
+def test_without_restarts_the_same_command_goes_on(flink, relay, gcs, expected, tmp_path):
+    killer = Killer(flink, relay, gcs)
+    run = partial(flink.tarloom, "run", "job.json", flags=["--number_of_execution_retries=0"])
+
+    for stages in (["scan"], ["scan", "write"]):
+        result = run(status=1)
+        assert killer.stages == stages
+        print(result.stderr)
+        assert not gcs.fs.exists(f"{gcs.url}/shards/manifest.json")
+        flink.start_task_managers()
+    run()
+
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), expected)
+    killer.assert_finished_shards_were_kept(expected)
+
+
+@pytest.fixture
+def stock_flink(flink):
+    flink.start_task_managers(keeps_workers=False)
+    return flink
+
+
+def test_a_cluster_that_was_not_set_up_gets_tarloom_in_the_jobs_jar(stock_flink, gcs, dataset, local_output, tmp_path):
+    config = job(gcs.upload(dataset, "chunks"), gcs.place("shards"))
+    (stock_flink.client.folder / "job.json").write_text(json.dumps(config))
+
+    stock_flink.tarloom("run", "job.json")
+
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_output)
+
+
+def test_a_workers_error_comes_back_from_the_jobs_jar(stock_flink, gcs, dataset):
+    gcs.fs.pipe_file(f"{gcs.url}/chunks/chunk-1.tar", (dataset / "chunk-1.tar").read_bytes()[:100_001])
+
+    result = stock_flink.tarloom("run", "job.json", flags=["--number_of_execution_retries=1"], status=1)
+
+    assert without_progress(result.stderr)[0] == "error: 1 chunk is damaged:"
+
+
+def test_ctrl_c_cancels_the_job(stock_flink, relay):
+    def interrupt(process):
+        wait_for(lambda: relay.matching("read", CHUNK), 600)
+        psutil.Process(process.pid).children()[0].send_signal(signal.SIGINT)
+
+    result = stock_flink.tarloom("run", "job.json", meanwhile=interrupt, status=130)
+
+    assert "".join(without_progress(result.stderr)).startswith("Stopped.")
+    log = stock_flink.job_manager.folder / "flink.log"
+    wait_for(lambda: "switched from state CANCELLING to CANCELED" in log.read_text())
