@@ -229,6 +229,10 @@ class Shard(Struct, omit_defaults=True):
     """With `bucket_by`, what its samples share: a value, an interval such as `[2, 5)`, or a list of these."""
     sample_index: IndexPart | None = None
     """None in a folder of an earlier release. `index` is DALI's."""
+    revision: int = 0
+    """The change that added it, as its place in the manifest's `history`, from 1. The first job is 0."""
+    companions: "list[Shard]" = []
+    """The files that hold the fields which were added to its samples, oldest first."""
 
 
 class FieldInfo(Struct, omit_defaults=True):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
 from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.index.dataset import Place
 from tarloom.dataset.index.layout import id_hash
@@ -31,7 +32,8 @@ class SampleReader:
 
     def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
         self.process, self.index = os.getpid(), DatasetIndex(folder, manifest, shards)
-        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._folder, self._manifest, self._shards = folder, layer_manifest(manifest), shards
+        self._added = [SampleReader(folder, *layer) for layer in added_layers(manifest, shards)]
         self._format = format_of(manifest)
         self._is_light = self._format.has_spans and not manifest.compress
         self._light, self._heavy = (
@@ -42,7 +44,34 @@ class SampleReader:
         self._may_scan = not self._is_light or sum(shard.samples for shard in shards) <= _MAX_SCANNED_SAMPLES
 
     def sample(self, number: int, row: int, *, is_all_wanted: bool = True) -> StoredSample:
-        """Return one sample. A remote one takes one request, unless it is large and only parts of it are wanted."""
+        """Return one sample. A remote one takes one request, unless it is large and only parts of it are wanted.
+
+        Each companion takes another.
+        """
+        sample = self._own_sample(number, row, is_all_wanted)
+        for layer in self._added:
+            if layer._shards[number].samples:
+                sample = layer._overlaid(number, sample, layer._own_sample(number, row, is_all_wanted))
+        return sample
+
+    def scan(self, number: int, start: int = 0, stop: int | None = None) -> Iterator[StoredSample]:
+        """Yield these rows of a shard, with one read for many."""
+        samples = self._own_scan(number, start, stop)
+        for layer in self._added:
+            if layer._shards[number].samples:
+                samples = map(partial(layer._overlaid, number), samples, layer._own_scan(number, start, stop))
+        return samples
+
+    def _overlaid(self, number: int, sample: StoredSample, added: StoredSample) -> StoredSample:
+        """Add the cells from one of this reader's shards, which are companions."""
+        if added[0] != sample[0]:
+            raise DataError(
+                f"{self._folder}/{printable(self._shards[number].path)} has {quote(added[0])} where its shard has "
+                f"{quote(sample[0])}. Open the dataset again if it has changed, or check it with tarloom verify."
+            )
+        return sample[0], sample[1] | {name: cell for name, cell in added[1].items() if name != PLACEHOLDER}
+
+    def _own_sample(self, number: int, row: int, is_all_wanted: bool) -> StoredSample:
         if not self._uses_index(number):
             return self._scanned(number).sample(row)
         place, reader = self.index.place(number, row), self._unscanned(number)
@@ -50,8 +79,7 @@ class SampleReader:
         read_bytes = buffered(reader.read, place.start, place.stop) if is_one_read else reader.read
         return self._parse(number, reader, read_bytes, place)
 
-    def scan(self, number: int, start: int = 0, stop: int | None = None) -> Iterator[StoredSample]:
-        """Yield these rows of a shard, with one read for many."""
+    def _own_scan(self, number: int, start: int, stop: int | None) -> Iterator[StoredSample]:
         stop = self._shards[number].samples if stop is None else min(stop, self._shards[number].samples)
         if not self._format.has_spans:
             yield from map(self._scanned(number).sample, range(start, stop))

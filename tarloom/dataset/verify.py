@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tarloom.dataset.companions import with_companions
 from tarloom.dataset.index.layout import FOLDER
-from tarloom.dataset.manifest import COUNTS, MANIFEST, Manifest, format_of
+from tarloom.dataset.manifest import COUNTS, MANIFEST, REMOVED, Manifest, format_of
 from tarloom.dataset.ownership import checksum
 from tarloom.dataset.verify_samples import sample_faults
 from tarloom.formats import shard_name_regex
@@ -37,7 +38,7 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
     checked = manifest
     if manifest.index_parts and not any(map(folder.stat, manifest.index_parts)):  # As after `cp OUTPUT/* COPY`.
         found.warnings.append(f"{FOLDER}/ is missing. No sample depends on it, but readers have to build it.")
-        checked = replace(manifest, shards=[replace(shard, sample_index=None) for shard in manifest.shards])
+        checked = replace(manifest, shards=list(map(_without_index, manifest.shards)))
     found.damaged = bad_shards(folder, checked, checksums=True)
     indexes = _indexes(manifest)
     for name, fault in bad_files(folder, manifest, contents=True).items():
@@ -58,8 +59,12 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
     return found
 
 
+def _without_index(shard: Shard) -> Shard:
+    return replace(shard, sample_index=None, companions=list(map(_without_index, shard.companions)))
+
+
 def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[str, str]:
-    """Return what is wrong with each bad shard, by its path. The files that index a shard count as part of it."""
+    """Return what is wrong with each bad shard or companion, by its path. The files that index one count with it."""
 
     def file_fault(name: str, size: int | None, crc: str) -> str | None:
         blob = folder.stat(name)
@@ -80,8 +85,9 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
             return f"its index {part.path} {found}"
         return None
 
-    faults = in_order(fault, manifest.shards, _SHARDS_IN_FLIGHT)
-    return {shard.path: found for shard, found in zip(manifest.shards, faults, strict=True) if found}
+    shards = list(with_companions(manifest.shards))
+    faults = in_order(fault, shards, _SHARDS_IN_FLIGHT)
+    return {shard.path: found for shard, found in zip(shards, faults, strict=True) if found}
 
 
 def _indexes(manifest: Manifest) -> dict[str, bytes]:
@@ -137,6 +143,7 @@ def _lists_fault(folder: Folder, manifest: Manifest) -> str | None:
     lists = (
         ("rejects/", "samples_rejected", manifest.counts.get("samples_rejected", 0)),
         ("duplicates/", "filtered.dedupe", manifest.filtered.get("dedupe", 0)),
+        (f"{REMOVED}/", "the history's count", sum(c.samples for c in manifest.history if c.kind == "remove")),
     )
     for prefix, key, count in lists:
         files = (folder.read(name) for name in manifest.files if name.startswith(prefix))

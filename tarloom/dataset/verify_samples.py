@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.dataset.index import BadIndex, PartReader
+from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.index import BadIndex, DatasetIndex, PartReader
 from tarloom.dataset.index.layout import VERSION, group_count
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of
 from tarloom.dataset.shards import open_shard
 from tarloom.errors import DataError
-from tarloom.formats.base import Cell
+from tarloom.formats.base import Cell, FieldInfos
 from tarloom.formats.cells import checked_type, facts_of
 from tarloom.formats.dali import index_bytes
 from tarloom.hashing import raw, seeded_hash
@@ -38,20 +39,56 @@ class _Parsed(NamedTuple):
 
 
 def sample_faults(folder: Folder, manifest: Manifest, skipped: set[str]) -> dict[str, str]:
-    """The first fault of each shard that is not `skipped`, by its path."""
-    shards, checker = [shard for shard in manifest.shards if shard.path not in skipped], _Checker(folder, manifest)
+    """The first fault of each shard and companion that is not `skipped`, by its path."""
+    shards = [shard for shard in manifest.shards if shard.path not in skipped]
+    checker = _Checker(folder, layer_manifest(manifest))
     parsed = list(zip(shards, in_order(checker.parse, shards, _SHARDS_IN_FLIGHT), strict=True))
     faults = {shard.path: found.fault for shard, found in parsed if found.fault}
     faults |= dict(checker.repeated_ids([(shard, found.id_hashes) for shard, found in parsed if not found.fault]))
     if not faults and len(shards) == len(manifest.shards):
-        counts = sum((found.fields for _, found in parsed), Counter[str]())
-        for name, field in checker.fields.items():
-            if counts[name] != field.samples:
-                faults[MANIFEST] = f"field {quote(name)} is in {plural(counts[name], 'sample')}, not {field.samples:,}"
+        faults |= _count_faults(sum((found.fields for _, found in parsed), Counter[str]()), checker.fields)
     for shard, found in parsed:
         if found.index_fault:
             faults.setdefault(shard.path, found.index_fault)
+    faults |= _companion_faults(folder, manifest, [pair for pair in parsed if not pair[1].fault], skipped)
+    if manifest.own_fields is not None and not (faults or skipped):
+        faults |= _count_faults(_indexed_counts(folder, manifest), format_of(manifest).stored_fields(manifest.fields))
     return faults
+
+
+def _count_faults(counts: Counter[str], fields: FieldInfos) -> dict[str, str]:
+    for name, field in fields.items():
+        if counts[name] != field.samples:
+            return {MANIFEST: f"field {quote(name)} is in {plural(counts[name], 'sample')}, not {field.samples:,}"}
+    return {}
+
+
+def _companion_faults(
+    folder: Folder, manifest: Manifest, parsed: list[tuple[Shard, _Parsed]], skipped: set[str]
+) -> dict[str, str]:
+    faults = {}
+    for layer in added_layers(manifest, [shard for shard, _ in parsed]):
+        pairs = zip(layer.shards, parsed, strict=True)
+        checked = [(companion, *own) for companion, own in pairs if companion.path not in ("", *skipped)]
+        results = in_order(_Checker(folder, layer.manifest).parse, [each[0] for each in checked], _SHARDS_IN_FLIGHT)
+        for (companion, shard, own), found in zip(checked, results, strict=True):
+            is_aligned = np.array_equal(found.id_hashes, own.id_hashes)
+            if (
+                fault := found.fault
+                or found.index_fault
+                or (not is_aligned and f"its ids are not those of {shard.path}")
+            ):
+                faults[companion.path] = fault
+    return faults
+
+
+def _indexed_counts(folder: Folder, manifest: Manifest) -> Counter[str]:
+    """Count the samples that have each field, with their companions. The index has been checked by now."""
+    index, counts = DatasetIndex(folder, manifest, manifest.shards), Counter[str]()
+    for number in range(len(manifest.shards)):
+        for samples in index.samples(number, with_facts=False):
+            counts.update(columns.to_texts(samples.members["field"]))
+    return counts
 
 
 class _Checker:
@@ -99,7 +136,7 @@ class _Checker:
         named_sizes: dict[str, int] = {}
         for name, cell in cells.items():
             field = self.fields.get(name)
-            if field is None and len(self.fields) <= MAX_FIELDS:
+            if field is None and name != PLACEHOLDER and len(self.fields) <= MAX_FIELDS:
                 yield f"the manifest has no field {quote(name)}"
             if field is None or (type := checked_type(field)) is None:
                 continue

@@ -8,13 +8,16 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.columns import Ints
+from tarloom.columns import Array, Ints
+from tarloom.errors import ConfigError
 from tarloom.fields.registry import is_gzipped
+from tarloom.formats.cutting import without_ranges
 from tarloom.formats.places import Places
 from tarloom.model import Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
+from tarloom.storage.compression import CompressedWriter
 from tarloom.storage.read import REMOTE_PIECE
 from tarloom.storage.read import read as storage_read
 from tarloom.storage.upload import Upload
@@ -119,6 +122,9 @@ class Format(ABC):
     """Whether an uncompressed shard is as large as `measure` says, so that free space can be checked beforehand."""
     has_spans: ClassVar[bool] = False
     """Whether each sample is one range of bytes, which `places` gives and the reader can `parse`."""
+    has_one_schema: ClassVar[bool] = False
+    """Whether readers expect the same columns, of the same types, in all shards."""
+    holds_empty_samples: ClassVar[bool] = True
     inferred_types: frozenset[str] = frozenset()
     """Undeclared members of these types must be probed before they can be written."""
 
@@ -147,6 +153,23 @@ class Format(ABC):
     def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
         """Return where `write` puts these samples, for the dataset's index."""
         return Places.unknown(samples)
+
+    def stored_ids(self, ids: Array) -> Array:
+        """Return the ids as the format's reader gives them back."""
+        return ids
+
+    def original_ids(self, stored: Array) -> Array:
+        """Return ids that would be stored as these."""
+        return stored
+
+    def copy_without(self, reader: ShardReader, rows: Ints, starts: Ints, stops: Ints, upload: Upload) -> None:
+        """Write a shard again without these rows, which are in order. `starts` and `stops` are their spans."""
+        if not self.has_spans:
+            raise ConfigError(f"Samples cannot be removed from {self.name} shards.")
+        out = CompressedWriter(upload.write, self.spec.compress)
+        for piece in without_ranges(reader.plain(), starts, stops):
+            out.write(piece)
+        out.finish()
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         """Return the files that tell readers of the shards, by name."""

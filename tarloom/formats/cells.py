@@ -69,7 +69,10 @@ def facts_of(cell: Cell, type: str, decoding: Decoding | None = None) -> Facts:
         return Facts("npy", cell.dtype.name, cell.shape)
     if isinstance(cell, int):
         return Facts("int", value=cell)
-    probe = Probe(type, is_gzipped(cell.ext), limit=1 << 62, decoding=decoding)
+    return examine_stored(cell, Probe(type, is_gzipped(cell.ext), limit=1 << 62, decoding=decoding))
+
+
+def examine_stored(cell: Stored, probe: Probe) -> Facts:
     return probe.examine(_StoredRangeReader(cell), Span(0, cell.size))
 
 

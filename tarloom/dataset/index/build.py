@@ -63,7 +63,7 @@ class BuiltParts:
 
     def _open(self, shard: Shard, with_facts: bool) -> PartReader:
         blob, fields = stat_shard(self._folder, shard), self._manifest.fields
-        key = fingerprint([VERSION, blob.identity, shard.crc32c, self._manifest.job])
+        key = fingerprint([VERSION, blob.identity, shard.crc32c, self._manifest.first_job])
         names = [f"{key}-facts"] if with_facts else [f"{key}-facts", key]
         for name in names:
             with suppress(StorageError, BadIndex):

@@ -4,13 +4,15 @@ import bisect
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.batches import SampleBatch
+from tarloom.columns import Array
+from tarloom.dataset.companions import added_layers, layer_manifest, overlaid
 from tarloom.dataset.index.build import BuiltParts
 from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count, id_hash
 from tarloom.dataset.index.reader import BadIndex, PartReader
@@ -49,10 +51,11 @@ class DatasetIndex:
     """
 
     def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
-        self._folder, self._manifest, self._shards = folder, manifest, shards
+        self._folder, self._manifest, self._shards = folder, layer_manifest(manifest), shards
+        self._added = [DatasetIndex(folder, *layer) for layer in added_layers(manifest, shards)]
         self._starts = list(itertools.accumulate((shard.samples for shard in shards), initial=0))
         self.files = KnownFiles(folder)
-        self._built = BuiltParts(folder, manifest)
+        self._built = BuiltParts(folder, self._manifest)
         self._bad: set[int] = set()
         keeps_all = not folder.is_local and self._starts[-1] <= _MAX_CACHED_PLACES
         self._pages_per_read = 4 * _GROUPS_PER_READ if keeps_all else 1
@@ -88,6 +91,11 @@ class DatasetIndex:
                 return position
         return None
 
+    def ids(self, number: int) -> Iterator[Array]:
+        """Yield a shard's ids in order, many at a time."""
+        for groups in _runs(0, group_count(self._shards[number].samples)):
+            yield self._with_part(number, partial(PartReader.ids_in, groups=groups))
+
     def samples(
         self, number: int, start: int = 0, stop: int | None = None, *, with_facts: bool = True
     ) -> Iterator[SampleBatch]:
@@ -96,7 +104,17 @@ class DatasetIndex:
         A sample's `position` is its row, and `start` and `stop` are its range in the uncompressed shard. A member has
         no chunk, a `form`, and an `offset` in the uncompressed shard or -1. Only checked fields have facts, and those
         of text and JSON have no value. Without `with_facts`, a part that has to be built may lack them all.
+        The fields in its companions are included.
         """
+        own = self.own_samples(number, start, stop, with_facts=with_facts)
+        layers = (index for index in self._added if index._shards[number].samples)
+        added = (index.own_samples(number, start, stop, with_facts=with_facts) for index in layers)
+        return (reduce(overlaid, batches) for batches in zip(own, *added, strict=True))
+
+    def own_samples(
+        self, number: int, start: int = 0, stop: int | None = None, *, with_facts: bool = True
+    ) -> Iterator[SampleBatch]:
+        """Like `samples`, without the companions."""
         stop = self._shards[number].samples if stop is None else min(stop, self._shards[number].samples)
         for groups in _runs(start // GROUP, group_count(stop) if start < stop else 0):
             batches = self._with_part(number, partial(PartReader.samples, groups=groups), with_facts)

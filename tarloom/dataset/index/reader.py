@@ -53,8 +53,10 @@ class PartReader:
             list(self._unsealed([page.block_start, page.block_stop]))
 
     def ids(self, group: int) -> Array:
-        (block,) = self._blocks(self.pages(range(group, group + 1)))
-        return _column(block.ids, block.id_sizes)
+        return self.ids_in(range(group, group + 1))
+
+    def ids_in(self, groups: range) -> Array:
+        return columns.concat([_column(block.ids, block.id_sizes) for block in self._blocks(self.pages(groups))])
 
     def samples(self, groups: range) -> list[SampleBatch]:
         """Read these groups at once, and return a batch for each. `DatasetIndex.samples` describes the columns."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.columns import Ints
+from tarloom.columns import Array, Ints
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.probe import TIFF_NEEDS
@@ -19,7 +19,7 @@ from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.formats.members import check_schema, is_stored_as, value_faults
-from tarloom.formats.parquet.ids import id_column, warn_of_ids
+from tarloom.formats.parquet.ids import id_column, unescaped_ids, warn_of_ids
 from tarloom.formats.parquet.row_groups import row_sizes
 from tarloom.formats.parquet.schema import ARRAY_DTYPES
 from tarloom.formats.places import Form, Places
@@ -37,6 +37,7 @@ class Parquet(Format):
     name = "parquet"
     extension = "parquet"
     compressions = tuple(_CODECS)
+    has_one_schema = True
     inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)) | TIFF_NEEDS
 
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
@@ -78,10 +79,23 @@ class Parquet(Format):
         array_sizes = columns.spread(list(map(_array_size, facts)), codes[places.order])
         return replace(
             places,
-            ids=id_column(samples["id"]).cast(columns.BINARY),
+            ids=self.stored_ids(samples["id"]),
             sizes=np.where(is_array, array_sizes, places.sizes),
             forms=np.select([is_int, is_array], [Form.INT, Form.ARRAY], Form.PAYLOAD),
         )
+
+    def stored_ids(self, ids: Array) -> Array:
+        return id_column(ids).cast(columns.BINARY)
+
+    def original_ids(self, stored: Array) -> Array:
+        return unescaped_ids(stored)
+
+    def copy_without(self, reader: ShardReader, rows: Ints, starts: Ints, stops: Ints, upload: Upload) -> None:
+        from tarloom.formats.parquet.reader import ParquetReader
+        from tarloom.formats.parquet.writer import write_tables
+
+        assert isinstance(reader, ParquetReader)
+        write_tables(reader.tables_without(rows), reader.fields, _CODECS.get(self.spec.compress or ""), upload)
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return {CARD: dataset_card(shards)}

@@ -11,6 +11,7 @@ from tarloom.hashing import raw
 from tarloom.runtime.stats import Stats
 
 _LOOKS_ESCAPED = re.compile(r"\\(?=x(?:[89a-f][0-9a-f]|5c))")
+_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
 
 
 def as_utf8(name: str) -> str:
@@ -33,6 +34,13 @@ def _unusual(ids: Array) -> tuple[Ints, list[str]]:
 def id_column(ids: Array) -> Array:
     rows, texts = _unusual(ids)
     return columns.replaced(ids, rows, columns.from_texts(map(_escape, texts))).cast(pa.string())
+
+
+def unescaped_ids(ids: Array) -> Array:
+    """Undo `id_column`."""
+    rows = np.flatnonzero(columns.contains(ids, b"\\x"))
+    restored = (_ESCAPED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), id) for id in ids.take(rows).to_pylist())
+    return columns.replaced(ids, rows, columns.binary(restored))
 
 
 def id_lengths(ids: Array) -> Ints:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tarloom.columns import Ints
 from tarloom.errors import DataError, TarloomError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
@@ -29,7 +30,7 @@ class ParquetReader(ShardReader):
 
     def __init__(self, blob: Blob, fields: FieldInfos) -> None:
         self._copy = None if blob.ranged else PlainCopy(blob, Limits())
-        self._blob, self._fields = self._copy.blob if self._copy else blob, fields
+        self._blob, self.fields = self._copy.blob if self._copy else blob, fields
         self._metadata = _cached_footer(self._blob) if self._blob.version else _footer(self._blob)
         counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
         self._starts = list(itertools.accumulate(counts, initial=0))
@@ -45,8 +46,15 @@ class ParquetReader(ShardReader):
             table = self._read_row_group(group)
             self._loaded = group, table
         row = table.slice(number - self._starts[group], 1)
-        cells = {name: _cell(row[name].chunk(0), info) for name, info in self._fields.items()}
+        cells = {name: _cell(row[name].chunk(0), info) for name, info in self.fields.items()}
         return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
+
+    def tables_without(self, rows: Ints) -> Iterator[Any]:
+        """Yield each row group without these rows of the shard, unless none is left."""
+        for group, (start, stop) in enumerate(itertools.pairwise(self._starts)):
+            is_kept = ~np.isin(np.arange(start, stop), rows)
+            if is_kept.any():
+                yield self._read_row_group(group).filter(is_kept)
 
     def _read_row_group(self, number: int) -> Any:
         with _opened(self._blob) as range_reader:

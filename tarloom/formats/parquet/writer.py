@@ -40,16 +40,23 @@ class _Sink(io.RawIOBase):
 
 def write_shard(segments: Iterable[SampleBatch], fields: FieldInfos, codec: str | None, upload: Upload) -> None:
     columns = {name: column_for(name, info) for name, info in fields.items()}
+    schema, builder = schema_of(columns), RowGroupBuilder(columns)
+    tables = (pa.table(builder.build(samples), schema=schema) for samples in row_groups(segments))
+    write_tables(tables, fields, codec, upload)
+
+
+def write_tables(tables: Iterable[Any], fields: FieldInfos, codec: str | None, upload: Upload) -> None:
+    """Write a shard that has a row group for each table."""
+    columns = {name: column_for(name, info) for name, info in fields.items()}
     schema, sink = schema_of(columns), _Sink(upload)
-    builder = RowGroupBuilder(columns)
     # Arrays and media gain little from a codec, dictionary or statistics, which would halve the speed.
     scalars = ["id", *(name for name, column in columns.items() if column.type.storage is Storage.INT64)]
     texts = ["id", *(name for name, column in columns.items() if column.type.storage is Storage.STRING)]
     codecs = codec or dict.fromkeys(texts, "snappy")
     with pq.ParquetWriter(sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars) as writer:
-        for samples in row_groups(segments):
-            table = pa.table(builder.build(samples), schema=schema)
-            writer.write_table(table, row_group_size=len(samples))
+        for table in tables:
+            # A table that was read has other names for the items of lists, and may have the types of `datasets`.
+            writer.write_table(table.cast(schema), row_group_size=len(table))
             del table  # Frees this group before the next is read.
             sink.raise_error()
     sink.raise_error()

@@ -35,6 +35,7 @@ class WebDataset(Format):
     has_dali_index = True
     has_exact_sizes = True
     has_spans = True
+    holds_empty_samples = False
 
     def default_pattern(self, count: int) -> str:
         pattern = super().default_pattern(count)
@@ -87,6 +88,9 @@ class WebDataset(Format):
         starts = np.append(0, targets + padded(sizes))[samples.starts]
         offsets, forms = targets - starts[samples.owners], np.full(len(order), Form.PAYLOAD)
         return Places(_ids_as_read(samples["id"]), np.diff(starts), order, offsets, sizes, forms, keeps_gzip=True)
+
+    def stored_ids(self, ids: Array) -> Array:
+        return _ids_as_read(ids)
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return shard_lists(shards) | {CARD: dataset_card(shards)}
