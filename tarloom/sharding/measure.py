@@ -64,7 +64,9 @@ def slimmed(samples: SampleBatch, staging: Folder) -> SampleBatch:
     members = samples.members
     unset, values = pa.nulls(len(members)), members["value"]
     if values.null_count < len(members):
-        is_written = members.has_type(*INDEXED_VALUE_TYPES)
+        codes, facts = members.facts
+        is_scalar = columns.spread([each is not None and each.shape == () for each in facts], codes, bool)
+        is_written = members.has_type(*INDEXED_VALUE_TYPES) | is_scalar
         values = columns.taken(values, np.where(is_written, np.arange(len(members)), -1)) if is_written.any() else unset
     members = members.with_columns(id=unset, groups=unset, value=values)
     if members["data"].null_count < len(members):

@@ -82,7 +82,8 @@ class PartWriter:
                 self._kind_numbers[kind] = len(self._kinds)
                 self._kinds.append(kind)
             numbers.append(self._kind_numbers[kind])
-            has_value.append(kind.type in INDEXED_VALUE_TYPES)
+            # A tar's array without an axis is a number too, which a source then need not fetch for a filter.
+            has_value.append(kind.type in INDEXED_VALUE_TYPES or (kind.shape == () and form == Form.PAYLOAD))
         return columns.spread(numbers, codes), columns.spread(has_value, codes, bool)
 
     def _kind(self, field: str, ext: str, form: int, facts: Facts | None, places: Places) -> Kind:

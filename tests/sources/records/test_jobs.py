@@ -34,13 +34,13 @@ def test_a_remote_dataset_is_fetched_once(request, tmp_path, monkeypatch, format
     monkeypatch.setattr(parquet_file, "_MAX_READ_WHOLE", 0)
     store, rng, members = request.getfixturevalue(kind), random.Random(0), {}
     for n in range(200):
-        members |= {f"{n}.bin": rng.randbytes(10_000), f"{n}.npy": npy([n]), f"{n}.cls": str(n % 3)}
+        members |= {f"{n}.bin": rng.randbytes(10_000), f"{n}.npy": npy(n / 2), f"{n}.cls": str(n % 3)}
     fields = {"bin": {}, "npy": {"type": "npy"}, "cls": {"type": "class"}}
     first = reshard(tmp_path, members, {"fields": fields}, format=format, num_shards=2)
     for name, data in files_in(first).items():
         store.put(f"ds/{name}", data)
     source = {"paths": store.url("ds/"), "storage_options": store.options}
-    again = convert("", tmp_path / "again", {"input": source}, format=format, num_shards=2)
+    again = convert("", tmp_path / "again", {"input": source, "filter": "npy >= 0"}, format=format, num_shards=2)
     assert shard_bytes(again) == shard_bytes(first)
     fetched = sum(request.downloaded for request in store.proxy.log if request.matches("train"))
     assert fetched < 1.15 * sum(map(len, shard_bytes(first).values()))
