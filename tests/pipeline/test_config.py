@@ -97,7 +97,8 @@ def test_a_wrong_config_names_the_place(tmp_path, data, message):
 
 
 def test_shipped_names():
-    assert shipped_names() == ["fleurs", "imagefolder", "imagenet", "librispeech", "tempofunk", "webdataset"]
+    names = "commonvoice fleurs imagefolder imagenet img2dataset librispeech tempofunk webdataset"
+    assert shipped_names() == names.split()
     with pytest.raises(ConfigError, match="Did you mean 'tempofunk'"):
         load_config("tempofnk")
 
