@@ -49,8 +49,8 @@ def run_job(request):
     return request.getfixturevalue(request.param)
 
 
-def test_gives_the_bytes_of_the_local_run_and_shows_only_progress(run_job, gcs, dataset, local_output, tmp_path):
-    result = run_job(job(gcs.upload(dataset, "chunks"), gcs.place("shards")))
+def test_prism_gives_the_bytes_of_the_local_run_and_shows_only_progress(prism, gcs, dataset, local_output, tmp_path):
+    result = prism(job(gcs.upload(dataset, "chunks"), gcs.place("shards")))
 
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_output)
     assert {path.name for path in (tmp_path / "shards/.tarloom").iterdir()} == {"claims", "receipts"}

@@ -1,6 +1,7 @@
 """Jobs on a Flink cluster whose machines share nothing but a bucket."""
 
 import json
+import re
 import signal
 from functools import partial
 from urllib.parse import urlsplit
@@ -120,6 +121,8 @@ def test_flink_restarts_what_dead_task_managers_did_not_finish(flink, relay, gcs
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), expected)
     killer.assert_finished_shards_were_kept(expected)
     assert len({request.machine for request in relay.matching("write", SHARD)}) >= 2
+    assert result.stdout.startswith("Wrote 587 samples")
+    assert re.search(r"^write: (\S+ MB) of \1$", result.stderr, re.MULTILINE)
     assert without_progress(result.stderr) == []
 
 
