@@ -39,7 +39,7 @@ def workspace_for(config: Config, is_local_runner: bool) -> Workspace:
     for folder in (output.state / "tmp", staging, staging / "chunks"):
         if folder.is_local:
             remove_leftovers(folder.url)  # Now and not at the commit: this run may need their space.
-    return Workspace(staging, scans=staging / "scans")
+    return Workspace(staging, scans=staging / "scans", lists=None if is_local_runner else staging / "lists")
 
 
 @contextmanager
@@ -71,7 +71,9 @@ def passing_workspace(config: Config, run: Folder) -> Iterator[Workspace]:
 def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir: str | None) -> Workspace:
     cache = Folder(urls.absolute(cache_dir)) if cache_dir else None
     scans, spill = cache / "scans" if cache else workspace.scans, run.url if is_local_runner else None
-    return replace(workspace, cache=cache, scans=scans, progress=run / "progress", spill=spill)
+    # The lists outlast the commit here, so that a runner can still restart the job when a worker dies during it.
+    lists = None if is_local_runner else run / "lists"
+    return replace(workspace, cache=cache, scans=scans, progress=run / "progress", spill=spill, lists=lists)
 
 
 def context_for(listing: Listing, workspace: Workspace) -> JobContext:

@@ -13,6 +13,7 @@ _STEP = r" \[while running '"
 _RAISED = re.compile(rf"\b(tarloom[\w.]*)\.(\w+): ((?:(?!Traceback \(most).)*?){_STEP}", re.DOTALL)
 _ANY_RAISED = re.compile(rf"^(?:.*?: )??([\w.]+(?:Error|Exception)\b.*?){_STEP}", re.MULTILINE)
 _GRPC_DETAILS = re.compile(r'^\tdetails = "(.*?)"?$', re.MULTILINE)
+_LOST_TASK_MANAGER = re.compile(r"(Heartbeat of )?TaskManager with id \S+ +(is no longer reachable|timed out)\.")
 _PUBLIC_ERRORS = (ConfigError, DataError, StorageError, TarloomError)
 
 
@@ -34,6 +35,11 @@ def as_own_error(error: Exception) -> TarloomError:
     if found := _RAISED.search(text):
         return _public_class(getattr(sys.modules.get(found[1]), found[2], None))(found[3])
     cause = _ANY_RAISED.search(text)
+    if not cause and (lost := _LOST_TASK_MANAGER.search(text)):
+        return TarloomError(
+            f"Flink gave up the job: {printable(lost[0])}\n"
+            "The same command goes on where it stopped. --number_of_execution_retries sets how often Flink restarts."
+        )
     summary = cause[1] if cause else f"{type(error).__name__}: {_main_line(text)}"
     return TarloomError(
         f"The job failed with {printable(redact(summary)[:500])}\nRun it with --debug for the traceback."

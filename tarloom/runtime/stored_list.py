@@ -18,10 +18,9 @@ MAX_ITEMS_IN_GRAPH = 16
 
 def store_if_long(items: Sequence[T], workspace: Workspace) -> Sequence[T]:
     """Return the items in a form that is small when pickled, if the graph may be sent to a cluster."""
-    is_local_runner = workspace.spill is not None
-    if len(items) <= MAX_ITEMS_IN_GRAPH or workspace.staging is None or is_local_runner:
+    if len(items) <= MAX_ITEMS_IN_GRAPH or workspace.lists is None:
         return items
-    return StoredList(items, workspace.staging / "lists")
+    return StoredList(items, workspace.lists)
 
 
 class StoredList(Sequence[T]):
@@ -46,7 +45,7 @@ class StoredList(Sequence[T]):
         except InvalidToken:
             raise StorageError(
                 f"The job's list of inputs, {self._folder}/{self._name}, is missing or was changed. "
-                "It is deleted with the staging folder when a job commits. Submit the job again."
+                "It is deleted when the job or its command ends. Submit the job again."
             ) from None
         items: list[T] = pickle.loads(zlib.decompress(packed))
         return items

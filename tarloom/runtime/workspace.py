@@ -23,6 +23,8 @@ class Workspace:
     """A local folder for large shuffles. Only for the local runner, which would keep them in the driver's memory."""
     cache: Folder | None = None
     """The folder of `--cache-dir`, where the results of `map` outlive the job."""
+    lists: Folder | None = None
+    """Where long lists of inputs go. Only for a graph that may be sent to a cluster."""
 
 
 def private_home() -> str:

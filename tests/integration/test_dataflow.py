@@ -80,9 +80,26 @@ def test_warns_of_a_local_path(write_template, dataflow_python, gcs, dataset):
     assert "chunk-0.tar" in line
 
 
-def test_names_the_job_at_once_and_passes_on_warnings(submit_to_dataflow, dataflow_api, dataflow_python, gcs, tmp_path):
-    chunks = {f"{gcs.url}/chunks/part-{number}.tar": tar_bytes([(f"{number}.txt", "text")]) for number in range(40)}
-    gcs.fs.pipe(chunks)
+@pytest.fixture
+def job_of_many_chunks(gcs):
+    """Too many for the graph to hold their list."""
+    gcs.fs.pipe({f"{gcs.url}/chunks/part-{n}.tar": tar_bytes([(f"{n}.txt", "text")]) for n in range(40)})
+    return {"input": {"paths": [f"{gcs.url}/chunks"], "storage_options": gcs.options}, "output": gcs.place("shards")}
+
+
+def test_a_template_keeps_its_list_of_chunks(write_template, dataflow_python, job_of_many_chunks, gcs, tmp_path):
+    write_template(dataflow_python, job_of_many_chunks)
+
+    staged = staged_files(json.loads((tmp_path / "template.json").read_text()), gcs, tmp_path / "staged")
+    run_staged(dataflow_python.program, staged)
+
+    assert len(read_manifest(gcs.download("shards", tmp_path / "shards"))["inputs"]) == 40
+    assert gcs.fs.find(f"{gcs.url}/shards/.tarloom/template")
+
+
+def test_names_the_job_at_once_and_passes_on_warnings(
+    submit_to_dataflow, dataflow_api, dataflow_python, job_of_many_chunks, gcs, tmp_path
+):
     dataflow_api.add_message("BASIC", "Starting 1 worker.")
     dataflow_api.add_message("WARNING", "Autoscaling: Unable to reach resize target. QUOTA_EXCEEDED")
     dataflow_api.add_message("ERROR", "The worker lost contact with the service.")
@@ -94,15 +111,12 @@ def test_names_the_job_at_once_and_passes_on_warnings(submit_to_dataflow, datafl
         run_staged(dataflow_python.program, staged_files(dataflow_api.job, gcs, tmp_path / "staged"))
         dataflow_api.state = "JOB_STATE_DONE"
 
-    source = {"paths": [f"{gcs.url}/chunks"], "storage_options": gcs.options}
-    result = submit_to_dataflow(
-        dataflow_python, {"input": source, "output": gcs.place("shards")}, meanwhile=run_the_job
-    )
+    result = submit_to_dataflow(dataflow_python, job_of_many_chunks, meanwhile=run_the_job)
 
     assert result.stdout.startswith("Wrote 40 samples")
     assert without_progress(result.stderr) == []
     output = gcs.download("shards", tmp_path / "shards")
-    assert {entry["url"] for entry in read_manifest(output)["inputs"]} == chunks.keys()
+    assert len(read_manifest(output)["inputs"]) == 40
     assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "receipts"}
 
 

@@ -75,6 +75,16 @@ def test_a_java_error_is_told_by_its_cause():
     assert "Caused by: java.lang.OutOfMemoryError\n" in str(as_own_error(RuntimeError(text)))
 
 
+def test_a_lost_task_manager_is_told_with_the_way_out():
+    cause = "TaskManager with id 10.0.0.4:39455-fe6e22 is no longer reachable."
+    text = f"Pipeline x failed in state FAILED: org.apache.flink.runtime.jobmaster.JobMasterException: {cause}"
+
+    first, second = str(as_own_error(RuntimeError(text))).splitlines()
+
+    assert first == f"Flink gave up the job: {cause}"
+    assert second.startswith("The same command goes on")
+
+
 def test_a_lost_job_server_is_told_by_grpcs_details(tmp_path):
     with grpc.insecure_channel(f"unix:{tmp_path}/absent") as channel, pytest.raises(grpc.RpcError) as raised:
         channel.unary_unary("/job/State")(b"")

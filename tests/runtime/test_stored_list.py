@@ -12,7 +12,7 @@ URLS = [f"https://localhost/{number}.tar?signature={number**5}" for number in ra
 
 @pytest.fixture
 def workspace(tmp_path):
-    return Workspace(Folder(str(tmp_path)))
+    return Workspace(lists=Folder(str(tmp_path / "lists")))
 
 
 def test_a_long_list_is_small_when_pickled_also_after_its_use(workspace):
@@ -28,7 +28,6 @@ def test_a_long_list_is_small_when_pickled_also_after_its_use(workspace):
 def test_nothing_is_stored_for_a_short_list_or_the_local_runner(workspace, tmp_path):
     short = URLS[:MAX_ITEMS_IN_GRAPH]
     assert store_if_long(short, workspace) is short
-    assert store_if_long(URLS, Workspace(workspace.staging, spill=str(tmp_path))) is URLS
     assert store_if_long(URLS, Workspace()) is URLS
     assert not list(tmp_path.iterdir())
 

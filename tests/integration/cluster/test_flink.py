@@ -133,7 +133,8 @@ def test_without_restarts_the_same_command_goes_on(flink, relay, gcs, expected, 
     for stages in (["scan"], ["scan", "write"]):
         result = run(status=1)
         assert killer.stages == stages
-        print(result.stderr)
+        assert without_progress(result.stderr)[0].startswith("error: ")
+        assert "Traceback" not in result.stderr
         assert not gcs.fs.exists(f"{gcs.url}/shards/manifest.json")
         flink.start_task_managers()
     run()
