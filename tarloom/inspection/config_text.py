@@ -49,9 +49,9 @@ def _settings(settings: Mapping[str, Any]) -> list[str]:
     lines = []
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            lines += [f"  {key}:", *(f"  {line}" for line in _settings(value))]
+            lines += [f"  {_flow(key)}:", *(f"  {line}" for line in _settings(value))]
         else:
-            lines.append(f"  {key}: {_flow(value)}")
+            lines.append(f"  {_flow(key)}: {_flow(value)}")
     return lines
 
 

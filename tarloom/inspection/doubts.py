@@ -19,7 +19,7 @@ _ADVICE = "If they belong together, give members.pattern a pattern under each fi
 def find_doubts(
     findings: DatasetFindings, grouping: Grouping, strays: Sequence[Seen], has_splits: bool
 ) -> Iterator[str]:
-    if (other := findings.other_layout) and other.samples < findings.layout.samples:
+    if (other := findings.other_layout) and other.samples < findings.layout.samples and not grouping.paired:
         yield (
             f"The names can also be read as {plural(other.samples, 'sample')} with {quote_some(other.fields)}. "
             "Both readings are shown; check the example of each."
@@ -67,6 +67,8 @@ def _roles_of_lone_files(grouping: Grouping) -> list[str]:
     """Return the folders that are named like parts of a sample, and that each hold many one-file samples."""
     lone = (named for sample in grouping.samples.values() if len(sample) == 1 for named in sample.values())
     folders = Counter(named.seen.name.split("/")[-2] for named in lone if "/" in named.seen.name)
+    if 2 * sum(map(is_role, folders)) <= len(folders):  # Among many classes, `left` is one more.
+        return []
     return sorted(name for name, count in folders.items() if is_role(name) and count > len(grouping.samples) / 10)
 
 

@@ -11,7 +11,7 @@ from statistics import median
 
 from tarloom.fields.registry import suggested_type
 from tarloom.inspection.grouping import Grouping, Named
-from tarloom.inspection.templates import FieldPosition
+from tarloom.inspection.templates import FieldPosition, stem_of
 from tarloom.inspection.words import is_role, is_sensor, is_short_number, is_split_name, mask_digits, words_in
 
 _MAX_FIELDS = 64
@@ -83,7 +83,8 @@ def judge(
     if not all(map(is_sensor, numbered)):
         if _has_anchor(grouping, numbered):
             return Evidence(True, "each id has some numbered files, and one that they belong to")
-        if numbered >= grouping.paired.keys() and position in ("suffix", "file name", "after folder name"):
+        end_names = all(stem_of(grouping.fields[field][0].seen.name).lower().endswith(field) for field in numbered)
+        if numbered >= grouping.paired.keys() and end_names:
             if len(set(map(mask_digits, numbered))) > 1:
                 return None  # With `7.png` and `7_mask.png`, the number belongs to the id.
             if len(grouping.samples) >= 2 * len(numbered):

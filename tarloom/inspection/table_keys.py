@@ -162,7 +162,8 @@ def best_match(readings: list[Rows], index: KeyIndex, read_all: bool) -> Match |
     if best and not best.ids[0] and (name := best.rows.header_for(best.column)):
         rows = Rows.read(best.rows.candidate, Guess({"key": name}), read_all)
         column = next((own for own in rows.columns if rows.texts(own) == rows.texts(_OBJECT_KEY)), name)
-        return Match.of(rows, column, index, best.piece)
+        best = Match.of(rows, column, index, best.piece)
+        return best if best.hits else None
     return best
 
 

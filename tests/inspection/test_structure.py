@@ -46,6 +46,10 @@ CASES = {
         for n, h in enumerate(HASHES)
         for k in range(1 + n % 2)
     ],
+    "takes beside a folder of other sounds": [
+        sample(f"{c}/{h}_take_{k}.wav", label=c) for c in CLASSES for n, h in enumerate(HASHES) for k in some(n % 2)
+    ]
+    + [sample("noise/white_hum.wav", label="noise")],
     "classes as chunks": [sample(f"{c}.tar:{c}_{n}.jpg", label=c) for c in CLASSES for n in N]
     + [sample(f"set_val.tar:{n}.jpg", split="val") for n in N],
     "id as folder and as file": [sample(f"scans/c{n}/raw/volume.nii.gz", f"truth/c{n}_seg.nii.gz") for n in N],
