@@ -13,18 +13,26 @@ from tarloom.model import DEFAULT_SPLIT
 from tarloom.specs import NamingSpec
 from tarloom.specs.naming import Naming
 
+_FEW_SAMPLES = 300
+
 
 def simplest_rule(reading: Reading, members: Sequence[Seen], *, is_whole: bool) -> NamingSpec:
     """Return the simplest rule that gives the reading's samples and fields, and their splits and classes."""
     found = reading.grouping.rule
     wanted = Grouping(found, sample_members(Grouping(found, members)))
     general = with_groups(wanted, is_whole=is_whole)
-    expected = _sample_contents(Grouping(general, wanted.members))
+    # Most rules fail on a few samples already, which spares a pass over all.
+    samples = list(wanted.samples.values())
+    few = [named.seen for sample in samples[:: len(samples) // _FEW_SAMPLES + 1] for named in sample.values()]
+    checks = [(own, _sample_contents(Grouping(general, own))) for own in (few, wanted.members)]
     for rule in _simpler_rules(reading, wanted, "label" in Naming(general).labels, is_whole):
-        grouping = Grouping(rule, wanted.members)
-        if _sample_contents(grouping) == expected and groups_agree(grouping):
+        if all(_gives(Grouping(rule, own), expected) for own, expected in checks):
             return rule
     return general
+
+
+def _gives(grouping: Grouping, expected: set[frozenset[object]]) -> bool:
+    return _sample_contents(grouping) == expected and groups_agree(grouping)
 
 
 def without_names(rule: NamingSpec, fields: Container[str], others: Iterable[Seen]) -> NamingSpec:
@@ -39,8 +47,8 @@ def _sample_contents(grouping: Grouping) -> set[frozenset[object]]:
     """Return each sample's members with their fields, and its split and class."""
     contents: set[frozenset[object]] = set()
     for sample in grouping.samples.values():
-        groups = {"split": DEFAULT_SPLIT} | groups_of(sample)
-        contents.add(frozenset([*((named.seen, field) for field, named in sample.items()), *groups.items()]))
+        members = ((named.seen, field) for field, named in sample.items())
+        contents.add(frozenset([*members, *groups_of(sample).items()]))
     return contents
 
 

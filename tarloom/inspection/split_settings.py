@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tarloom.inspection.groups import are_splits
+from tarloom.inspection.groups import MAX_SPLITS, are_splits
 from tarloom.inspection.tables import Joined, Tables
-from tarloom.inspection.words import SHORT_SPLITS, split_in, words_in
+from tarloom.inspection.words import SHORT_SPLITS, is_split_name, split_in, words_in
 from tarloom.model import DEFAULT_SPLIT
 from tarloom.names import key_text
-from tarloom.specs.splits import SPLIT_NAME
-from tarloom.wording import plural
+from tarloom.wording import plural, quote_some
 
 _UNLISTED = {"splits": {"unlisted": 1}}
 SPLIT_COLUMNS = frozenset(("split", "splits", "partition", "subset"))
@@ -30,11 +29,13 @@ def split_settings(tables: Tables) -> SplitSettings:
         return SplitSettings({"split_from": {"value": "split", "mapping": short}}, [])
     if lists := [table for table in tables.joined if table.rows.candidate.gives_splits]:
         return _from_lists(lists, tables)
-    for table in tables.joined:
+    doubts = []
+    for table in tables.joined if len(named) < 2 else ():
         for found in _from_columns(table):
-            if len(named) < 2:
+            if found.settings:
                 return _with_unlisted(found, [table], tables) if _unlisted([table], tables) else found
-    return SplitSettings({}, [])
+            doubts += found.doubts
+    return SplitSettings({}, doubts)
 
 
 def _from_lists(lists: list[Joined], tables: Tables) -> SplitSettings:
@@ -68,18 +69,25 @@ def _from_columns(table: Joined) -> Iterator[SplitSettings]:
     for column in columns:
         pairs = {(id, key_text(line.row.get(column)) or "") for id, line in table.fitting}
         values, value = {text for _, text in pairs}, table.value(column)
-        if len(values) < 2 or len(pairs) > len(dict(pairs)) or column == table.findings.key:
-            continue
         is_bare = column.startswith("column_") and len(columns) == 2
         words = words_in(table.rows.candidate.files[0].place.rpartition("/")[2] if is_bare else column)
-        if all(map(SPLIT_NAME.fullmatch, values)) and len(values) <= len(pairs) / 2 + 1 and are_splits(values):
-            if not any("." in text for text in values):
-                yield SplitSettings({"split_from": value}, [])
+        # The rows that were not read may hold the other splits.
+        varies = len(values) > 1 or (words & SPLIT_COLUMNS and not table.rows.is_whole)
+        if not varies or len(pairs) > len(dict(pairs)) or column == table.findings.key:
+            continue
+        are_few = len(values) <= min(MAX_SPLITS, len(pairs) / 2 + 1)
+        if are_few and all(re.fullmatch(r"\w[\w-]{0,99}", text) for text in values) and are_splits(values):
+            yield SplitSettings({"split_from": value}, [])
+        elif len(values) <= MAX_SPLITS and sum(is_split_name(text.strip()) for text in values) > 1:
+            found = quote_some(sorted(values), MAX_SPLITS)
+            yield SplitSettings(
+                {}, [f"{value} seems to hold the split, but not in every row: {found}. See split_from."]
+            )
         elif re.match("(?i)is", column) and (split := split_in(column)) and {v.lower() for v in values} <= set(_TRUTH):
             other = "test" if split.lower().startswith("train") else DEFAULT_SPLIT
             mapping = {text: split.lower() if _TRUTH[text.lower()] else other for text in sorted(values)}
             yield SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [])
-        elif words & SPLIT_COLUMNS and len(values) <= 3 and all(map(str.isdigit, values)):
+        elif words & SPLIT_COLUMNS and 1 < len(values) <= 3 and all(map(str.isdigit, values)):
             yield _from_numbers(value, Counter(text for _, text in pairs))
 
 

@@ -59,7 +59,7 @@ def notes_of(surveys: Sequence[ChunkSurvey]) -> list[str]:
     for survey in surveys:
         for note in survey.notes:
             chunks_by_note[note].append(survey.chunk.name)
-        if survey.is_whole and not (survey.members or survey.damage):
+        if survey.is_whole and not (survey.members or survey.damage or survey.notes):
             chunks_by_note["it holds no files"].append(survey.chunk.name)
     return [f"{names[0]}{' and others' if names[1:] else ''}: {note}" for note, names in chunks_by_note.items()]
 
@@ -69,6 +69,10 @@ def damage_of(surveys: Sequence[ChunkSurvey]) -> list[str]:
 
 
 def nothing_found(surveys: Sequence[ChunkSurvey], is_whole: bool) -> DataError:
-    reason = "the inputs hold no files" if is_whole else "no whole file lies in the part that was read; try --all"
+    reason = (
+        "the inputs hold nothing that can be read"
+        if is_whole
+        else "no whole file lies in the part that was read; try --all"
+    )
     causes = damage_of(surveys) or notes_of(surveys)
     return DataError(f"There is nothing to inspect: {reason}.{bullets(list(map(printable, causes[:10])))}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 import yaml
 
-from tarloom.inspection import inspect
+from tarloom.inspection import inspect, survey
 from tarloom.specs import NamingSpec
 from tarloom.specs.naming import Naming
 from tests.inspection.layouts import CLASSES, HASHES, Layout, each
@@ -144,6 +144,13 @@ def test_odd_files_above_the_samples_are_left_out(tmp_path, ext):
     assert (findings.layout.samples, findings.layout.fields, findings.strays.count) == (len(names), [ext], len(others))
     naming = Naming(NamingSpec.of(findings.layout.rule)).for_chunk("train", "train.tar")
     assert ext != "txt" or naming.parse("top/urls.txt") is None
+
+
+def test_a_split_that_lies_beyond_the_part_that_was_read_is_kept_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_MEMBERS", 15)
+    names = [f"top/{split}/{c}/{n}.jpg" for split in ("train", "val") for c in CLASSES for n in N]
+    naming = Naming(NamingSpec.of(findings_for(each(names), tmp_path).layout.rule)).for_chunk("data", "data.tar")
+    assert naming.parse(names[-1])[3] == {"split": "val", "label": "heron"}
 
 
 def test_a_field_with_a_few_bad_payloads_is_checked_and_the_job_may_go_on(tmp_path):

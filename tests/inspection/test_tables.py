@@ -7,7 +7,7 @@ import yaml
 
 import tarloom
 import tarloom.pipeline
-from tarloom.inspection import inspect
+from tarloom.inspection import inspect, table_keys
 from tests.inspection.layouts import Layout, each, lines
 from tests.support import read_manifest
 
@@ -99,6 +99,17 @@ def test_keys_fit_as_loosely_as_in_a_job(tmp_path, key):
 def test_a_column_gives_the_splits(tmp_path, column, values, expected):
     table = lines(f"file,{column}", *(f"{name},{values[n % 2]}" for n, name in enumerate(NAMES)))
     assert config_of(tmp_path, beside={"t.csv": table}).get("split_from") == expected
+
+
+def test_a_column_of_splits_with_gaps_is_doubted(tmp_path):
+    table = lines("file,set", *(f"{name},{('train', 'test', '')[n % 3]}" for n, name in enumerate(NAMES)))
+    assert "t.set seems to hold the split" in write(tmp_path, {"t.csv": table}).as_text()
+
+
+def test_a_column_named_split_counts_if_only_its_first_rows_were_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_keys, "_MAX_ROWS", 5)
+    table = lines("file,split", *(f"{name},{('train', 'test')[n > 4]}" for n, name in enumerate(NAMES)))
+    assert config_of(tmp_path, beside={"t.csv": table})["split_from"] == "t.split"
 
 
 def test_one_table_of_all_samples_is_no_split_whatever_its_name(tmp_path):
