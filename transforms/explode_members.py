@@ -17,6 +17,7 @@ from tarloom.sharding.preflight import damage_error
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
 from tarloom.specs import Limits, NamingSpec, OnDamage, TableSpec, table_specs
+from tarloom.specs.input import Nested
 from tarloom.specs.tables import member_patterns
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
@@ -44,7 +45,7 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         id_scope: str = "global",
         fields: FieldsLike | None = None,
         tables: Sequence[TableSpec | Mapping[str, Any]] = (),
-        nested: bool = False,
+        nested: Nested = False,
         on_damage: OnDamage = "fail",
         limits: Limits | Mapping[str, Any] | None = None,
         staging: str | None = None,

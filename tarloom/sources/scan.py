@@ -79,6 +79,7 @@ class MemberScan:
         naming = Naming(settings.naming)
         self._cuts_at_dots = naming.is_default
         self._naming = naming.for_chunk(chunk.name, chunk.url)
+        self._opens_zips = False
         self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 
@@ -96,7 +97,10 @@ class MemberScan:
 
     def _open(self, split: Split | None = None) -> Source:
         unpack = chunk_unpacker(self._chunk, self._settings, self._staging, self._on_progress)
-        return open_chunk(self._listed, self._settings.limits, unpack, split)
+        source = open_chunk(self._listed, self._settings.limits, unpack, split)
+        # In a tar, `nested: true` has always left zips closed.
+        self._opens_zips = self._settings.nested == "all" or not isinstance(source, TarSource)
+        return source
 
     def _archive(self, source: Source, prefix: str, depth: int, split: Split | None = None) -> Iterator[MemberBatch]:
         chunk = self._chunk
@@ -215,7 +219,7 @@ class MemberScan:
         if not entry.is_readable or is_junk(name) or any(glob.fullmatch(name) for _, glob in self._globs):
             return False
         if format := archive_format_by_name(name):
-            return format == "tar" or not self._is_listed_field(name)
+            return format == "tar" or (self._opens_zips and not self._is_listed_field(name))
         # Only a tar is known by its start: npz, pt and docx files are zips too.
         with source.reader_of(entry) as reader:
             return TarSource.has_start(reader.read(entry.offset, min(BLOCK, entry.size)))

@@ -16,6 +16,7 @@ from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import fingerprint
 from tarloom.sources.keys import Key
 from tarloom.specs import Limits, NamingSpec
+from tarloom.specs.input import Nested
 from tarloom.wording import quote
 
 
@@ -65,7 +66,7 @@ class ScanSettings:
     """Like `required`, but a payload that cannot be read only leaves them missing."""
     table_globs: Sequence[str | None] = ()
     """By table; None for a table beside the chunks."""
-    nested: bool = False
+    nested: Nested = False
     limits: Limits = field(default_factory=Limits)
 
     @property

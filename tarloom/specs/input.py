@@ -8,6 +8,7 @@ from tarloom.specs.base import Secrets, Spec, Urls
 from tarloom.wording import quote
 
 OnDamage = Literal["fail", "salvage"]
+Nested = bool | Literal["all"]
 
 INPUT_FORMATS = {
     "tar": "tarloom.sources.tar:TarSource",
@@ -30,7 +31,7 @@ class InputSpec(Spec):
     chunk_path: str | None = Field(None, pattern=r"\{chunk\}")
     storage_options: Secrets
     on_damage: OnDamage = "fail"
-    nested: bool = False
+    nested: Nested = False
     join_parts: bool = False
 
     @field_validator("format")
