@@ -29,22 +29,29 @@ from tarloom.transforms import (
 )
 from tarloom.transforms.account import account_of, declared_fields
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.changes.append import CheckNewIds, DedupeAgainst
+from tarloom.transforms.changes.old_samples import OldSamples
 from tarloom.transforms.check_source import CheckSource
 from tarloom.transforms.ledger import context_of, ledger_with
 from tarloom.transforms.step import Transform
 
 
-def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+def chosen_samples(
+    begin: PBegin, listing: Listing, ledger: Ledger, old: OldSamples | None = None
+) -> PCollection[Sample]:
+    """Return the job's samples before its `map`. `old` is the dataset that they are to be appended to."""
     config = listing.config
     if config.sources:
         samples = _mixed_samples(begin, listing, ledger)
     else:
-        samples = _join(_read(begin, listing, ledger), config, ledger)
+        samples = _join(read_samples(begin, listing, ledger), config, ledger)
         samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
+    if old and not config.map:
+        samples |= CheckNewIds(old, ledger)
     if config.dedupe:
-        samples |= DedupeSamples(config.dedupe, ledger=ledger)
+        samples |= DedupeAgainst(config.dedupe, old, ledger) if old else DedupeSamples(config.dedupe, ledger=ledger)
     if config.weights:
         samples |= WeighSources(config.weights, ledger=ledger)
     if config.sample:
@@ -60,7 +67,7 @@ def chosen_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
     return samples
 
 
-def _read(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
     config = listing.config
     assert config.input
     chunks = begin | ReadChunks(listing.chunks, ledger=ledger)
@@ -111,7 +118,7 @@ class _ReadSource(Transform[PBegin, PCollection[Sample]]):
     def expand(self, begin: PBegin) -> PCollection[Sample]:
         config, ledger = self._listing.config, ledger_with(self._context)
         fields = {name: spec for name, spec in config.fields.items() if name not in self._job.fields_from_tables}
-        samples: PCollection[Sample] = _join(_read(begin, self._listing, ledger), config, ledger)
+        samples: PCollection[Sample] = _join(read_samples(begin, self._listing, ledger), config, ledger)
         samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
         if config.filter:
             samples |= FilterSamples(config.filter, ledger=ledger)

@@ -7,15 +7,20 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tarloom.changes.claim import refusal, unfinished_changes
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Manifest, require_manifest
 from tarloom.dataset.ownership import BACKUPS
 from tarloom.dataset.verify import bad_files, bad_shards
-from tarloom.errors import DataError, StorageError, TarloomWarning
+from tarloom.errors import ConfigError, DataError, StorageError, TarloomWarning
 from tarloom.pipeline import work_folders
+from tarloom.pipeline.changes.append import append
+from tarloom.pipeline.changes.rerun import has_written
+from tarloom.pipeline.changes.session import Changed
 from tarloom.pipeline.cli.terminal import show_progress
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
+from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
@@ -23,16 +28,6 @@ from tarloom.sharding.dry_run import DryRun
 from tarloom.storage import urls
 from tarloom.transforms.ledger import ledger_with
 from tarloom.wording import quote_some
-
-
-@dataclass(frozen=True)
-class Flags:
-    overwrite: bool = False
-    repair: bool = False
-    dry_run: bool = False
-    max_chunks: int | None = None
-    cache_dir: str | None = None
-    progress: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,7 @@ class Result:
     """The shards of a finished job that were written again."""
     inputs: Sequence[str] = ()
     """What was taken of each input."""
+    appended: Changed | None = None
 
 
 def run(
@@ -54,6 +50,8 @@ def run(
     workers: int | None = None,
     overwrite: bool = False,
     repair: bool = False,
+    append: bool = False,
+    take_over: bool = False,
     dry_run: bool = False,
     max_chunks: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -64,7 +62,8 @@ def run(
     `config` is a dict, a file or a shipped config's name. `options` are Beam's, as `PipelineOptions`, flags or a dict.
     The other arguments are the flags of `tarloom run`. A dry run returns the planned manifest.
     """
-    flags = Flags(overwrite, repair, dry_run, max_chunks, os.fspath(cache_dir) if cache_dir else None, progress)
+    cache = os.fspath(cache_dir) if cache_dir else None
+    flags = Flags(overwrite, repair, dry_run, max_chunks, cache, progress, append, take_over)
     with Runner(options, workers) as runner:
         result = run_job(load_config(config), runner, flags)
     if result.dry_run and result.dry_run.stop:
@@ -73,12 +72,26 @@ def run(
 
 
 def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
+    if flags.take_over and not flags.append:
+        raise ConfigError("--take-over goes with --append. To replace a dataset, use --overwrite.")
+    if flags.append and (flags.overwrite or flags.repair):
+        raise ConfigError("--append goes with neither --overwrite nor --repair.")
+    if flags.append and _has_dataset(config):
+        changed = append(_list_inputs(config, flags), runner, flags)
+        return Result(changed.manifest, changed.dry_run, appended=changed)
     if flags.dry_run:
         return _dry_run(config, runner, flags)
     output = OutputFolder(config.output)
     listing = _list_inputs(config, flags)
     workspace = work_folders.workspace_for(config, runner.is_local)
     finished = output.manifest()
+    if not flags.overwrite and unfinished_changes(config.output):
+        raise refusal(config.output)
+    if finished and finished.history:
+        if not flags.overwrite and has_written(listing, finished):
+            return Result(finished, was_finished=True, inputs=listing.summaries)
+        if flags.overwrite and "remove" in finished.filtered:
+            _warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
     # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
     earlier = finished or output.previous_manifest()
     is_same_job = earlier is not None and listing.is_job(earlier)
@@ -107,7 +120,9 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
 
     with work_folders.run_folder(config, runner.is_local) as folder:
         workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
-        context = work_folders.context_for(listing, workspace if runner.waits else replace(workspace, progress=None))
+        context = work_folders.context_for(
+            listing, workspace if runner.waits else replace(workspace, progress=None, lists=output.state / "template")
+        )
         job = replace(context.job, id=job_id, is_repeatable=context.job.is_repeatable and is_same_job)
         ledger = ledger_with(replace(context, job=job))
         with show_progress(workspace.progress if flags.progress else None, listing):
@@ -125,6 +140,14 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
             _warn(f"The job now gives other bytes than when it was finished, so {quote_some(changed)} changed.")
             bad.update(changed)
     return Result(manifest, repaired=frozenset(bad), inputs=listing.summaries)
+
+
+def _has_dataset(config: Config) -> bool:
+    output = OutputFolder(config.output)
+    if output.manifest() or unfinished_changes(config.output):
+        return True
+    _warn(f"{output.folder} has no dataset to append to, so this job writes one.")
+    return False
 
 
 def _list_inputs(config: Config, flags: Flags) -> Listing:

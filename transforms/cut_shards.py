@@ -35,7 +35,7 @@ class Segments(NamedTuple):
 def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Folder, branch: Branch) -> Segments:
     largest = max((expected_bytes([chunk.blob]) for read in branch.reads for chunk in read), default=None)
     ordering = Ordering(spec.shuffle, branch.partition_count(has_values=False), chunks_per_range(largest))
-    measure_fn = _MeasureFn(spec, ordering, staging, branch)
+    measure_fn = MeasureFn(spec, ordering, staging, branch)
     sent, totals, rejects = branch.apply(samples, "Measure", measure_fn, Keyed, totals=Total, rejects=RejectBatch)
     branch.posting.rejects.append(rejects)
     totals = totals | "AddUpRanges" >> beam.CombinePerKey(_add_totals)
@@ -63,7 +63,9 @@ def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return count, size
 
 
-class _MeasureFn(Sender):
+class MeasureFn(Sender):
+    """Counts and sizes the samples that can be written, and sends them to their ranges."""
+
     def __init__(self, spec: OutputSpec, ordering: Ordering, staging: Folder, branch: Branch) -> None:
         super().__init__(branch.spill)
         self._spec, self._ordering, self._staging = spec, ordering, staging

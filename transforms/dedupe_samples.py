@@ -1,5 +1,6 @@
 """`DedupeSamples`: keeps the first of the samples that have the same payloads or values."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.batches import Batch, SampleBatch
 from tarloom.model import Sample
-from tarloom.runtime.shuffle import Group, Keyed, batches_in, partitions_of
+from tarloom.runtime.shuffle import Group, Keyed, batches_in, gather_if_any, partitions_of
 from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
@@ -20,6 +21,8 @@ from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import Sender, group_by_key
 from tarloom.transforms.step import Step, Transform
 
+EARLIER = 1
+"""The tag of the `key`, `position` and `id` of samples that come before all others, and are not passed on."""
 _MAX_BYTES = 16 << 20
 
 
@@ -39,10 +42,17 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         if not branch.has_unique_ids:  # It may be a `Flatten` of reads, each of which counts its chunks from 0.
             batches = order_reads(batches, branch)
         batches = probe_if_needed(batches, Needs(hashes=frozenset(key.text for key in self._keys)), branch)
-        (sent,) = branch.apply(batches, "Send", _SendFn(self._keys, branch.partition_count(), branch.spill), Keyed)
-        kept, duplicates = branch.apply(group_by_key("Key", sent), "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
+        sent = branch.apply(batches, "Send", _SendFn(self._keys, self._partition_count(branch), branch.spill), Keyed)
+        partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, branch))
+        kept, duplicates = branch.apply(partitions, "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
         branch.posting.duplicates.append(duplicates)
         return branch.output(SampleBatch, kept)
+
+    def _partition_count(self, branch: Branch) -> int:
+        return branch.partition_count()
+
+    def _earlier_keys(self, samples: PCollection[Sample], branch: Branch) -> list[PCollection[Keyed]]:
+        return []
 
 
 class _SendFn(Sender):
@@ -59,8 +69,9 @@ class _KeepFn(Step):
     stage = "dedupe"
 
     def process(self, partition: Group) -> Iterator[Any]:
+        earlier = gather_if_any(partition[1], Batch, EARLIER)
         # One key, such as that of a blank picture, may have any number of samples. So they are streamed, twice.
-        firsts = first_of_each_key(_bounded_batches(partition))
+        firsts = first_of_each_key(itertools.chain([earlier] if earlier else [], _bounded_batches(partition)))
         for samples in _bounded_batches(partition):
             self.stats.counts["samples_compared"] += len(samples)
             kept, duplicates = drop_duplicates(samples, firsts, self.stats)

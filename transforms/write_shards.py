@@ -25,6 +25,7 @@ from tarloom.sharding.plan import Job, Plan, make_plan
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
+from tarloom.storage.folder import Folder
 from tarloom.transforms.account import declared_fields
 from tarloom.transforms.assign_buckets import assign_buckets
 from tarloom.transforms.branch import Branch
@@ -76,7 +77,7 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
             samples = assign_buckets(samples, spec.bucket_by, branch)
         segments, totals = cut_shards(samples, spec, staging, branch)
 
-        job, stats = self._job(branch), AsIter(branch.total())
+        job, stats = job_of(branch, store.output.folder), AsIter(branch.total())
         previous_owners = store.output.owners() if self._overwrite else None
         planner = _PlanFn(store, job, self._max_rejected, previous_owners, branch)
         plan, contexts, assigned = branch.apply(
@@ -90,18 +91,19 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         counts = write_lists(store, context, branch)
         return branch.apply(plan, "Commit", _CommitFn(store, job), Any, stats, AsIter(written), AsIter(counts))[0]
 
-    def _job(self, branch: Branch) -> Job:
-        """Complete the job with what the transforms before this one read and stage."""
-        job = branch.context.job
-        chunks = (chunk.blob for posting in branch.postings for chunk in posting.chunks)
-        for shared in branch.stagings:  # Another `WriteShards` may read from it too.
-            hold_staging(shared, self._store.output.folder.url)
-        workspace = branch.context.workspace
-        inputs = store_if_long((*job.inputs, *chunks), workspace)
-        return replace(job, inputs=inputs, staging=workspace.staging, shared_stagings=tuple(branch.stagings))
+
+def job_of(branch: Branch, output: Folder) -> Job:
+    """Complete the job with what the transforms before this one read and stage."""
+    job = branch.context.job
+    chunks = (chunk.blob for posting in branch.postings for chunk in posting.chunks)
+    for shared in branch.stagings:  # Another `WriteShards` may read from it too.
+        hold_staging(shared, output.url)
+    workspace = branch.context.workspace
+    inputs = store_if_long((*job.inputs, *chunks), workspace)
+    return replace(job, inputs=inputs, staging=workspace.staging, shared_stagings=tuple(branch.stagings))
 
 
-def _declared_fields(branch: Branch) -> Fields:
+def written_fields(branch: Branch) -> Fields:
     unwritten = unwritten_fields(branch)
     return {name: spec for name, spec in declared_fields(branch.postings).items() if name not in unwritten}
 
@@ -111,7 +113,7 @@ class _PlanFn(Step):
         self, store: ShardStore, job: Job, max_rejected: float, previous_owners: Owners | None, branch: Branch
     ) -> None:
         self._store, self._job, self._max_rejected, self._previous_owners = store, job, max_rejected, previous_owners
-        self._fields, self._progress = _declared_fields(branch), branch.context.workspace.progress
+        self._fields, self._progress = written_fields(branch), branch.context.workspace.progress
         self._classes = classes_of(branch)
         self._attempt = uuid.uuid4().hex  # Made here, so that a bundle that is retried keeps it.
 

@@ -49,6 +49,7 @@ _storage_options = click.option(
 _workers = click.option(
     "--workers", type=click.IntRange(1), metavar="N", help="Local worker processes. Default: use every core."
 )
+_take_over = click.option("--take-over", is_flag=True, help="Give up another change to the dataset that was stopped.")
 _cache_dir = click.option(
     "--cache-dir", metavar="DIR", help="Keep scans and the results of `map` here, for later runs."
 )
@@ -82,6 +83,8 @@ Examples:
 @click.option("--max-chunks", type=click.IntRange(1), metavar="N", help="Read only the first N chunks, for a trial.")
 @click.option("--overwrite", is_flag=True, help="Replace another job's dataset in OUTPUT.")
 @click.option("--repair", is_flag=True, help="Check a finished job's checksums, and write the bad shards again.")
+@click.option("--append", is_flag=True, help="Add the chunks that the dataset in OUTPUT does not have yet.")
+@_take_over
 @_cache_dir
 @_debug
 def run(
@@ -95,6 +98,47 @@ def run(
     from tarloom.pipeline.cli.commands import run as command
 
     command.main(arguments, inputs, output, changes, **flags)
+
+
+@tarloom.command(context_settings={"ignore_unknown_options": True})
+@click.argument("output")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
+@click.option("--ids", metavar="FILE", help="A file with one id on each line.")
+@click.option("--where", metavar="EXPR", help="An expression, as in filter, such as 'json.score < 0.2'.")
+@click.option("--dry-run", is_flag=True, help="Count the samples and the shards. Write nothing.")
+@_take_over
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set output.storage_options or staging.")
+@_workers
+@_debug
+def remove(output: str, arguments: Sequence[str], **flags: Any) -> None:
+    """Take samples out of a dataset.
+
+    Only the shards that held them are written again. Other options, such as --runner, go to Beam.
+    """
+    from tarloom.pipeline.cli.commands import change as command
+
+    command.remove(output, arguments, **flags)
+
+
+@tarloom.command("add-fields", context_settings={"ignore_unknown_options": True})
+@click.argument("output")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[CONFIG] [BEAM OPTIONS]")
+@_inputs
+@_changes
+@click.option("--dry-run", is_flag=True, help="Join, validate and print the plan. Write nothing.")
+@_take_over
+@_workers
+@_cache_dir
+@_debug
+def add_fields(output: str, arguments: Sequence[str], **flags: Any) -> None:
+    """Add fields to a dataset, or replace some.
+
+    They come from the config's tables, map or input, and go to companion shards. No shard is written again.
+    Other options, such as --runner, go to Beam.
+    """
+    from tarloom.pipeline.cli.commands import change as command
+
+    command.add_fields(output, arguments, **flags)
 
 
 @tarloom.command()

@@ -23,7 +23,11 @@ _EXCLUSIVE_KEYS = {
 
 
 def load_config(
-    source: ConfigLike | None, inputs: Sequence[str] = (), output: str | None = None, changes: Sequence[str] = ()
+    source: ConfigLike | None,
+    inputs: Sequence[str] = (),
+    output: str | None = None,
+    changes: Sequence[str] = (),
+    kind: type[Config] = Config,
 ) -> Config:
     """Load and validate a config. `inputs`, `output` and the `KEY=VALUE` pairs in `changes` override its keys."""
     if isinstance(source, Config):
@@ -44,9 +48,9 @@ def load_config(
         _set(document, key.strip(), parse_value(text))
     if "sources" in document:
         document["sources"] = with_configs_in(document["sources"], folder)
-    elif document.get("input", {}) == {} and set(document) <= set(Config.model_fields):
+    elif kind is Config and document.get("input", {}) == {} and set(document) <= set(Config.model_fields):
         raise ConfigError("input.paths is needed: give -i INPUT, or set it in the config.")
-    return Config.of(document).with_origin(folder, is_shipped)
+    return kind.of(document).with_origin(folder, is_shipped)
 
 
 def _set(document: dict[str, Any], key: str, value: Any) -> None:

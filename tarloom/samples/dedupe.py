@@ -25,7 +25,7 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats) -> Sample
     return samples.with_columns(key=columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1)))
 
 
-def first_of_each_key(batches: Iterable[SampleBatch]) -> Batch:
+def first_of_each_key(batches: Iterable[Batch]) -> Batch:
     """Return the `key`, `position` and `id` of each key's first sample. Memory follows the keys, not the samples."""
     firsts: list[Batch] = []
     for samples in batches:

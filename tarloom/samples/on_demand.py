@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.columns import Ints
 from tarloom.fields.probe import Probe
 from tarloom.fields.spec import FieldSpec
 from tarloom.model import Facts, Fault
@@ -39,15 +40,20 @@ def probe_in_parts(samples: SampleBatch, needs: Needs) -> Iterator[SampleBatch]:
         yield probe_on_demand(part, needs)
 
 
-def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
-    """Add the facts that are needed, and a fault where a payload does not give them."""
-    members = samples.members
+def probes_for(members: MemberBatch, needs: Needs) -> tuple[Ints, list[Probe | None]]:
+    """Return a code for each member, and each code's probe. None stands for one that would find nothing new."""
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
     readings = [repr((each.type, each.decoding)) if each else None for each in facts]
     type_codes, _ = columns.codes_of(columns.from_texts(readings))
     codes, count = columns.codes_of(kind_codes, type_codes[facts_codes])
     examples = columns.first_rows(codes, count).tolist()
-    probes = [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs) for row in examples]
+    return codes, [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs) for row in examples]
+
+
+def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
+    """Add the facts that are needed, and a fault where a payload does not give them."""
+    members = samples.members
+    (codes, probes), (facts_codes, facts) = probes_for(members, needs), members.facts
     is_sound = columns.spread([not (each and each.fault) for each in facts], facts_codes, bool)
     is_wanted = columns.spread([probe is not None for probe in probes], codes, bool)
     rows = np.flatnonzero(is_wanted & is_sound & (members.numbers("chunk") >= 0))

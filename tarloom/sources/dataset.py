@@ -1,16 +1,21 @@
-"""tarloom's own output as a source. Each shard is a chunk, and the manifest says what its samples are."""
+"""tarloom's own output as a source. Each shard or companion is a chunk, and the manifest describes its samples."""
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 
 import msgspec
 import numpy as np
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch
+from tarloom.columns import Array
+from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest, require_manifest
 from tarloom.errors import DataError, TarloomWarning
 from tarloom.fields.registry import field_type
@@ -39,6 +44,7 @@ class _Detail(msgspec.Struct, array_like=True):
     """A `Chunk.detail`. Workers read the fields from the manifest, since a list of classes can be long."""
 
     shard: Shard
+    """A shard or a companion. Its `companions` are those that may replace its fields."""
     format: str
     schema: str
     """A hash of all else that the manifest says of the samples."""
@@ -56,7 +62,8 @@ class DatasetSource(RecordSource):
         format_of(manifest)  # Refuses a format of a later release.
         if not manifest.shards:
             raise DataError(f"The dataset {folder} has no shards. If its job stopped, mend that and run it again.")
-        paths = [shard.path for shard in manifest.shards]
+        files = [(shard, file) for shard in manifest.shards for file in _layers_of(shard)]
+        paths = [file.path for _, file in files]
         blobs = list(map(folder.stat, paths) if folder.is_local else in_order(folder.stat, paths, _IN_FLIGHT))
         if missing := [path for path, blob in zip(paths, blobs, strict=True) if blob is None]:
             raise NotFound(
@@ -67,9 +74,9 @@ class DatasetSource(RecordSource):
         schema, has_splits = _schema_hash(manifest), any(shard.split != DEFAULT_SPLIT for shard in manifest.shards)
         return [
             Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
-                format=cls.name, detail=packing.pack(_Detail(shard, manifest.format, schema, has_splits))
+                format=cls.name, detail=packing.pack(_Detail(file, manifest.format, schema, has_splits))
             )
-            for shard, blob in zip(manifest.shards, filter(None, blobs), strict=True)
+            for (shard, file), blob in zip(files, filter(None, blobs), strict=True)
         ]
 
     @classmethod
@@ -84,22 +91,44 @@ class DatasetSource(RecordSource):
             url = urls.parent(url)
         folder = Folder(url, chunk.blob.options)
         manifest = _listed_manifest(folder, schema)
-        fields = format_of(manifest).stored_fields(manifest.fields)
+        layer = layer_manifest(manifest, shard)
+        fields = format_of(layer).stored_fields(layer.fields)
         if has_splits:  # Otherwise its samples are like those of any input without splits.
             scan.groups["split"] = shard.split
-        for place, (name, info) in enumerate(fields.items()):
+        for place, (name, info) in enumerate(format_of(manifest).stored_fields(manifest.fields).items()):
             varying = tuple(axis for axis, size in enumerate(info.shape or ()) if size is None)
             extensions = [*info.extensions, *stored_extensions(info), "npy"]
             scan.declare(name, extensions, InputField(place, tuple(info.classes or ()), varying))
 
-        rows = open_shard_rows(scan, folder, manifest, shard)
+        rows = open_shard_rows(scan, folder, layer, replace(shard, companions=[]))
+        replaced = _replaced_ids(folder, manifest, shard)
         for members in rows.members(split):
-            yield _with_types(members, fields)
+            is_hidden = members.has_field(PLACEHOLDER) & (PLACEHOLDER not in fields)
+            for name, ids in replaced.items():
+                is_hidden |= members.has_field(name) & columns.to_mask(pc.is_in(members["id"], ids))
+            if visible := members.filter(~is_hidden):
+                yield _with_types(visible, fields)
         advice = "Run the dataset's job again to repair it"
         if chunk.blob.ranged and chunk.blob.size != shard.bytes:
             raise Damage(f"it has {chunk.blob.size:,} bytes, and the manifest says {shard.bytes:,}. {advice}")
         if rows.count != shard.samples:
             raise Damage(f"it has {plural(rows.count, 'sample')}, and the manifest says {shard.samples:,}. {advice}")
+
+
+def _layers_of(shard: Shard) -> list[Shard]:
+    """Return a shard and its companions, each with those that came after it."""
+    return [replace(file, companions=shard.companions[n:]) for n, file in enumerate([shard, *shard.companions])]
+
+
+def _replaced_ids(folder: Folder, manifest: Manifest, shard: Shard) -> dict[str, Array]:
+    """Return, for each field of this file, the ids for which a later companion has that field too."""
+    own, found = layer_manifest(manifest, shard).fields, defaultdict(list)
+    for layer in added_layers(manifest, [shard]):
+        if names := own.keys() & layer.manifest.fields.keys():
+            for samples in DatasetIndex(folder, *layer).samples(0):
+                for name in names:
+                    found[name].append(samples.members["id"].filter(samples.members.has_field(name)))
+    return {name: format_of(manifest).original_ids(columns.concat(ids)) for name, ids in found.items()}
 
 
 def own_manifest(folder: Folder) -> Manifest | None:
@@ -123,7 +152,8 @@ def _detail_of(chunk: Chunk) -> _Detail:
 
 def _schema_hash(manifest: Manifest) -> str:
     fields = [(name, replace(info, samples=0, bytes=0)) for name, info in manifest.fields.items()]
-    return fingerprint([manifest.format, manifest.compress, manifest.layout, msgspec.to_builtins(fields)])
+    layers = [] if manifest.own_fields is None else [manifest.job]
+    return fingerprint([manifest.format, manifest.compress, manifest.layout, msgspec.to_builtins(fields), *layers])
 
 
 @lru_cache(maxsize=16)

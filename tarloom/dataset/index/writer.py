@@ -48,7 +48,17 @@ class PartWriter:
 
     def add(self, samples: SampleBatch, spans: Ints | None = None) -> None:
         """Add samples whose class labels are numbers. `spans` replaces the sizes that the format works out."""
-        places = self._format.places(samples, self._fields)
+        self._add(samples, self._format.places(samples, self._fields), spans)
+
+    def add_indexed(self, samples: SampleBatch) -> None:
+        """Add samples from the index of another shard, whose bytes this one repeats."""
+        members, starts = samples.members, samples.numbers("start")
+        offsets = np.where(members.numbers("offset") < 0, -1, members.numbers("offset") - starts[samples.owners])
+        spans, order = samples.numbers("stop") - starts, np.arange(len(members))
+        sizes, forms = members.numbers("size"), members.numbers("form")
+        self._add(samples, Places(samples["id"], spans, order, offsets, sizes, forms, keeps_gzip=True), None)
+
+    def _add(self, samples: SampleBatch, places: Places, spans: Ints | None) -> None:
         kinds, has_value = self._kinds_of(samples.members, places)
         values = _values(samples.members, np.where(has_value, places.order, -1))
         rows = Batch.of(id=places.ids, count=samples["count"], span=places.spans if spans is None else spans)

@@ -1,14 +1,9 @@
 """The members of a dataset's shard, in each output format."""
 
-import re
 from collections.abc import Iterator
 from typing import Protocol
 
-import numpy as np
-
-from tarloom import columns
 from tarloom.batches import MemberBatch
-from tarloom.columns import Array
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import ConfigError
 from tarloom.formats.base import Stored
@@ -21,8 +16,6 @@ from tarloom.sources.records.rows import Schema
 from tarloom.sources.records.tar_shard import TarShardRows
 from tarloom.sources.records.values import Hint
 from tarloom.storage.folder import Folder
-
-_ESCAPED_BYTE = re.compile(rb"\\x([89a-f][0-9a-f]|5c)")
 
 
 class ShardRows(Protocol):
@@ -40,7 +33,7 @@ def open_shard_rows(scan: RecordScan, folder: Folder, manifest: Manifest, shard:
     if manifest.format == "parquet":
         from tarloom.sources.records.parquet_rows import ParquetRows
 
-        return ParquetRows(scan, Schema("id", hints, restore_ids=_unescaped))
+        return ParquetRows(scan, Schema("id", hints, restore_ids=format_of(manifest).original_ids))
     if manifest.format != "tfrecord":
         raise ConfigError(f"{folder} has the format {manifest.format}, which cannot be a source.")
     if manifest.layout:
@@ -60,10 +53,3 @@ def stored_extensions(info: FieldInfo) -> list[str]:
 
 def _hint(name: str, info: FieldInfo) -> Hint:
     return Hint(name, info.type if info.checked else "bytes", info.shape, stored_extensions(info))
-
-
-def _unescaped(ids: Array) -> Array:
-    """Undo the spelling that Parquet output gives to bytes that are not UTF-8."""
-    rows = np.flatnonzero(columns.contains(ids, b"\\x"))
-    restored = (_ESCAPED_BYTE.sub(lambda match: bytes([int(match[1], 16)]), id) for id in ids.take(rows).to_pylist())
-    return columns.replaced(ids, rows, columns.binary(restored))

@@ -1,0 +1,1 @@
+"""Runs the changes to a finished dataset."""

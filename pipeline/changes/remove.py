@@ -1,0 +1,122 @@
+"""`remove`: takes samples out of a dataset."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow.compute as pc
+
+from tarloom import columns
+from tarloom.batches import Batch
+from tarloom.changes.claim import unfinished_changes
+from tarloom.columns import Array
+from tarloom.dataset.index.values import fields_at
+from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.errors import ConfigError
+from tarloom.expressions.expression import Expression
+from tarloom.expressions.paths import SOURCE
+from tarloom.hashing import fingerprint
+from tarloom.model import Chunk
+from tarloom.pipeline.changes.session import Changed, Session, Stage, for_dataset
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.flags import Flags
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.runners.runner import OptionsLike, Runner
+from tarloom.samples.table_rows import id_batches
+from tarloom.sources.side_files import side_files
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.transforms.changes.remove import RemoveSamples, Unwanted
+from tarloom.wording import quote, quote_some, suggestion
+
+Ids = str | os.PathLike[str] | Iterable[str]
+
+
+def remove(
+    output: str | os.PathLike[str],
+    ids: Ids | None = None,
+    *,
+    where: str | None = None,
+    options: OptionsLike = None,
+    workers: int | None = None,
+    dry_run: bool = False,
+    take_over: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Remove samples from a dataset, and return its manifest. Ids that it does not have give a warning.
+
+    `ids` is a list of ids, or the path of a file that has one on each line. `where` is an expression, as in `filter`.
+    The other arguments are those of `run`.
+    """
+    place = {"path": os.fspath(output), "storage_options": dict(storage_options or {})}
+    config = Config.of({"input": {"paths": [os.fspath(output)]}, "output": place})
+    with Runner(options, workers) as runner:
+        flags = Flags(dry_run=dry_run, take_over=take_over, progress=progress)
+        return remove_samples(config, ids, where, runner, flags).as_dict()
+
+
+def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: Runner, flags: Flags) -> Changed:
+    """Remove samples from the config's output. With neither `ids` nor `where`, finish a removal that was stopped."""
+    if ids is not None and where is not None:
+        raise ConfigError("Give either ids (--ids) or where (--where), not both.")
+    listed = None if ids is None else _read_ids(ids, config)
+    condition = None if where is None else Expression(where, "where")
+    session = Session.open("remove", _key(listed, where, config), config, runner, flags)
+    if finished := session.finished_before():
+        return finished
+    old = session.old
+    if condition:
+        _check_names(condition, old.manifest)
+
+    def graph(stage: Stage) -> None:
+        file = None if listed is None else stage.run_folder.write("ids", Batch.of(id=listed).encode())
+        stage.begin | RemoveSamples(stage.change, old, Unwanted(file, where), stage.run_folder, stage.ledger)
+
+    # The shards stand for the work, by which the runner chooses its workers.
+    chunks = [Chunk.of(Blob(old.folder.url_of(shard.path), shard.bytes)) for shard in old.manifest.shards]
+    listing = Listing(for_dataset(config, old.manifest), chunks, {})
+    return session.run(listing, graph, replace(listing, chunks=[]))
+
+
+def _read_ids(ids: Ids, config: Config) -> Array:
+    """Return each id once, in order."""
+    if isinstance(ids, str | os.PathLike):
+        path, output = os.fspath(ids), config.output
+        is_same_store = urls.scheme(path) == urls.scheme(output.path or "")
+        files = side_files(path, output.storage_options if is_same_store else {}, "id list")
+        parts = [batch["id"] for file in files for batch in id_batches(file)]
+    else:
+        texts = list(ids)
+        if others := [id for id in texts if not isinstance(id, str)]:
+            raise ConfigError(f"ids: an id is a str, not {type(others[0]).__name__}.")
+        parts = [columns.from_texts(texts)]
+    unique = pc.unique(columns.concat([columns.binary(()), *parts]))
+    if not len(unique):
+        raise ConfigError("The list of ids is empty.")
+    return unique.take(pc.sort_indices(unique))
+
+
+def _key(ids: Array | None, where: str | None, config: Config) -> str:
+    """Hash what is asked for. A list counts by its ids, so it may be made again for a later try."""
+    if ids is not None:
+        offsets, data = columns.offsets_and_bytes(ids)
+        return fingerprint([hashlib.sha256(part.data).hexdigest() for part in (offsets, data)])
+    if where is not None:
+        return fingerprint(where.strip())
+    for change in unfinished_changes(config.output):
+        if change.kind == "remove" and change.is_planned():
+            return change.key
+    raise ConfigError("Say which samples to remove, with ids (--ids FILE) or where (--where EXPR).")
+
+
+def _check_names(condition: Expression, manifest: Manifest) -> None:
+    fields = format_of(manifest).stored_fields(manifest.fields)
+    for path in condition.paths:
+        if not (path.is_built_in or fields_at(path, fields) or (manifest.sources and str(path) == SOURCE)):
+            raise ConfigError(
+                f"where: {quote(path.names[0])} is no field.{suggestion(path.names[0], fields)} "
+                f"The fields are {quote_some(fields, 20)}."
+            )

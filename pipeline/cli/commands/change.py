@@ -1,0 +1,102 @@
+"""`tarloom remove` and `tarloom add-fields`, and what every change prints."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tarloom.changes.remove import describe_not_found
+from tarloom.dataset.manifest import COUNTS, Change
+from tarloom.errors import ConfigError, DataError
+from tarloom.pipeline.cli.commands.launch import split_arguments, started_runner
+from tarloom.pipeline.cli.summary import describe_contents
+from tarloom.pipeline.config.added_fields import FieldsConfig
+from tarloom.pipeline.config.file import load_config
+from tarloom.pipeline.flags import Flags
+from tarloom.wording import plural, printable, quote
+
+if TYPE_CHECKING:
+    from tarloom.pipeline.changes.session import Changed
+
+
+def remove(
+    output: str,
+    arguments: Sequence[str],
+    ids: str | None,
+    where: str | None,
+    changes: Sequence[str],
+    workers: int | None,
+    **flags: Any,
+) -> None:
+    started = time.monotonic()
+    word, _, beam_flags = split_arguments(arguments, has_inputs=False)
+    if word:
+        raise ConfigError(f"Unexpected argument: {quote(word)}. Give the ids in a file, with --ids.")
+    for key in (change.partition("=")[0].strip() for change in changes):
+        if not key.startswith(("output.storage_options", "output.fsync", "staging")):
+            raise ConfigError(
+                f"With remove, --set takes output.storage_options, output.fsync and staging, not {quote(key)}."
+            )
+    config = load_config(None, [output], output, changes)
+    with started_runner(config, beam_flags, workers) as runner:
+        from tarloom.pipeline.changes.remove import remove_samples
+
+        changed = remove_samples(config, ids, where, runner, Flags(progress=True, **flags))
+    print_change(changed, started)
+
+
+def add_fields(
+    output: str,
+    arguments: Sequence[str],
+    inputs: Sequence[str],
+    changes: Sequence[str],
+    workers: int | None,
+    **flags: Any,
+) -> None:
+    started = time.monotonic()
+    source, files, beam_flags = split_arguments(arguments, bool(inputs))
+    config = load_config(source, [*inputs, *files], output, changes, kind=FieldsConfig)
+    with started_runner(config, beam_flags, workers) as runner:
+        from tarloom.pipeline.changes.add_fields import add_to_dataset
+
+        changed = add_to_dataset(config, runner, Flags(progress=True, **flags))
+    print_change(changed, started)
+
+
+def print_change(changed: "Changed", started: float) -> None:
+    entry = changed.entry
+    if entry is None:
+        opening = "The dataset has all of these chunks already, so nothing was written."
+    elif changed.dry_run:
+        opening = "Dry run: the change would stop." if changed.dry_run.stop else f"Dry run: {entry.described}"
+    elif changed.was_finished:
+        opening = f"This change was finished already, so nothing was written. It said: {entry.described}"
+    elif entry.kind == "remove" and not entry.samples:
+        opening = "Found no sample to remove, so nothing was written."
+    else:
+        opening = f"{entry.described} It took {time.monotonic() - started:.1f} s."
+    click.echo(opening)
+    for label, text in _details(entry) if entry else ():
+        click.echo(f"  {label:9}{printable(text)}")
+    if not (changed.dry_run and changed.dry_run.stop):
+        click.echo(f"The dataset {'would have' if changed.dry_run else 'has'} {describe_contents(changed.manifest)}.")
+    if changed.dry_run and changed.dry_run.stop:
+        raise DataError(changed.dry_run.stop)
+
+
+def _details(entry: Change) -> Iterator[tuple[str, str]]:
+    if "members_read" in entry.counts:
+        read, *outcomes = (f"{entry.counts[name]:,} {name.removeprefix('members_')}" for name in COUNTS[:5])
+        yield "members", f"{read} = {' + '.join(outcomes)}"
+    if entry.rejected:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in entry.rejected.items())
+        yield "rejected", f"{plural(sum(entry.rejected.values()), 'sample')}: {reasons}"
+    if filtered := entry.counts.get("samples_filtered"):
+        yield "filtered", plural(filtered, "sample")
+    for name, field in entry.fields.items():
+        yield "field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"
+    if entry.not_found:
+        yield "warning", describe_not_found(entry.not_found)
+    for warning in entry.warnings:
+        yield "warning", warning

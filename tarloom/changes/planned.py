@@ -1,0 +1,37 @@
+"""The plan of a change that writes new shards or companions."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from tarloom.dataset.manifest import Manifest
+from tarloom.runtime.stats import Stats
+from tarloom.sharding import preflight
+from tarloom.sharding.plan import Job, Plan
+
+_LINES_PER_FILE = 50_000
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    """Of the new files alone."""
+    manifest: Manifest
+    """Of the whole dataset after the change. The new files have their planned sizes, and no checksums."""
+    lines: int
+    """How many rejects and duplicates are listed."""
+
+
+Planner = Callable[[Stats, Iterable[Any], Job], Planned]
+
+
+def list_names(folder: str, lines: int, base: Manifest) -> list[str]:
+    """Name the files for so many lines, with numbers that go on from those in the folder."""
+    first = sum(name.startswith(f"{folder}/") for name in base.files)
+    return [f"{folder}/{first + number:05d}.jsonl" for number in range(-(-lines // _LINES_PER_FILE))]
+
+
+def stop_for_rejects(stats: Stats, max_rejected: float) -> str | None:
+    """Return why the change must stop, if its rejects are the reason. Unlike a first job, it may write no sample."""
+    if not stats.counts["samples_rejected"] or max_rejected == 1:
+        return None
+    reason = preflight.reason_to_stop(stats, max_rejected)
+    return reason if reason and "were rejected" in reason.partition("\n")[0] else None

@@ -1,0 +1,178 @@
+"""The two ends of `add-fields`: a dataset's samples come in, and their new members go to companions."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
+
+from tarloom.batches import SampleBatch
+from tarloom.changes.add_fields import Companion, FieldsPlanner, lined_up, marked_as_old, new_members_only, with_input
+from tarloom.changes.rows import Outline
+from tarloom.changes.transaction import Transaction
+from tarloom.columns import Ints
+from tarloom.formats.webdataset.tar_names import ShardNames
+from tarloom.model import CHUNK_SHIFT, Chunk, Sample
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.samples.rejects import RejectBatch
+from tarloom.sharding.boundaries import Ordering, Total
+from tarloom.sources.settings import Needs
+from tarloom.transforms.account import account_of
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.changes.old_samples import OldSamples, shards_in
+from tarloom.transforms.changes.write_change import write_change
+from tarloom.transforms.cut_shards import MeasureFn, classes_of, unwritten_fields
+from tarloom.transforms.explode_members import ExplodeMembers
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.read_chunks import ReadChunks
+from tarloom.transforms.regroup_by_id import RegroupById
+from tarloom.transforms.shuffle import PartitionSender, Sender, group_by_key
+from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.write_shards import written_fields
+
+_INPUT, _SHARD = 1, 1
+_SEGMENT_SAMPLES = 1 << 15
+
+
+class ReadOldRows(Transform[PBegin, PCollection[Sample]]):
+    """Gives a dataset's samples from its index, with the values in `needs` and without payloads.
+
+    Here and in `ReadOldSamples`, a sample's position starts with its shard's number, and `hidden` fields are left out.
+    """
+
+    def __init__(self, old: OldSamples, needs: Needs, hidden: Collection[str], ledger: Ledger) -> None:
+        super().__init__()
+        self._old, self._needs, self._hidden, self._ledger = old, needs, hidden, ledger
+
+    def expand(self, begin: PBegin) -> PCollection[Sample]:
+        branch = Branch(begin, self._ledger)
+        read = _ReadRowsFn(self._old.outline, self._needs, self._hidden)
+        (samples,) = branch.apply(self._old.shard_tasks(begin.pipeline, branch), "Read", read, SampleBatch)
+        return branch.output(SampleBatch, samples, has_unique_ids=True)
+
+
+class _ReadRowsFn(Step):
+    def __init__(self, dataset: Outline, needs: Needs, hidden: Collection[str]) -> None:
+        self._dataset, self._needs, self._hidden = dataset, needs, hidden
+
+    def process(self, group: Group) -> Iterator[SampleBatch]:
+        for number, shard in shards_in(group):
+            for samples in self._dataset.rows(shard, self._needs):
+                positions = number << CHUNK_SHIFT | samples.numbers("position")
+                # A table's key may be a member's name, which is then the one that it would have in a tar.
+                named = samples.members.with_columns(
+                    name=ShardNames.of(samples).names, position=positions[samples.owners]
+                )
+                placed = samples.without("start", "stop").with_columns(position=positions)
+                yield marked_as_old(placed.with_members(named.without("form")), self._hidden)
+
+
+class ReadOldSamples(Transform[PBegin, PCollection[Sample]]):
+    """Gives a dataset's samples with their payloads. The files of shard `n` are the chunks from `n * stride` on."""
+
+    def __init__(self, chunks: Sequence[Chunk], stride: int, hidden: Collection[str], ledger: Ledger) -> None:
+        super().__init__()
+        self._chunks, self._stride, self._hidden, self._ledger = chunks, stride, hidden, ledger
+
+    def expand(self, begin: PBegin) -> PCollection[Sample]:
+        ledger = self._ledger
+        chunks = begin | ReadChunks(self._chunks, ledger=ledger)
+        limits = Branch(begin, ledger).context.limits
+        samples = chunks | ExplodeMembers(limits=limits, ledger=ledger) | RegroupById(ledger=ledger)
+        branch = Branch(samples, ledger)
+        (marked,) = branch.apply(branch.input(SampleBatch), "Mark", _MarkFn(self._stride, self._hidden), SampleBatch)
+        return branch.output(SampleBatch, marked)
+
+
+class _MarkFn(Step):
+    def __init__(self, stride: int, hidden: Collection[str]) -> None:
+        self._stride, self._hidden = stride, hidden
+
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        chunks, places = np.divmod(samples.numbers("position"), 1 << CHUNK_SHIFT)
+        yield marked_as_old(samples.with_columns(position=chunks // self._stride << CHUNK_SHIFT | places), self._hidden)
+
+
+class JoinInput(Transform[tuple[PCollection[Sample], PCollection[Sample]], PCollection[Sample]]):
+    """Takes the dataset's samples and an input's, and gives the former the members of the latter."""
+
+    def __init__(self, old: OldSamples, ledger: Ledger) -> None:
+        super().__init__()
+        self._old, self._ledger = old, ledger
+
+    def expand(self, both: tuple[PCollection[Sample], PCollection[Sample]]) -> PCollection[Sample]:
+        branch, sent = Branch(both, self._ledger, [*account_of(both[0]), *account_of(both[1])]), []
+        for tag, samples in zip((0, _INPUT), both, strict=True):
+            send = PartitionSender("id", self._old.partition_count(branch), branch.spill, tag)
+            sent += branch.apply(Branch(samples, self._ledger).input(SampleBatch), f"Send{tag}", send, Keyed)
+        (joined,) = branch.apply(group_by_key("Id", *sent), "Join", _JoinFn(), SampleBatch)
+        return branch.output(SampleBatch, joined, has_unique_ids=True)
+
+
+class _JoinFn(Step):
+    def process(self, partition: Group) -> Iterator[SampleBatch]:
+        old, new = (gather_if_any(partition[1], SampleBatch, tag) for tag in (0, _INPUT))
+        if samples := with_input(old, new, self.stats):
+            yield samples
+
+
+class _ByShard(Ordering):
+    def ranges(self, sort_keys: Ints) -> Ints:
+        return sort_keys >> CHUNK_SHIFT
+
+
+class WriteCompanions(Transform[PCollection[Sample], None]):
+    """Writes the samples' new members as a companion of each shard."""
+
+    def __init__(
+        self, change: Transaction, old: OldSamples, max_rejected: float, warnings: list[str], ledger: Ledger
+    ) -> None:
+        super().__init__()
+        self._change, self._old, self._ledger = change, old, ledger
+        self._max_rejected, self._warnings = max_rejected, warnings
+
+    def expand(self, samples: PCollection[Sample]) -> None:
+        branch, change = Branch(samples, self._ledger), self._change
+        (new,) = branch.apply(branch.input(SampleBatch), "KeepNew", _KeepNewFn(unwritten_fields(branch)), SampleBatch)
+        measure = MeasureFn(
+            change.spec, _ByShard(None), branch.context.workspace.staging or change.output.staging, branch
+        )
+        sent, _, rejects = branch.apply(new, "Measure", measure, Keyed, totals=Total, rejects=RejectBatch)
+        branch.posting.rejects.append(rejects)
+        (shards,) = branch.apply(self._old.shard_tasks(samples.pipeline, branch), "KeyShards", _KeyShardsFn(), Keyed)
+        line_up = _LineUpFn(self._old.outline, branch.spill)
+        segments, totals = branch.apply(group_by_key("Number", sent, shards), "LineUp", line_up, Keyed, totals=Any)
+        planner = FieldsPlanner(change, written_fields(branch), classes_of(branch), self._max_rejected, self._warnings)
+        write_change(change, planner, segments, totals, branch)
+
+
+class _KeepNewFn(Step):
+    def __init__(self, unwritten: Collection[str]) -> None:
+        self._unwritten = unwritten
+
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        if new := new_members_only(samples, self._unwritten):
+            yield new
+
+
+class _KeyShardsFn(Step):
+    """Keys each shard's task by its number, as its samples are."""
+
+    def process(self, group: Group) -> Iterator[Keyed]:
+        for (number, _), (_, task) in zip(shards_in(group), group[1], strict=True):
+            yield str(number), (_SHARD, task)
+
+
+class _LineUpFn(Sender):
+    def __init__(self, dataset: Outline, spill: str | None) -> None:
+        super().__init__(spill)
+        self._dataset = dataset
+
+    def process(self, group: Group) -> Iterator[Any]:
+        key, values = group[0], list(group[1])
+        ((number, shard),) = shards_in((key, [value for value in values if value[0] == _SHARD]))
+        samples = gather_if_any(values, SampleBatch)
+        whole, replaced = lined_up(self._dataset, shard, samples)
+        for start in range(0, len(whole), _SEGMENT_SAMPLES):
+            yield self.buffer.element(key, whole.slice(start, min(len(whole), start + _SEGMENT_SAMPLES)), start)
+        yield TaggedOutput("totals", Companion(number, int(samples.numbers("size").sum()) if samples else 0, replaced))

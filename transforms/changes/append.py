@@ -1,0 +1,139 @@
+"""The steps of an append that a first job does not have."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from apache_beam.pvalue import PCollection
+
+from tarloom import columns
+from tarloom.batches import Batch, SampleBatch, name_keys
+from tarloom.changes.append import AppendPlanner, id_keys, removed_ids, without_known
+from tarloom.changes.rows import Outline
+from tarloom.changes.transaction import Transaction
+from tarloom.dataset.manifest import format_of
+from tarloom.model import Sample
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.runtime.stats import FieldUsage
+from tarloom.samples.comparing import joint_keys
+from tarloom.samples.rejects import RejectBatch
+from tarloom.sources.keys import Key
+from tarloom.sources.settings import Needs
+from tarloom.transforms.assign_buckets import assign_buckets
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.changes.old_samples import OldSamples, shards_in
+from tarloom.transforms.changes.write_change import write_change
+from tarloom.transforms.cut_shards import classes_of, cut_shards
+from tarloom.transforms.dedupe_samples import EARLIER, DedupeSamples
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.probe import probe_for_layout
+from tarloom.transforms.shuffle import PartitionSender, create_tasks, group_by_key, tasks_in
+from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.write_shards import written_fields
+
+_PRESENT, _REMOVED = 1, 2
+
+
+class CheckNewIds(Transform[PCollection[Sample], PCollection[Sample]]):
+    """Rejects the samples whose ids the dataset has, and filters out those that were removed from it."""
+
+    def __init__(self, old: OldSamples, ledger: Ledger) -> None:
+        super().__init__()
+        self._old, self._ledger = old, ledger
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch, old = Branch(samples, self._ledger), self._old
+        shuffle = (old.outline, old.partition_count(branch), branch.spill)
+        sent = branch.apply(branch.input(SampleBatch), "Send", _SendSamplesFn(*shuffle, 0), Keyed)
+        sent += branch.apply(
+            old.shard_tasks(samples.pipeline, branch), "ReadIds", _ReadIdsFn(*shuffle, _PRESENT), Keyed
+        )
+        if old.removed_lists:
+            lists = create_tasks(samples.pipeline, "Lists", old.removed_lists, len, branch.context.workspace)
+            sent += branch.apply(group_by_key("List", lists), "ReadRemoved", _ReadRemovedFn(*shuffle, _REMOVED), Keyed)
+        new, rejects = branch.apply(group_by_key("Id", *sent), "Check", _CheckFn(), SampleBatch, rejects=RejectBatch)
+        branch.posting.rejects.append(rejects)
+        return branch.output(SampleBatch, new)
+
+
+class _SendByIdFn(PartitionSender):
+    def __init__(self, dataset: Outline, partitions: int, spill: str | None, tag: int) -> None:
+        super().__init__("id_key", partitions, spill, tag)
+        self._dataset = dataset
+
+
+class _SendSamplesFn(_SendByIdFn):
+    def process(self, samples: SampleBatch) -> list[Keyed]:
+        return self.send(samples.with_columns(id_key=id_keys(samples["id"], format_of(self._dataset.manifest))))
+
+
+class _ReadIdsFn(_SendByIdFn):
+    def process(self, group: Group) -> Iterator[Keyed]:
+        format = format_of(self._dataset.manifest)
+        for _, shard in shards_in(group):
+            for ids in self._dataset.reader(shard).index.ids(0):
+                yield from self.send(Batch.of(id_key=name_keys(format.original_ids(ids))))
+
+
+class _ReadRemovedFn(_SendByIdFn):
+    def process(self, group: Group) -> Iterator[Keyed]:
+        for name in tasks_in(group):
+            yield from self.send(Batch.of(id_key=name_keys(removed_ids(self._dataset.folder, name))))
+
+
+class _CheckFn(Step):
+    def process(self, partition: Group) -> Iterator[Any]:
+        if samples := gather_if_any(partition[1], SampleBatch):
+            lists = (gather_if_any(partition[1], Batch, tag) for tag in (_PRESENT, _REMOVED))
+            present, removed = (ids["id_key"] if ids else columns.binary(()) for ids in lists)
+            new, known = without_known(samples, present, removed, self.stats)
+            self.stats.counts.update(samples_known=len(known), samples_invalid=len(known))
+            yield from self.reject(known)
+            if new:
+                yield new
+
+
+class DedupeAgainst(DedupeSamples):
+    """A `DedupeSamples` for which the dataset's samples, as they are stored, come before all others."""
+
+    def __init__(self, keys: Sequence[str], old: OldSamples, ledger: Ledger) -> None:
+        super().__init__(keys, ledger=ledger)
+        self._old = old
+
+    def _partition_count(self, branch: Branch) -> int:
+        return self._old.partition_count(branch)
+
+    def _earlier_keys(self, samples: PCollection[Sample], branch: Branch) -> list[PCollection[Keyed]]:
+        read = _ReadKeysFn(self._old.outline, self._keys, self._partition_count(branch), branch.spill)
+        return branch.apply(self._old.shard_tasks(samples.pipeline, branch), "ReadKeys", read, Keyed)
+
+
+class _ReadKeysFn(PartitionSender):
+    def __init__(self, dataset: Outline, keys: Sequence[Key], partitions: int, spill: str | None) -> None:
+        super().__init__("key", partitions, spill, EARLIER)
+        self._dataset, self._keys = dataset, keys
+
+    def process(self, group: Group) -> Iterator[Keyed]:
+        needs = Needs(hashes=frozenset(key.text for key in self._keys))
+        for _, shard in shards_in(group):
+            for samples in self._dataset.rows(shard, needs):
+                keys = joint_keys(self._keys, samples, FieldUsage())
+                rows = Batch.of(key=keys, position=np.full(len(samples), -1), id=samples["id"])
+                yield from self.send(rows.filter(columns.is_set(keys)))
+
+
+class AppendShards(Transform[PCollection[Sample], None]):
+    """Writes samples as further shards of a dataset."""
+
+    def __init__(self, change: Transaction, max_rejected: float, warnings: list[str], ledger: Ledger) -> None:
+        super().__init__()
+        self._change, self._max_rejected, self._warnings, self._ledger = change, max_rejected, warnings, ledger
+
+    def expand(self, samples: PCollection[Sample]) -> None:
+        branch, change, spec = Branch(samples, self._ledger), self._change, self._change.spec
+        batches = probe_for_layout(branch.input(SampleBatch), spec.layout, branch)
+        if spec.bucket_by:
+            batches = assign_buckets(batches, spec.bucket_by, branch)
+        segments, totals = cut_shards(batches, spec, branch.context.workspace.staging or change.output.staging, branch)
+        planner = AppendPlanner(change, written_fields(branch), classes_of(branch), self._max_rejected, self._warnings)
+        write_change(change, planner, segments, totals, branch)
