@@ -69,7 +69,7 @@ def _input(findings: DatasetFindings) -> Iterator[str]:
     if findings.join_parts:
         yield "  join_parts: true  # The files are pieces of larger archives."
     if findings.nested:
-        yield "  nested: true  # The chunks hold archives."
+        yield f"  nested: {_flow(findings.nested)}  # The chunks hold archives."
     if findings.damage:
         yield from _comments(findings.damage[:3], "  ")
         yield "  on_damage: salvage  # Keeps the members before the damage. Better: fetch the chunk again."

@@ -82,11 +82,13 @@ def test_all_names_are_listed_where_that_costs_no_reading(tmp_path, monkeypatch,
     assert (findings.extent.is_exact, findings.extent.samples) == (True, 4)
 
 
-def test_zips_within_a_zip_are_opened(tmp_path):
+def test_zips_within_an_archive_are_opened(tmp_path):
     write_zip(tmp_path / "inner")
     write_zip(tmp_path / "data", {"part.zip": (tmp_path / "inner/a.zip").read_bytes()})
     findings = inspect([str(tmp_path / "data")]).findings
     assert (findings.nested, findings.extent.samples) == (True, 4)
+    write_tar(tmp_path / "tar/a.tar", {"part.zip": (tmp_path / "inner/a.zip").read_bytes()})
+    assert config_of(tmp_path / "tar")["input"]["nested"] == "all"
 
 
 def test_parquet_files_keep_their_splits_and_their_ids_apart(tmp_path):
