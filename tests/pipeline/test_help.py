@@ -9,7 +9,8 @@ from tarloom.pipeline.config.file import load_config
 
 def test_the_help_of_run_names_the_shipped_configs_and_its_examples_are_valid():
     text = CliRunner().invoke(run, ["--help"], terminal_width=120).output
-    assert "Shipped configs: fleurs, imagefolder, imagenet, librispeech, tempofunk, webdataset." in text
+    names = "commonvoice, fleurs, imagefolder, imagenet, img2dataset, librispeech, tempofunk, webdataset"
+    assert f"Shipped configs: {names}." in text
     examples = re.findall(r"^ +tarloom run (.*)", text, re.MULTILINE)
     assert len(examples) == 4
     for example in examples:
