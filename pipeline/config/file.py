@@ -60,6 +60,8 @@ def _set(document: dict[str, Any], key: str, value: Any) -> None:
     for part in parents:
         index = _index_in(node, part, key)
         child = node[index] if isinstance(node, list) else node.get(index)
+        if node is document and part == "map" and child is not None and not isinstance(child, Mapping):
+            child = {"function": child}  # The short form.
         # A copy, since YAML's anchors and a caller's dict may share it.
         node[index] = {} if child is None else copy.copy(child)
         node = node[index]

@@ -133,3 +133,8 @@ def test_a_job_is_its_inputs_and_the_settings_that_affect_bytes(tmp_path):
         file.write_bytes(file.read_bytes() + b"\0")
         ids.append(id_with())
     assert len(set(ids)) == len(ids)
+
+
+def test_set_extends_the_short_form_of_map():
+    config = load_config({"input": {"paths": ["a"]}, "map": "steps:resize"}, changes=["map.batch_size=8"])
+    assert config.public()["map"] == {"function": "steps:resize", "batch_size": 8}
