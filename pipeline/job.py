@@ -107,6 +107,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     if finished:
         bad = set(bad_shards(output.folder, finished, checksums=flags.repair))
         lacks_index = config.output.dali_index != all(shard.index for shard in finished.shards)
+        lacks_index |= config.output.energon != all(shard.energon_index for shard in finished.shards)
         lacks_files = bad_files(output.folder, finished, contents=flags.repair)
         if not (bad or lacks_index or lacks_files) and not output.has_conflicting_job(job_id):
             # The last run may have been cut off just after its commit. The dataset is whole even if this fails, as it

@@ -231,6 +231,8 @@ class Shard(Struct, omit_defaults=True):
     """None in a folder of an earlier release. `index` is DALI's."""
     revision: int = 0
     """The change that added it, as its place in the manifest's `history`, from 1. The first job is 0."""
+    energon_index: str | None = None
+    energon_index_crc32c: str = ""
     companions: "list[Shard]" = []
     """The files that hold the fields which were added to its samples, oldest first."""
 

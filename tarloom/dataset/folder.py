@@ -180,7 +180,7 @@ class OutputFolder:
         return receipt if receipt and receipt.shard.path == planned.path else None
 
     def reuse_receipt(self, receipt: Receipt, planned: Shard) -> Receipt | None:
-        """Return the receipt for the planned shard, if the stored shard and its DALI index still match it.
+        """Return the receipt for the planned shard, if the stored shard and other readers' indexes match it.
 
         A part of the dataset's index that does not match is left out of it, since references suffice to make that.
         """
@@ -191,6 +191,10 @@ class OutputFolder:
         if not planned.index:
             shard = msgspec.structs.replace(shard, index=None, index_crc32c="")
         elif not self._has_checksum(planned.index, shard.index_crc32c):
+            return None
+        if not planned.energon_index:
+            shard = msgspec.structs.replace(shard, energon_index=None, energon_index_crc32c="")
+        elif not self._has_checksum(planned.energon_index, shard.energon_index_crc32c):
             return None
         return self.check_receipt(Receipt(shard, receipt.version, receipt.digest))
 

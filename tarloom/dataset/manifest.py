@@ -124,7 +124,7 @@ class Manifest(Struct, kw_only=True):
     notes: list[ChunkNote] = []
     warnings: list[str] = []
     files: list[str] = []
-    """All that tarloom wrote beside the shards and DALI's indexes."""
+    """All that tarloom wrote beside the shards and their indexes for DALI and Energon."""
     config: dict[str, Any] = {}
     inputs: list[Input] = []
     history: list[Change] = []
@@ -162,6 +162,8 @@ def checksums_of(shard: Shard) -> list[tuple[str, str]]:
     files = [(shard.path, shard.crc32c)]
     if shard.index:
         files.append((shard.index, shard.index_crc32c))
+    if shard.energon_index:
+        files.append((shard.energon_index, shard.energon_index_crc32c))
     if shard.sample_index:
         files.append((shard.sample_index.path, shard.sample_index.crc32c))
     return files + [file for companion in shard.companions for file in checksums_of(companion)]

@@ -79,8 +79,9 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
     def fault(shard: Shard) -> str | None:
         if found := file_fault(shard.path, shard.bytes, shard.crc32c):
             return f"it {found}"
-        if shard.index and (found := file_fault(shard.index, None, shard.index_crc32c)):
-            return f"its index {shard.index} {found}"
+        for name, crc in ((shard.index, shard.index_crc32c), (shard.energon_index, shard.energon_index_crc32c)):
+            if name and (found := file_fault(name, None, crc)):
+                return f"its index {name} {found}"
         if (part := shard.sample_index) and (found := file_fault(part.path, part.bytes, part.crc32c)):
             return f"its index {part.path} {found}"
         return None

@@ -21,6 +21,7 @@ from tarloom.errors import DataError
 from tarloom.formats.base import Cell, FieldInfos
 from tarloom.formats.cells import checked_type, facts_of
 from tarloom.formats.dali import index_bytes
+from tarloom.formats.energon import offsets_bytes
 from tarloom.hashing import raw, seeded_hash
 from tarloom.model import Facts, FieldInfo, Shard
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
@@ -113,6 +114,9 @@ class _Checker:
                 entries.update(_entry(raw(id), *reader.span(number), cells))
             if not fault and shard.index and self._folder.read(shard.index) != index_bytes(reader.index_lines()):
                 fault = f"its index {shard.index} does not point at its samples"
+            spans = map(reader.span, range(len(reader)))
+            if not fault and shard.energon_index and self._folder.read(shard.energon_index) != offsets_bytes(spans):
+                fault = f"its index {shard.energon_index} does not point at its samples"
         except DataError as error:
             fault = str(error).replace(f"{self._folder}/{printable(shard.path)}", "it", 1).rstrip(".")
         return _Parsed(

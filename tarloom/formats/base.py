@@ -1,7 +1,8 @@
 """What an output format provides: its abilities, a writer and a reader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -81,6 +82,13 @@ class ShardReader(ABC):
     def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
         """Return a sample's id and fields."""
 
+    def load(self, rows: Ints, fields: Container[str] | None) -> list[Callable[[], tuple[str, dict[str, Cell]]]]:
+        """Read what these rows need, for a stream, and return a function for each that gives its sample.
+
+        The rows are in order. Fields other than `fields` may be left out.
+        """
+        return [partial(self.sample, row) for row in rows.tolist()]
+
     def span(self, number: int) -> tuple[int, int]:
         """Return where a sample starts and stops in the uncompressed shard, if the format has spans."""
         return 0, 0
@@ -118,6 +126,7 @@ class Format(ABC):
     layouts: ClassVar[tuple[str, ...]] = ()
     """The values of `output.layout` that it takes."""
     has_dali_index: ClassVar[bool] = False
+    has_energon_index: ClassVar[bool] = False
     has_exact_sizes: ClassVar[bool] = False
     """Whether an uncompressed shard is as large as `measure` says, so that free space can be checked beforehand."""
     has_spans: ClassVar[bool] = False

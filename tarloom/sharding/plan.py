@@ -11,7 +11,7 @@ import tarloom
 from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.fields.spec import Fields
-from tarloom.formats import format_for
+from tarloom.formats import energon, format_for
 from tarloom.formats.dali import index_path
 from tarloom.hashing import fingerprint
 from tarloom.model import FieldInfo, Shard
@@ -132,7 +132,7 @@ class Plan:
 
 def shard_settings(spec: OutputSpec) -> dict[str, Any]:
     """The output settings that affect shard bytes. Defaults are left out, so that a new key changes no job's id."""
-    return spec.model_dump(exclude={"path", "fsync", "dali_index"}, exclude_defaults=True)
+    return spec.model_dump(exclude={"path", "fsync", "dali_index", "energon"}, exclude_defaults=True)
 
 
 def make_plan(
@@ -212,6 +212,8 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
         for index, key in enumerate(sorted(totals[split], key=_shard_order)):
             path, (samples, size) = pattern.format(split=split, index=index, count=count), totals[split][key]
             shard = Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None)
+            if spec.energon:
+                shard.energon_index = energon.offsets_path(path)
             if spec.bucket_by:
                 shard.bucket = bucket_label(parse_series(parse_key(key)[0])[1], spec.bucket_by)
             numbers[key] = len(shards)

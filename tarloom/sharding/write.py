@@ -16,7 +16,7 @@ from tarloom.dataset.manifest import REPORT, Manifest, shard_files
 from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
 from tarloom.fields.registry import LABEL_TYPES
-from tarloom.formats import format_for
+from tarloom.formats import energon, format_for
 from tarloom.formats.base import FieldInfos
 from tarloom.formats.card import CARD
 from tarloom.formats.dali import index_bytes
@@ -183,6 +183,10 @@ class ShardStore:
             data = index_bytes(dali_lines)
             output.files.write(shard.index, data, if_foreign)
             shard.index_crc32c = checksum_of(data)
+        if shard.energon_index:
+            data = energon.offsets_bytes(part.spans())
+            output.files.write(shard.energon_index, data, if_foreign)
+            shard.energon_index_crc32c = checksum_of(data)
         if shard.sample_index:
             self._write_index_part(shard, part, if_foreign)
         stored = output.folder.stat(shard.path)

@@ -34,6 +34,7 @@ class OutputSpec(Spec):
     compress: Literal["gz", "bz2", "xz", "zst"] | None = None
     layout: Annotated[str, _one_of(_layouts)] | None = None
     dali_index: bool = False
+    energon: bool = False
     fsync: bool = False
     storage_options: Secrets
 
@@ -67,10 +68,10 @@ class OutputSpec(Spec):
             example = ""
         if not example:
             raise ValueError("it must hold {index}, and may hold {split} and {count}, as in {split}-{index:06d}.tar")
-        is_reserved = example.startswith(("rejects/", "duplicates/", "index/"))
+        is_reserved = example.startswith(("rejects/", "duplicates/", "index/", "added/", "removed/"))
         if is_reserved or any(part[:1] in ("", ".") for part in example.split("/")):
             raise ValueError(
-                "it must be a relative path outside rejects/, duplicates/ and index/, "
+                "it must be a relative path outside rejects/, duplicates/, index/, added/ and removed/, "
                 "with no part that starts with a dot"
             )
         return pattern
@@ -92,4 +93,7 @@ class OutputSpec(Spec):
         if self.dali_index and (self.compress or not format.has_dali_index):
             able = [name for name, other in formats.items() if other.has_dali_index]
             raise ValueError(f"dali_index needs uncompressed {' or '.join(able)} shards")
+        if self.energon and (self.compress or not format.has_energon_index):
+            able = [name for name, other in formats.items() if other.has_energon_index]
+            raise ValueError(f"energon needs uncompressed {' or '.join(able)} shards")
         return self

@@ -1,5 +1,6 @@
 """Makes one shard's part of the index, from the references that the shard is written from."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -69,14 +70,23 @@ class PartWriter:
 
     def finish(self, shard_crc32c: str) -> bytes:
         """Return the file."""
-        if self._samples > len(self._pages) * GROUP:
-            self._encode_waiting(self._samples)
+        self._encode_rest()
         offset, pages = page_offset(len(self._pages), self._samples), []
         for page, block in zip(self._pages, self._blocks, strict=True):
             pages.append(page._replace(block_start=offset, block_stop=offset + len(block) + SEAL).encode())
             offset += len(block) + SEAL
         sealed = (piece for data in (*pages, *self._blocks) for piece in (data, seal(data, shard_crc32c)))
         return b"".join([MAGIC, *sealed])
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """Yield where each sample starts and stops in the uncompressed shard. None may be added afterwards."""
+        self._encode_rest()
+        for page in self._pages:
+            yield from itertools.pairwise(page.starts.tolist())
+
+    def _encode_rest(self) -> None:
+        if self._samples > len(self._pages) * GROUP:
+            self._encode_waiting(self._samples)
 
     def _kinds_of(self, members: MemberBatch, places: Places) -> tuple[Ints, columns.Mask]:
         """Return the number of each member's kind, and whether its value is kept."""

@@ -9,6 +9,7 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.batches.members import name_keys
 from tarloom.columns import Array, Ints
+from tarloom.formats import energon
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.formats.places import Form, Places
@@ -33,6 +34,7 @@ class WebDataset(Format):
     other_endings = (r"tar\.\w+", "tgz")
     compressions = ("gz", "bz2", "xz", "zst")
     has_dali_index = True
+    has_energon_index = True
     has_exact_sizes = True
     has_spans = True
     holds_empty_samples = False
@@ -93,7 +95,7 @@ class WebDataset(Format):
         return _ids_as_read(ids)
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
-        return shard_lists(shards) | {CARD: dataset_card(shards)}
+        return shard_lists(shards) | energon.metadata_files(shards) | {CARD: dataset_card(shards)}
 
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
         return WebDatasetReader(blob, fields, is_compressed=bool(self.spec.compress))
