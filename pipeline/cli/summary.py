@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tarloom.dataset.manifest import COUNTS, REPORT, Kind, Manifest, SourceReport
+from tarloom.formats.card import by_split
 from tarloom.model import DEFAULT_SPLIT
+from tarloom.pipeline.cli.braces import brace_patterns
 from tarloom.sharding.buckets import bucket_counts
 from tarloom.sharding.dry_run import DryRun
 from tarloom.wording import byte_size, plural, printable, quote_some
@@ -76,9 +78,22 @@ def _table(rows: list[tuple[str, str]]) -> list[str]:
     return [f"  {label:9}{printable(text)}" for label, text in rows]
 
 
+def _shard_patterns(manifest: Manifest, location: str) -> list[tuple[str, str]]:
+    """Return a row with the brace pattern of each split's shards."""
+    texts = []
+    for split, shards in by_split(manifest.shards).items():
+        runs = brace_patterns([shard.path for shard in shards])
+        pattern = runs[0] if len(runs) == 1 else f"{{{','.join(runs)}}}"
+        texts.append(f"{location}/{pattern}" if len(runs) <= _MAX_LINES else f"the manifest lists those of {split}")
+    if more := len(texts[_MAX_LINES:]):
+        texts[_MAX_LINES:] = [f"and those of {plural(more, 'more split')}"]
+    return [("shards", text) for text in texts]
+
+
 def run_summary(manifest: Manifest, location: str, opening: str, inputs: Sequence[str] = ()) -> str:
     """Return `opening`, then the job's counts and how to open its dataset."""
     rows = [*(("input", text) for text in inputs), *_details(manifest)]
+    rows += _shard_patterns(manifest, location)
     files = [f"{location}/rejects/"] if manifest.rejected else []
     if "dedupe" in manifest.filtered:
         files.append(f"{location}/duplicates/")
