@@ -1,7 +1,7 @@
 """Turn TAR archives into even, shuffled, valid training shards.
 
-The public API is the names below, `tarloom.pipeline`, `tarloom.transforms` and `tarloom.tensorflow`.
-Every other module is internal.
+The public API is the names below, `tarloom.pipeline`, `tarloom.transforms`, `tarloom.tensorflow` and
+`tarloom.torch`. Every other module is internal.
 """
 
 import importlib
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tarloom.pipeline.info import get_info
     from tarloom.runtime.worker_number import worker_number
     from tarloom.sources.list_members import list_members
+    from tarloom.streaming import stream
     from tarloom.writers import ShardWriter, TarWriter
 
 __version__ = "0.2.0"
@@ -28,6 +29,7 @@ __all__ = [
     "get_info",
     "list_members",
     "open_dataset",
+    "stream",
     "worker_number",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "get_info": "tarloom.pipeline.info",
     "list_members": "tarloom.sources.list_members",
     "open_dataset": "tarloom.dataset.reader",
+    "stream": "tarloom.streaming",
     "worker_number": "tarloom.runtime.worker_number",
 }
 
@@ -45,6 +48,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
-    if name in ("pipeline", "transforms"):
+    if name in ("pipeline", "transforms", "torch"):
         return importlib.import_module(f"tarloom.{name}")
     raise AttributeError(f"module 'tarloom' has no attribute {name!r}")

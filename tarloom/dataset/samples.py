@@ -122,12 +122,17 @@ class SampleReader:
         except StorageError:
             stat_shard(self._folder, shard)  # It says best that a shard is missing or has changed.
             raise
-        if place.id_hash not in (None, id_hash(raw(id))):
-            raise DataError(
-                f"{self._folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
-                "Open the dataset again if it has changed, or check it with tarloom verify."
-            )
+        check_id(self._folder, shard, id, place.id_hash)
         return id, cells
+
+
+def check_id(folder: Folder, shard: Shard, id: str, expected_hash: int | None) -> None:
+    """Raise unless the sample that was read is the one that the index has in its place."""
+    if expected_hash not in (None, id_hash(raw(id))):
+        raise DataError(
+            f"{folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
+            "Open the dataset again if it has changed, or check it with tarloom verify."
+        )
 
 
 def _runs(places: Iterable[Place], limit: int) -> Iterator[list[Place]]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.batches import SampleBatch
-from tarloom.columns import Array
+from tarloom.columns import Array, Ints
 from tarloom.dataset.companions import added_layers, layer_manifest, overlaid
 from tarloom.dataset.index.build import BuiltParts
 from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count, id_hash
@@ -80,6 +80,16 @@ class DatasetIndex:
         for group in range(start // GROUP, group_count(stop)):
             page, rows = self._page(number, group), slice(max(0, start - group * GROUP), stop - group * GROUP)
             yield from map(Place, *(each[rows].tolist() for each in (page.starts, page.starts[1:], page.id_hashes)))
+
+    def places_at(self, number: int, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """Return the starts, the stops and the hashes of the ids of these rows of a shard, which are in order."""
+        groups, firsts = np.unique(rows // GROUP, return_index=True)
+        found = []
+        for group, own in zip(groups.tolist(), np.split(rows % GROUP, firsts[1:]), strict=True):
+            page = self._page(number, group)
+            found.append((page.starts[own], page.starts[own + 1], page.id_hashes[own]))
+        starts, stops, hashes = np.concatenate(found, axis=1)
+        return starts, stops, hashes
 
     def find(self, id: str) -> int | None:
         """Return the position of the sample with this id."""

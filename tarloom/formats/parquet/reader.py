@@ -2,9 +2,9 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.wording import printable
 
+_USUAL_FOOTER = 8 << 10
+
 
 class ParquetReader(ShardReader):
     """Keeps in memory the row group that was last read."""
@@ -35,6 +37,7 @@ class ParquetReader(ShardReader):
         counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
         self._starts = list(itertools.accumulate(counts, initial=0))
         self._loaded: tuple[int, Any] = (-1, None)
+        self._kept: dict[tuple[int, tuple[str, ...] | None], Any] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -45,9 +48,19 @@ class ParquetReader(ShardReader):
         if loaded != group:
             table = self._read_row_group(group)
             self._loaded = group, table
-        row = table.slice(number - self._starts[group], 1)
-        cells = {name: _cell(row[name].chunk(0), info) for name, info in self.fields.items()}
-        return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
+        return _sample(table, number - self._starts[group], self.fields)
+
+    def load(self, rows: Ints, fields: Container[str] | None) -> list[Callable[[], tuple[str, dict[str, Cell]]]]:
+        """Read only the wanted columns, and keep the row groups until a call does not need them."""
+        wanted = {name: info for name, info in self.fields.items() if fields is None or name in fields}
+        names = None if len(wanted) == len(self.fields) else ("id", *wanted)
+        groups = (np.searchsorted(self._starts, rows, "right") - 1).tolist()
+        self._kept = {(group, names): self._kept.get((group, names)) for group in dict.fromkeys(groups)}
+        self._kept |= {key: self._read_row_group(*key) for key, table in self._kept.items() if table is None}
+        return [
+            partial(_sample, self._kept[group, names], row - self._starts[group], wanted)
+            for group, row in zip(groups, rows.tolist(), strict=True)
+        ]
 
     def tables_without(self, rows: Ints) -> Iterator[Any]:
         """Yield each row group without these rows of the shard, unless none is left."""
@@ -56,14 +69,20 @@ class ParquetReader(ShardReader):
             if is_kept.any():
                 yield self._read_row_group(group).filter(is_kept)
 
-    def _read_row_group(self, number: int) -> Any:
+    def _read_row_group(self, number: int, names: tuple[str, ...] | None = None) -> Any:
         with _opened(self._blob) as range_reader:
-            if not self._blob.is_local:  # Its columns are adjacent, so one request gets them all.
+            if not (names or self._blob.is_local):  # Its columns are adjacent, so one request gets them all.
                 group = self._metadata.row_group(number)
                 size = sum(group.column(column).total_compressed_size for column in range(group.num_columns))
                 range_reader.cover(group.column(0).data_page_offset, size)
             file = pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata)
-            return file.read_row_group(number, use_threads=False).combine_chunks()
+            return file.read_row_group(number, names and list(names), use_threads=False).combine_chunks()
+
+
+def _sample(table: Any, number: int, fields: FieldInfos) -> tuple[str, dict[str, Cell]]:
+    row = table.slice(number, 1)
+    cells = {name: _cell(row[name].chunk(0), info) for name, info in fields.items()}
+    return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
 
 
 @contextmanager
@@ -79,7 +98,10 @@ def _opened(blob: Blob) -> Iterator[RangeReader]:
 
 def _footer(blob: Blob) -> Any:
     with _opened(blob) as range_reader:
-        return pq.read_metadata(RangeFile(range_reader, 0, blob.size))
+        # pyarrow alone would take the last 64 KiB, which may be much of a small shard.
+        tail = range_reader.read(max(0, blob.size - _USUAL_FOOTER), _USUAL_FOOTER)
+        size = min(blob.size, int.from_bytes(tail[-8:-4], "little") + 8)
+        return pq.read_metadata(RangeFile(range_reader, blob.size - size, size))
 
 
 # Only a few readers stay open, and random access opens the others again and again.

@@ -19,7 +19,7 @@ from tarloom.tar.header import BLOCK, Damage, padded
 from tarloom.tar.reader import ByteSource, MissingEndMarker, TarReader
 
 _LIMITS = Limits()
-_PLAIN_START = re.compile(rb"[\0-\x7f]{124}[0-7]{11}")
+_OCTAL_SIZE = re.compile(rb"[0-7]{11}")
 
 
 class _Source(NamedTuple):
@@ -71,21 +71,38 @@ class WebDatasetReader(ShardReader):
         return self._sample(key, entries, buffered(self.read, start, end) if is_small else self.read)
 
     def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
-        entries = _plain_entries(read, start, stop) or self._scan(_Source(read), start, stop, has_end_marker=False)
-        found = _by_key(entries)
+        if sample := self._plain_sample(read, start, stop):
+            return sample
+        found = _by_key(self._scan(_Source(read), start, stop, has_end_marker=False))
         if len(found) != 1:
             raise DataError(f"{self._blob.public_url} is damaged at offset {start}: no sample lies there")
         return self._sample(*found[0], read)
 
-    def _sample(self, key: str, entries: list[Entry], read: Read) -> tuple[str, dict[str, Cell]]:
-        def read_part(entry: Entry, offset: int, size: int) -> bytes:
-            return read(entry.offset + offset, size)
+    def _plain_sample(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]] | None:
+        """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
+        cells: dict[str, Cell] = {}
+        prefix = ""
+        while start + BLOCK <= stop:
+            block = read(start, BLOCK)
+            # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
+            checksum = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * 0x20
+            if block[148:157] != b"%06o\0 0" % checksum or not (block.isascii() and _OCTAL_SIZE.match(block, 124)):
+                return None
+            name, size = block[:100].partition(b"\0")[0].decode(), int(block[124:135], 8)
+            prefix = prefix or split_name(name)[0] + "."
+            kind = self._suffixes.get(name[len(prefix) :])
+            if kind is None or not name.startswith(prefix):
+                return None
+            cells[kind[0]] = Stored(kind[1], size, partial(_read_from, read, start + BLOCK))
+            start += BLOCK + size + -size % BLOCK
+        return (unescape_id(clean_name(prefix[:-1])), cells) if cells and start == stop else None
 
+    def _sample(self, key: str, entries: list[Entry], read: Read) -> tuple[str, dict[str, Cell]]:
         cells: dict[str, Cell] = {}
         for entry in entries:
             suffix = entry.name[len(key) + 1 :]
             field, ext = self._suffixes.get(suffix) or (suffix, extension(entry.name))
-            cells[field] = Stored(ext, entry.size, partial(read_part, entry))
+            cells[field] = Stored(ext, entry.size, partial(_read_from, read, entry.offset))
         return unescape_id(key), cells
 
     def index_lines(self) -> list[str]:
@@ -100,16 +117,5 @@ def _by_key(entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
     return [(key, list(own)) for key, own in itertools.groupby(entries, lambda entry: split_name(entry.name)[0])]
 
 
-def _plain_entries(read: Read, start: int, stop: int) -> list[Entry] | None:
-    """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
-    entries: list[Entry] = []
-    while start + BLOCK <= stop:
-        block = read(start, BLOCK)
-        # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
-        checksum = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * ord(" ")
-        if block[148:157] != b"%06o\0 0" % checksum or not _PLAIN_START.match(block):
-            return None
-        size = int(block[124:135], 8)
-        entries.append(Entry(clean_name(block[:100].rstrip(b"\0").decode()), start + BLOCK, size, len(entries) + 1))
-        start += BLOCK + padded(size)
-    return entries if start == stop else None
+def _read_from(read: Read, start: int, offset: int, size: int) -> bytes:
+    return read(start + offset, size)

@@ -1,0 +1,55 @@
+"""`tarloom.torch` with real PyTorch and torchdata."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tarloom import stream
+from tests.integration.harness import call
+
+pytestmark = pytest.mark.integration
+
+PROGRAM = Path(__file__).with_name("torch_trainer.py")
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+
+
+def order_of(output, **options):
+    return [sample["id"] for sample in stream(output, shuffle=7, decode=False, **options)]
+
+
+def flat(nested):
+    return [id for each in nested for id in flat(each)] if isinstance(nested, list) else [nested]
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_two_ranks_stop_and_three_resume(torch_python, local_output, tmp_path, batch_size):
+    arguments = "ranks", local_output, tmp_path, json.dumps(batch_size)
+
+    result = call(torch_python.program, "-I", PROGRAM, *arguments, GLOO_SOCKET_IFNAME=LOOPBACK)
+
+    before, after = json.loads(result.stdout.splitlines()[-1])  # Gloo prints too.
+    order, seen = order_of(local_output, epoch=3), flat([before, after])
+    assert (len(before), len(before[0]), len(after[0])) == (5, 2, 3)
+    assert len(order) - 3 < len(seen) <= len(order)
+    assert sorted(seen) == sorted(order[: len(seen)])
+    if batch_size is None:
+        assert seen == order[: len(seen)]
+
+
+def test_epochs_states_and_batches_in_one_process(torch_python, local_output):
+    found = json.loads(call(torch_python.program, "-I", PROGRAM, "loaders", local_output).stdout)
+
+    first, second = order_of(local_output), order_of(local_output, epoch=1)
+    assert flat(found["epoch 0"]) == [len(first) - 10, *first[10:]]
+    assert flat(found["epoch 1"]) == [len(second), *second]
+    assert found["resumed"] == found["after resumed"] == found["whole"]
+    assert sorted(flat(found["whole"])) == sorted(flat(found["other workers"])) == sorted(first)
+    assert "does not know their progress" in found["state without workers"]
+    assert flat(found["no loader"]) == order_of(local_output, start=7, rank=1, world_size=2)
+    assert "state is of another order" in found["other seed"]
+    assert flat(found["after a finished epoch"]) == second
+    length, batches = found["batches"]
+    assert length == len(batches) == -(-len(first) // 7)
+    assert sorted(flat(batches)) == sorted(first)

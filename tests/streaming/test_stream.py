@@ -1,0 +1,211 @@
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tarloom import ConfigError, DataError, TarloomError, TarloomWarning, open_dataset, stream
+from tarloom.streaming import epoch as epoch_module
+from tests.dataset.test_index import without_index
+from tests.formats.support import FORMATS, assert_same, fields_of, mixed_copy, mixed_output, reshard
+from tests.support import read_manifest
+
+OLD = Path(__file__).parent.parent / "formats/v1"
+SAMPLES = 1203
+
+
+def ids(samples):
+    return [sample["id"] for sample in samples]
+
+
+def members(count, size):
+    rng = random.Random(0)
+    fields = (("bin", lambda _: rng.randbytes(size)), ("cls", lambda number: str(number % 3)))
+    return {f"{number:05d}.{ext}": make(number) for number in range(count) for ext, make in fields}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory):
+    """Three buckets, of two shards each."""
+    config = {"fields": {"bin": {}, "cls": {"type": "int"}}}
+    return reshard(
+        tmp_path_factory.mktemp("stream"), members(SAMPLES, 3000), config, shard_samples=250, bucket_by="cls"
+    )
+
+
+def served(web, output):
+    shutil.copytree(output, web.server.root / "out")
+    return f"{web.proxy.url}/out"
+
+
+def bytes_read(web):
+    web.proxy.settle()
+    return sum(request.downloaded for request in web.proxy.seen())
+
+
+def size_of(output):
+    return sum(shard["bytes"] for shard in read_manifest(output)["shards"])
+
+
+def assert_gives_the_dataset(location, output, **options):
+    expected, found = open_dataset(output, **options), list(stream(location, shuffle=1, **options))
+    assert sorted(ids(found)) == sorted(ids(expected))
+    for sample in found:
+        assert_same(fields_of(sample), fields_of(expected.get(sample["__key__"])))
+
+
+@pytest.mark.parametrize(("format", "compress"), [*itertools.product(FORMATS, [None]), ("webdataset", "gz")])
+def test_samples_are_those_of_open_dataset(tmp_path_factory, format, compress):
+    output = mixed_output(tmp_path_factory, format, compress)
+    assert_gives_the_dataset(output, output)
+    assert_gives_the_dataset(output, output, decode=False, split="validation")
+    chosen = list(stream(output, fields=["meta", "caption"]))
+    assert {tuple(sorted(fields_of(sample))) for sample in chosen} == {("meta",), ("caption", "meta")}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_folders_of_the_first_release(web, format):
+    assert_gives_the_dataset(OLD / format, OLD / format)
+    assert_gives_the_dataset(served(web, OLD / format), OLD / format)
+
+
+def test_ranks_take_positions_in_turn_from_any_start(output):
+    order = ids(stream(output, shuffle=3, epoch=2))
+    assert sorted(order) == [f"{number:05d}" for number in range(SAMPLES)]
+    assert order != ids(stream(output, shuffle=3, epoch=1))
+    for start, world_size in [(0, 2), (701, 3), (1200, 4), (SAMPLES, 1)]:
+        each = (SAMPLES - start) // world_size
+        for rank in range(world_size):
+            own = stream(output, shuffle=3, epoch=2, rank=rank, world_size=world_size, start=start)
+            assert (len(own), ids(own)) == (each, order[start + rank :: world_size][:each])
+
+
+@pytest.mark.parametrize("limits", [{"_WAVE_BYTES": 1, "_MIN_WAVE_BYTES": 1}, {"_MAX_WAVE_BYTES": 100_000}])
+def test_small_waves_give_the_same_order_and_read_only_a_little_ahead(output, web, monkeypatch, limits):
+    order = ids(stream(output, shuffle=3, start=5))
+    for name, value in limits.items():
+        monkeypatch.setattr(epoch_module, name, value)
+    assert ids(stream(output, shuffle=3, start=5)) == order
+    next(stream(served(web, output)))
+    assert bytes_read(web) < 0.2 * size_of(output)
+
+
+def test_a_batch_has_one_bucket_and_ranks_take_batches_in_turn(output):
+    batches = list(stream(output, shuffle=3, batch_size=8))
+    assert all(len({sample["cls"] for sample in batch}) == 1 for batch in batches)
+    assert sorted(ids(itertools.chain(*batches))) == sorted(ids(open_dataset(output)))
+    assert sorted(map(len, batches)) == [1] * 3 + [8] * 150
+    resumed = stream(output, shuffle=3, batch_size=8, start=80, rank=1, world_size=3)
+    assert (len(resumed), list(resumed)) == (47, batches[11::3][:47])
+
+
+def test_without_buckets_batches_keep_the_order(tmp_path_factory):
+    output = mixed_output(tmp_path_factory, "webdataset")
+    order = ids(stream(output, shuffle=1, rank=1, world_size=2))
+    batches = stream(output, shuffle=1, rank=1, world_size=2, batch_size=4)
+    assert (len(batches), list(map(ids, batches))) == (2, [order[:4], order[4:]])
+
+
+def read_by_ranks(web, url, world_size, **options):
+    """Return how many samples all ranks get, and how many bytes they read."""
+    web.proxy.reset()
+    ranks = (stream(url, shuffle=1, rank=rank, world_size=world_size, **options) for rank in range(world_size))
+    return len(ids(itertools.chain(*ranks))), bytes_read(web)
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 4, 8])
+def test_ranks_together_read_a_few_shards_once_in_large_ranges(output, web, world_size):
+    samples, size = read_by_ranks(web, served(web, output), world_size)
+    assert samples == SAMPLES - SAMPLES % world_size
+    assert 0.99 < size / size_of(output) < 1.05
+    assert len(web.proxy.seen(r"\.tar")) < 20 + 5 * world_size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["tfrecord", "parquet", "gz", "no index"])
+def test_ranks_together_read_other_kinds_of_shard_about_once(tmp_path, web, monkeypatch, kind):
+    settings = {"gz": {"compress": "gz"}, "no index": {}}.get(kind, {"format": kind})
+    output = reshard(tmp_path, members(200, 50_000), shard_samples=4, **settings)
+    url = served(web, without_index(output) if kind == "no index" else output)
+    if kind != "tfrecord":  # In several waves, between which a shard has to stay open.
+        monkeypatch.setattr(epoch_module, "_WAVE_BYTES", 1)
+        monkeypatch.setattr(epoch_module, "_MIN_WAVE_BYTES", 1)
+        monkeypatch.setattr("tarloom.streaming.order._BLOCK_BYTES", 250_000)
+    for world_size in (1, 2, 4, 8):
+        samples, size = read_by_ranks(web, url, world_size, decode=False)
+        assert samples == 200
+        assert size / size_of(output) <= 1.2
+
+
+def test_a_resumed_stream_does_not_read_what_came_before(output, web):
+    samples, size = read_by_ranks(web, served(web, output), 2, start=1001)
+    assert samples == 202
+    assert size < 0.2 * size_of(output)
+
+
+def test_faults_of_a_bucket_are_retried(tmp_path_factory, gcs):
+    output = mixed_output(tmp_path_factory, "webdataset")
+    for path in filter(Path.is_file, output.rglob("*")):
+        gcs.put(f"out/{path.relative_to(output)}", path.read_bytes())
+    gcs.proxy.inject(503, r"GET .*\.tar", times=2)
+    found = stream(gcs.url("out"), decode=False, storage_options=gcs.options)
+    assert list(found) == list(stream(output, decode=False))
+    assert sum(request.fault is not None for request in gcs.proxy.seen()) == 2
+
+
+def test_a_shard_that_changes_in_mid_epoch_is_an_error(output, tmp_path, monkeypatch):
+    monkeypatch.setattr(epoch_module, "_MAX_WAVE_BYTES", 500_000)
+    samples = stream(shutil.copytree(output, tmp_path / "out"))
+    next(samples)
+    with (tmp_path / "out/train-000001.tar").open("r+b") as shard:
+        shard.write(b"x")
+    with pytest.raises(TarloomError, match=r"train-000001\.tar changed"):
+        list(samples)
+
+
+def test_another_sample_in_a_samples_place_is_an_error(output, tmp_path):
+    copy = shutil.copytree(output, tmp_path / "out")
+    shutil.copy(copy / "train-000002.tar", copy / "train-000000.tar")
+    with pytest.raises(DataError, match=r"train-000000\.tar has .* where the index has another sample"):
+        list(stream(copy))
+
+
+def test_a_payload_that_does_not_decode_is_named(tmp_path_factory):
+    copy = mixed_copy(tmp_path_factory, "webdataset")
+    shard = copy / "train-000000.tar"
+    shard.write_bytes(shard.read_bytes().replace(b'{"frames"', b'?"frames"'))
+    with pytest.raises(DataError, match=r"train-000000\.tar, sample .*, field 'meta'"):
+        list(stream(copy))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rank": 2, "world_size": 2}, "no rank 2"),
+        ({"world_size": 0}, "world_size must be a whole number of at least 1"),
+        ({"start": -1}, "start must be"),
+        ({"start": SAMPLES + 1}, "an epoch has 1,203 positions"),
+        ({"start": 4, "batch_size": 8}, "multiple of batch_size"),
+        ({"epoch": 1.5}, "epoch must be"),
+        ({"shuffle": True}, "Give shuffle a seed"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"fields": ["jpg"]}, "no field 'jpg'. Its fields are 'bin', 'cls'"),
+        ({"split": "test"}, "no split 'test'"),
+    ],
+)
+def test_a_wrong_argument_fails_at_the_call(output, options, message):
+    with pytest.raises(ConfigError, match=message):
+        stream(output, **options)
+
+
+def test_more_ranks_than_samples_give_a_warning(output):
+    with pytest.warns(TarloomWarning, match="none gets any"):
+        assert list(stream(output, world_size=2000)) == []
+
+
+def test_it_needs_neither_beam_nor_pytorch(output):
+    program = "import sys, tarloom; next(tarloom.stream(sys.argv[1])); print({'apache_beam', 'torch'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", program, output], text=True) == "set()\n"
