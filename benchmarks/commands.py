@@ -44,6 +44,12 @@ def _wds(workload: str, scale: float) -> Command:
     return _peer("wds", workload, scale)._replace(program="wds")
 
 
+def _stream(reader: str, location: str) -> Command:
+    argv = [sys.executable, "-m", "benchmarks.streams", reader, location, f"{IN}/data", OUT]
+    program = "curl" if (reader, location) == ("webdataset", "server") else None
+    return Command("small+dataset", 1, argv, outputs.compare_read_totals, program=program)
+
+
 def _copy(workload: str, scale: float) -> Command:
     return Command(workload, scale, ["cp", "-r", f"{IN}/data", OUT])
 
@@ -86,6 +92,10 @@ COMMANDS = {
     "small, dataset": _tarloom("small+dataset", 1, "webdataset"),
     "small, dedupe": _tarloom("small", 1, "webdataset", "dedupe=jpg"),
     "small, map": _tarloom("small", 1, "webdataset", _COUNT_WORDS, check=outputs.compare_counted_words),
+    "stream": _stream("tarloom", "disk"),
+    "stream, webdataset": _stream("webdataset", "disk"),
+    "stream from a server": _stream("tarloom", "server"),
+    "stream from a server, webdataset": _stream("webdataset", "server"),
     "100,000 files": _tarloom("small+files", 1 / 3, "webdataset"),
     "100,000 files, webdataset": _peer("webdataset-files", "small+files", 1 / 3),
     "resize": _tarloom("photos", 1, "webdataset", _RESIZE, check=outputs.count_resized),

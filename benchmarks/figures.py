@@ -92,6 +92,15 @@ _MAP = [
     Figure("resizing JPEGs in a map: speed over webdataset's", ("resize, webdataset", "resize"), at_least=1),
 ]
 
+_STREAM = [
+    Figure("streaming small from disk: speed over webdataset's", ("stream, webdataset", "stream"), at_least=3),
+    Figure(
+        "streaming small with 20 ms of latency: speed over webdataset's",
+        ("stream from a server, webdataset", "stream from a server"),
+        at_least=1,
+    ),
+]
+
 _OTHER = [
     Figure("small: time over cp's", ("small", "small, cp")),
     Figure("small with shuffle: time over the plain run's", ("small, shuffled", "small"), at_most=1.5),
@@ -118,4 +127,4 @@ _OTHER = [
     Figure("0.25 GB scattered: plain Beam's memory over tarloom's", ("0.25 GB, plain Beam", "0.25 GB"), quantity="MB"),
 ]
 
-TABLES = {"speed": _SPEED, "memory": _MEMORY, "sources": _SOURCES, "map": _MAP, "other": _OTHER}
+TABLES = {"speed": _SPEED, "memory": _MEMORY, "sources": _SOURCES, "map": _MAP, "stream": _STREAM, "other": _OTHER}

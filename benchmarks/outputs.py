@@ -34,6 +34,8 @@ def fingerprint(output: Path) -> object:
     """Return the shards' names and sizes, and their checksums if there is a manifest. No shard is read."""
     shards = (path for path in output.rglob("*") if path.suffix in (".tar", ".parquet", ".tfrecord", ".tfrecords"))
     sizes = {path: path.stat().st_size for path in shards}
+    if (totals := output / "read.json").exists():
+        return totals.read_text()
     return sizes, _manifest(output)["shards"] if (output / "manifest.json").exists() else None
 
 
@@ -123,6 +125,13 @@ def compare_values(paths: Paths) -> Comparison:
                 payload = value.tobytes() if isinstance(value, np.ndarray) else json.dumps(value).encode()
                 digest += digest_of(sample["id"], payload)
     return digest, _truth(paths.workload)["digest"]
+
+
+def compare_read_totals(paths: Paths) -> Comparison:
+    """Compare the distinct samples and the bytes that a reader of a dataset has counted."""
+    size = sum(len(payload) for _, _, payload in _members(paths.workload))
+    expected = {"samples": _truth(paths.workload)["samples"], "bytes": size}
+    return json.loads((paths.output / "read.json").read_text()), expected
 
 
 def count_rejects(paths: Paths) -> Comparison:
