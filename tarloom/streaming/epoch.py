@@ -3,8 +3,10 @@
 import itertools
 import operator
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from functools import partial
 from typing import Any
 
@@ -32,6 +34,8 @@ _MIN_WAVE_BYTES = 16 << 20
 _MAX_WAVE_BYTES = 192 << 20
 """Of one reader. Only samples that are much larger than their shards say, or than the others, reach it."""
 _SAMPLE_OVERHEAD = 512
+_MAX_SECONDS_TO_CLOSE = 4
+"""PyTorch kills a worker that takes 5 seconds to end."""
 
 Wave = tuple[Rows, list[list[Fetched | None]]]
 """With the samples of each layer."""
@@ -143,7 +147,7 @@ class EpochReader:
             if self._fields is None or self._fields & layer.manifest.fields.keys()
         ]
         fetchers = [Fetcher(self._folder, *layer, self._fields) for layer in layers]
-        sizes = _SAMPLE_OVERHEAD + sum(_sample_sizes(*layer) for layer in layers)
+        sizes = _SAMPLE_OVERHEAD + np.sum([_sample_sizes(*layer) for layer in layers], axis=0)
         mean_size = np.average(sizes, weights=[shard.samples for shard in self._shards]) if self._items else 1
         # A wave ends where the blocks of all lanes end, so that none is read in two parts.
         readers, one_block_each = share.world_size * share.workers, order.lanes * order.block
@@ -207,5 +211,11 @@ def _read_ahead(waves: Iterator[Wave]) -> Iterator[Wave]:
     wave = next(waves, None)
     while wave:
         following = in_background(partial(next, waves, None))
-        yield wave
+        try:
+            yield wave
+        except GeneratorExit:
+            # A loader's worker ends right after this, and a fetch that it cut off would leave unpacked shards on disk.
+            if not sys.is_finalizing():
+                wait([following], _MAX_SECONDS_TO_CLOSE)
+            raise
         wave = following.result()

@@ -66,7 +66,7 @@ class Order:
         numbers = np.arange(len(shards))
         if self._seed:
             numbers = permute(numbers, len(shards), self._key("shards"))
-        buckets = _bucket_numbers([shards[number] for number in numbers]) if self.batch_size > 1 else 0 * numbers
+        buckets = _bucket_numbers([shards[n] for n in numbers.tolist()]) if self.batch_size > 1 else 0 * numbers
         by_bucket = np.argsort(buckets, kind="stable")
         self._shards, buckets = numbers[by_bucket], buckets[by_bucket]
         self._sample_starts = columns.starts_of(np.array([shards[n].samples for n in self._shards], np.int64))

@@ -39,8 +39,9 @@ def permute(values: Ints, sizes: ArrayLike, keys: Keys) -> Ints:
 
 
 def _feistel(values: Keys, half_bits: Keys, keys: Keys) -> Keys:
-    mask = (_ONE << half_bits) - _ONE
-    left, right = values >> half_bits, values & mask
+    mask: Keys = (_ONE << half_bits) - _ONE
+    left: Keys = values >> half_bits
+    right: Keys = values & mask
     for round in range(_ROUNDS):
         left, right = right, (left + derive(keys, right * np.uint64(_ROUNDS) + np.uint64(round))) & mask
     return np.asarray(left << half_bits | right, np.uint64)

@@ -1,4 +1,5 @@
 import itertools
+import os
 import random
 import shutil
 import subprocess
@@ -8,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from tarloom import ConfigError, DataError, TarloomError, TarloomWarning, open_dataset, stream
+from tarloom.pipeline import add_fields, remove
 from tarloom.streaming import epoch as epoch_module
 from tests.dataset.test_index import without_index
 from tests.formats.support import FORMATS, assert_same, fields_of, mixed_copy, mixed_output, reshard
-from tests.support import read_manifest
+from tests.support import read_manifest, write_tar
 
 OLD = Path(__file__).parent.parent / "formats/v1"
 SAMPLES = 1203
@@ -70,6 +72,35 @@ def test_samples_are_those_of_open_dataset(tmp_path_factory, format, compress):
 def test_folders_of_the_first_release(web, format):
     assert_gives_the_dataset(OLD / format, OLD / format)
     assert_gives_the_dataset(served(web, OLD / format), OLD / format)
+
+
+def test_a_server_without_ranges(tmp_path_factory, web):
+    output, web.server.ranges = mixed_output(tmp_path_factory, "webdataset"), False
+    assert_gives_the_dataset(served(web, output), output)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_added_fields_come_along_and_keep_the_order(tmp_path_factory, tmp_path, web, format):
+    output = mixed_copy(tmp_path_factory, format)
+    order = ids(stream(output, shuffle=1))
+    write_tar(tmp_path / "more.tar", {"s01.note.txt": "new", "s02.note.txt": "newer", "s03.caption.txt": "replaced"})
+    fields = {name: {"from": f"{name}.txt", "type": "text", "required": False} for name in ("note", "caption")}
+    add_fields(output, {"input": {"paths": [str(tmp_path / "more.tar")]}, "fields": fields}, workers=1)
+
+    assert_gives_the_dataset(output, output)
+    found = {sample["id"]: fields_of(sample) for sample in stream(output, shuffle=1, fields=["note", "caption"])}
+    assert list(found) == order
+    assert [found[id] for id in ("s01", "s03", "s04")] == [
+        {"note": "new", "caption": "café 1"},
+        {"caption": "replaced"},
+        {},
+    ]
+    assert len(list(stream(served(web, output), fields="meta"))) == len(order)
+    assert not web.proxy.seen("added/")
+
+    remove(output, ["s01", "s04"], workers=1)
+    assert_gives_the_dataset(output, output)
 
 
 def test_ranks_take_positions_in_turn_from_any_start(output):
@@ -204,6 +235,16 @@ def test_a_wrong_argument_fails_at_the_call(output, options, message):
 def test_more_ranks_than_samples_give_a_warning(output):
     with pytest.warns(TarloomWarning, match="none gets any"):
         assert list(stream(output, world_size=2000)) == []
+
+
+def test_a_worker_that_stops_early_leaves_no_unpacked_shard(tmp_path_factory, tmp_path):
+    program = """
+import multiprocessing, sys, tarloom
+multiprocessing.get_context("fork").Process(target=lambda: next(tarloom.stream(sys.argv[1]))).start()
+"""
+    command = [sys.executable, "-c", program, mixed_output(tmp_path_factory, "webdataset", "gz")]
+    assert subprocess.check_output(command, stderr=subprocess.STDOUT, env=os.environ | {"TMPDIR": str(tmp_path)}) == b""
+    assert not list(tmp_path.iterdir())
 
 
 def test_it_needs_neither_beam_nor_pytorch(output):
