@@ -81,8 +81,12 @@ def test_a_server_without_ranges(tmp_path_factory, web):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
-def test_added_fields_come_along_and_keep_the_order(tmp_path_factory, tmp_path, web, format):
-    output = mixed_copy(tmp_path_factory, format)
+def test_added_fields_come_along_and_keep_the_order(tmp_path, web, format):
+    own = {
+        f"s{n:02d}.{name}": f"café {n}" for n in range(12) for name in ("meta", "caption") if name == "meta" or n % 2
+    }
+    config = {"fields": {name: {"type": "text", "required": False} for name in ("meta", "caption")}}
+    output = reshard(tmp_path, own, config, format=format, shard_samples=4)
     order = ids(stream(output, shuffle=1))
     write_tar(tmp_path / "more.tar", {"s01.note.txt": "new", "s02.note.txt": "newer", "s03.caption.txt": "replaced"})
     fields = {name: {"from": f"{name}.txt", "type": "text", "required": False} for name in ("note", "caption")}
