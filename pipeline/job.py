@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tarloom.changes.claim import refusal, unfinished_changes
+from tarloom.changes.claim import unfinished_changes
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Manifest, require_manifest
 from tarloom.dataset.ownership import BACKUPS
@@ -15,7 +15,7 @@ from tarloom.dataset.verify import bad_files, bad_shards
 from tarloom.errors import ConfigError, DataError, StorageError, TarloomWarning
 from tarloom.pipeline import work_folders
 from tarloom.pipeline.changes.append import append
-from tarloom.pipeline.changes.rerun import has_written
+from tarloom.pipeline.changes.rerun import rerun
 from tarloom.pipeline.changes.session import Changed
 from tarloom.pipeline.cli.terminal import show_progress
 from tarloom.pipeline.config import Config
@@ -85,13 +85,11 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     listing = _list_inputs(config, flags)
     workspace = work_folders.workspace_for(config, runner.is_local)
     finished = output.manifest()
-    if not flags.overwrite and unfinished_changes(config.output):
-        raise refusal(config.output)
-    if finished and finished.history:
-        if not flags.overwrite and has_written(listing, finished):
-            return Result(finished, was_finished=True, inputs=listing.summaries)
-        if flags.overwrite and "remove" in finished.filtered:
-            _warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
+    if not flags.overwrite and ((finished and finished.history) or unfinished_changes(config.output)):
+        manifest, repaired = rerun(listing, runner, flags)
+        return Result(manifest, was_finished=not repaired, repaired=frozenset(repaired), inputs=listing.summaries)
+    if finished and "remove" in finished.filtered:
+        _warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
     # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
     earlier = finished or output.previous_manifest()
     is_same_job = earlier is not None and listing.is_job(earlier)

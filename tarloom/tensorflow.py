@@ -1,9 +1,12 @@
 """TFRecord output as a parsed `tf.data.Dataset`. Needs the extra `tensorflow`."""
 
+import functools
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tarloom.dataset.companions import Layer, added_layers, layer_manifest
 from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
 from tarloom.dataset.reader import folder_at, shards_of
 from tarloom.dataset.shards import stat_shard
@@ -44,11 +47,19 @@ def load(
     folder, manifest, shards = _find_shards(folder_at(source, storage_options), split)
     if manifest.format != TFRecord.name:
         raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
-    records = _records(tf, [stat_shard(folder, shard) for shard in shards], is_gzipped=bool(manifest.compress))
-    records = records.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))
-    features = _features(manifest)
+    runs = (list(run) for _, run in itertools.groupby(shards, lambda shard: [c.revision for c in shard.companions]))
+    samples = functools.reduce(tf.data.Dataset.concatenate, (_samples(tf, folder, manifest, run) for run in runs))
+    return samples.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))
+
+
+def _samples(tf: Any, folder: Folder, manifest: Manifest, shards: list[Shard]) -> Any:
+    """Return the samples of shards that have companions from the same changes."""
+    layers = [Layer(layer_manifest(manifest), shards), *added_layers(manifest, shards)]
+    blobs = ([stat_shard(folder, shard) for shard in layer.shards] for layer in layers)
+    records = tf.data.Dataset.zip(tuple(_records(tf, own, is_gzipped=bool(manifest.compress)) for own in blobs))
+    features, stored = _features(manifest), [_features(layer.manifest) for layer in layers]
     # AutoGraph has no control flow to convert here, and would only cost time.
-    parse = tf.autograph.experimental.do_not_convert(lambda record: _parse(tf, features, record))
+    parse = tf.autograph.experimental.do_not_convert(lambda *own: _parse(tf, features, stored, own))
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
 
 
@@ -101,11 +112,17 @@ def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
     return _Feature(name, name, field.samples < total, storage is Storage.INT64, dtype, field.shape)
 
 
-def _parse(tf: Any, features: list[_Feature], record: Any) -> dict[str, Any]:
-    kinds = {feature.stored_as: tf.io.VarLenFeature(tf.int64 if feature.is_int else tf.string) for feature in features}
-    parsed, sample = tf.io.parse_single_example(record, kinds), {}
+def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], records: Sequence[Any]) -> dict[str, Any]:
+    """Parse a sample's record and those in its companions. `stored` has the features of each."""
+    layers, sample = [], {}
+    for own, record in zip(stored, records, strict=True):
+        kinds = {feature.stored_as: tf.io.VarLenFeature(tf.int64 if feature.is_int else tf.string) for feature in own}
+        layers.append(tf.io.parse_single_example(record, kinds))
     for feature in features:
-        values, shape = parsed[feature.stored_as].values, feature.shape
+        dtype, shape = tf.int64 if feature.is_int else tf.string, feature.shape
+        found = [layer[feature.stored_as].values for layer in reversed(layers) if feature.stored_as in layer]
+        # The latest value comes first. One of another type has been replaced in every sample.
+        values = tf.concat([each for each in found if each.dtype == dtype] or [tf.zeros(0, dtype)], 0)
         if feature.is_optional:
             sample[f"{feature.name}/present"] = tf.size(values) > 0
             if shape:

@@ -75,8 +75,9 @@ class Session:
     def finished_before(self) -> Changed | None:
         """Return the outcome if this very change was the dataset's last."""
         manifest = self.old.manifest
-        if manifest.history and (manifest.history[-1].kind, manifest.history[-1].key) == (self.kind, self.key):
-            return Changed(manifest, manifest.history[-1], was_finished=True)
+        last = next((change for change in reversed(manifest.history) if change.kind != "repair"), None)
+        if last and (last.kind, last.key) == (self.kind, self.key):
+            return Changed(manifest, last, was_finished=True)
         return None
 
     def run(self, listing: Listing, graph: Callable[[Stage], object], scanned: Listing) -> Changed:

@@ -96,15 +96,15 @@ def _rivals(change: Transaction) -> set[str]:
     return (change.output.files.claims() - {change.base_job} | unfinished) - {change.job}
 
 
-def refusal(spec: OutputSpec, own_job: str | None = None) -> DataError:
+def refusal(spec: OutputSpec, own_job: str | None = None, *, may_take_over: bool = True) -> DataError:
     """Return the error for a folder that another job or change has claimed."""
     other = next((other for other in unfinished_changes(spec) if other.job != own_job), None)
     place = f"{OutputFolder(spec).folder} is claimed by another {f'change ({other.kind})' if other else 'job'}"
-    way_out = "or give it up with --take-over"
+    way_out = ", or give it up with --take-over" if may_take_over else ""
     if other and other.kind == "remove" and other.is_planned():
-        way_out = "or run tarloom remove with neither --ids nor --where"
+        way_out = ", or run tarloom remove with neither --ids nor --where"
     return DataError(
-        f"{place}, which is running or was stopped. Wait for it. If it was stopped, run its command again, {way_out}."
+        f"{place}, which is running or was stopped. Wait for it. If it was stopped, run its command again{way_out}."
     )
 
 

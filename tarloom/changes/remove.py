@@ -14,15 +14,15 @@ from msgspec.structs import replace
 from tarloom import columns, packing
 from tarloom.batches import SampleBatch
 from tarloom.changes.fields import FieldTotals, subtracted
+from tarloom.changes.indexes import bad_contents
 from tarloom.changes.planned import list_names
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
 from tarloom.columns import Array, Ints
-from tarloom.dataset.companions import layer_manifest
+from tarloom.dataset.companions import layer_manifest, with_companions
 from tarloom.dataset.index import planned_part
 from tarloom.dataset.index.layout import GROUP
 from tarloom.dataset.manifest import REMOVED, Kind, Manifest, SourceReport, format_of
-from tarloom.dataset.verify import bad_shards
 from tarloom.errors import DataError
 from tarloom.expressions.expression import Expression
 from tarloom.model import Shard
@@ -93,15 +93,11 @@ def rows_where(dataset: Outline, shard: Shard, condition: Expression, stats: Sta
 
 def select(dataset: Outline, number: int, shard: Shard, rows: Ints, *, checks_shard: bool) -> Selection:
     """Describe the samples in these rows. With `checks_shard`, refuse a shard whose copy would hide its damage."""
-    if checks_shard:
-        files = replace(shard, index=None, sample_index=None)
-        files.companions = [replace(companion, sample_index=None) for companion in shard.companions]
-        if faults := bad_shards(dataset.folder, replace(dataset.manifest, shards=[files]), checksums=True):
-            lines = bullets([": ".join(fault) for fault in faults.items()])
-            raise DataError(
-                f"Nothing was removed, since {dataset.folder} is damaged:{lines}"
-                "\nRun its job again with --repair first."
-            )
+    if checks_shard and (faults := bad_contents(*dataset, with_companions([shard]), checksums=True)):
+        lines = bullets([": ".join(fault) for fault in faults.items()])
+        raise DataError(
+            f"Nothing was removed, since {dataset.folder} is damaged:{lines}\nRun its job again with --repair first."
+        )
     index, selection = dataset.reader(shard).index, Selection(number, rows)
 
     def chosen(batches: Iterator[SampleBatch]) -> SampleBatch:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from msgspec.structs import replace
 
+from tarloom.changes.indexes import write_indexes
 from tarloom.changes.remove import Cut, planned_cut
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
@@ -17,9 +18,8 @@ from tarloom.dataset.folder import Receipt
 from tarloom.dataset.index import DatasetIndex, PartWriter, planned_part
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.dataset.ownership import checksum_of
-from tarloom.dataset.shards import open_shard, stat_shard
+from tarloom.dataset.shards import stat_shard
 from tarloom.errors import DataError
-from tarloom.formats.dali import index_bytes
 from tarloom.storage.upload import Upload
 
 
@@ -31,16 +31,9 @@ def rewrite(
     earlier = output.receipt(change.job, number, cut.shard)
     receipt = (earlier and output.check_receipt(earlier)) or _replace_shard(change, manifest, number, cut, on_progress)
     shard, part = receipt.shard, change.work.read(f"parts/{number}")
-    assert shard.sample_index
-    change.check_claim()
-    if part is None or checksum_of(part) != shard.sample_index.crc32c:
+    if part is None or shard.sample_index is None or checksum_of(part) != shard.sample_index.crc32c:
         raise DataError(f"{change.work}/parts/{number} is missing or damaged, so the removal cannot go on.")
-    output.files.write(shard.sample_index.path, part, "back up")
-    if shard.index:
-        data = index_bytes(open_shard(output.folder, manifest, shard).index_lines())
-        output.files.write(shard.index, data, "back up")
-        shard.index_crc32c = checksum_of(data)
-    receipt.version = stat_shard(output.folder, shard).version
+    receipt = write_indexes(change, manifest, shard, part)
     output.write_receipt(change.job, number, receipt)
     return receipt
 

@@ -163,7 +163,7 @@ class Transaction:
         output.folder.delete(leftovers)
         for name in sorted(set(_folders_above(leftovers)), reverse=True):
             (output.folder / name).remove_if_empty()
-        if self.kind == "remove":
+        if self.kind == "remove" or (self.kind == "repair" and "remove" in manifest.filtered):
             delete_backups(output.state)
         output.clean_up(manifest)
         for folder in {output.staging, staging or output.staging}:

@@ -8,6 +8,7 @@ from tarloom.pipeline import add_fields, remove, run
 from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, secret, table, write_chunk
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_life_of_changes(tmp_path, format):
     out, job = tmp_path / "out", config(tmp_path, format)

@@ -1,37 +1,33 @@
 """The two ends of `add-fields`: a dataset's samples come in, and their new members go to companions."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
+from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.changes.add_fields import Companion, FieldsPlanner, lined_up, marked_as_old, new_members_only, with_input
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
-from tarloom.columns import Ints
 from tarloom.formats.webdataset.tar_names import ShardNames
-from tarloom.model import CHUNK_SHIFT, Chunk, Sample
+from tarloom.model import CHUNK_SHIFT, Chunk, Sample, Shard
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
-from tarloom.samples.rejects import RejectBatch
-from tarloom.sharding.boundaries import Ordering, Total
 from tarloom.sources.settings import Needs
 from tarloom.transforms.account import account_of
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.changes.by_shard import ShardFn, by_shard
 from tarloom.transforms.changes.old_samples import OldSamples, shards_in
 from tarloom.transforms.changes.write_change import write_change
-from tarloom.transforms.cut_shards import MeasureFn, classes_of, unwritten_fields
+from tarloom.transforms.cut_shards import classes_of, unwritten_fields
 from tarloom.transforms.explode_members import ExplodeMembers
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.read_chunks import ReadChunks
 from tarloom.transforms.regroup_by_id import RegroupById
-from tarloom.transforms.shuffle import PartitionSender, Sender, group_by_key
+from tarloom.transforms.shuffle import PartitionSender, group_by_key
 from tarloom.transforms.step import Step, Transform
 from tarloom.transforms.write_shards import written_fields
 
-_INPUT, _SHARD = 1, 1
-_SEGMENT_SAMPLES = 1 << 15
+_INPUT = 1
 
 
 class ReadOldRows(Transform[PBegin, PCollection[Sample]]):
@@ -116,11 +112,6 @@ class _JoinFn(Step):
             yield samples
 
 
-class _ByShard(Ordering):
-    def ranges(self, sort_keys: Ints) -> Ints:
-        return sort_keys >> CHUNK_SHIFT
-
-
 class WriteCompanions(Transform[PCollection[Sample], None]):
     """Writes the samples' new members as a companion of each shard."""
 
@@ -134,14 +125,8 @@ class WriteCompanions(Transform[PCollection[Sample], None]):
     def expand(self, samples: PCollection[Sample]) -> None:
         branch, change = Branch(samples, self._ledger), self._change
         (new,) = branch.apply(branch.input(SampleBatch), "KeepNew", _KeepNewFn(unwritten_fields(branch)), SampleBatch)
-        measure = MeasureFn(
-            change.spec, _ByShard(None), branch.context.workspace.staging or change.output.staging, branch
-        )
-        sent, _, rejects = branch.apply(new, "Measure", measure, Keyed, totals=Total, rejects=RejectBatch)
-        branch.posting.rejects.append(rejects)
-        (shards,) = branch.apply(self._old.shard_tasks(samples.pipeline, branch), "KeyShards", _KeyShardsFn(), Keyed)
-        line_up = _LineUpFn(self._old.outline, branch.spill)
-        segments, totals = branch.apply(group_by_key("Number", sent, shards), "LineUp", line_up, Keyed, totals=Any)
+        shards, line_up = self._old.shard_tasks(samples.pipeline, branch), _LineUpFn(self._old.outline, branch.spill)
+        segments, totals = by_shard(new, shards, line_up, change, branch)
         planner = FieldsPlanner(change, written_fields(branch), classes_of(branch), self._max_rejected, self._warnings)
         write_change(change, planner, segments, totals, branch)
 
@@ -155,24 +140,11 @@ class _KeepNewFn(Step):
             yield new
 
 
-class _KeyShardsFn(Step):
-    """Keys each shard's task by its number, as its samples are."""
-
-    def process(self, group: Group) -> Iterator[Keyed]:
-        for (number, _), (_, task) in zip(shards_in(group), group[1], strict=True):
-            yield str(number), (_SHARD, task)
-
-
-class _LineUpFn(Sender):
+class _LineUpFn(ShardFn):
     def __init__(self, dataset: Outline, spill: str | None) -> None:
         super().__init__(spill)
         self._dataset = dataset
 
-    def process(self, group: Group) -> Iterator[Any]:
-        key, values = group[0], list(group[1])
-        ((number, shard),) = shards_in((key, [value for value in values if value[0] == _SHARD]))
-        samples = gather_if_any(values, SampleBatch)
+    def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, Companion]:
         whole, replaced = lined_up(self._dataset, shard, samples)
-        for start in range(0, len(whole), _SEGMENT_SAMPLES):
-            yield self.buffer.element(key, whole.slice(start, min(len(whole), start + _SEGMENT_SAMPLES)), start)
-        yield TaggedOutput("totals", Companion(number, int(samples.numbers("size").sum()) if samples else 0, replaced))
+        return whole, Companion(number, int(samples.numbers("size").sum()) if samples else 0, replaced)

@@ -44,7 +44,7 @@ class CheckNewIds(Transform[PCollection[Sample], PCollection[Sample]]):
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
         branch, old = Branch(samples, self._ledger), self._old
         shuffle = (old.outline, old.partition_count(branch), branch.spill)
-        sent = branch.apply(branch.input(SampleBatch), "Send", _SendSamplesFn(*shuffle, 0), Keyed)
+        sent = branch.apply(branch.input(SampleBatch), "Send", SendSamplesFn(*shuffle), Keyed)
         sent += branch.apply(
             old.shard_tasks(samples.pipeline, branch), "ReadIds", _ReadIdsFn(*shuffle, _PRESENT), Keyed
         )
@@ -57,12 +57,14 @@ class CheckNewIds(Transform[PCollection[Sample], PCollection[Sample]]):
 
 
 class _SendByIdFn(PartitionSender):
-    def __init__(self, dataset: Outline, partitions: int, spill: str | None, tag: int) -> None:
+    def __init__(self, dataset: Outline, partitions: int, spill: str | None, tag: int = 0) -> None:
         super().__init__("id_key", partitions, spill, tag)
         self._dataset = dataset
 
 
-class _SendSamplesFn(_SendByIdFn):
+class SendSamplesFn(_SendByIdFn):
+    """Sends samples to the partition of their `id_key`."""
+
     def process(self, samples: SampleBatch) -> list[Keyed]:
         return self.send(samples.with_columns(id_key=id_keys(samples["id"], format_of(self._dataset.manifest))))
 

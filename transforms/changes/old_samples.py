@@ -36,8 +36,9 @@ class OldSamples(NamedTuple):
         samples = sum(shard.samples for shard in self.manifest.shards)
         return max(branch.partition_count(), samples // _SAMPLES_PER_PARTITION)
 
-    def shard_tasks(self, pipeline: beam.Pipeline, branch: Branch) -> PCollection[Group]:
-        shards = list(enumerate(self.manifest.shards))
+    def shard_tasks(self, pipeline: beam.Pipeline, branch: Branch, numbers: Sequence[int] = ()) -> PCollection[Group]:
+        """Return a task for each shard, or for those with these numbers."""
+        shards = [(number, self.manifest.shards[number]) for number in numbers or range(len(self.manifest.shards))]
         tasks = create_tasks(pipeline, "Shards", shards, lambda task: task[1].samples, branch.context.workspace)
         return group_by_key("OldShard", tasks)
 

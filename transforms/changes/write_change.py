@@ -24,9 +24,14 @@ from tarloom.transforms.write_shards import job_of
 
 
 def write_change(
-    change: Transaction, planner: Planner, segments: PCollection[Keyed], totals: PCollection[Any], branch: Branch
+    change: Transaction,
+    planner: Planner,
+    segments: PCollection[Keyed],
+    totals: PCollection[Any],
+    branch: Branch,
+    has_lists: bool = True,
 ) -> None:
-    """Write the segments as the planner says. It gets the job's stats and the `totals`."""
+    """Write the segments as the planner says, and with `has_lists` the rejects. It gets the stats and the `totals`."""
     job, stats, start = job_of(branch, change.output.folder), AsIter(branch.total()), impulse(segments.pipeline, "Plan")
     plan_fn = _PlanFn(change, planner, job, branch.context.workspace.progress)
     plan, contexts, assigned = branch.apply(
@@ -34,8 +39,8 @@ def write_change(
     )
     if not job.dry_run:
         written = store_shards(segments, assigned, AsSingleton(contexts), change.spec, branch)
-        lines = write_lists(ShardStore(change.spec), AsSingleton(contexts), branch)
-        branch.apply(plan, "Commit", _CommitFn(change, job), Any, AsIter(written), AsIter(lines))
+        lines = [write_lists(ShardStore(change.spec), AsSingleton(contexts), branch)] if has_lists else []
+        branch.apply(plan, "Commit", _CommitFn(change, job), Any, AsIter(written), *map(AsIter, lines))
 
 
 class _PlanFn(Step):
@@ -69,7 +74,7 @@ class _CommitFn(Step):
     def __init__(self, change: Transaction, job: Job) -> None:
         self._change, self._job = change, job
 
-    def process(self, planned: Planned, written: Iterable[Written], lines: Iterable[int]) -> None:
+    def process(self, planned: Planned, written: Iterable[Written], lines: Iterable[int] = ()) -> None:
         plan = planned.plan
         if plan.stop:
             see = f"\nSee rejects/ in {plan.destination}." if plan.reject_files else ""
