@@ -29,12 +29,14 @@ class _Lines:
     def __init__(self) -> None:
         self._started: dict[str, float] = {}
         self._finished: set[str] = set()
-        self._refreshed = time.monotonic()
+        self._refreshed = self._refreshed_before = time.monotonic()
         self._due = self._refreshed + _SECONDS_BETWEEN_LINES
 
     def show(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
-        started, self._refreshed = self._started.setdefault(stage, self._refreshed), now
+        if stage == SCAN:  # Each refresh shows it first.
+            self._refreshed_before, self._refreshed = self._refreshed, now
+        started = self._started.setdefault(stage, self._refreshed_before)
         if stage in self._finished or (done < total and now < self._due):
             return
         self._due, rate = now + _SECONDS_BETWEEN_LINES, done / max(now - started, 1e-3)
