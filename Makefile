@@ -46,7 +46,7 @@ fuzz: .venv/development
 	FUZZ_ROUNDS=20000 $(BIN)/pytest --numprocesses auto tests/test_fuzz.py
 
 chaos: .venv/development
-	CHAOS_ROUNDS=100 $(BIN)/pytest --numprocesses 2 tests/test_chaos.py
+	CHAOS_ROUNDS=100 $(BIN)/pytest --numprocesses 2 -m slow tests/test_chaos.py
 
 # ARGS takes the options of `python -m benchmarks`. Without cargo, the figures that need wds are skipped.
 bench: export PATH := $(PATH):$(CURDIR)/.tools/bin

@@ -77,8 +77,8 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     if flags.append and (flags.overwrite or flags.repair):
         raise ConfigError("--append goes with neither --overwrite nor --repair.")
     if flags.append and _has_dataset(config):
-        changed = append(_list_inputs(config, flags), runner, flags)
-        return Result(changed.manifest, changed.dry_run, appended=changed)
+        appended = append(_list_inputs(config, flags), runner, flags)
+        return Result(appended.manifest, appended.dry_run, appended=appended)
     if flags.dry_run:
         return _dry_run(config, runner, flags)
     output = OutputFolder(config.output)

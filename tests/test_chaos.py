@@ -66,6 +66,7 @@ class Chaos:
             return self._rng.choice(FAULTS + 2 * special)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, record_property):
     rng = random.Random(seed)
@@ -119,6 +120,7 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
         record_property(name, count)
 
 
+@pytest.mark.slow
 def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
     """A short run takes every ninth."""
     old, output = tmp_path / "old", tmp_path / "out"

@@ -43,4 +43,4 @@ class _WriteFn(Step):
         self._store = store
 
     def process(self, file: Group, context: WriteContext) -> Iterator[int]:
-        yield self._store.write_rejects(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())
+        yield self._store.write_list(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())

@@ -26,6 +26,7 @@ from tarloom.pipeline.runners.submit import check_runner, check_syntax, submit, 
 from tarloom.pipeline.runners.supervisor import go_on_supervised
 from tarloom.pipeline.runners.workers import Workers, can_fork, prepare_grpc
 from tarloom.runtime.workspace import Workspace
+from tarloom.sources.registry import input_format
 from tarloom.specs.formats import DEFAULT_FORMAT
 from tarloom.storage import urls
 from tarloom.wording import quote_some
@@ -62,8 +63,10 @@ def _is_plain_copy(config: Config) -> bool:
     return not runs_python and all(map(urls.is_local, filter(None, places)))
 
 
-def _has_few_small_chunks(listing: Listing) -> bool:
-    """Each chunk runs Python, and hundreds of small ones make threads wait for each other."""
+def _scan_suits_threads(listing: Listing) -> bool:
+    if any(input_format(name).holds_gil for name in {chunk.format for chunk in listing.chunks} if name):
+        return False
+    # Each chunk runs Python, and hundreds of small ones make threads wait for each other.
     return sum(blob.size < _SMALL_CHUNK for blob in listing.blobs) < _MANY_CHUNKS
 
 
@@ -147,7 +150,7 @@ class Runner:
             prepare_grpc()
             _run_on_loopback(self._local_pipeline(graph, None, "multi_threading", self._count))
             return
-        if is_alone or (self._shares_process and _has_few_small_chunks(listing)):
+        if is_alone or (self._shares_process and _scan_suits_threads(listing)):
             self._local_pipeline(graph, None, "in_memory", 1 if is_alone else self._count).run()
             return
         self._workers = workers = self._workers or Workers.spawned(self._count)

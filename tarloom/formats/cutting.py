@@ -11,7 +11,8 @@ def without_ranges(blob: Blob, starts: Ints, stops: Ints) -> Iterator[memoryview
     """Yield the blob's other bytes. It is read in one pass, since a request for each gap would cost more."""
     ranges = zip([*starts.tolist(), blob.size], [*stops.tolist(), blob.size + 1], strict=True)
     (start, stop), offset = next(ranges), 0
-    for piece in map(memoryview, stream(blob)):
+    for data in stream(blob):
+        piece = memoryview(data)
         end, at = offset + len(piece), offset
         while at < end:
             if at < start:

@@ -208,7 +208,7 @@ class ShardStore:
         ):
             self.output.withdraw_manifest()
 
-    def write_rejects(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
+    def write_list(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
         """Write one file of rejects or of duplicates."""
         self._write_file(context, context.list_files[number], b"".join(sorted(lines)))
         return len(lines)

@@ -50,6 +50,8 @@ class InputFormat(ABC):
     """Matches the end of its files' names. A chunk's name is without it."""
     marker: ClassVar[str | None] = None
     """The file at the top of a folder that may make the whole folder one input. See `list_folder`."""
+    holds_gil: ClassVar[bool] = False
+    """Whether its scan runs Python for each member, so that only processes can share the work."""
 
     @classmethod
     def has_name(cls, name: str) -> bool:

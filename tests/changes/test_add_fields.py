@@ -94,7 +94,7 @@ def test_samples_that_fail_stay_as_they_are(tmp_path):
     out, model = tmp_path / "out", chunk(tmp_path, range(3))
     run(config(tmp_path))
     before, job = files(out), {"map": f"{__name__}:fail_on_one"}
-    with pytest.raises(DataError, match="1 of 3 samples(.|\n)*ZeroDivisionError(.|\n)*The dataset is as it was"):
+    with pytest.raises(DataError, match=r"1 of 3 samples(.|\n)*ZeroDivisionError(.|\n)*The dataset is as it was"):
         add_fields(out, job)
     with pytest.raises(ConfigError, match="made several samples"):
         add_fields(out, {"map": f"{__name__}:rename"})

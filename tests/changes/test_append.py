@@ -53,7 +53,7 @@ def test_a_known_id_is_rejected_and_too_many_stop_the_append(tmp_path):
     model = chunk(tmp_path, range(4))
     run(job)
     before, new = files(out), chunk(tmp_path, [3, 4, 5], "ant")
-    with pytest.raises(DataError, match="1 of 3 samples(.|\n)*ids that the dataset has already"):
+    with pytest.raises(DataError, match=r"1 of 3 samples(.|\n)*ids that the dataset has already"):
         run(job, append=True)
     assert files(out) == before
     assert list(rejects(out / ".tarloom/stopped")) == ["s003"]

@@ -41,7 +41,7 @@ def test_the_command_writes_one_shard_and_leaves_no_payload(tmp_path):
     chunk(tmp_path, range(12))
     run(job)
     (out / "train-000000.tar").write_bytes((out / "train-000000.tar").read_bytes()[:-1] + b"x")
-    with pytest.raises(DataError, match="Nothing was removed(.|\n)*train-000000.tar: it has the CRC"):
+    with pytest.raises(DataError, match=r"Nothing was removed(.|\n)*train-000000.tar: it has the CRC"):
         remove(out, ["s001"])
     with pytest.warns(TarloomWarning, match="Copies are in"):
         run(job, repair=True)

@@ -36,6 +36,7 @@ def test_every_payload_matches_the_truth(shared, tmp_path, kind, scale):
     assert found == json.loads((source / "truth.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_member_of_3_gib_passes_in_little_memory(tmp_path):
     info, chunk, shard = tarfile.TarInfo("big.bin"), tmp_path / "big.tar", tmp_path / "out/train-000000.tar"
     info.size = 3 << 30
