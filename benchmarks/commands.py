@@ -1,6 +1,7 @@
 """The commands that are measured. Each round runs them in this order, so those that are compared are neighbours."""
 
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from benchmarks import outputs
@@ -19,6 +20,8 @@ class Command(NamedTuple):
     """The command is skipped if this is not on the PATH."""
     disk_bytes: float = 0
     """The command is skipped if the disk has less room."""
+    setup: Sequence[str] = ()
+    """Runs before it, and is not measured."""
 
 
 def _tarloom(
@@ -57,6 +60,18 @@ def _copy(workload: str, scale: float) -> Command:
 def _many_members(millions: int) -> Command:
     # A member takes 1 kB of the input and of the output. The rest is for the shuffle and the other workloads.
     return _tarloom("tiny", millions / 0.3, "webdataset")._replace(disk_bytes=millions * 3e9)
+
+
+def _append() -> Command:
+    whole = _tarloom("small", 3, "webdataset")
+    return whole._replace(setup=[*whole.argv, "--max-chunks=27"], argv=[*whole.argv, "--append"])
+
+
+def _remove() -> Command:
+    argv = [sys.executable, "-m", "tarloom", "remove", OUT, "--ids", TABLE]
+    return Command(
+        "small", 3, argv, outputs.compare_rest, "takedown.txt", setup=_tarloom("small", 3, "webdataset").argv
+    )
 
 
 def _match(scale: float) -> Command:
@@ -102,6 +117,8 @@ COMMANDS = {
     "resize, webdataset": _peer("webdataset-resize", "photos", check=outputs.count_resized),
     "small x3": _tarloom("small", 3, "webdataset"),
     "small x3, wds": _wds("small", 3),
+    "small x3, append": _append(),
+    "small x3, remove": _remove(),
     "large": _tarloom("large", 1, "tempofunk"),
     "large, webdataset": _peer("webdataset-large", "large"),
     "large, cp": _copy("large", 1),

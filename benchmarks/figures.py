@@ -92,6 +92,19 @@ _MAP = [
     Figure("resizing JPEGs in a map: speed over webdataset's", ("resize, webdataset", "resize"), at_least=1),
 ]
 
+_CHANGES = [
+    Figure(
+        f"{title}: time over a full run's, start-up aside",
+        (command, "small x3", "10 samples"),
+        lambda change, whole, start_up: (change - start_up) / (whole - start_up),
+        at_most=0.25,
+    )
+    for title, command in (
+        ("appending a tenth to small at scale 3", "small x3, append"),
+        ("removing ids of one shard", "small x3, remove"),
+    )
+]
+
 _STREAM = [
     Figure("streaming small from disk: speed over webdataset's", ("stream, webdataset", "stream"), at_least=3),
     Figure(
@@ -127,4 +140,12 @@ _OTHER = [
     Figure("0.25 GB scattered: plain Beam's memory over tarloom's", ("0.25 GB, plain Beam", "0.25 GB"), quantity="MB"),
 ]
 
-TABLES = {"speed": _SPEED, "memory": _MEMORY, "sources": _SOURCES, "map": _MAP, "stream": _STREAM, "other": _OTHER}
+TABLES = {
+    "speed": _SPEED,
+    "memory": _MEMORY,
+    "sources": _SOURCES,
+    "map": _MAP,
+    "changes": _CHANGES,
+    "stream": _STREAM,
+    "other": _OTHER,
+}

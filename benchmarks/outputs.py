@@ -97,6 +97,14 @@ def compare_filtered_tars(paths: Paths) -> Comparison:
     return _digest_of_tars(paths.output), expected
 
 
+def compare_rest(paths: Paths) -> Comparison:
+    """Compare the payloads of the samples whose ids are not in the table."""
+    assert paths.table is not None
+    ids = set(paths.table.read_text().split())
+    expected = sum(digest_of(id, payload) for id, _, payload in _members(paths.workload) if id not in ids)
+    return _digest_of_tars(paths.output), expected
+
+
 def compare_joined_tars(paths: Paths) -> Comparison:
     return _compare_join(paths, {id for id, _, _ in _members(paths.workload)})
 

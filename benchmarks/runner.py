@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import outputs, workloads
@@ -53,16 +54,20 @@ class Runner:
         )
         self._used_workloads.add(workload)
         table = workloads.ensure_table(command.table, self._folder, scale) if command.table else None
-        argv = [
-            word.replace(IN, str(workload)).replace(OUT, str(self._output)).replace(TABLE, str(table))
-            for word in command.argv
-        ]
-        if quantity == "seconds":
-            os.sync()
-            _load_into_page_cache([*filter(Path.is_file, workload.glob("data/**/*")), *([table] if table else [])])
-            time.sleep(max(0.0, self._pause_ends - time.monotonic()))
+
+        def filled(argv: Sequence[str]) -> list[str]:
+            return [
+                w.replace(IN, str(workload)).replace(OUT, str(self._output)).replace(TABLE, str(table)) for w in argv
+            ]
+
         try:
-            result = measured(argv, sample_memory=quantity == "MB")
+            if command.setup:
+                measured(filled(command.setup), sample_memory=False)
+            if quantity == "seconds":
+                os.sync()
+                _load_into_page_cache([*filter(Path.is_file, workload.glob("data/**/*")), *([table] if table else [])])
+                time.sleep(max(0.0, self._pause_ends - time.monotonic()))
+            result = measured(filled(command.argv), sample_memory=quantity == "MB")
             self._check(name, outputs.Paths(workload, self._output, table))
         finally:
             self._delete_output()

@@ -151,7 +151,17 @@ def _group_lines(scale: float) -> Iterator[str]:
         yield f"{_group_of(number)},row {number}\n"
 
 
-_TABLES = {"labels.csv": _label_lines, "embeddings.jsonl": _embedding_lines, "groups.csv": _group_lines}
+def _takedown_lines(scale: float) -> Iterator[str]:
+    """Yield up to 50 ids of `_pictures` that lie in the first shard."""
+    return (f"{number:09d}\n" for number in _numbers(5_000, scale / 3)[::100])
+
+
+_TABLES = {
+    "labels.csv": _label_lines,
+    "embeddings.jsonl": _embedding_lines,
+    "groups.csv": _group_lines,
+    "takedown.txt": _takedown_lines,
+}
 
 KINDS: dict[str, Callable[[float], Chunks]] = {
     "small": _pictures,
