@@ -12,6 +12,7 @@ import yaml
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.pipeline.report.charts import Histogram, histogram
 from tarloom.pipeline.report.contents import contents_of
+from tarloom.pipeline.report.history import history_of
 from tarloom.pipeline.report.previews import previews_of
 from tarloom.sharding.plan import Outcome
 from tarloom.wording import byte_size, plural, printable
@@ -57,6 +58,7 @@ def render_report(outcome: Outcome) -> bytes:
         filtered=sorted(stats.filtered.items()),
         rejected=sorted(manifest.rejected.items(), key=lambda pair: -pair[1]),
         rejects=stats.rejects,
+        history=list(enumerate(history_of(manifest))),
         histograms=list(_histograms(outcome)),
         contents=outcome.folder and not outcome.stop and contents_of(manifest, outcome.folder),
         previews=previews_of(stats.previews),

@@ -1,5 +1,8 @@
 """One dataset through every kind of change."""
 
+import html
+import re
+
 import pytest
 
 from tarloom.dataset.diff import diff
@@ -49,6 +52,16 @@ def test_a_life_of_changes(tmp_path, format):
     del model["s011"]
     assert contents(out) == model
     assert [change["kind"] for change in manifest["history"]] == ["append", "remove", *["add-fields"] * 3, "remove"]
+    report = html.unescape((out / "report.html").read_text())
+    assert re.findall(r'<td width="85%">(.*)</td>', report) == [
+        "Wrote 10 samples.",
+        "Appended 5 samples in 2 shards.",
+        "Removed 3 samples by id, and wrote 1 file again.",
+        "Added 'txt' to 2 samples, which replaced 'txt'.",
+        "Added 'loud', 'size' to 12 samples.",
+        "Added 'note.txt' to 1 sample.",
+        "Removed 1 sample where json.n == 11 or len(loud) == 0, and wrote 4 files again.",
+    ]
     assert_sound(out)
 
     run({"input": {"paths": [str(out)]}, "output": {"path": str(tmp_path / "folded"), "format": format}})

@@ -1,4 +1,5 @@
 import errno
+import os
 import sys
 import traceback
 import uuid
@@ -64,14 +65,18 @@ def test_no_subfolder_is_left_out_in_silence(request, tmp_path, monkeypatch, pro
     for name in ("a.tar", "x/deep/b.tar"):
         folder.write(name, b"abc")
     kind = fsspec.get_filesystem_class(protocol)
-    real_ls, codes = kind.ls, [errno.EIO, errno.EACCES]
+    codes = [errno.EIO, errno.EACCES]
 
-    def ls(self, path, *arguments, **keywords):
-        if path.endswith("/deep"):
-            raise OSError(codes.pop(0), "injected", path)
-        return real_ls(self, path, *arguments, **keywords)
+    def failing(real):
+        def list_folder(*arguments, **keywords):
+            if path := next((each for each in arguments if str(each).endswith("/deep")), None):
+                raise OSError(codes.pop(0), "injected", path)
+            return real(*arguments, **keywords)
 
-    monkeypatch.setattr(kind, "ls", ls)
+        return list_folder
+
+    monkeypatch.setattr(kind, "ls", failing(kind.ls))
+    monkeypatch.setattr(os, "scandir", failing(os.scandir))
     with pytest.raises(StorageError, match="injected"):
         locate([folder.url + pattern], {})
     with pytest.warns(TarloomWarning, match="x/deep cannot be read"):
