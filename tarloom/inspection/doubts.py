@@ -8,7 +8,7 @@ from tarloom.fields.registry import suggested_type
 from tarloom.inspection.findings import DatasetFindings
 from tarloom.inspection.grouping import Grouping, Named, Seen
 from tarloom.inspection.templates import stem_of
-from tarloom.inspection.words import is_role, mask_digits, split_in
+from tarloom.inspection.words import is_clear_role, is_role, is_sensor, mask_digits, split_in, words_in
 from tarloom.names import extension
 from tarloom.wording import plural, quote, quote_some
 
@@ -24,12 +24,22 @@ def find_doubts(
             f"The names can also be read as {plural(other.samples, 'sample')} with {quote_some(other.fields)}. "
             "Both readings are shown; check the example of each."
         )
+    elif other and other.samples > findings.layout.samples and _may_be_classes(grouping):
+        yield (
+            f"The folders {quote_some(sorted(grouping.paired))} were taken for fields of one sample. "
+            f"If they are classes, use the other reading, with {plural(other.samples, 'sample')}."
+        )
     elif pair := _lone_files_that_pair_up(grouping):
         yield f"Many samples have one file, yet their names pair up, as {quote_some(pair)} do. {_ADVICE}"
     elif len(roles := _roles_of_lone_files(grouping)) > 1:
         yield f"Many samples have one file, yet lie in folders such as {quote_some(roles)}. {_ADVICE}"
     elif fields := _fields_that_never_meet(grouping, findings):
         yield f"No sample has both {quote(fields[0])} and {quote(fields[1])}. {_ADVICE}"
+    if odd := _odd_samples(grouping):
+        yield (
+            f"Kept as {plural(len(odd), 'sample')}, though named unlike the rest and in another folder: "
+            f"{quote_some(odd, 2)}. If that is wrong, narrow the rule under members."
+        )
     skipped = [seen.name for seen in strays if suggested_type(extension(seen.name)) not in (None, "text", "json")]
     if len(strays) > max(_MANY_STRAYS, len(grouping.samples) / 2):
         skipped = [seen.name for seen in strays]
@@ -48,6 +58,35 @@ def find_doubts(
     if is_bare and unread and all(t.doubt or t.settings.get("write") is False for t in findings.tables):
         tables = quote_some(unread, 2)
         yield f"The samples have one field and no label, and {tables} could not be joined."
+
+
+def _may_be_classes(grouping: Grouping) -> bool:
+    """Whether a sample's files differ only in their folders, and those are not plainly named for its parts."""
+    file_names = ({named.seen.name.rpartition("/")[2] for named in own.values()} for own in grouping.samples.values())
+    if not grouping.paired or any(len(names) > 1 for names in file_names):
+        return False
+    words = [words_in(grouping.fields[field][0].seen.name.rpartition("/")[0]) for field in grouping.paired]
+    common = set.intersection(*words)
+    if all(map(is_sensor, grouping.paired)) or all(any(map(is_role, own - common)) for own in words):
+        return False
+    return not any(is_clear_role(word) for own in words for word in own - common)
+
+
+def _odd_samples(grouping: Grouping) -> list[str]:
+    """Return the few one-file samples in folders where no name has a digit, if nearly all other names have one."""
+    by_folder = defaultdict(list)
+    for sample in grouping.samples.values():
+        for named in sample.values():
+            by_folder[named.seen.name.rpartition("/")[0]].append(named)
+    odd = [
+        named.seen.name
+        for own in by_folder.values()
+        if not any(re.search(r"\d", stem_of(named.seen.name)) for named in own)
+        for named in own
+        if len(grouping.samples[named.id]) == 1
+    ]
+    numbered = sum(bool(re.search(r"\d", stem_of(seen.name))) for seen in grouping.members)
+    return odd if numbered >= 0.9 * len(grouping.members) else []
 
 
 def _lone_files_that_pair_up(grouping: Grouping) -> list[str] | None:

@@ -12,7 +12,16 @@ from statistics import median
 from tarloom.fields.registry import suggested_type
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.templates import FieldPosition, stem_of
-from tarloom.inspection.words import is_role, is_sensor, is_short_number, is_split_name, mask_digits, words_in
+from tarloom.inspection.words import (
+    is_clear_role,
+    is_portion,
+    is_role,
+    is_sensor,
+    is_short_number,
+    is_split_name,
+    mask_digits,
+    words_in,
+)
 
 _MAX_FIELDS = 64
 MAX_NUMBERED_FIELDS = 16
@@ -79,6 +88,8 @@ def judge(
     """
     if any(len(_common_types(grouping.fields[field], by_type=True)) > 1 for field in grouping.paired):
         return None
+    if _mixes_splits(grouping) or (position is None and _has_portion_as_field(grouping)):
+        return None
     numbered, fallback = numbered_fields(grouping), None
     if not all(map(is_sensor, numbered)):
         if _has_anchor(grouping, numbered):
@@ -92,6 +103,30 @@ def judge(
             if density(grouping) < _DENSE:
                 return fallback  # They may as well be several takes or crops, each a sample.
     return _judge_kinds(grouping, position, numbers, is_whole) or fallback
+
+
+def _mixes_splits(grouping: Grouping) -> bool:
+    """Whether most samples have files in the folders of several splits."""
+
+    def split_of(named: Named) -> str:
+        # The start is enough, since `val` and `validation` are one split.
+        return next(filter(is_split_name, named.seen.name.split("/")[:-1]), "")[:3].lower()
+
+    mixed = sum(len(set(map(split_of, sample.values())) - {""}) > 1 for sample in grouping.samples.values())
+    return 2 * mixed > len(grouping.samples)
+
+
+def _has_portion_as_field(grouping: Grouping) -> bool:
+    """Whether a field is a folder such as `chunk-000`, of whose series no sample has a second one."""
+    portions = {
+        field
+        for field, members in grouping.fields.items()
+        if field in members[0].seen.name.lower().split("/")[:-1]
+        and re.search(r"\d\d", field)
+        and is_portion(field)
+        and not any(map(is_role, words_in(field)))
+    }
+    return bool(portions) and all(len(portions & sample.keys()) < 2 for sample in grouping.samples.values())
 
 
 def _judge_kinds(
@@ -174,7 +209,8 @@ def _are_roles(kinds: dict[str, list[Named]], is_one_series: bool, *, is_full: b
     words = [words_in(kind) | set.intersection(*map(words_in, own)) for kind, own in zip(kinds, folders, strict=True)]
     common = set.intersection(*words)
     count = sum(any(map(is_role, own - common)) for own in words)
-    return 2 * count > len(kinds) or (is_full and 3 * count >= len(kinds))
+    clear_count = sum(any(map(is_clear_role, own - common)) for own in words)
+    return 2 * count > len(kinds) or (is_full and 3 * clear_count >= len(kinds))
 
 
 def type_of(ext: str) -> str:

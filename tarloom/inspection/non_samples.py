@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tarloom.fields.registry import suggested_type
-from tarloom.inspection.grouping import Grouping, Seen
+from tarloom.inspection.grouping import Grouping, Named, Seen
 from tarloom.inspection.templates import stem_of
 from tarloom.inspection.words import find_split, mask_digits
 from tarloom.names import extension
@@ -28,6 +28,7 @@ _DOCUMENT_ENDINGS = TABLE_ENDINGS | {
 }
 _MAX_ALIKE = 2
 _MAX_DESCRIPTIONS = 40
+_MAX_ILLUSTRATIONS = 5
 
 
 def ending_of(name: str) -> str:
@@ -75,7 +76,7 @@ def lone_files(grouping: Grouping) -> list[Seen]:
 
 
 def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
-    """Return the fields that are never part of a sample: those of tables, and small ones of documentation."""
+    """Return the fields that are never part of a sample: those of tables, documentation and illustrations."""
     main = main_field(grouping)
     excluded = set()
     for field, members in grouping.fields.items():
@@ -85,9 +86,20 @@ def non_sample_fields(grouping: Grouping, tables: set[Seen]) -> set[str]:
         unexplained = sum(not _is_split_list(named.seen.name) and named.seen not in tables for named in members)
         is_small = unexplained <= max(3, len(grouping.fields[main]) / 20)
         are_documents = all(is_document(named.seen.name) for named in members)
-        if (is_small and are_documents) or all(named.seen in tables for named in members):
+        are_tables = all(named.seen in tables for named in members)
+        if (is_small and are_documents) or are_tables or _are_illustrations(members, grouping.fields[main]):
             excluded.add(field)
     return excluded
+
+
+def _are_illustrations(members: list[Named], main: list[Named]) -> bool:
+    """Whether these are a few images that lie apart from samples of another type, as a logo does."""
+    if len(members) > min(_MAX_ILLUSTRATIONS, len(main) / 10):
+        return False
+    if suggested_type(members[0].ext) != "image" or suggested_type(main[0].ext) in ("image", None):
+        return False
+    folders = {named.seen.name.rpartition("/")[0] for named in members}
+    return not any(named.seen.name.rpartition("/")[0] in folders for named in main)
 
 
 def sample_members(grouping: Grouping) -> list[Seen]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tarloom.inspection.alignment import alignments
 from tarloom.inspection.evidence import Evidence, density, has_dots_in_ids, judge, numbers_in
 from tarloom.inspection.grouping import Grouping, Seen
-from tarloom.inspection.templates import ALL_KEPT, AT_FIRST_DOT, AT_LAST_DOT, FieldPosition, Template, candidates
+from tarloom.inspection.templates import ALL_KEPT, AT_FIRST_DOT, AT_LAST_DOT, FIELD, FieldPosition, Template, candidates
 from tarloom.inspection.words import mask_digits
 from tarloom.specs import NamingSpec
 from tarloom.storage import urls
@@ -38,7 +38,7 @@ class Reading:
     """For rules under fields, patterns that may say the same."""
 
     @property
-    def rank(self) -> tuple[float, bool, int]:
+    def rank(self) -> tuple[float, bool, bool, int]:
         """The sort key. Lower is better: few ids and fields that account for every name."""
         samples, fields = len(self.grouping.samples), self.grouping.fields
         cost = samples + len(fields) + 3.0 * len(self.grouping.duplicates) + 2.0 * len(self.grouping.unmatched)
@@ -47,7 +47,13 @@ class Reading:
             cost += max(0, len(fields) - 2 * samples) / 2
         # Fields that start with a number, or differ only in one, look like parts of ids.
         is_series = len(fields) > 1 and len(set(map(mask_digits, fields))) == 1
-        return cost, is_series or all(field[0].isdigit() for field in fields), samples
+        return cost, is_series or all(field[0].isdigit() for field in fields), self._is_transposed, samples
+
+    @property
+    def _is_transposed(self) -> bool:
+        """Whether a few file names are the ids and many folders the fields. Likelier, each folder is a sample."""
+        has_field_folder = self.template is not None and FIELD in self.template.levels
+        return has_field_folder and len(self.grouping.fields) > len(self.grouping.samples)
 
 
 class Readings(NamedTuple):

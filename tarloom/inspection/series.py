@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from tarloom.inspection.evidence import type_of
 from tarloom.inspection.grouping import Seen
 from tarloom.inspection.templates import stem_of
-from tarloom.inspection.words import find_split, is_role, is_sensor, mask_digits, words_in
+from tarloom.inspection.words import find_split, is_clear_role, is_role, is_sensor, mask_digits, words_in
 from tarloom.names import extension
 
 SPLIT_MARK = "\0"
@@ -175,6 +175,8 @@ def _are_words(names: list[str]) -> bool:
 def _are_roles(names: list[str]) -> bool:
     words = list(map(words_in, names))
     common = set.intersection(*words)
+    if any(map(is_clear_role, common)):
+        return True  # Views, as in `images.top` and `images.wrist`.
     return all(map(is_sensor, names)) or 3 * sum(any(map(is_role, own - common)) for own in words) >= len(names)
 
 

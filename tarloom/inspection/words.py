@@ -15,6 +15,8 @@ _ROLE = (
     r"|normal|albedo|truth|groundtruth|semantic|instance|panoptic|trimap|matte|alpha|x|y)s?"
 )
 _ROLE_WORD = re.compile(_ROLE)
+# These name classes as often as they name parts.
+_AMBIGUOUS_ROLE = re.compile("left|right|normal|photos?|colou?r|clean|noisy|noise|blur|sharp|mix|text|flow|pose|x|y")
 _SPLIT_WITHIN = re.compile(
     rf"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z])){SPLIT_WORD}(?=(?:list|set|data|{_ROLE})?(?![a-z]))|(?<=[a-z])T[rs]$"
 )
@@ -37,6 +39,11 @@ def words_in(text: str) -> set[str]:
 def is_role(word: str) -> bool:
     """Whether the word names a part of a sample, as `mask` does."""
     return bool(_ROLE_WORD.fullmatch(word.lower()))
+
+
+def is_clear_role(word: str) -> bool:
+    """Whether the word names a part of a sample, and is unlikely to name a class as `left` or `normal` may."""
+    return is_role(word) and not _AMBIGUOUS_ROLE.fullmatch(word.lower())
 
 
 def is_sensor(name: str) -> bool:

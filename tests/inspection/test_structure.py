@@ -13,6 +13,8 @@ from tests.support import write_tar
 
 N = range(6)
 BOTH = ("train", "test")
+STEMS = ("bass", "drums", "piano", "other", "vocals")
+SONGS = ("Night Owl", "Clinic", "One Minute", "Child", "My Fault", "Word", "Schoolboy", "Bulldozer")
 
 
 def sample(*names, split="train", label=None):
@@ -97,6 +99,15 @@ CASES = {
         sample(f"pics/{c}/{n}.jpg", f"boxes/{c}/{n}.xml", label=c) for c in CLASSES for n in N
     ],
     "classes in file names": [sample(f"all/{c}.{n}.jpg", label=c) for c in CLASSES for n in range(12)],
+    "a class named like a part": [sample(f"{c}/{n}.jpg", label=c) for c in ("normal", "cracked") for n in N],
+    "a folder for each song": [sample(*(f"{song}/{stem}.wav" for stem in STEMS)) for song in SONGS],
+    "a folder for each song below splits": [
+        sample(*(f"{BOTH[n % 2]}/{song}/{stem}.wav" for stem in STEMS), split=BOTH[n % 2])
+        for n, song in enumerate(SONGS)
+    ],
+    "classes that share a word for a part": [
+        sample(f"{c}_images/{n}.jpg", label=f"{c}_images") for c in CLASSES for n in N
+    ],
     "folds are no classes": [sample(f"audio/fold{f}/{f}{n}.wav") for f in (1, 2, 3) for n in N],
     "splits of paired files": [sample(f"{s}/{n}.wav", f"{s}/{n}.txt", split=s) for s in ("TRAIN", "TEST") for n in N],
     "a third split of another name": [sample(f"{s}/{n}.png", split=s) for s in (*BOTH, "extra") for n in N],
@@ -170,6 +181,9 @@ def test_numbered_files_with_nothing_beside_them_show_both_readings(tmp_path):
     [
         ([f"a/{n}-{n + 20}.png" for n in range(10, 20)] + [f"b/{n + 20}of{n}.png" for n in range(10, 20)], "pair up"),
         ([f"a/{word}.wav" for word in CLASSES] + [f"b/{n}.mid" for n in range(3)], "No sample has both"),
+        ([f"{word}/{h}.wav" for word in ("up", "down", "yes") for h in HASHES], "If they are classes"),
+        ([f"{word}/{n}.jpg" for word in ("left", "right", "straight") for n in N], "If they are classes"),
+        ([*(f"{c}/{c}{n}.wav" for c in CLASSES for n in N), "background/hum.wav"], "named unlike the rest"),
         (
             [
                 f"{h}/{kind}/{h[n:]}{kind[0]}.png"
@@ -185,3 +199,24 @@ def test_a_result_that_looks_wrong_is_doubted(tmp_path, names, doubt):
     inspection = inspect([str(Layout(each(names)).write(tmp_path))])
     assert doubt in inspection.as_text().partition("Doubts")[2]
     assert doubt in inspection.config_text(str(tmp_path)).partition("input:")[0]
+
+
+def test_folders_named_for_parts_are_not_doubted(tmp_path):
+    findings = findings_for([[f"left/{n}.bin", f"right/{n}.bin"] for n in N], tmp_path)
+    assert (findings.layout.samples, findings.doubts) == (6, [])
+
+
+def test_folders_that_only_count_are_no_fields(tmp_path):
+    places = (
+        "data/chunk-00{}/take_{}.bin",
+        "v/chunk-00{}/images.top/take_{}.mp4",
+        "v/chunk-00{}/images.arm/take_{}.mp4",
+    )
+    layout = findings_for([[place.format(n // 4, n) for place in places] for n in range(8)], tmp_path).layout
+    assert (layout.samples, sorted(layout.fields)) == (8, ["data", "images_arm", "images_top"])
+
+
+@pytest.mark.parametrize("logo", ["top/logo.gif", "top/docs/logo.png"])
+def test_an_illustration_is_no_sample(tmp_path, logo):
+    findings = findings_for(each([logo, *(f"top/audio/{h}.wav" for h in HASHES)]), tmp_path)
+    assert (findings.layout.samples, findings.strays.examples, findings.groups) == (12, [logo], {})
