@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tarloom.inspection.grouping import Grouping, groups_of
-from tarloom.inspection.words import is_split_name
+from tarloom.inspection.templates import stem_of
+from tarloom.inspection.words import is_split_name, words_in
 
 _MAX_STEPS = 3
+_NUMBER = r"(?:.*/)?[^\d/]*0*(?P<number>\d{1,30})\.[^/]+$"
 
 
 class Piece(NamedTuple):
@@ -18,9 +20,11 @@ class Piece(NamedTuple):
     """Finds it from the start of a name. None if the rule already has the group."""
     samples: dict[str, set[str]]
     """The ids that have each value."""
+    words: frozenset[str] | None = None
+    """Only for the number that ends a name: the words before it, such as `episode`."""
 
     def called(self, group: str) -> "Piece":
-        return Piece(group, self.regex and self.regex.replace(f"<{self.group}>", f"<{group}>"), self.samples)
+        return self._replace(group=group, regex=self.regex and self.regex.replace(f"<{self.group}>", f"<{group}>"))
 
 
 def pieces_of(grouping: Grouping, ids: list[str]) -> Iterator[Piece]:
@@ -48,3 +52,18 @@ def pieces_of(grouping: Grouping, ids: list[str]) -> Iterator[Piece]:
         else:
             if len(samples) > 1 and not all(map(is_split_name, samples)):
                 yield Piece(group, regex, samples)
+    if number := _number_of(grouping, ids):
+        yield number
+
+
+def _number_of(grouping: Grouping, ids: list[str]) -> Piece | None:
+    """Return the number in names such as `take_007.wav`, less its zeros, if each sample has one of its own."""
+    find, samples, words = re.compile(_NUMBER, re.DOTALL).match, {}, set()
+    for id in ids:
+        names = [named.seen.name for named in grouping.samples[id].values()]
+        numbers = {match[1] for name in names if (match := find(name))}
+        if len(numbers) != 1 or min(numbers) in samples:
+            return None
+        samples[min(numbers)] = {id}
+        words |= words_in(stem_of(names[0]))
+    return Piece("number", _NUMBER, samples, frozenset(words))

@@ -70,7 +70,8 @@ def _from_columns(table: Joined) -> Iterator[SplitSettings]:
         pairs = {(id, key_text(line.row.get(column)) or "") for id, line in table.fitting}
         values, value = {text for _, text in pairs}, table.value(column)
         is_bare = column.startswith("column_") and len(columns) == 2
-        words = words_in(table.rows.candidate.files[0].place.rpartition("/")[2] if is_bare else column)
+        title = table.rows.candidate.files[0].place.rpartition("/")[2] if is_bare else column
+        words = words_in(title)
         # The rows that were not read may hold the other splits.
         varies = len(values) > 1 or (words & SPLIT_COLUMNS and not table.rows.is_whole)
         if not varies or len(pairs) > len(dict(pairs)) or column == table.findings.key:
@@ -84,14 +85,22 @@ def _from_columns(table: Joined) -> Iterator[SplitSettings]:
                 {}, [f"{value} seems to hold the split, but not in every row: {found}. See split_from."]
             )
         elif re.match("(?i)is", column) and (split := split_in(column)) and {v.lower() for v in values} <= set(_TRUTH):
-            other = "test" if split.lower().startswith("train") else DEFAULT_SPLIT
-            mapping = {text: split.lower() if _TRUTH[text.lower()] else other for text in sorted(values)}
+            mapping = {text: split.lower() if _TRUTH[text.lower()] else _opposite(split) for text in sorted(values)}
             yield SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [])
         elif words & SPLIT_COLUMNS and 1 < len(values) <= 3 and all(map(str.isdigit, values)):
-            yield _from_numbers(value, Counter(text for _, text in pairs))
+            yield _from_numbers(value, title, Counter(text for _, text in pairs))
 
 
-def _from_numbers(value: str, counts: Counter[str]) -> SplitSettings:
+def _opposite(split: str) -> str:
+    return "test" if split.lower().startswith("train") else DEFAULT_SPLIT
+
+
+def _from_numbers(value: str, title: str, counts: Counter[str]) -> SplitSettings:
+    # The sizes of two near halves say nothing.
+    if counts.keys() == {"0", "1"} and max(counts.values()) < 0.6 * counts.total() and (split := split_in(title)):
+        mapping = {"0": _opposite(split), "1": split.lower()}
+        doubt = f"{value} seems to be a flag. 1 was taken for {split.lower()}; check the mapping under split_from."
+        return SplitSettings({"split_from": {"value": value, "mapping": mapping}}, [doubt])
     largest = max(sorted(counts), key=counts.__getitem__)
     others = sorted(counts.keys() - {largest})
     mapping = {largest: DEFAULT_SPLIT} | dict(zip(others, ("validation", "test")[-len(others) :], strict=True))

@@ -13,6 +13,7 @@ from tarloom.inspection.key_index import KeyIndex
 from tarloom.inspection.name_pieces import Piece
 from tarloom.inspection.table_formats import Guess, guesses
 from tarloom.inspection.table_sources import Candidate, TableFile
+from tarloom.inspection.words import words_in
 from tarloom.names import key_text
 from tarloom.specs import TableSpec
 from tarloom.tables.rows import read_rows
@@ -20,6 +21,8 @@ from tarloom.tables.rows import read_rows
 _MAX_ROWS = 50_000
 _MAX_COLUMNS = 40
 _OBJECT_KEY = ""
+_MIN_SCATTERED = 5
+_SAMPLE_WORDS = frozenset(("image", "img", "audio", "video", "clip", "track", "file", "sample"))
 
 Row = dict[str, Any]
 
@@ -146,11 +149,21 @@ class Match:
         if self.is_ambiguous:
             return "some keys fit several samples"
         if self.has_small_numbers:
+            if is_whole and self.rows.is_whole and self._is_off_by_one(sample_count):
+                return "its numbers seem to be off by one from those of the files"
             is_sure = covered >= 0.9 and (used >= 0.9 or not is_whole)
             return None if is_sure else "small numbers may match by chance"
         if covered >= 0.5 or used >= 0.5 or (not is_whole and len(self.hits) >= 10):
             return None
         return "few of its rows name a sample"
+
+    def _is_off_by_one(self, sample_count: int) -> bool:
+        """Whether just one sample has no row, and just the first or the last number has no sample."""
+        pairs = zip(self.rows.texts(self.column), self.ids, strict=True)
+        is_used = {int(text): bool(ids) for text, ids in pairs if re.fullmatch("[0-9]{1,9}", text)}
+        spare = [number for number, used in is_used.items() if not used]
+        is_run = max(is_used) - min(is_used) + 1 == len(is_used)
+        return is_run and len(self.hits) == sample_count - 1 and spare in ([min(is_used)], [max(is_used)])
 
 
 def best_match(readings: list[Rows], index: KeyIndex, read_all: bool) -> Match | None:
@@ -178,7 +191,18 @@ def _is_lookup(match: Match, sample_count: int) -> bool:
     keys = [text for text, ids in zip(match.rows.texts(match.column), match.ids, strict=True) if ids]
     if len(set(keys)) < max(2, 0.9 * len(keys)) or match.doubt(sample_count, is_whole=True):
         return False
+    if match.piece and match.piece.words is not None and not _numbers_samples(match, match.piece.words):
+        return False
     return match.rows.candidate.gives_splits or (match.has_values and 2 * len(match.hits) >= sample_count)
+
+
+def _numbers_samples(match: Match, file_words: frozenset[str]) -> bool:
+    """Whether a column holds the files' numbers. Any table may count its rows, so a counter must be named for them."""
+    numbers = [int(text) for text, ids in zip(match.rows.texts(match.column), match.ids, strict=True) if ids]
+    if len(numbers) >= _MIN_SCATTERED and max(numbers) - min(numbers) > 10 * len(numbers):
+        return True
+    words = words_in(match.rows.header_for(match.column) or match.column)
+    return words == {"id"} or bool(words & (file_words | _SAMPLE_WORDS))
 
 
 def _merit(match: Match) -> tuple[float, bool]:

@@ -54,6 +54,9 @@ def _strength(parent: Rows, parent_column: str, rows: Rows, column: str) -> int:
     refers = _refers(ours, theirs, title_of(rows))
     is_namesake = ours == theirs and bool(ours - _KEY_WORDS - {"column"})
     is_twin = rows.candidate is not parent.candidate and (parent_column, column) == (parent.columns[0], rows.columns[0])
+    our_nouns, their_nouns = (words - _KEY_WORDS - {"column"} for words in (ours, theirs))
+    if our_nouns and their_nouns and our_nouns.isdisjoint(their_nouns):
+        is_twin = False  # `task_index` and `take_index` count different things.
     if not (is_referred_to or refers or is_namesake or is_twin):
         return 0
     left, right = set(parent.texts(parent_column)) - {""}, set(rows.texts(column)) - {""}

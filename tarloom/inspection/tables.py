@@ -21,6 +21,7 @@ from tarloom.tables.columns import unique_name
 from tarloom.wording import quote
 
 _MAX_FILES_APART = 6
+_MIN_TELLING_COUNT = 8
 _CLASS_WORDS = frozenset(("class", "classes", "category", "categories"))
 _RESERVED = frozenset((*keyword.kwlist, "image", "audio", "video", "label", "id", "split", "source"))
 
@@ -90,11 +91,23 @@ class Tables:
         for parent in self.joined:  # It grows, since a linked table may have links of its own.
             self._join_linked(parent, unjoined)
         self.others += unjoined.values()
+        self.doubts += [
+            f"{candidate.name} has as many rows as there are samples, but no column names them, so it is not joined."
+            for candidate, findings in unjoined.items()
+            if not findings.samples_matched and self._has_row_per_sample(candidate)
+        ]
         self.others += [
             _unjoined(candidate, f"its list {quote(title_of(rows))} is not keyed by one value of a sample")
             for candidate in dict.fromkeys(table.rows.candidate for table in self.joined)
             for rows in self._spare_lists(candidate)
         ]
+
+    def _has_row_per_sample(self, candidate: Candidate) -> bool:
+        """Whether the table is as long as the list of samples, with or without a header."""
+        if not self.is_whole or len(self.index) < _MIN_TELLING_COUNT:
+            return False
+        readings = self._readings.get(candidate, ())
+        return any(rows.is_whole and len(rows.lines) - len(self.index) in (0, 1) for rows in readings)
 
     def _match(self, candidate: Candidate) -> Match | None:
         if candidate not in self._readings:
@@ -162,6 +175,8 @@ class Tables:
             doubt = doubt or "it is a list with no values; it may suit keep_ids or drop_ids"
         if match.piece and not doubt:
             settings["match"] = self._group_for(match.piece, title_of(match.rows))
+            if match.piece.words is not None and not self.is_whole:
+                self.doubts.append(f"{candidate.name} is joined by numbers that unread files may repeat. Try --all.")
         if match.is_many:
             settings["many"] = True
         if len(match.hits) < len(self.index) or not self.is_whole:

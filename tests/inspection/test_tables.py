@@ -185,3 +185,31 @@ def test_short_names_of_splits_are_spelt_out(tmp_path):
         "imagesTs/c_9.bin",
     ]
     assert {split: len(own) for split, own in run(tmp_path, names=names).items()} == {"train": 4, "test": 2}
+
+
+def test_a_table_is_joined_by_the_number_in_the_names(tmp_path):
+    inside = {
+        "meta/tasks.csv": lines("task_index,task", *(f"{n},wrong" for n in range(12))),
+        "meta/takes.csv": lines("take_index,says", *(f"{n},take_{n:04d}!" for n in range(12))),
+    }
+    samples = run(tmp_path, inside=inside, names=[f"all/take_{n:04d}.bin" for n in range(12)])["train"]
+    assert len(samples) == 12
+    assert all(sample["takes"]["says"][:-1] in sample["id"] and "tasks" not in sample for sample in samples)
+
+
+def test_numbers_that_are_off_by_one_are_not_joined(tmp_path):
+    inside = {"labels.csv": lines("row,label", *(f"{n},x" for n in range(30)))}
+    findings = write(tmp_path, inside=inside, names=[f"all/{n + 1}.bin" for n in range(30)]).findings
+    assert "off by one" in findings.tables[0].doubt
+    assert "off by one" in findings.doubts[0]
+
+
+def test_an_unjoined_table_with_a_row_for_each_sample_is_doubted(tmp_path):
+    names = [f"all/pic{n}.{ext}" for n in range(10) for ext in ("bin", "dat")]
+    findings = write(tmp_path, inside={"labels.txt": lines(*["cat", "dog"] * 5)}, names=names).findings
+    assert "as many rows as there are samples" in findings.doubts[0]
+
+
+def test_a_flag_that_halves_the_samples_means_the_split_that_it_is_named_for(tmp_path):
+    inside = {"train_test_split.txt": lines(*(f"{name}.bin {n % 2}" for n, name in enumerate(NAMES)))}
+    assert config_of(tmp_path, inside=inside)["split_from"]["mapping"] == {"0": "test", "1": "train"}
