@@ -82,7 +82,7 @@ def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     places = (*listing.blobs, workspace.staging, workspace.cache if config.map else None)
     may_be_remote = not all(place.is_local for place in places if place)
     if may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:
-        # Shuffled payloads can be as large as the output, and a temporary folder is often small or in memory.
+        # The payload shuffle copies a shard for each task, and a temporary folder is often small or in memory.
         workspace = replace(workspace, spill=temporary_folder(workspace.staging.url).url)
     return JobContext(
         job,

@@ -35,6 +35,8 @@ class Posting:
     """The `id` of each sample that `dedupe` took away, and the id that it `kept`."""
     chunks: Sequence[Chunk] = ()
     scan: Scan | None = None
+    found: PCollection[int] | None = None
+    """One element: the size of the batches of all members that it regrouped."""
     staging: Folder | None = None
     """A folder of its own, which the last commit removes."""
     fields: Fields | None = None

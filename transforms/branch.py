@@ -1,10 +1,10 @@
 """What a transform builds its part of the graph with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection
+from apache_beam.pvalue import AsSingleton, PCollection
 
 from tarloom.batches import Batch
 from tarloom.model import Chunk
@@ -16,7 +16,9 @@ from tarloom.transforms.account import Output, Posting, account_of, mark, output
 from tarloom.transforms.elements import to_batches, to_elements
 from tarloom.transforms.ledger import Ledger, context_of
 from tarloom.transforms.shuffle import flatten
-from tarloom.transforms.step import STATS, Step
+from tarloom.transforms.step import STATS, Step, UntypedDoFn
+
+PartitionCount = int | AsSingleton
 
 
 class Branch:
@@ -49,14 +51,15 @@ class Branch:
         """The staging folders that transforms with this ledger have made for themselves."""
         return [posting.staging for posting in self.postings if posting.staging]
 
-    def partition_count(self, *, has_values: bool = True) -> int:
-        """Return the number of partitions for a shuffle. Without `has_values`, it moves references alone."""
-        if not self.reads:
-            return partitions.FOR_UNKNOWN_INPUT
+    def partition_count(self, at_least: int = 0) -> PartitionCount:
+        """Return the number of partitions for a shuffle, as a side input. Call it once in a transform."""
         size = expected_bytes(chunk.blob for read in self.reads for chunk in read)
-        if has_values and any(posting.scan.settings.keeps_values for posting in self._account if posting.scan):
-            return partitions.partition_count(size, partitions.BYTES_PER_PARTITION_OF_VALUES)
-        return partitions.partition_count(size, partitions.BYTES_PER_PARTITION)
+        least = max(at_least, partitions.for_input(size) if self.reads else partitions.FOR_UNKNOWN_INPUT)
+        found = [posting.found for posting in self._account if posting.found]
+        if not found:
+            return least
+        count = found[0] | "CountPartitions" >> beam.ParDo(_CountPartitionsFn(least), *map(AsSingleton, found[1:]))
+        return AsSingleton(count)
 
     def input_parts(self, kind: type[Batch], label: str = "ToBatches") -> Sequence[PCollection[Any]]:
         """Return the input as batches. Objects are converted only if a user's step made them."""
@@ -97,6 +100,14 @@ class Branch:
             flatten("Stats", parts) | "AddUp" >> beam.CombineGlobally(_AddStats()).without_defaults()
         )
         return total
+
+
+class _CountPartitionsFn(UntypedDoFn):
+    def __init__(self, least: int) -> None:
+        self._least = least
+
+    def process(self, size: int, *other_sizes: int) -> Iterator[int]:
+        yield max(self._least, partitions.for_members(size + sum(other_sizes)))
 
 
 class _AddStats(beam.CombineFn):

@@ -34,9 +34,12 @@ class Segments(NamedTuple):
 
 def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Folder, branch: Branch) -> Segments:
     largest = max((expected_bytes([chunk.blob]) for read in branch.reads for chunk in read), default=None)
-    ordering = Ordering(spec.shuffle, branch.partition_count(has_values=False), chunks_per_range(largest))
+    ordering = Ordering(spec.shuffle, chunks_per_range=chunks_per_range(largest))
+    shuffled_ranges = 1 if spec.shuffle is None else branch.partition_count()
     measure_fn = MeasureFn(spec, ordering, staging, branch)
-    sent, totals, rejects = branch.apply(samples, "Measure", measure_fn, Keyed, totals=Total, rejects=RejectBatch)
+    sent, totals, rejects = branch.apply(
+        samples, "Measure", measure_fn, Keyed, shuffled_ranges, totals=Total, rejects=RejectBatch
+    )
     branch.posting.rejects.append(rejects)
     totals = totals | "AddUpRanges" >> beam.CombinePerKey(_add_totals)
     sizing = Sizing(spec.shard_size or format_for(spec).default_size, spec.shard_samples, spec.num_shards)
@@ -72,7 +75,7 @@ class MeasureFn(Sender):
         self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
         self._unwritten, self._classes = unwritten_fields(branch), classes_of(branch)
 
-    def process(self, batch: SampleBatch) -> Iterator[Any]:
+    def process(self, batch: SampleBatch, shuffled_ranges: int = 1) -> Iterator[Any]:
         batch = with_label_faults(without_fields(batch, self._unwritten), self._classes)  # A map may make new labels.
         samples, faulty = measure(batch, format_for(self._spec), self.stats)
         yield from self.reject(faulty)
@@ -88,7 +91,7 @@ class MeasureFn(Sender):
             sizes = samples.members.numbers("size")
             self.stats.counts["small_remote_bytes"] += int(sizes[small_remote(samples.members)].sum())
         order = self._ordering.sort_keys(samples)
-        ranges = self._ordering.ranges(order)
+        ranges = self._ordering._replace(shuffled_ranges=shuffled_ranges).ranges(order)
         yield from (TaggedOutput("totals", total) for total in range_totals(samples, ranges))
         samples = samples.with_columns(order=order, digest=sample_digests(samples))
         yield from self.buffer.add(slimmed(samples, self._staging), ranges)

@@ -14,7 +14,7 @@ from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
 from tarloom.specs.choosing import ChoiceSpec
-from tarloom.transforms.branch import Branch
+from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import order_reads
 from tarloom.transforms.probe import probe_if_needed
@@ -42,27 +42,30 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         if not branch.has_unique_ids:  # It may be a `Flatten` of reads, each of which counts its chunks from 0.
             batches = order_reads(batches, branch)
         batches = probe_if_needed(batches, Needs(hashes=frozenset(key.text for key in self._keys)), branch)
-        sent = branch.apply(batches, "Send", _SendFn(self._keys, self._partition_count(branch), branch.spill), Keyed)
-        partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, branch))
+        count = self._partition_count(branch)
+        sent = branch.apply(batches, "Send", _SendFn(self._keys, branch.spill), Keyed, count)
+        partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, count, branch))
         kept, duplicates = branch.apply(partitions, "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
         branch.posting.duplicates.append(duplicates)
         return branch.output(SampleBatch, kept)
 
-    def _partition_count(self, branch: Branch) -> int:
+    def _partition_count(self, branch: Branch) -> PartitionCount:
         return branch.partition_count()
 
-    def _earlier_keys(self, samples: PCollection[Sample], branch: Branch) -> list[PCollection[Keyed]]:
+    def _earlier_keys(
+        self, samples: PCollection[Sample], partitions: PartitionCount, branch: Branch
+    ) -> list[PCollection[Keyed]]:
         return []
 
 
 class _SendFn(Sender):
-    def __init__(self, keys: Sequence[Key], partitions: int, spill: str | None) -> None:
+    def __init__(self, keys: Sequence[Key], spill: str | None) -> None:
         super().__init__(spill)
-        self._keys, self._partitions = keys, partitions
+        self._keys = keys
 
-    def process(self, samples: SampleBatch) -> list[Keyed]:
+    def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
         samples = with_keys(samples, self._keys, self.stats)
-        return self.buffer.add(samples, partitions_of(pc.coalesce(samples["key"], samples["id"]), self._partitions))
+        return self.buffer.add(samples, partitions_of(pc.coalesce(samples["key"], samples["id"]), partitions))
 
 
 class _KeepFn(Step):

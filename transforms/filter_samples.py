@@ -11,7 +11,7 @@ from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.model import Sample
-from tarloom.runtime.partitions import partitions_for_join
+from tarloom.runtime.partitions import for_table
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
 from tarloom.samples.filter import filter_by_expression, filter_by_ids
 from tarloom.samples.table_rows import id_batches
@@ -64,27 +64,27 @@ class FilterSamples(Transform[PCollection[Sample], PCollection[Sample]]):
             for key, path in self._lists.items()
         }
         list_bytes = sum(file.span.size for own in files.values() for file in own)
-        partitions = partitions_for_join(branch.partition_count(), list_bytes)
-        sent = branch.apply(samples, "Send", PartitionSender("id", partitions, branch.spill), Keyed)
+        partitions = branch.partition_count(for_table(list_bytes))
+        sent = branch.apply(samples, "Send", PartitionSender("id", branch.spill), Keyed, partitions)
         for key, own in files.items():
             listed = create_tasks(
                 samples.pipeline, f" {key}", own, lambda file: file.span.size, branch.context.workspace
             )
             tasks = group_by_key(f" {key}", listed)
-            sent += branch.apply(tasks, f"Read {key}", _ReadIdsFn(key, partitions, branch.spill), Keyed)
+            sent += branch.apply(tasks, f"Read {key}", _ReadIdsFn(key, branch.spill), Keyed, partitions)
         return branch.apply(group_by_key("Id", *sent), "Choose", _ChooseFn(list(files)), SampleBatch)[0]
 
 
 class _ReadIdsFn(PartitionSender):
-    def __init__(self, key: str, partitions: int, spill: str | None) -> None:
-        super().__init__("id", partitions, spill, _TAGS[key])
+    def __init__(self, key: str, spill: str | None) -> None:
+        super().__init__("id", spill, _TAGS[key])
         self._key = key
 
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         for file in tasks_in(group):
             ids = None
             for ids in id_batches(file):
-                yield from self.send(ids)
+                yield from self.send(ids, partitions)
             if ids is None:
                 self.stats.warn(f"A file in {self._key} lists no id", file.name)
 

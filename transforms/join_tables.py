@@ -11,7 +11,7 @@ from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.model import CHUNK_SHIFT, Sample
-from tarloom.runtime.partitions import partitions_for_join
+from tarloom.runtime.partitions import for_table
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
 from tarloom.samples import join
 from tarloom.samples.table_rows import row_batches
@@ -76,17 +76,17 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
 
     def expand(self, samples: PCollection[SampleBatch]) -> PCollection[SampleBatch]:
         table, branch, spill = self._table, self._branch, self._branch.spill
-        partitions = partitions_for_join(branch.partition_count(), sum(file.span.size for file in self._beside))
+        partitions = branch.partition_count(for_table(sum(file.span.size for file in self._beside)))
         if table.match:
             samples = probe_if_needed(samples, Needs(frozenset([table.match])), branch)
         tasks, scopes = self._files_inside()
         if self._beside:
             workspace = branch.context.workspace
             tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size, workspace))
-        (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, partitions, spill), Keyed)
-        (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, partitions, spill), Keyed)
+        (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, spill), Keyed, partitions)
+        (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, spill), Keyed, partitions)
         found = match_rows(rows, claims, table, partitions, branch)
-        (sent,) = branch.apply(samples, "Send", PartitionSender("id", partitions, spill), Keyed)
+        (sent,) = branch.apply(samples, "Send", PartitionSender("id", spill), Keyed, partitions)
         return branch.apply(group_by_key("Id", sent, *found), "Attach", _AttachFn(table), SampleBatch)[0]
 
     def _files_inside(self) -> tuple[list[PCollection[Keyed]], list[bool]]:
@@ -134,26 +134,26 @@ class _OwnFilesFn(Step):
 class _ReadRowsFn(PartitionSender):
     stage = "join"
 
-    def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
-        super().__init__("key", partitions, spill)
+    def __init__(self, table: TableSpec, spill: str | None) -> None:
+        super().__init__("key", spill)
         self._table = table
 
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         # One file, once for each of the table's patterns that it matches.
         matched = sorted(tasks_in(group), key=lambda file: file.table)
         self.stats.tables[self._table.into].files.update(_places(self._table)[file.table] for file in matched)
         for rows in row_batches(matched[0], self._table, self.stats.warn):
             self.stats.counts["rows_read"] += len(rows)
-            yield from self.send(rows)
+            yield from self.send(rows, partitions)
 
 
 class _ClaimKeysFn(PartitionSender):
-    def __init__(self, table: TableSpec, scopes: list[bool], partitions: int, spill: str | None) -> None:
-        super().__init__("key", partitions, spill, OTHER_SIDE)
+    def __init__(self, table: TableSpec, scopes: list[bool], spill: str | None) -> None:
+        super().__init__("key", spill, OTHER_SIDE)
         self._match, self._scopes = Expression(table.match, "match") if table.match else None, scopes
 
-    def process(self, samples: SampleBatch) -> list[Keyed]:
-        return self.send(join.claims_of(samples, self._match, self._scopes))
+    def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
+        return self.send(join.claims_of(samples, self._match, self._scopes), partitions)
 
 
 class _AttachFn(Step):

@@ -73,7 +73,6 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         branch.posting.fields = {}  # The function may change any shape.
         function = Function(self._function, self._args, self._options, uuid.uuid4().hex)
         checkpoints = Checkpoints(self._checkpoint_folder(branch))
-        partitions = branch.partition_count(has_values=False)
         sound, faulty, names = branch.apply(
             branch.input(SampleBatch), "Sort", _SortOutFn(), SampleBatch, faulty=SampleBatch, names=Any
         )
@@ -84,7 +83,7 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         else:
             map_fn = _MapFn(function, checkpoints, branch)
             (mapped,) = branch.apply(_units(sound, self._options, branch), "Map", map_fn, SampleBatch)
-        (sent,) = branch.apply(mapped, "SendToId", PartitionSender("id", partitions, branch.spill), Keyed)
+        (sent,) = branch.apply(mapped, "SendToId", PartitionSender("id", branch.spill), Keyed, branch.partition_count())
         (unique,) = branch.apply(group_by_key("NewId", sent), "CheckIds", _CheckIdsFn(), SampleBatch)
         return branch.output(SampleBatch, flatten("Results", [unique, faulty]))
 

@@ -9,7 +9,7 @@ from tarloom.batches import Batch
 from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, gather, gather_if_any, partitions_of
 from tarloom.samples import join, loose_keys
 from tarloom.specs import TableSpec
-from tarloom.transforms.branch import Branch
+from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.shuffle import PartitionSender, group_by_key
 
 OTHER_SIDE = 1
@@ -17,31 +17,33 @@ OTHER_SIDE = 1
 
 
 def match_rows(
-    rows: PCollection[Keyed], claims: PCollection[Keyed], table: TableSpec, partitions: int, branch: Branch
+    rows: PCollection[Keyed], claims: PCollection[Keyed], table: TableSpec, partitions: PartitionCount, branch: Branch
 ) -> list[PCollection[Keyed]]:
     """Take rows and claims in partitions by key. Return the matched rows in partitions by id."""
-    match = _MatchFn(table, partitions, branch.spill)
+    match = _MatchFn(table, branch.spill)
     matches, unclaimed, guesses = branch.apply(
-        group_by_key("Key", rows, claims), "Match", match, Keyed, unclaimed=Keyed, guesses=Keyed
+        group_by_key("Key", rows, claims), "Match", match, Keyed, partitions, unclaimed=Keyed, guesses=Keyed
     )
     if table.match:
         return [matches]
-    guess = _GuessFn("key", partitions, branch.spill, OTHER_SIDE)
-    (guessed,) = branch.apply(group_by_key("Guess", guesses, claims), "Guess", guess, Keyed)
-    match_loosely = _MatchLooselyFn(table, partitions, branch.spill)
-    (loose_matches,) = branch.apply(group_by_key("LooseKey", unclaimed, guessed), "MatchLoosely", match_loosely, Keyed)
+    guess = _GuessFn("key", branch.spill, OTHER_SIDE)
+    (guessed,) = branch.apply(group_by_key("Guess", guesses, claims), "Guess", guess, Keyed, partitions)
+    match_loosely = _MatchLooselyFn(table, branch.spill)
+    (loose_matches,) = branch.apply(
+        group_by_key("LooseKey", unclaimed, guessed), "MatchLoosely", match_loosely, Keyed, partitions
+    )
     return [matches, loose_matches]
 
 
 class _MatchSender(PartitionSender):
-    def __init__(self, table: TableSpec, partitions: int, spill: str | None) -> None:
-        super().__init__("id", partitions, spill, OTHER_SIDE)
+    def __init__(self, table: TableSpec, spill: str | None) -> None:
+        super().__init__("id", spill, OTHER_SIDE)
         self._table = table
 
-    def _send_matches(self, rows: Batch, claims: Batch | None) -> Iterator[Keyed]:
+    def _send_matches(self, rows: Batch, claims: Batch | None, partitions: int) -> Iterator[Keyed]:
         if claims:
             for matches in join.match_keys(rows, claims, self._table):
-                yield from self.send(matches)
+                yield from self.send(matches, partitions)
 
 
 class _MatchFn(_MatchSender):
@@ -51,21 +53,21 @@ class _MatchFn(_MatchSender):
         super().start()
         self._unclaimed, self._guesses = ShuffleBuffer(self._spill), ShuffleBuffer(self._spill)
 
-    def process(self, partition: Group) -> Iterator[Any]:
+    def process(self, partition: Group, partitions: int) -> Iterator[Any]:
         rows, stats = gather_if_any(partition[1], Batch), self.stats.tables[self._table.into]
         if not rows:
             return
         stats.rows += len(rows)
         claims = gather_if_any(partition[1], Batch, OTHER_SIDE)
         claims = claims and join.exact_claims(claims)
-        yield from self._send_matches(rows, claims)
+        yield from self._send_matches(rows, claims, partitions)
         rest = rows.filter(~join.is_claimed(rows, claims))
         may_fit = loose_keys.may_fit_loosely(rest["key"]) & (self._table.match is None)
         stats.rows_without_sample.add_column(rest["key"].filter(~may_fit))
         if rest := rest.filter(may_fit):
             guesses = loose_keys.guesses_of(rest)
-            yield from _tagged("unclaimed", self._unclaimed.add(rest, partitions_of(rest["key"], self._partitions)))
-            yield from _tagged("guesses", self._guesses.add(guesses, partitions_of(guesses["guess"], self._partitions)))
+            yield from _tagged("unclaimed", self._unclaimed.add(rest, partitions_of(rest["key"], partitions)))
+            yield from _tagged("guesses", self._guesses.add(guesses, partitions_of(guesses["guess"], partitions)))
 
     def flush(self) -> Iterator[Any]:
         yield from super().flush()
@@ -78,15 +80,15 @@ def _tagged(tag: str, elements: list[Keyed]) -> list[Any]:
 
 
 class _GuessFn(PartitionSender):
-    def process(self, partition: Group) -> Iterator[Keyed]:
+    def process(self, partition: Group, partitions: int) -> Iterator[Keyed]:
         guesses = gather_if_any(partition[1], Batch)
         if guesses and (claims := gather_if_any(partition[1], Batch, OTHER_SIDE)):
-            yield from self.send(loose_keys.claims_on_guesses(guesses, claims))
+            yield from self.send(loose_keys.claims_on_guesses(guesses, claims), partitions)
 
 
 class _MatchLooselyFn(_MatchSender):
-    def process(self, partition: Group) -> Iterator[Keyed]:
+    def process(self, partition: Group, partitions: int) -> Iterator[Keyed]:
         rows, claims = gather(partition[1], Batch), gather_if_any(partition[1], Batch, OTHER_SIDE)
         unclaimed = rows["key"].filter(~join.is_claimed(rows, claims))
         self.stats.tables[self._table.into].rows_without_sample.add_column(unclaimed)
-        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims))
+        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims), partitions)

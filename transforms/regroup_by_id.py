@@ -1,9 +1,10 @@
 """`RegroupById`: one `Sample` for each id, across all chunks."""
 
 from collections.abc import Iterable, Iterator
-from typing import get_args
+from typing import Any, get_args
 
-from apache_beam.pvalue import PCollection
+import numpy as np
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
@@ -15,7 +16,7 @@ from tarloom.specs import OnDuplicate
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import order_reads
-from tarloom.transforms.shuffle import PartitionSender, group_by_key
+from tarloom.transforms.shuffle import PartitionSender, Sender, flatten, group_by_key, impulse
 from tarloom.transforms.step import Step, Transform
 
 _MAX_BYTES = 4 << 20
@@ -35,13 +36,44 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         self._on_duplicate, self._ledger = on_duplicate, ledger
 
     def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
-        branch, sent = Branch(members, self._ledger), []
-        # Each part is sent on its own, since a runner may hold what it flattens in memory.
+        branch, held, sizes = Branch(members, self._ledger), [], []
+        # Each part is held on its own, since a runner may keep what it flattens in memory.
         for number, part in enumerate(branch.input_parts(MemberBatch)):
-            send = PartitionSender("id", branch.partition_count(), branch.spill)
-            sent += branch.apply(order_reads(part, branch, f"OrderReads{number}"), f"Send{number}", send, Keyed)
-        (samples,) = branch.apply(group_by_key("Id", *sent), "Regroup", _RegroupFn(self._on_duplicate), SampleBatch)
+            ordered = order_reads(part, branch, f"OrderReads{number}")
+            own, own_sizes = branch.apply(ordered, f"Hold{number}", _HoldFn(branch.spill), Keyed, sizes=int)
+            held.append(own)
+            sizes.append(AsIter(own_sizes))
+        (branch.posting.found,) = branch.apply(impulse(members.pipeline, "Sum"), "SumSizes", _SumFn(), int, *sizes)
+        send = _SendFn("id", branch.spill)
+        (sent,) = branch.apply(flatten("Held", held), "Send", send, Keyed, branch.partition_count())
+        (samples,) = branch.apply(group_by_key("Id", sent), "Regroup", _RegroupFn(self._on_duplicate), SampleBatch)
         return branch.output(SampleBatch, samples, has_unique_ids=True)
+
+
+class _HoldFn(Sender):
+    """Keeps the members until all are found, since their number decides that of the partitions."""
+
+    def start(self) -> None:
+        super().start()
+        self._size = 0
+
+    def process(self, members: MemberBatch) -> list[Keyed]:
+        self._size += members.nbytes
+        return self.buffer.add(members, np.zeros(len(members), np.int64))
+
+    def flush(self) -> Iterator[Any]:
+        yield from super().flush()
+        yield TaggedOutput("sizes", self._size)
+
+
+class _SumFn(Step):
+    def process(self, _: bytes, *parts: Iterable[int]) -> Iterator[int]:
+        yield sum(map(sum, parts))
+
+
+class _SendFn(PartitionSender):
+    def process(self, held: Keyed, partitions: int) -> list[Keyed]:
+        return self.send(gather([held[1]], MemberBatch), partitions)
 
 
 class _RegroupFn(Step):

@@ -30,17 +30,17 @@ class Sender(Step):
 
 
 class PartitionSender(Sender):
-    """Sends rows to the partitions of their values in one column."""
+    """Sends rows to the partitions of their values in one column. Its side input is `Branch.partition_count`."""
 
-    def __init__(self, column: str, partitions: int, spill: str | None, tag: int = 0) -> None:
+    def __init__(self, column: str, spill: str | None, tag: int = 0) -> None:
         super().__init__(spill, tag)
-        self._column, self._partitions = column, partitions
+        self._column = column
 
-    def process(self, batch: Any) -> Iterable[Any]:
-        return self.send(batch)
+    def process(self, batch: Any, partitions: int) -> Iterable[Any]:
+        return self.send(batch, partitions)
 
-    def send(self, batch: Batch) -> list[Keyed]:
-        return self.buffer.add(batch, partitions_of(batch[self._column], self._partitions))
+    def send(self, batch: Batch, partitions: int) -> list[Keyed]:
+        return self.buffer.add(batch, partitions_of(batch[self._column], partitions))
 
 
 def flatten(label: str, collections: Sequence[PCollection[T]]) -> PCollection[T]:

@@ -1,24 +1,29 @@
 """The second half of `WriteShards`: a task for each shard, and a payload shuffle where requests would be too many."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 from tarloom import packing
-from tarloom.batches import Batch, MemberBatch, SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.dataset.folder import OutputFolder
+from tarloom.formats import format_for
 from tarloom.runtime.progress import WRITE, Gauge, Meter
-from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather
+from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather, gather_if_any
 from tarloom.sharding import payload_shuffle
+from tarloom.sharding.payload_shuffle import LocalCopies, Route
 from tarloom.sharding.plan import Assignment, Plan, WriteContext
 from tarloom.sharding.write import Redirect, ShardStore, Written
+from tarloom.sources.chunks import expected_bytes
 from tarloom.specs import OutputSpec
+from tarloom.storage.folder import Folder
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.shuffle import Sender, flatten, group_by_key
 
-_PAYLOADS, _ASSIGNMENT = -1, -2  # A segment's tag is its rank.
+_REQUESTS, _ASSIGNMENT = -1, -2  # A segment's tag is its rank.
 
 
 def assignments(plan: Plan) -> Iterator[Keyed]:
@@ -28,15 +33,22 @@ def assignments(plan: Plan) -> Iterator[Keyed]:
 def store_shards(
     segments: PCollection[Keyed], assigned: PCollection[Keyed], context: AsSingleton, spec: OutputSpec, branch: Branch
 ) -> PCollection[Written]:
+    staging = branch.context.workspace.staging or OutputFolder(spec).staging
+    size = expected_bytes(chunk.blob for read in branch.reads for chunk in read)
+    expected_shards = spec.num_shards or size // (spec.shard_size or format_for(spec).default_size)
+    passes = payload_shuffle.passes_for(expected_shards, staging) if branch.context.may_be_remote else 0
+
     shards = group_by_key("Shard", segments, assigned)
     requests, written, waiting = branch.apply(
-        shards, "Write", _WriteFn(spec, branch), Keyed, context, written=Any, waiting=Keyed
+        shards, "Write", _WriteFn(spec, passes, branch), Keyed, context, written=Any, waiting=Keyed
     )
-    if not branch.context.may_be_remote:
+    if not passes:
         return written
-    (payloads,) = branch.apply(group_by_key("Region", requests), "ReadRegion", _ReadRegionFn(branch.spill), Keyed)
-    shards = group_by_key("WaitingShard", waiting, payloads)
-    _, later = branch.apply(shards, "WriteShuffled", _WriteShuffledFn(spec, branch), Keyed, context, written=Any)
+    for step in range(passes):
+        tasks, relay = group_by_key(f"Relay{step}", requests), _RelayFn(staging, step, passes, branch)
+        (requests,) = branch.apply(tasks, f"Relay{step}", relay, Keyed, context)
+    shards, write = group_by_key("WaitingShard", waiting, requests), _WriteShuffledFn(spec, passes, branch)
+    _, later = branch.apply(shards, "WriteShuffled", write, Keyed, context, written=Any)
     return flatten("Written", [written, later])
 
 
@@ -49,24 +61,27 @@ def _segments(values: list[Tagged]) -> Iterator[SampleBatch]:
 
 
 class _WriteFn(Sender):
-    def __init__(self, spec: OutputSpec, branch: Branch) -> None:
-        super().__init__(branch.spill)
-        self._store, self._progress = ShardStore(spec), branch.context.workspace.progress
-        self._may_be_remote = branch.context.may_be_remote
+    def __init__(self, spec: OutputSpec, passes: int, branch: Branch) -> None:
+        super().__init__(branch.spill, _REQUESTS)
+        self._store, self._passes, self._progress = ShardStore(spec), passes, branch.context.workspace.progress
 
     def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
-        key, values = shard[0], list(shard[1])
+        values = list(shard[1])
         assignment = _assignment(values)
         if assignment is None:  # The job was stopped.
             return
-        if kept := self._store.kept(context, assignment, lambda: _segments(values)):
+        kept = self._store.kept(context, assignment, lambda: _segments(values))
+        is_relayed = self._passes and payload_shuffle.is_worthwhile(_segments(values), self._passes)
+        if is_relayed:
+            route = Route(self._passes, context.shards, context.size)
+            for requests in payload_shuffle.read_requests(assignment.number, _segments(values), is_wanted=not kept):
+                yield from self.buffer.add(requests, route.tasks(requests, 0))
+        if kept:
             self.stats.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
-        elif self._may_be_remote and payload_shuffle.is_worthwhile(_segments(values)):
-            for requests, regions in payload_shuffle.read_requests(key, _segments(values)):
-                yield from self.buffer.add(requests, regions)
-            yield from (TaggedOutput("waiting", (key, value)) for value in values)
+        elif is_relayed:
+            yield from (TaggedOutput("waiting", (str(assignment.number), value)) for value in values)
         else:
             yield self._write(context, assignment, values)
 
@@ -87,27 +102,33 @@ class _WriteFn(Sender):
         return super().flush()
 
 
-class _ReadRegionFn(Sender):
-    def process(self, region: Group) -> Iterator[Keyed]:
-        requests = gather(region[1], MemberBatch)
-        self.stats.counts["bytes_relayed"] += int(requests.numbers("size").sum())
-        for shard, payloads in payload_shuffle.read_region(requests):
-            yield self.buffer.element(shard, payloads, _PAYLOADS)
+class _RelayFn(Sender):
+    def __init__(self, staging: Folder, step: int, passes: int, branch: Branch) -> None:
+        super().__init__(branch.spill, _REQUESTS)
+        self._folder, self._step, self._passes = staging / "relay", step, passes
+        # Only a version tells whether the copies of an earlier try are still true.
+        has_versions = all(chunk.blob.has_version for read in branch.reads for chunk in read)
+        self._resumes = has_versions and not branch.context.has_user_steps
+
+    def process(self, task: Group, context: WriteContext) -> list[Keyed]:
+        route, following = Route(self._passes, context.shards, context.size), self._step + 1
+        folder = self._folder / (context.job if self._resumes else context.attempt)
+        requests = gather(task[1], MemberBatch, _REQUESTS)
+        moved = payload_shuffle.relay(requests, route.groups(following), folder, self._spill, self.stats)
+        if following < self._passes:
+            return self.buffer.add(moved, route.tasks(moved, following))
+        moved = payload_shuffle.wanted(moved)
+        return self.buffer.add(moved, moved.numbers("shard"))
 
 
 class _WriteShuffledFn(_WriteFn):
     def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
-        values: list[Tagged] = []
-
-        def payloads() -> Iterator[Batch]:
-            for tag, data in shard[1]:
-                if tag == _PAYLOADS:
-                    yield decode(Batch, data)
-                else:
-                    values.append((tag, data))
-
-        with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=self._spill) as file:
-            spill_file = payload_shuffle.SpillFile(payloads(), file)
-            assignment = _assignment(values)
-            assert assignment is not None
-            yield self._write(context, assignment, values, spill_file.redirect)
+        values = list(shard[1])
+        assignment, requests = _assignment(values), gather_if_any(values, MemberBatch, _REQUESTS)
+        assert assignment is not None
+        if requests is None:  # Its small members are all sparse files.
+            yield self._write(context, assignment, values)
+            return
+        with LocalCopies.of(requests, self._spill) as copies:
+            redirect = partial(payload_shuffle.redirected, requests=requests, copies=copies)
+            yield self._write(context, assignment, values, redirect)

@@ -20,32 +20,32 @@ _ALLOTTED = 1
 def take_quotas(samples: PCollection[SampleBatch], quotas: Quotas, branch: Branch) -> list[PCollection[SampleBatch]]:
     """Return the samples that are kept, and those with a fault, which take up no quota. Samples move once."""
     bins, spill = branch.partition_count(), branch.spill
-    send = _SendFn(quotas, bins, spill)
-    sent, counts, faulty = branch.apply(samples, "Send", send, Keyed, cells=Keyed, faulty=SampleBatch)
-    count = _CountFn("group", 1 if quotas.are_joint else bins, spill)
-    (cells,) = branch.apply(group_by_key("Cell", counts), "Count", count, Keyed)
-    (allotted,) = branch.apply(group_by_key("Group", cells), "Allot", _AllotFn(quotas, bins, spill), Keyed)
+    send = _SendFn(quotas, spill)
+    sent, counts, faulty = branch.apply(samples, "Send", send, Keyed, bins, cells=Keyed, faulty=SampleBatch)
+    count = _CountFn("group", spill)
+    (cells,) = branch.apply(group_by_key("Cell", counts), "Count", count, Keyed, 1 if quotas.are_joint else bins)
+    (allotted,) = branch.apply(group_by_key("Group", cells), "Allot", _AllotFn(quotas, spill), Keyed, bins)
     (kept,) = branch.apply(group_by_key("Allotted", sent, allotted), "Take", _TakeFn(quotas.setting), SampleBatch)
     return [kept, faulty]
 
 
 class _SendFn(Sender):
-    def __init__(self, quotas: Quotas, bins: int, spill: str | None) -> None:
+    def __init__(self, quotas: Quotas, spill: str | None) -> None:
         super().__init__(spill)
-        self._quotas, self._bins = quotas, bins
+        self._quotas = quotas
 
     def start(self) -> None:
         super().start()
         self._cells = ShuffleBuffer(self._spill)
 
-    def process(self, samples: SampleBatch) -> Iterator[Any]:
+    def process(self, samples: SampleBatch, bins: int) -> Iterator[Any]:
         if faulty := samples.filter(samples.is_faulty):
             yield TaggedOutput("faulty", faulty)
         if sound := samples.filter(~samples.is_faulty):
-            sound = candidates(sound, self._quotas, self._bins, self.stats)
-            yield from self.buffer.add(sound, cell_partitions(sound, self._bins))
+            sound = candidates(sound, self._quotas, bins, self.stats)
+            yield from self.buffer.add(sound, cell_partitions(sound, bins))
             cells = count_cells(sound, np.ones(len(sound), np.int64))
-            for element in self._cells.add(cells, cell_partitions(cells, self._bins)):
+            for element in self._cells.add(cells, cell_partitions(cells, bins)):
                 yield TaggedOutput("cells", element)
 
     def flush(self) -> Iterator[Any]:
@@ -54,19 +54,19 @@ class _SendFn(Sender):
 
 
 class _CountFn(PartitionSender):
-    def process(self, partition: Group) -> list[Keyed]:
+    def process(self, partition: Group, partitions: int) -> list[Keyed]:
         counts = gather(partition[1], Batch)
-        return self.send(count_cells(counts, counts.numbers("count")))
+        return self.send(count_cells(counts, counts.numbers("count")), partitions)
 
 
 class _AllotFn(Sender):
-    def __init__(self, quotas: Quotas, bins: int, spill: str | None) -> None:
+    def __init__(self, quotas: Quotas, spill: str | None) -> None:
         super().__init__(spill, _ALLOTTED)
-        self._quotas, self._bins = quotas, bins
+        self._quotas = quotas
 
-    def process(self, partition: Group) -> list[Keyed]:
+    def process(self, partition: Group, bins: int) -> list[Keyed]:
         cells = allot(gather(partition[1], Batch), self._quotas, self.stats)
-        return self.buffer.add(cells, cell_partitions(cells, self._bins))
+        return self.buffer.add(cells, cell_partitions(cells, bins))
 
 
 class _TakeFn(Step):

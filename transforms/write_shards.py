@@ -2,7 +2,6 @@
 
 import os
 import uuid
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,15 +19,17 @@ from tarloom.runtime.stats import Stats
 from tarloom.runtime.stored_list import store_if_long
 from tarloom.runtime.workspace import hold_staging
 from tarloom.sharding.boundaries import Total
+from tarloom.sharding.commit import Commit
 from tarloom.sharding.dry_run import DryRun
-from tarloom.sharding.plan import Job, Plan, make_plan
-from tarloom.sharding.write import ShardStore, Written
+from tarloom.sharding.plan import Job, make_plan
+from tarloom.sharding.write import ShardStore
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.transforms.account import declared_fields
 from tarloom.transforms.assign_buckets import assign_buckets
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.commit_shards import commit_shards
 from tarloom.transforms.cut_shards import classes_of, cut_shards, unwritten_fields
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_for_layout, probe_if_needed
@@ -88,8 +89,8 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
         context = AsSingleton(contexts)
         written = store_shards(segments, assigned, context, spec, branch)
 
-        counts = write_lists(store, context, branch)
-        return branch.apply(plan, "Commit", _CommitFn(store, job), Any, stats, AsIter(written), AsIter(counts))[0]
+        lines = write_lists(store, context, branch)
+        return commit_shards(plan, stats, AsIter(written), AsIter(lines), Commit(store, job), branch)
 
 
 def job_of(branch: Branch, output: Folder) -> Job:
@@ -130,15 +131,3 @@ class _PlanFn(Step):
         yield plan
         yield TaggedOutput("context", plan.write_context())
         yield from (TaggedOutput("assigned", element) for element in assignments(plan))
-
-
-class _CommitFn(Step):
-    def __init__(self, store: ShardStore, job: Job) -> None:
-        self._store, self._job = store, job
-
-    def process(
-        self, plan: Plan, parts: Iterable[Stats], written: Iterable[Written], lines: Iterable[int]
-    ) -> Iterator[dict[str, Any]]:
-        manifest = self._store.finish(plan, self._job, Stats.sum(parts), list(written), sum(lines))
-        # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
-        yield OrderedDict(manifest.as_dict())

@@ -2,28 +2,37 @@
 
 import math
 
-BYTES_PER_PARTITION = 256 << 20
-"""Of input. If every member is tiny, their references take a tenth of that."""
-BYTES_PER_PARTITION_OF_VALUES = 32 << 20
-"""Where the scan keeps values, which may be as large as the payloads."""
 FOR_UNKNOWN_INPUT = 64
+_MEMBER_BYTES_PER_PARTITION = 32 << 20
+"""Of Arrow columns: about 250,000 members, or fewer where the scan keeps their values."""
+_INPUT_BYTES_PER_PARTITION = 256 << 20
 _TABLE_BYTES_PER_PARTITION = 2 << 20  # A compressed table has several times as many.
 _SMALL_PARTITION = 32 << 20
-_MIN_PARTITIONS, _ENOUGH_TO_SHARE_OUT = 2, 8
+_MIN_PARTITIONS, _ENOUGH_TO_SHARE_OUT, _MOST_TO_SHARE_OUT = 2, 8, 256
 _LINEAR_PARTITIONS = 4096
 
 
-def partition_count(size: int, bytes_per_partition: int) -> int:
+def _count(size: int, bytes_per_partition: int) -> int:
     """Past a few thousand, the count grows with the square root, so that the list of partitions stays small too."""
     linear = size // bytes_per_partition
     least = min(_ENOUGH_TO_SHARE_OUT, _MIN_PARTITIONS + size // _SMALL_PARTITION)
     return max(least, min(linear, math.isqrt(linear * _LINEAR_PARTITIONS)))
 
 
-def partitions_for_join(sample_partitions: int, table_bytes: int) -> int:
-    return max(sample_partitions, partition_count(table_bytes, _TABLE_BYTES_PER_PARTITION))
+def for_members(size: int) -> int:
+    """`size` is that of the batches which the scan has found."""
+    return _count(size, _MEMBER_BYTES_PER_PARTITION)
+
+
+def for_input(size: int) -> int:
+    """Return the least count for so many bytes, which a later step may read, however few the members."""
+    return min(_MOST_TO_SHARE_OUT, _count(size, _INPUT_BYTES_PER_PARTITION))
+
+
+def for_table(size: int) -> int:
+    return _count(size, _TABLE_BYTES_PER_PARTITION)
 
 
 def chunks_per_range(largest_chunk: int | None) -> int:
     """Return how many whole chunks may share one range of the source order."""
-    return max(1, BYTES_PER_PARTITION // 2 // largest_chunk) if largest_chunk else 1
+    return max(1, _INPUT_BYTES_PER_PARTITION // 2 // largest_chunk) if largest_chunk else 1

@@ -1,25 +1,32 @@
-"""Moves small remote payloads through the shuffle when a shard would need a request for each.
+"""Moves small remote payloads through staging when a shard would need a request for each.
 
-A shard sends read requests for its small members. Each region of a chunk is read once, and sends the payloads to the
-shards that asked. A shard gathers them in a local spill file, and is then written as if they had been local.
+A shard sends requests for its small members. A task takes those of some regions of the input, reads the regions
+forwards, and writes the payloads to one file in staging, sorted by shard. So each shard finds its part of that file in
+one piece. With very many shards those pieces would be small, and further passes merge them, as in a radix sort.
+Only references cross the runner's shuffle.
 """
 
+import hashlib
+import math
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing
-from typing import IO
+from contextlib import closing, contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from tarloom import columns
-from tarloom.batches import Batch, MemberBatch, SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints, Mask
 from tarloom.hashing import raw
 from tarloom.model import Chunk
 from tarloom.payloads.fetch import PayloadReader, fetch_whole, tar_layout
-from tarloom.sharding.boundaries import ShardKey
+from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
 from tarloom.storage.retry import storage_errors
+from tarloom.storage.upload import Upload
 from tarloom.tar.header import BLOCK
 
 SMALL = 256 << 10
@@ -28,6 +35,35 @@ _FEW_REQUESTS = 8
 """So many are in flight at once, and the shuffle would take longer than their one round trip."""
 _REGION = 32 << 20
 _GAP = 1 << 20
+_TASK_BYTES = 256 << 20
+_MIN_TASKS = 8
+_MAX_PIECES = _TASK_BYTES // SMALL
+_WRITE_BYTES = 4 << 20
+
+
+def passes_for(shards: int, staging: Folder) -> int:
+    """Return how often payloads are sorted. Small pieces cost nothing on a disk."""
+    return 1 if staging.is_local or shards <= _MAX_PIECES else math.ceil(math.log(shards, _MAX_PIECES))
+
+
+class Route(NamedTuple):
+    """Which task moves a payload in each pass. `shards` and `size` are the output's, and affect only speed."""
+
+    passes: int
+    shards: int
+    size: int
+
+    def groups(self, step: int) -> int:
+        """Return among how many groups the shards are dealt before this pass. A task serves one group."""
+        return int(math.ceil(max(1, self.shards) ** (1 / self.passes)) ** step)
+
+    def tasks(self, requests: MemberBatch, step: int) -> Ints:
+        groups, hashes = self.groups(step), [zlib.crc32(raw(chunk.blob.public_url)) for chunk in requests.chunks]
+        sources = columns.spread(hashes, requests.numbers("chunk"))
+        if step == 0:
+            sources = sources + requests.numbers("offset") // _REGION
+        per_group = max(1, max(_MIN_TASKS, self.size // _TASK_BYTES) // groups)
+        return np.asarray(requests.numbers("shard") % groups * per_group + sources % per_group, np.int64)
 
 
 def _in_remote_archives(members: MemberBatch) -> Mask:
@@ -38,7 +74,7 @@ def small_remote(members: MemberBatch) -> Mask:
     return _in_remote_archives(members) & (members.numbers("size") < SMALL) & ~columns.is_set(members["extents"])
 
 
-def is_worthwhile(segments: Iterable[SampleBatch]) -> bool:
+def is_worthwhile(segments: Iterable[SampleBatch], passes: int) -> bool:
     requests = size = 0
     for segment in segments:
         if remote := segment.members.filter(_in_remote_archives(segment.members)):
@@ -46,53 +82,91 @@ def is_worthwhile(segments: Iterable[SampleBatch]) -> bool:
             with closing(PayloadReader(remote, targets)) as reader:
                 requests += reader.count_requests(end)
             size += int(remote.numbers("size").sum()) + BLOCK * len(remote)
-    return requests > _FEW_REQUESTS and size < SMALL * requests
+    return requests > _FEW_REQUESTS and passes * size < SMALL * requests
 
 
-def read_requests(shard: ShardKey, segments: Iterable[SampleBatch]) -> Iterator[tuple[MemberBatch, Ints]]:
-    """Yield where the small remote payloads lie, with the `shard` and their `number` in it, and their regions."""
+def read_requests(shard: int, segments: Iterable[SampleBatch], is_wanted: bool) -> Iterator[MemberBatch]:
+    """Yield where the small remote payloads lie, with the `shard` and their `number` in it.
+
+    A finished shard asks too, but not as `wanted`, so that each task has the same requests as before a crash.
+    """
     first = 0
     for members in (segment.members for segment in segments):
         rows = np.flatnonzero(small_remote(members))
         places = {name: members[name].take(rows) for name in ("name", "chunk", "offset", "size", "header")}
-        requests = MemberBatch.build(len(rows), places, members.chunks)
-        blobs = columns.spread([zlib.crc32(raw(chunk.blob.url)) for chunk in members.chunks], requests.numbers("chunk"))
-        regions = blobs << 28 | requests.numbers("offset") // _REGION % (1 << 28)
-        yield requests.with_columns(shard=columns.repeated(raw(shard), len(rows)), number=first + rows), regions
+        yield MemberBatch.build(len(rows), places, members.chunks).with_columns(
+            shard=np.full(len(rows), shard), number=first + rows, wanted=np.full(len(rows), int(is_wanted))
+        )
         first += len(members)
 
 
-def read_region(requests: MemberBatch) -> Iterator[tuple[ShardKey, Batch]]:
-    """Yield each shard's payloads, in batches of bounded size: hard links can ask for more bytes than a region has."""
-    ordered = requests.take(np.argsort(requests.numbers("offset"), kind="stable"))
-    for part in ordered.slices(ordered.numbers("size"), _REGION):
-        payloads = Batch.of(number=part["number"], data=columns.binary(map(bytes, fetch_whole(part, _GAP))))
-        codes, shards = columns.distinct(part["shard"])
-        yield from ((columns.text(shards[code][0]), own) for code, own in payloads.groups(codes))
+def wanted(requests: MemberBatch) -> MemberBatch:
+    return requests.filter(requests.numbers("wanted") == 1)
 
 
-class SpillFile:
-    """A shard's payloads from the shuffle, in a local file."""
+def relay(requests: MemberBatch, groups: int, folder: Folder, scratch: str | None, stats: Stats) -> MemberBatch:
+    """Point requests at copies in one file, in which each of the next `groups` has one piece.
 
-    def __init__(self, payloads: Iterable[Batch], file: IO[bytes]) -> None:
-        numbers, sizes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for batch in payloads:
-            offsets, data = columns.offsets_and_bytes(batch["data"])
-            numbers.append(batch.numbers("number"))
-            sizes.append(np.diff(offsets))
+    A file is named by its contents' origin, so one that an earlier try has finished is kept.
+    """
+    shards = requests.numbers("shard")
+    requests = requests.take(np.lexsort((requests.numbers("number"), shards, shards % groups)))
+    for own in (requests, wanted(requests)):
+        name, starts = _file_name(own), columns.starts_of(own.numbers("size"))
+        stored = folder.stat(name)
+        if is_kept := stored is not None and stored.size == starts[-1]:
+            break
+    if own and not is_kept:
+        _store(own, folder, name, scratch)
+        stats.counts["bytes_relayed"] += int(starts[-1])
+    chunk = Chunk.of(Blob(folder.url_of(name), int(starts[-1]), options=folder.options))
+    return own.moved_to(np.arange(len(own)), chunk, starts[:-1])
+
+
+def _file_name(requests: MemberBatch) -> str:
+    keys = [int(chunk.blob.cache_key[:15], 16) for chunk in requests.chunks]
+    places = columns.spread(keys, requests.numbers("chunk")), requests.numbers("offset"), requests.numbers("size")
+    return hashlib.sha256(np.stack(places).tobytes()).hexdigest()[:32]
+
+
+def _store(requests: MemberBatch, folder: Folder, name: str, scratch: str | None) -> None:
+    sizes = requests.numbers("size")
+    with LocalCopies.of(requests, scratch) as copies:
+        local = requests.moved_to(np.arange(len(requests)), copies.chunk, copies.offsets)
+
+        def produce(upload: Upload) -> None:
+            for part in local.slices(sizes + BLOCK, _WRITE_BYTES):
+                upload.write(b"".join(fetch_whole(part)))
+
+        folder.publish(name, produce, int(sizes.sum()))
+
+
+class LocalCopies(NamedTuple):
+    """Payloads in a temporary file, where they can be read in any order."""
+
+    chunk: Chunk
+    offsets: Ints
+
+    @classmethod
+    @contextmanager
+    def of(cls, requests: MemberBatch, scratch: str | None) -> Iterator["LocalCopies"]:
+        order = np.lexsort((requests.numbers("offset"), requests.numbers("chunk")))
+        starts, offsets = columns.starts_of(requests.numbers("size")[order]), np.empty(len(order), np.int64)
+        offsets[order] = starts[:-1]
+        with tempfile.NamedTemporaryFile(prefix="tarloom-", dir=scratch, buffering=_WRITE_BYTES) as file:
             with storage_errors(file.name, {}):
-                file.write(data.data)
+                file.writelines(fetch_whole(requests.take(order), _GAP))
                 file.flush()
-        starts, order = columns.starts_of(np.concatenate(sizes)), np.argsort(np.concatenate(numbers))
-        self._numbers, self._offsets = np.concatenate(numbers)[order], starts[order]
-        self._chunk = Chunk.of(Blob(file.name, int(starts[-1])))
+            yield cls(Chunk.of(Blob(file.name, int(starts[-1]))), offsets)
 
-    def redirect(self, segments: Iterable[SampleBatch]) -> Iterator[SampleBatch]:
-        """Point the small remote members at their copies."""
-        first = 0
-        for segment in segments:
-            rows = np.flatnonzero(small_remote(segment.members))
-            places = np.searchsorted(self._numbers, first + rows)
-            assert np.array_equal(self._numbers[places], first + rows), "a payload did not arrive"
-            yield segment.with_members(segment.members.moved_to(rows, self._chunk, self._offsets[places]))
-            first += len(segment.members)
+
+def redirected(segments: Iterable[SampleBatch], requests: MemberBatch, copies: LocalCopies) -> Iterator[SampleBatch]:
+    """Point a shard's small remote members at their copies."""
+    order, first = np.argsort(requests.numbers("number")), 0
+    numbers, offsets = requests.numbers("number")[order], copies.offsets[order]
+    for segment in segments:
+        rows = np.flatnonzero(small_remote(segment.members))
+        places = np.searchsorted(numbers, first + rows)
+        assert np.array_equal(numbers[places], first + rows), "a payload did not arrive"
+        yield segment.with_members(segment.members.moved_to(rows, copies.chunk, offsets[places]))
+        first += len(segment.members)

@@ -88,6 +88,9 @@ class WriteContext(NamedTuple):
     is_same_plan: bool = False
     """The job was finished before, and is known to have the same samples now."""
     duplicate_files: tuple[str, ...] = ()
+    shards: int = 0
+    size: int = 0
+    """Of all shards, as planned."""
 
     @property
     def list_files(self) -> list[str]:
@@ -122,7 +125,8 @@ class Plan:
         context = WriteContext(
             job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
         )
-        return context._replace(duplicate_files=self.duplicate_files)
+        sizes = [shard.bytes for shard in self.manifest.shards]
+        return context._replace(duplicate_files=self.duplicate_files, shards=len(sizes), size=sum(sizes))
 
     def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
         for key, number in self.numbers.items():

@@ -1,7 +1,7 @@
-"""The write stage: shards, rejects, and the commit."""
+"""The write stage: shards and rejects."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.folder import OutputFolder, Owners, Receipt
 from tarloom.dataset.index import PartWriter, planned_part
-from tarloom.dataset.manifest import REPORT, Manifest, shard_files
+from tarloom.dataset.manifest import REPORT, Manifest
 from tarloom.dataset.ownership import IfForeign, checksum_of
 from tarloom.errors import DataError, TarloomError
 from tarloom.fields.registry import LABEL_TYPES
@@ -21,16 +21,11 @@ from tarloom.formats.base import FieldInfos
 from tarloom.formats.card import CARD
 from tarloom.formats.dali import index_bytes
 from tarloom.model import Shard
-from tarloom.runtime.stats import Stats
-from tarloom.runtime.workspace import release_staging
 from tarloom.sharding.digest import ShardDigest, digest_of
-from tarloom.sharding.plan import Assignment, Job, Outcome, Plan, WriteContext, listed_inputs
+from tarloom.sharding.plan import Assignment, Job, Plan, WriteContext
 from tarloom.specs import OutputSpec
-from tarloom.storage.read import check_unchanged, in_order
 from tarloom.storage.upload import Upload
 from tarloom.wording import quote_some
-
-_CHECKS_IN_FLIGHT = 32
 
 Segments = Callable[[], Iterable[SampleBatch]]
 """Gives a shard's samples in order, anew for each try."""
@@ -210,10 +205,10 @@ class ShardStore:
 
     def write_list(self, context: WriteContext, number: int, lines: list[bytes]) -> int:
         """Write one file of rejects or of duplicates."""
-        self._write_file(context, context.list_files[number], b"".join(sorted(lines)))
+        self.write_file(context, context.list_files[number], b"".join(sorted(lines)))
         return len(lines)
 
-    def _write_file(self, context: WriteContext, name: str, data: bytes) -> None:
+    def write_file(self, context: WriteContext, name: str, data: bytes) -> None:
         """Write a file other than a shard and its index."""
         if context.destination != self.output.folder:
             context.destination.write(name, data)
@@ -224,63 +219,6 @@ class ShardStore:
             self.output.files.write(name, data, "keep")
         else:
             self.output.files.write(name, data, "back up" if context.was_finished else "refuse")
-
-    def finish(self, plan: Plan, job: Job, stats: Stats, written: Sequence[Written], rejects: int) -> Manifest:
-        """Commit the dataset, or raise for a job that was stopped."""
-        report, context = job.report, plan.write_context()
-        manifest = replace(plan.manifest, config=job.config, inputs=listed_inputs(job))
-        receipts = [receipt for _, receipt in sorted({shard.number: shard.receipt for shard in written}.items())]
-        if not plan.stop:
-            manifest.shards = self._confirmed_shards(plan, job, receipts, rejects)
-            for name, data in format_for(self.spec).index_files(manifest.shards).items():
-                if name in manifest.files:
-                    self._write_file(context, name, data)
-        for shard in written:
-            stats.add_time("write", shard.started, shard.ended)
-        # A commit that is repeated may find the staged payloads behind the previews gone.
-        is_repeat = not plan.stop and self.output.manifest() == manifest and self.output.folder.stat(REPORT)
-        if report and REPORT in manifest.files and not is_repeat:
-            outcome = Outcome(manifest, stats, str(self.output.folder), plan.stop, self.output.folder)
-            self._write_file(context, REPORT, report(outcome))
-        if plan.stop:
-            written_here = [name for name, is_there in (("rejects/", plan.reject_files), (REPORT, report)) if is_there]
-            see = f"\nSee {' and '.join(written_here)} in {plan.destination}." if written_here else ""
-            raise DataError(f"{plan.stop}{see}")
-        self.output.commit(manifest, plan.attempt)
-        if plan.was_claimed:  # An earlier try that is still running may have replaced a shard just now.
-            try:
-                self._check_stored(receipts)
-            except DataError:
-                self.output.withdraw_manifest()
-                raise
-        self.output.clean_up(manifest)
-        for staging in {self.output.staging, job.staging or self.output.staging}:
-            staging.clear()
-        for staging in job.shared_stagings:
-            release_staging(staging, self.output.folder.url)
-        return manifest
-
-    def _confirmed_shards(self, plan: Plan, job: Job, receipts: list[Receipt], rejects: int) -> list[Shard]:
-        shards, counts = [receipt.shard for receipt in receipts], plan.manifest.counts
-        found = shard_files(shards), sum(shard.samples for shard in shards), rejects
-        listed = counts["samples_rejected"] + plan.manifest.filtered.get("dedupe", 0)
-        if found != (shard_files(plan.manifest.shards), counts["samples_written"], listed):
-            raise TarloomError(
-                f"{found[1]:,} samples and {rejects:,} rejects and duplicates were stored, which is not the plan."
-            )
-        self.output.check_claim(plan.manifest.job, plan.attempt, alone=True)
-        for _ in in_order(check_unchanged, job.inputs, _CHECKS_IN_FLIGHT):
-            pass
-        self._check_stored(receipts)
-        return shards
-
-    def _check_stored(self, receipts: list[Receipt]) -> None:
-        for receipt, found in zip(
-            receipts, in_order(self.output.check_receipt, receipts, _CHECKS_IN_FLIGHT), strict=True
-        ):
-            if found is None:
-                path = receipt.shard.path
-                raise DataError(f"{self.output.folder}/{path} changed after it was written. Run the job again.")
 
 
 def _outline(manifest: Manifest) -> object:

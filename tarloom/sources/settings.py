@@ -69,17 +69,6 @@ class ScanSettings:
     nested: Nested = False
     limits: Limits = field(default_factory=Limits)
 
-    @property
-    def keeps_values(self) -> bool:
-        """Whether members may carry values or table rows, and not only references."""
-        needs = self.required.union(self.optional)
-        expressions = needs.expressions | {text for text in needs.hashes if Key(text).reads_values}
-        paths = [path for path in _paths(expressions, self.fields) if not path.is_length_enough]
-        if any(self.table_globs) or not self.fields:
-            return any(self.table_globs) or bool(paths)
-        read = (spec for name, spec in self.fields.items() if any(path.length_in(name) for path in paths))
-        return any(spec.type is None or field_type(spec.type).value_on_demand for spec in read)
-
     @cached_property
     def key(self) -> str:
         """Scans with equal keys differ only in how much they kept of payloads."""

@@ -34,7 +34,7 @@ def test_readers_see_one_dataset(tmp_path, monkeypatch):
 
     assert tarloom.open_dataset(out).get("s001")["meta"]["score"] == 1
     assert tarloom.open_dataset(out).getinfo(1)["txt"] == "new words"
-    assert json.loads(tarloom_command("show", out, "s001", "--json").stdout)["fields"]["txt"]["value"] == "new words"
+    assert json.loads(tarloom_command("show", out, "s001", "--json").stdout)["fields"]["txt"] == "new words"
     info = tarloom.get_info(out, ["txt.size", "meta.score"], cache_dir=tmp_path / "cache")
     assert (list(info["txt.size"])[:2], info["meta.score"][5]) == ([len(model["s000"]["txt"]), 9], 5)
 

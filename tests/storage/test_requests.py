@@ -4,18 +4,22 @@ import gzip
 import random
 import tarfile
 import tempfile
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from benchmarks import requests
 from benchmarks.workloads import ensure
-from tarloom import columns
 from tarloom.batches import MemberBatch
+from tarloom.errors import StorageError
 from tarloom.model import Chunk, Member
 from tarloom.pipeline import run
 from tarloom.pipeline.config.file import load_config
+from tarloom.runtime.stats import Stats
 from tarloom.sharding import payload_shuffle
+from tarloom.sharding.write import ShardStore
+from tarloom.storage.folder import Folder
 from tarloom.storage.read import stat
 from tarloom.wording import byte_size
 from tests.servers.jobs import PLAIN, RELAYED, Command, assert_finished, chunks, files_in, job
@@ -47,8 +51,8 @@ def test_relayed_members_give_the_bytes_of_a_local_run(web, tmp_path, mixed, for
 
 
 def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypatch):
-    filled, fill = [], payload_shuffle.read_region
-    monkeypatch.setattr(payload_shuffle, "read_region", lambda orders: filled.append(1) or fill(orders))
+    filled, relay = [], payload_shuffle.relay
+    monkeypatch.setattr(payload_shuffle, "relay", lambda *arguments: filled.append(1) or relay(*arguments))
     run(job(web, tmp_path / "direct"))
     assert not filled
     run(job(web, tmp_path / "relayed", **RELAYED))
@@ -56,14 +60,72 @@ def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypa
     assert_finished(files_in(tmp_path / "relayed"), **RELAYED)
 
 
-def test_many_orders_for_one_payload_are_filled_in_bounded_lots(web):
+def test_many_requests_for_one_payload_take_bounded_memory(web, tmp_path):
     size = payload_shuffle.SMALL - 1
     member = Member("", "", "", size, Chunk.of(stat(web.put("a.tar", bytes(size)), {})), 0)
     requests = MemberBatch.from_members([member] * 500)
-    requests = requests.with_columns(shard=columns.repeated(b"train/0", 500), number=np.arange(500))
-    lots = [len(payloads) for _, payloads in payload_shuffle.read_region(requests)]
-    assert sum(lots) == 500
-    assert max(lots) * size < 40 << 20
+    requests = requests.with_columns(shard=np.zeros(500, int), number=np.arange(500), wanted=np.ones(500, int))
+    tracemalloc.start()
+    moved = payload_shuffle.relay(requests, 1, Folder(str(tmp_path / "relay")), None, Stats())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert moved.chunks[-1].blob.size == next((tmp_path / "relay").iterdir()).stat().st_size == 500 * size
+    assert peak < 500 * size * 0.7
+
+
+def shuffled(source, output, **keys):
+    return {"input": {"paths": [str(source)]}, "output": {"path": str(output), "shuffle": 5, "num_shards": 7}, **keys}
+
+
+@pytest.mark.parametrize(("most_pieces", "passes"), [(7, 1), (3, 2), (2, 3)])
+def test_staging_in_a_bucket_takes_passes_for_many_shards(web, gcs, tmp_path, mixed, monkeypatch, most_pieces, passes):
+    monkeypatch.setattr(payload_shuffle, "_MAX_PIECES", most_pieces)
+    monkeypatch.setattr(payload_shuffle, "_REGION", 1 << 20)
+    groups, relay = set(), payload_shuffle.relay
+    monkeypatch.setattr(payload_shuffle, "relay", lambda *arguments: groups.add(arguments[1]) or relay(*arguments))
+    url, staging = web.put("a.tar", mixed), {"path": gcs.url("tmp"), "storage_options": gcs.options}
+    run(shuffled(web.server.root / "a.tar", tmp_path / "local"))
+    run(shuffled(url, tmp_path / "remote", staging=staging), workers=1)
+    assert shard_bytes(tmp_path / "remote") == shard_bytes(tmp_path / "local")
+    assert len(groups) == passes
+    assert len(gcs.proxy.log) < SAMPLES
+    assert Folder(gcs.url("tmp"), gcs.options).sizes(deep=True) == {}
+
+
+@pytest.mark.parametrize("finished_shards", [0, 3])
+def test_a_resume_reads_no_relayed_payload_again(web, tmp_path, mixed, monkeypatch, finished_shards):
+    config, write, left = (
+        shuffled(web.put("a.tar", mixed), tmp_path / "remote"),
+        ShardStore.write_shard,
+        [finished_shards],
+    )
+
+    def write_some(*arguments):
+        left[0] -= 1
+        if left[0] < 0:
+            raise StorageError("injected")
+        return write(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="injected"):
+        patch.setattr(ShardStore, "write_shard", write_some)
+        run(config, workers=1)
+    assert len(list(tmp_path.glob("remote/*.tar"))) == finished_shards
+    web.proxy.log.clear()
+    run(config, workers=1)
+    assert sum(request.downloaded for request in web.proxy.log) < len(mixed) / 5  # The large members, and previews.
+    run(shuffled(web.server.root / "a.tar", tmp_path / "local"))
+    assert shard_bytes(tmp_path / "remote") == shard_bytes(tmp_path / "local")
+
+
+def test_a_repair_relays_the_payloads_of_its_shard_alone(web, tmp_path, mixed, monkeypatch):
+    config = shuffled(web.put("a.tar", mixed), tmp_path / "out")
+    run(config)
+    before, relayed, store = shard_bytes(tmp_path / "out"), [], payload_shuffle._store
+    monkeypatch.setattr(payload_shuffle, "_store", lambda own, *rest: relayed.append(own) or store(own, *rest))
+    (tmp_path / "out/train-000002.tar").unlink()
+    run(config, workers=1)
+    assert shard_bytes(tmp_path / "out") == before
+    assert set(MemberBatch.concat(relayed).numbers("shard")) == {2}
 
 
 def test_the_benchmark_meets_its_target_for_a_shuffle_on_less_data(tmp_path):

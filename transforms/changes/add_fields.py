@@ -98,9 +98,12 @@ class JoinInput(Transform[tuple[PCollection[Sample], PCollection[Sample]], PColl
 
     def expand(self, both: tuple[PCollection[Sample], PCollection[Sample]]) -> PCollection[Sample]:
         branch, sent = Branch(both, self._ledger, [*account_of(both[0]), *account_of(both[1])]), []
+        partitions = self._old.partition_count(branch)
         for tag, samples in zip((0, _INPUT), both, strict=True):
-            send = PartitionSender("id", self._old.partition_count(branch), branch.spill, tag)
-            sent += branch.apply(Branch(samples, self._ledger).input(SampleBatch), f"Send{tag}", send, Keyed)
+            send = PartitionSender("id", branch.spill, tag)
+            sent += branch.apply(
+                Branch(samples, self._ledger).input(SampleBatch), f"Send{tag}", send, Keyed, partitions
+            )
         (joined,) = branch.apply(group_by_key("Id", *sent), "Join", _JoinFn(), SampleBatch)
         return branch.output(SampleBatch, joined, has_unique_ids=True)
 

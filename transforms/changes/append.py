@@ -20,7 +20,7 @@ from tarloom.samples.rejects import RejectBatch
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
 from tarloom.transforms.assign_buckets import assign_buckets
-from tarloom.transforms.branch import Branch
+from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.changes.old_samples import OldSamples, shards_in
 from tarloom.transforms.changes.write_change import write_change
 from tarloom.transforms.cut_shards import classes_of, cut_shards
@@ -43,44 +43,46 @@ class CheckNewIds(Transform[PCollection[Sample], PCollection[Sample]]):
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
         branch, old = Branch(samples, self._ledger), self._old
-        shuffle = (old.outline, old.partition_count(branch), branch.spill)
-        sent = branch.apply(branch.input(SampleBatch), "Send", SendSamplesFn(*shuffle), Keyed)
+        shuffle, partitions = (old.outline, branch.spill), old.partition_count(branch)
+        sent = branch.apply(branch.input(SampleBatch), "Send", SendSamplesFn(*shuffle), Keyed, partitions)
         sent += branch.apply(
-            old.shard_tasks(samples.pipeline, branch), "ReadIds", _ReadIdsFn(*shuffle, _PRESENT), Keyed
+            old.shard_tasks(samples.pipeline, branch), "ReadIds", _ReadIdsFn(*shuffle, _PRESENT), Keyed, partitions
         )
         if old.removed_lists:
             lists = create_tasks(samples.pipeline, "Lists", old.removed_lists, len, branch.context.workspace)
-            sent += branch.apply(group_by_key("List", lists), "ReadRemoved", _ReadRemovedFn(*shuffle, _REMOVED), Keyed)
+            read = _ReadRemovedFn(*shuffle, _REMOVED)
+            sent += branch.apply(group_by_key("List", lists), "ReadRemoved", read, Keyed, partitions)
         new, rejects = branch.apply(group_by_key("Id", *sent), "Check", _CheckFn(), SampleBatch, rejects=RejectBatch)
         branch.posting.rejects.append(rejects)
         return branch.output(SampleBatch, new)
 
 
 class _SendByIdFn(PartitionSender):
-    def __init__(self, dataset: Outline, partitions: int, spill: str | None, tag: int = 0) -> None:
-        super().__init__("id_key", partitions, spill, tag)
+    def __init__(self, dataset: Outline, spill: str | None, tag: int = 0) -> None:
+        super().__init__("id_key", spill, tag)
         self._dataset = dataset
 
 
 class SendSamplesFn(_SendByIdFn):
     """Sends samples to the partition of their `id_key`."""
 
-    def process(self, samples: SampleBatch) -> list[Keyed]:
-        return self.send(samples.with_columns(id_key=id_keys(samples["id"], format_of(self._dataset.manifest))))
+    def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
+        keys = id_keys(samples["id"], format_of(self._dataset.manifest))
+        return self.send(samples.with_columns(id_key=keys), partitions)
 
 
 class _ReadIdsFn(_SendByIdFn):
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         format = format_of(self._dataset.manifest)
         for _, shard in shards_in(group):
             for ids in self._dataset.reader(shard).index.ids(0):
-                yield from self.send(Batch.of(id_key=name_keys(format.original_ids(ids))))
+                yield from self.send(Batch.of(id_key=name_keys(format.original_ids(ids))), partitions)
 
 
 class _ReadRemovedFn(_SendByIdFn):
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         for name in tasks_in(group):
-            yield from self.send(Batch.of(id_key=name_keys(removed_ids(self._dataset.folder, name))))
+            yield from self.send(Batch.of(id_key=name_keys(removed_ids(self._dataset.folder, name))), partitions)
 
 
 class _CheckFn(Step):
@@ -102,26 +104,28 @@ class DedupeAgainst(DedupeSamples):
         super().__init__(keys, ledger=ledger)
         self._old = old
 
-    def _partition_count(self, branch: Branch) -> int:
+    def _partition_count(self, branch: Branch) -> PartitionCount:
         return self._old.partition_count(branch)
 
-    def _earlier_keys(self, samples: PCollection[Sample], branch: Branch) -> list[PCollection[Keyed]]:
-        read = _ReadKeysFn(self._old.outline, self._keys, self._partition_count(branch), branch.spill)
-        return branch.apply(self._old.shard_tasks(samples.pipeline, branch), "ReadKeys", read, Keyed)
+    def _earlier_keys(
+        self, samples: PCollection[Sample], partitions: PartitionCount, branch: Branch
+    ) -> list[PCollection[Keyed]]:
+        read = _ReadKeysFn(self._old.outline, self._keys, branch.spill)
+        return branch.apply(self._old.shard_tasks(samples.pipeline, branch), "ReadKeys", read, Keyed, partitions)
 
 
 class _ReadKeysFn(PartitionSender):
-    def __init__(self, dataset: Outline, keys: Sequence[Key], partitions: int, spill: str | None) -> None:
-        super().__init__("key", partitions, spill, EARLIER)
+    def __init__(self, dataset: Outline, keys: Sequence[Key], spill: str | None) -> None:
+        super().__init__("key", spill, EARLIER)
         self._dataset, self._keys = dataset, keys
 
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         needs = Needs(hashes=frozenset(key.text for key in self._keys))
         for _, shard in shards_in(group):
             for samples in self._dataset.rows(shard, needs):
                 keys = joint_keys(self._keys, samples, FieldUsage())
                 rows = Batch.of(key=keys, position=np.full(len(samples), -1), id=samples["id"])
-                yield from self.send(rows.filter(columns.is_set(keys)))
+                yield from self.send(rows.filter(columns.is_set(keys)), partitions)
 
 
 class AppendShards(Transform[PCollection[Sample], None]):

@@ -11,7 +11,7 @@ from tarloom.dataset.manifest import REMOVED, Manifest
 from tarloom.model import Shard
 from tarloom.runtime.shuffle import Group
 from tarloom.storage.folder import Folder
-from tarloom.transforms.branch import Branch
+from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.shuffle import create_tasks, group_by_key, tasks_in
 
 _SAMPLES_PER_PARTITION = 1 << 20
@@ -31,10 +31,10 @@ class OldSamples(NamedTuple):
     def removed_lists(self) -> Sequence[str]:
         return [name for name in self.manifest.files if name.startswith(f"{REMOVED}/")]
 
-    def partition_count(self, branch: Branch) -> int:
+    def partition_count(self, branch: Branch) -> PartitionCount:
         """Return how many partitions hold the branch's samples together with a key for each of the dataset's."""
         samples = sum(shard.samples for shard in self.manifest.shards)
-        return max(branch.partition_count(), samples // _SAMPLES_PER_PARTITION)
+        return branch.partition_count(samples // _SAMPLES_PER_PARTITION)
 
     def shard_tasks(self, pipeline: beam.Pipeline, branch: Branch, numbers: Sequence[int] = ()) -> PCollection[Group]:
         """Return a task for each shard, or for those with these numbers."""

@@ -35,9 +35,9 @@ class RepairShards(Transform[PCollection[Sample], None]):
             keep_rows(change, old.manifest, number)
         shards, partitions = old.shard_tasks(samples.pipeline, branch, self._numbers), old.partition_count(branch)
         sent = branch.apply(
-            branch.input(SampleBatch), "Send", SendSamplesFn(old.outline, partitions, branch.spill), Keyed
+            branch.input(SampleBatch), "Send", SendSamplesFn(old.outline, branch.spill), Keyed, partitions
         )
-        sent += branch.apply(shards, "ReadRows", _ReadRowsFn(change, partitions, branch.spill), Keyed)
+        sent += branch.apply(shards, "ReadRows", _ReadRowsFn(change, branch.spill), Keyed, partitions)
         (wanted,) = branch.apply(group_by_key("Id", *sent), "Place", _PlaceFn(), SampleBatch)
         wanted = probe_for_layout(wanted, change.spec.layout, branch)
         segments, numbers = by_shard(wanted, shards, _SortFn(change, branch.spill), change, branch)
@@ -45,13 +45,13 @@ class RepairShards(Transform[PCollection[Sample], None]):
 
 
 class _ReadRowsFn(PartitionSender):
-    def __init__(self, change: Transaction, partitions: int, spill: str | None) -> None:
-        super().__init__("id_key", partitions, spill, _ROWS)
+    def __init__(self, change: Transaction, spill: str | None) -> None:
+        super().__init__("id_key", spill, _ROWS)
         self._change = change
 
-    def process(self, group: Group) -> Iterator[Keyed]:
+    def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         for number, _ in shards_in(group):
-            yield from self.send(kept_rows(self._change, number))
+            yield from self.send(kept_rows(self._change, number), partitions)
 
 
 class _PlaceFn(Step):
