@@ -80,7 +80,9 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         appended = append(_list_inputs(config, flags), runner, flags)
         return Result(appended.manifest, appended.dry_run, appended=appended)
     if flags.dry_run:
-        return _dry_run(config, runner, flags)
+        listing = _list_inputs(config, flags)
+        plan = dry_run_of(listing, runner, flags)
+        return Result(plan.manifest, plan, inputs=listing.summaries)
     output = OutputFolder(config.output)
     listing = _list_inputs(config, flags)
     workspace = work_folders.workspace_for(config, runner.is_local)
@@ -157,8 +159,8 @@ def _warn(message: str) -> None:
     warnings.warn(message, TarloomWarning, stacklevel=1)
 
 
-def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
-    listing = _list_inputs(config, flags)
+def dry_run_of(listing: Listing, runner: Runner, flags: Flags) -> DryRun:
+    config = listing.config
     with ExitStack() as stack:
         folder = stack.enter_context(work_folders.run_folder(config, runner.is_local))
         workspace = stack.enter_context(work_folders.passing_workspace(config, folder))
@@ -170,5 +172,4 @@ def _dry_run(config: Config, runner: Runner, flags: Flags) -> Result:
         ledger = ledger_with(replace(context, job=replace(context.job, dry_run=folder)))
         with show_progress(workspace.progress if flags.progress else None, listing):
             runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
-        plan = DryRun.stored_in(folder)
-    return Result(plan.manifest, plan, inputs=listing.summaries)
+        return DryRun.stored_in(folder)

@@ -9,6 +9,7 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import Batch, SampleBatch
 from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
+from tarloom.runtime.partitions import Found
 from tarloom.runtime.stats import Stats
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sources.settings import ScanSettings
@@ -35,8 +36,8 @@ class Posting:
     """The `id` of each sample that `dedupe` took away, and the id that it `kept`."""
     chunks: Sequence[Chunk] = ()
     scan: Scan | None = None
-    found: PCollection[int] | None = None
-    """One element: the size of the batches of all members that it regrouped."""
+    found: PCollection[Found] | None = None
+    """One element, for all members that it regrouped."""
     staging: Folder | None = None
     """A folder of its own, which the last commit removes."""
     fields: Fields | None = None

@@ -1,7 +1,8 @@
 """What a transform builds its part of the graph with."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
@@ -9,6 +10,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 from tarloom.batches import Batch
 from tarloom.model import Chunk
 from tarloom.runtime import partitions
+from tarloom.runtime.partitions import Found
 from tarloom.runtime.stats import Stats
 from tarloom.sources.chunks import expected_bytes
 from tarloom.storage.folder import Folder
@@ -18,6 +20,7 @@ from tarloom.transforms.ledger import Ledger, context_of
 from tarloom.transforms.shuffle import flatten
 from tarloom.transforms.step import STATS, Step, UntypedDoFn
 
+T = TypeVar("T")
 PartitionCount = int | AsSingleton
 
 
@@ -53,13 +56,19 @@ class Branch:
 
     def partition_count(self, at_least: int = 0) -> PartitionCount:
         """Return the number of partitions for a shuffle, as a side input. Call it once in a transform."""
+        least = max(at_least, self.least_partitions())
+        return self.once_found("CountPartitions", partial(partitions.for_members, at_least=least))
+
+    def least_partitions(self) -> int:
         size = expected_bytes(chunk.blob for read in self.reads for chunk in read)
-        least = max(at_least, partitions.for_input(size) if self.reads else partitions.FOR_UNKNOWN_INPUT)
+        return partitions.for_input(size) if self.reads else partitions.FOR_UNKNOWN_INPUT
+
+    def once_found(self, label: str, decide: Callable[[Found], T]) -> T | AsSingleton:
+        """Return a side input that depends on the members of all earlier regroups."""
         found = [posting.found for posting in self._account if posting.found]
         if not found:
-            return least
-        count = found[0] | "CountPartitions" >> beam.ParDo(_CountPartitionsFn(least), *map(AsSingleton, found[1:]))
-        return AsSingleton(count)
+            return decide(Found())
+        return AsSingleton(found[0] | label >> beam.ParDo(_DecideFn(decide), *map(AsSingleton, found[1:])))
 
     def input_parts(self, kind: type[Batch], label: str = "ToBatches") -> Sequence[PCollection[Any]]:
         """Return the input as batches. Objects are converted only if a user's step made them."""
@@ -102,12 +111,12 @@ class Branch:
         return total
 
 
-class _CountPartitionsFn(UntypedDoFn):
-    def __init__(self, least: int) -> None:
-        self._least = least
+class _DecideFn(UntypedDoFn):
+    def __init__(self, decide: Callable[[Found], Any]) -> None:
+        self._decide = decide
 
-    def process(self, size: int, *other_sizes: int) -> Iterator[int]:
-        yield max(self._least, partitions.for_members(size + sum(other_sizes)))
+    def process(self, first: Found, *others: Found) -> Iterator[Any]:
+        yield self._decide(Found.sum([first, *others]))
 
 
 class _AddStats(beam.CombineFn):

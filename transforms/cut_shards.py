@@ -1,6 +1,7 @@
 """The first half of `WriteShards`: from samples to segments of samples, each keyed by its shard."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -8,7 +9,7 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from tarloom.batches import SampleBatch
 from tarloom.formats import format_for
-from tarloom.runtime.partitions import chunks_per_range
+from tarloom.runtime.partitions import Found, chunks_per_range, for_members
 from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.classes import Classes, fixed_classes, with_label_faults
 from tarloom.samples.rejects import RejectBatch
@@ -34,11 +35,10 @@ class Segments(NamedTuple):
 
 def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Folder, branch: Branch) -> Segments:
     largest = max((expected_bytes([chunk.blob]) for read in branch.reads for chunk in read), default=None)
-    ordering = Ordering(spec.shuffle, chunks_per_range=chunks_per_range(largest))
-    shuffled_ranges = 1 if spec.shuffle is None else branch.partition_count()
-    measure_fn = MeasureFn(spec, ordering, staging, branch)
+    ordering = branch.once_found("Order", partial(_ordering, spec.shuffle, branch.least_partitions(), largest))
+    measure_fn = MeasureFn(spec, staging, branch)
     sent, totals, rejects = branch.apply(
-        samples, "Measure", measure_fn, Keyed, shuffled_ranges, totals=Total, rejects=RejectBatch
+        samples, "Measure", measure_fn, Keyed, ordering, totals=Total, rejects=RejectBatch
     )
     branch.posting.rejects.append(rejects)
     totals = totals | "AddUpRanges" >> beam.CombinePerKey(_add_totals)
@@ -48,6 +48,10 @@ def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Fol
     )
     ranges = group_by_key("Range", sent)
     return Segments(*branch.apply(ranges, "Cut", _CutFn(branch.spill), Keyed, AsSingleton(cutter), totals=Total))
+
+
+def _ordering(seed: int | None, least_ranges: int, largest_chunk: int | None, found: Found) -> Ordering:
+    return Ordering(seed, for_members(found, least_ranges), chunks_per_range(largest_chunk, found))
 
 
 def unwritten_fields(branch: Branch) -> frozenset[str]:
@@ -69,13 +73,13 @@ def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
 class MeasureFn(Sender):
     """Counts and sizes the samples that can be written, and sends them to their ranges."""
 
-    def __init__(self, spec: OutputSpec, ordering: Ordering, staging: Folder, branch: Branch) -> None:
+    def __init__(self, spec: OutputSpec, staging: Folder, branch: Branch) -> None:
         super().__init__(branch.spill)
-        self._spec, self._ordering, self._staging = spec, ordering, staging
+        self._spec, self._staging = spec, staging
         self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
         self._unwritten, self._classes = unwritten_fields(branch), classes_of(branch)
 
-    def process(self, batch: SampleBatch, shuffled_ranges: int = 1) -> Iterator[Any]:
+    def process(self, batch: SampleBatch, ordering: Ordering) -> Iterator[Any]:
         batch = with_label_faults(without_fields(batch, self._unwritten), self._classes)  # A map may make new labels.
         samples, faulty = measure(batch, format_for(self._spec), self.stats)
         yield from self.reject(faulty)
@@ -90,8 +94,8 @@ class MeasureFn(Sender):
         if self._is_dry_run:
             sizes = samples.members.numbers("size")
             self.stats.counts["small_remote_bytes"] += int(sizes[small_remote(samples.members)].sum())
-        order = self._ordering.sort_keys(samples)
-        ranges = self._ordering._replace(shuffled_ranges=shuffled_ranges).ranges(order)
+        order = ordering.sort_keys(samples)
+        ranges = ordering.ranges(order)
         yield from (TaggedOutput("totals", total) for total in range_totals(samples, ranges))
         samples = samples.with_columns(order=order, digest=sample_digests(samples))
         yield from self.buffer.add(slimmed(samples, self._staging), ranges)

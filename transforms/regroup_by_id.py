@@ -9,7 +9,8 @@ from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.errors import ConfigError
-from tarloom.model import Member, Sample
+from tarloom.model import CHUNK_SHIFT, Member, Sample
+from tarloom.runtime.partitions import Found
 from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.regroup import regroup
 from tarloom.specs import OnDuplicate
@@ -36,14 +37,14 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         self._on_duplicate, self._ledger = on_duplicate, ledger
 
     def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
-        branch, held, sizes = Branch(members, self._ledger), [], []
+        branch, held, found = Branch(members, self._ledger), [], []
         # Each part is held on its own, since a runner may keep what it flattens in memory.
         for number, part in enumerate(branch.input_parts(MemberBatch)):
             ordered = order_reads(part, branch, f"OrderReads{number}")
-            own, own_sizes = branch.apply(ordered, f"Hold{number}", _HoldFn(branch.spill), Keyed, sizes=int)
+            own, own_found = branch.apply(ordered, f"Hold{number}", _HoldFn(branch.spill), Keyed, found=Any)
             held.append(own)
-            sizes.append(AsIter(own_sizes))
-        (branch.posting.found,) = branch.apply(impulse(members.pipeline, "Sum"), "SumSizes", _SumFn(), int, *sizes)
+            found.append(AsIter(own_found))
+        (branch.posting.found,) = branch.apply(impulse(members.pipeline, "Sum"), "SumFound", _SumFn(), Any, *found)
         send = _SendFn("id", branch.spill)
         (sent,) = branch.apply(flatten("Held", held), "Send", send, Keyed, branch.partition_count())
         (samples,) = branch.apply(group_by_key("Id", sent), "Regroup", _RegroupFn(self._on_duplicate), SampleBatch)
@@ -55,20 +56,21 @@ class _HoldFn(Sender):
 
     def start(self) -> None:
         super().start()
-        self._size = 0
+        self._found = Found()
 
     def process(self, members: MemberBatch) -> list[Keyed]:
-        self._size += members.nbytes
+        longest = int((members.numbers("position") % (1 << CHUNK_SHIFT)).max(initial=0))
+        self._found = Found.sum([self._found, Found(members.nbytes, longest)])
         return self.buffer.add(members, np.zeros(len(members), np.int64))
 
     def flush(self) -> Iterator[Any]:
         yield from super().flush()
-        yield TaggedOutput("sizes", self._size)
+        yield TaggedOutput("found", self._found)
 
 
 class _SumFn(Step):
-    def process(self, _: bytes, *parts: Iterable[int]) -> Iterator[int]:
-        yield sum(map(sum, parts))
+    def process(self, _: bytes, *parts: Iterable[Found]) -> Iterator[Found]:
+        yield Found.sum(map(Found.sum, parts))
 
 
 class _SendFn(PartitionSender):

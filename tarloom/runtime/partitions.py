@@ -1,6 +1,8 @@
 """How many parts a shuffle has: enough that each fits in memory, and no more, since each has a fixed cost."""
 
 import math
+from collections.abc import Iterable
+from typing import NamedTuple
 
 FOR_UNKNOWN_INPUT = 64
 _MEMBER_BYTES_PER_PARTITION = 32 << 20
@@ -10,6 +12,23 @@ _TABLE_BYTES_PER_PARTITION = 2 << 20  # A compressed table has several times as 
 _SMALL_PARTITION = 32 << 20
 _MIN_PARTITIONS, _ENOUGH_TO_SHARE_OUT, _MOST_TO_SHARE_OUT = 2, 8, 256
 _LINEAR_PARTITIONS = 4096
+_MEMBERS_PER_RANGE = 1 << 17
+
+
+class Found(NamedTuple):
+    """What a scan has found, as far as the shuffles after it need to know."""
+
+    size: int = 0
+    """Of its batches."""
+    longest_chunk: int = 0
+    """The most members in one chunk."""
+
+    @classmethod
+    def sum(cls, parts: Iterable["Found"]) -> "Found":
+        size = longest = 0
+        for part in parts:
+            size, longest = size + part.size, max(longest, part.longest_chunk)
+        return cls(size, longest)
 
 
 def _count(size: int, bytes_per_partition: int) -> int:
@@ -19,9 +38,8 @@ def _count(size: int, bytes_per_partition: int) -> int:
     return max(least, min(linear, math.isqrt(linear * _LINEAR_PARTITIONS)))
 
 
-def for_members(size: int) -> int:
-    """`size` is that of the batches which the scan has found."""
-    return _count(size, _MEMBER_BYTES_PER_PARTITION)
+def for_members(found: Found, at_least: int) -> int:
+    return max(at_least, _count(found.size, _MEMBER_BYTES_PER_PARTITION))
 
 
 def for_input(size: int) -> int:
@@ -33,6 +51,8 @@ def for_table(size: int) -> int:
     return _count(size, _TABLE_BYTES_PER_PARTITION)
 
 
-def chunks_per_range(largest_chunk: int | None) -> int:
-    """Return how many whole chunks may share one range of the source order."""
+def chunks_per_range(largest_chunk: int | None, found: Found | None = None) -> int:
+    """Return how many whole chunks may share one range of the source order: by their members, or else their bytes."""
+    if found and found.longest_chunk:
+        return max(1, _MEMBERS_PER_RANGE // found.longest_chunk)
     return max(1, _INPUT_BYTES_PER_PARTITION // 2 // largest_chunk) if largest_chunk else 1

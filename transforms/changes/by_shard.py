@@ -43,8 +43,10 @@ def by_shard(
 ) -> list[PCollection[Any]]:
     """Measure samples whose positions start with their shards' numbers. Return the segments and totals of `step`."""
     staging = branch.context.workspace.staging or change.output.staging
-    measure = MeasureFn(change.spec, _ByShard(None), staging, branch)
-    sent, _, rejects = branch.apply(samples, "Measure", measure, Keyed, totals=Total, rejects=RejectBatch)
+    measure = MeasureFn(change.spec, staging, branch)
+    sent, _, rejects = branch.apply(
+        samples, "Measure", measure, Keyed, _ByShard(None), totals=Total, rejects=RejectBatch
+    )
     branch.posting.rejects.append(rejects)
     (keyed,) = branch.apply(shards, "KeyShards", _KeyShardsFn(), Keyed)
     return branch.apply(group_by_key("Number", sent, keyed), "Arrange", step, Keyed, totals=Any)
