@@ -2,18 +2,20 @@
 
 import json
 import re
+import shutil
 import signal
 from functools import partial
 from urllib.parse import urlsplit
 
+import numpy as np
 import psutil
 import pytest
 
 from tests.integration.cluster.flink import Flink
 from tests.integration.cluster.network import Network, has_namespaces
 from tests.integration.cluster.relay import Relay
-from tests.integration.harness import Python, Store, assert_same_dataset, job, wait_for, without_progress
-from tests.support import read_manifest, written
+from tests.integration.harness import Python, Store, assert_same_dataset, call, job, wait_for, without_progress
+from tests.support import npy, read_manifest, tar_bytes, written
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(3000)]
 
@@ -141,6 +143,43 @@ def test_without_restarts_the_same_command_goes_on(flink, relay, gcs, expected, 
 
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), expected)
     killer.assert_finished_shards_were_kept(expected)
+
+
+def later_chunk():
+    """Samples like those of `write_dataset`. Every other one repeats an old sample's `dedupe` value."""
+    members = {"labels.tsv": "id\tlabel\n" + "".join(f"new{number}\tlate\n" for number in range(80))}
+    for number in range(80):
+        members[f"new{number}.npy"] = npy(np.full((3, 4), number, "float32"))
+        members[f"new{number}.json"] = json.dumps({"number": number + 0.5 * (number % 2)})
+        members[f"new{number}.bin"] = bytes(number)
+    return tar_bytes(members)
+
+
+def test_changes_give_the_bytes_of_local_ones(flink, relay, gcs, dataset, tmp_path):
+    chunks = shutil.copytree(dataset, tmp_path / "chunks")
+    (tmp_path / "my_steps.py").write_text(STEPS)
+    for config in (
+        json.loads((flink.client.folder / "job.json").read_text()),
+        full_job({"paths": ["chunks"]}, {"path": "local"}),
+    ):
+        Python().run_job(tmp_path, config)
+    (chunks / "later.tar").write_bytes(later_chunk())
+    gcs.fs.pipe_file(f"{gcs.url}/chunks/later.tar", later_chunk())
+    stamp = {"function": "my_steps:Stamp", "args": {"word": "again"}, "fields": ["json"]}
+    changes = [["remove", "--where=json.number % 50 == 1"], ["add-fields", f"--set=map={json.dumps(stamp)}"]]
+
+    call(Python().program, "-m", "tarloom", "run", "job.json", "--append", cwd=tmp_path)
+    flink.tarloom("run", "job.json", "--append")
+    for command, flag in changes:
+        call(Python().program, "-m", "tarloom", command, "local", flag, cwd=tmp_path)
+        relay.requests.clear()
+        flink.tarloom(command, f"{gcs.url}/shards", flag, f"--set=output.storage_options={json.dumps(gcs.options)}")
+        assert {request.machine for request in relay.matching("write", r"\.tar$")} == set(flink.task_managers)
+
+    output = gcs.download("shards", tmp_path / "shards")
+    assert_same_dataset(output, tmp_path / "local")
+    history = [(change["kind"], change["samples"]) for change in read_manifest(output)["history"]]
+    assert history == [("append", 40), ("remove", 10), ("add-fields", 617)]
 
 
 @pytest.fixture
