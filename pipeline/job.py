@@ -96,18 +96,17 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     earlier = finished or output.previous_manifest()
     is_same_job = earlier is not None and listing.is_job(earlier)
     job_id = earlier.job if earlier and is_same_job else listing.job_id
-    output.check_free(job_id, flags.overwrite)
     if finished and not is_same_job:  # The first release could give another job this very id.
         if not flags.overwrite:
-            raise output.other_dataset_error()
+            raise output.other_dataset_error(listing.describe_changed(finished))
         finished = None
+    output.check_free(job_id, flags.overwrite)
 
     bad: set[str] = set()
     backups = output.backups()
     if finished:
         bad = set(bad_shards(output.folder, finished, checksums=flags.repair))
-        lacks_index = config.output.dali_index != all(shard.index for shard in finished.shards)
-        lacks_index |= config.output.energon != all(shard.energon_index for shard in finished.shards)
+        lacks_index = any(getattr(config.output, key) != has for key, has in finished.reader_indexes.items())
         lacks_files = bad_files(output.folder, finished, contents=flags.repair)
         if not (bad or lacks_index or lacks_files) and not output.has_conflicting_job(job_id):
             # The last run may have been cut off just after its commit. The dataset is whole even if this fails, as it

@@ -20,6 +20,7 @@ from tarloom.specs.naming import listed_rules
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.snapshot import snapshot
+from tarloom.wording import quote_some
 
 # The listing stands for the paths. The limits and output settings that change shards are added by themselves.
 _NOT_IN_ID: dict[str, Any] = {
@@ -72,6 +73,16 @@ class Listing:
     @property
     def blobs(self) -> tuple[Blob, ...]:
         return (*self.side_blobs, *(chunk.blob for chunk in self.chunks))
+
+    def describe_changed(self, manifest: Manifest) -> str:
+        """Return a sentence, after a space, on the inputs that are not as the dataset read them. Empty if none is."""
+        read = {(each.url, each.size, each.version) for each in manifest.inputs}
+        known = {each.url for each in manifest.inputs}
+        now = ((blob.public_url, blob.size, blob.version) for whole in self.blobs for blob in whole.objects)
+        changed = [each[0] for each in now if each[0] in known and each not in read]
+        if not changed:
+            return ""
+        return f" These have another size, version or time than in its manifest: {quote_some(changed, 3)}."
 
     @cached_property
     def job_id(self) -> str:

@@ -79,6 +79,10 @@ def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir:
 def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     config = listing.config
     job = Job(listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=not config.map)
+    if config.input and any(chunk.format == "dataset" for chunk in listing.chunks):
+        from tarloom.sources.dataset import removed_lists  # It is slow to import.
+
+        job = replace(job, removed_lists=removed_lists(listing.chunks))
     places = (*listing.blobs, workspace.staging, workspace.cache if config.map else None)
     may_be_remote = not all(place.is_local for place in places if place)
     if may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:

@@ -105,6 +105,8 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         self._is_read_by_workers.fill_(torch.utils.data.get_worker_info() is not None)
         resumption, self._resumption = self._resumption, None
+        if resumption and resumption.checkpoint.epoch != self.epoch:  # A loader hands over its state after `set_epoch`.
+            resumption = None
         self._progress = resumption.checkpoint if resumption else self._beginning()
         if resumption and resumption.taken is not None:
             self._progress, resumption = self._continuation(resumption), None

@@ -9,7 +9,7 @@ from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 from tarloom.dataset.manifest import Manifest
 from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.runtime.stats import Stats
-from tarloom.sharding.commit import Commit, Task
+from tarloom.sharding.commit import Claim, Commit, Task
 from tarloom.sharding.plan import Plan
 from tarloom.sharding.write import Written
 from tarloom.transforms.branch import Branch
@@ -22,8 +22,8 @@ def commit_shards(
 ) -> PCollection[dict[str, Any]]:
     (checks,) = branch.apply(plan, "ListChecks", _ListChecksFn(commit), Keyed, written, lines)
     checked = _run("Check", checks, branch)
-    manifest, tidying = branch.apply(plan, "Commit", _CommitFn(commit), Any, stats, written, checked, tasks=Keyed)
-    return branch.apply(manifest, "CleanUp", _CleanUpFn(commit), Any, _run("Tidy", tidying, branch))[0]
+    committed, tidying = branch.apply(plan, "Commit", _CommitFn(commit), Any, stats, written, checked, tasks=Keyed)
+    return branch.apply(committed, "CleanUp", _CleanUpFn(commit), Any, _run("Tidy", tidying, branch))[0]
 
 
 def _run(label: str, tasks: PCollection[Keyed], branch: Branch) -> AsIter:
@@ -57,12 +57,13 @@ class _CommitFn(_CommitStep):
         self, plan: Plan, parts: Iterable[Stats], written: Iterable[Written], _checked: Iterable[str]
     ) -> Iterator[Any]:
         shards = list(written)
-        yield self._commit.write_manifest(plan, Stats.sum(parts), shards)
+        yield self._commit.claim(plan), self._commit.write_manifest(plan, Stats.sum(parts), shards)
         yield from (TaggedOutput("tasks", task) for task in _keyed(self._commit.tidying(plan, shards)))
 
 
 class _CleanUpFn(_CommitStep):
-    def process(self, manifest: Manifest, _tidied: Iterable[str]) -> Iterator[dict[str, Any]]:
-        self._commit.clean_up(manifest)
+    def process(self, committed: tuple[Claim, Manifest], _tidied: Iterable[str]) -> Iterator[dict[str, Any]]:
+        claim, manifest = committed
+        self._commit.clean_up(claim, manifest)
         # Beam pickles a subclass. Its own coder for a dict fails on a name that is not UTF-8.
         yield OrderedDict(manifest.as_dict())

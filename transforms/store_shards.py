@@ -45,8 +45,8 @@ def store_shards(
     if not passes:
         return written
     for step in range(passes):
-        tasks, relay = group_by_key(f"Relay{step}", requests), _RelayFn(staging, step, passes, branch)
-        (requests,) = branch.apply(tasks, f"Relay{step}", relay, Keyed, context)
+        tasks, stage = group_by_key(f"Payloads{step}", requests), _StageFn(staging, step, passes, branch)
+        (requests,) = branch.apply(tasks, f"Payloads{step}", stage, Keyed, context)
     shards, write = group_by_key("WaitingShard", waiting, requests), _WriteShuffledFn(spec, passes, branch)
     _, later = branch.apply(shards, "WriteShuffled", write, Keyed, context, written=Any)
     return flatten("Written", [written, later])
@@ -71,8 +71,8 @@ class _WriteFn(Sender):
         if assignment is None:  # The job was stopped.
             return
         kept = self._store.kept(context, assignment, lambda: _segments(values))
-        is_relayed = self._passes and payload_shuffle.is_worthwhile(_segments(values), self._passes)
-        if is_relayed:
+        is_shuffled = self._passes and payload_shuffle.is_worthwhile(_segments(values), self._passes)
+        if is_shuffled:
             route = Route(self._passes, context.shards, context.size)
             for requests in payload_shuffle.read_requests(assignment.number, _segments(values), is_wanted=not kept):
                 yield from self.buffer.add(requests, route.tasks(requests, 0))
@@ -80,7 +80,7 @@ class _WriteFn(Sender):
             self.stats.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
             yield TaggedOutput("written", kept)
-        elif is_relayed:
+        elif is_shuffled:
             yield from (TaggedOutput("waiting", (str(assignment.number), value)) for value in values)
         else:
             yield self._write(context, assignment, values)
@@ -102,10 +102,10 @@ class _WriteFn(Sender):
         return super().flush()
 
 
-class _RelayFn(Sender):
+class _StageFn(Sender):
     def __init__(self, staging: Folder, step: int, passes: int, branch: Branch) -> None:
         super().__init__(branch.spill, _REQUESTS)
-        self._folder, self._step, self._passes = staging / "relay", step, passes
+        self._folder, self._step, self._passes = staging / "payloads", step, passes
         # Only a version tells whether the copies of an earlier try are still true.
         has_versions = all(chunk.blob.has_version for read in branch.reads for chunk in read)
         self._resumes = has_versions and not branch.context.has_user_steps
@@ -114,10 +114,10 @@ class _RelayFn(Sender):
         route, following = Route(self._passes, context.shards, context.size), self._step + 1
         folder = self._folder / (context.job if self._resumes else context.attempt)
         requests = gather(task[1], MemberBatch, _REQUESTS)
-        moved = payload_shuffle.relay(requests, route.groups(following), folder, self._spill, self.stats)
+        moved = payload_shuffle.stage(requests, route.groups(following), folder, self._spill, self.stats)
         if following < self._passes:
             return self.buffer.add(moved, route.tasks(moved, following))
-        moved = payload_shuffle.wanted(moved)
+        moved = payload_shuffle.keep_wanted(moved)
         return self.buffer.add(moved, moved.numbers("shard"))
 
 
@@ -130,5 +130,5 @@ class _WriteShuffledFn(_WriteFn):
             yield self._write(context, assignment, values)
             return
         with LocalCopies.of(requests, self._spill) as copies:
-            redirect = partial(payload_shuffle.redirected, requests=requests, copies=copies)
+            redirect = partial(payload_shuffle.redirect, requests=requests, copies=copies)
             yield self._write(context, assignment, values, redirect)

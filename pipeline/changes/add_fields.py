@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tarloom.changes.claim import last_committed
+from tarloom.changes.indexes import bad_contents
 from tarloom.dataset.manifest import Manifest
 from tarloom.errors import ConfigError
 from tarloom.model import Chunk
@@ -59,7 +60,7 @@ def add_to_dataset(config: Config, runner: Runner, flags: Flags) -> Changed:
     config, warnings = _without_idle_keys(config, manifest)
     listing = Listing.of(config, ignored=[urls.absolute(flags.cache_dir)] if flags.cache_dir else [])
     session = Session.open("add-fields", listing.job_id, config, runner, flags)
-    if finished := session.finished_before():
+    if (finished := session.finished_before()) and not _has_damaged_companions(session.old):
         return finished
     old, hidden = session.old, _replaced_at_once(config)
     chunks, stride = _dataset_chunks(old) if config.map else ([], 1)
@@ -82,6 +83,11 @@ def add_to_dataset(config: Config, runner: Runner, flags: Flags) -> Changed:
         samples | WriteCompanions(stage.change, old, config.max_rejected, warnings, ledger)
 
     return session.run(whole, graph, whole)
+
+
+def _has_damaged_companions(old: OldSamples) -> bool:
+    companions = [companion for shard in old.manifest.shards for companion in shard.companions[-1:]]
+    return bool(bad_contents(*old, companions, checksums=True))
 
 
 def _without_idle_keys(config: Config, manifest: Manifest) -> tuple[Config, list[str]]:

@@ -19,7 +19,7 @@ from tarloom.pipeline.runners.runner import Runner
 from tarloom.sources.keys import Key
 from tarloom.storage.blob import Blob
 from tarloom.transforms.changes.append import AppendShards, CheckNewIds
-from tarloom.wording import bullets, plural, quote
+from tarloom.wording import bullets, plural, quote, quote_some
 
 _MUST_AGREE = (
     "splits",
@@ -97,9 +97,9 @@ def _check_settings(config: Config, manifest: Manifest) -> list[str]:
     if config.weights or (config.sample and config.sample.count):
         key = "The weights of sources" if config.weights else "sample.count"
         raise ConfigError(f"{key} must see all samples at once, so it does not go with --append. {_START_ANEW}")
-    stored = {"format": manifest.format, "compress": manifest.compress, "layout": manifest.layout}
-    stored_flags = {"dali_index": all(shard.index for shard in manifest.shards)}
-    pairs = {f"output.{key}": (getattr(config.output, key), old) for key, old in (stored | stored_flags).items()}
+    stored: dict[str, object] = {"format": manifest.format, "compress": manifest.compress, "layout": manifest.layout}
+    stored |= manifest.reader_indexes
+    pairs = {f"output.{key}": (getattr(config.output, key), old) for key, old in stored.items()}
     given, first = config.public(), manifest.config
     if first:  # A dataset from a user's own pipeline has none.
         pairs |= {key: (_value_at(given, key), _value_at(first, key)) for key in _MUST_AGREE}
@@ -113,6 +113,8 @@ def _check_settings(config: Config, manifest: Manifest) -> list[str]:
     _check_dedupe(config, manifest)
     differing = [key for key in _SHOULD_AGREE if first and _value_at(given, key) != _value_at(first, key)]
     warnings = [f"{key} is not as in the dataset's first job, and holds for the new samples alone" for key in differing]
+    if added := sorted(manifest.fields.keys() - (manifest.own_fields or manifest.fields).keys()):
+        warnings.append(f"add-fields gave the old samples {quote_some(added)}. Run it again for the new ones")
     if config.dedupe and config.map:
         warnings.append("dedupe compares the new samples before the map with the old ones after it")
     return warnings

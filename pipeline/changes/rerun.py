@@ -15,7 +15,7 @@ from tarloom.dataset.companions import with_companions
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.verify import bad_files, bad_shards
-from tarloom.errors import DataError, TarloomWarning
+from tarloom.errors import ConfigError, DataError, TarloomWarning
 from tarloom.pipeline.changes.append import inputs_of, is_among, only_chunks
 from tarloom.pipeline.changes.session import Session, Stage
 from tarloom.pipeline.flags import Flags
@@ -53,8 +53,13 @@ def rerun(listing: Listing, runner: Runner, flags: Flags) -> tuple[Manifest, set
     folder, before = session.old
     if not _has_written(listing, before):
         raise DataError(
-            f"{folder} holds the dataset of another job: its inputs or settings differ. Add new chunks with --append, "
-            "choose another output.path, or replace it with --overwrite."
+            f"{folder} holds the dataset of another job: its inputs or settings differ."
+            f"{listing.describe_changed(before)} Add new chunks with --append, choose another output.path, or replace "
+            "it with --overwrite."
+        )
+    if keys := [f"output.{key}" for key, has in before.reader_indexes.items() if getattr(spec, key) != has]:
+        raise ConfigError(
+            f"{' and '.join(keys)} cannot be switched after a change. Use the dataset as the input of a new job."
         )
     checksums = flags.repair or bool(unfinished_changes(spec))
     bad = set(bad_shards(folder, before, checksums=checksums))

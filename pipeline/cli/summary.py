@@ -116,8 +116,8 @@ def plan_summary(plan: DryRun, inputs: Sequence[str] = ()) -> str:
     if more := len(manifest.shards[_MAX_LINES:]):
         rows.append(("shard", f"and {more:,} more"))
     staging = f"{byte_size(plan.staged_bytes)} of unpacked chunks and mapped values"
-    if plan.relayed_bytes:
-        staging += f", and up to {byte_size(plan.relayed_bytes)} of small members that move in blocks"
+    if plan.shuffled_bytes:
+        staging += f", and up to {byte_size(plan.shuffled_bytes)} of small members that move in blocks"
         staging += ", and a copy for each shard at work"
     rows.append(("staging", staging))
     opening = (

@@ -1,7 +1,7 @@
 """What has happened to a dataset, in plain words."""
 
 from tarloom.dataset.manifest import Change, Manifest
-from tarloom.wording import plural, quote_some
+from tarloom.wording import plural
 
 
 def history_of(manifest: Manifest) -> list[str]:
@@ -15,20 +15,9 @@ def history_of(manifest: Manifest) -> list[str]:
 
 
 def _sentence(change: Change) -> str:
-    samples, shards = plural(change.samples, "sample"), plural(change.shards, "shard")
-    files = plural(change.shards, "file")  # Companions count too.
-    rejected = change.counts.get("samples_rejected")
-    ending = f" Rejected {plural(rejected, 'sample')}." if rejected else ""
-    match change.kind:
-        case "append":
-            return f"Appended {samples} in {shards}.{ending}"
-        case "remove":
-            chosen = f"where {change.where}" if change.where else "by id"
-            return f"Removed {samples} {chosen}, and wrote {files} again."
-        case "add-fields":
-            replaced = f", which replaced {quote_some(change.replaced)}" if change.replaced else ""
-            return f"Added {quote_some(change.fields)} to {samples}{replaced}.{ending}"
-        case "repair":
-            return f"Repaired {files}." if change.shards else "Repaired the index."
-        case _:
-            return f"Changed {samples} by {change.kind}."
+    sentences = [change.described]
+    if change.where:
+        sentences.append(f"The condition was {change.where}.")
+    if rejected := change.counts.get("samples_rejected"):
+        sentences.append(f"Rejected {plural(rejected, 'sample')}.")
+    return " ".join(sentences)

@@ -40,7 +40,7 @@ _WORTH_WORKERS = 16 << 20
 _SLOW_WORK = 16
 """How much longer a byte takes when it is mapped."""
 _THREADS_FOR_REMOTE_DATA = 4
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 """Each batch needs the GIL for a moment, so more cores are better used by processes."""
 _SMALL_CHUNK, _MANY_CHUNKS = 4 << 20, 500
 
@@ -126,7 +126,7 @@ class Runner:
             if config and config.map and can_fork() and sys.stderr is sys.__stderr__:
                 go_on_supervised()
             return
-        if config and not self._is_count_given and self._count <= _MOST_THREADS and _is_plain_copy(config):
+        if config and not self._is_count_given and self._count <= _MAX_THREADS and _is_plain_copy(config):
             self._shares_process = True
         elif can_fork():
             self._workers = Workers.forked(self._count, warm_up=load_template)

@@ -157,7 +157,8 @@ class MemberBatch(Batch):
         for batch in batches:
             renumbered = [places.setdefault(chunk.token, len(places)) for chunk in batch.chunks]
             numbers.append(columns.spread([*renumbered, -1], batch.numbers("chunk")))
-        whole = cls(concat_tables([batch.table for batch in batches]), list(map(Chunk.from_token, places)))
+        chunks = {chunk.token: chunk for batch in batches for chunk in batch.chunks}
+        whole = cls(concat_tables([batch.table for batch in batches]), list(chunks.values()))
         return whole.with_columns(chunk=np.concatenate(numbers))
 
     def _parts(self) -> tuple[Sequence[Chunk], list[Any]]:

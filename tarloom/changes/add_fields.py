@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.changes.fields import FieldTotals, joined, misfit, subtracted
+from tarloom.changes.fields import FieldTotals, joined, misfit, subtract
 from tarloom.changes.planned import Planned, list_names, stop_for_rejects
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
@@ -81,7 +81,7 @@ class Companion(NamedTuple):
     """The old members that it hides."""
 
 
-def lined_up(dataset: Outline, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, FieldTotals]:
+def line_up(dataset: Outline, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, FieldTotals]:
     """Return a sample for each of the shard's, in its order, and the totals of the members that these replace."""
     format, index = format_of(dataset.manifest), dataset.reader(shard).index
     stored_ids = columns.concat(list(index.ids(0)))
@@ -124,7 +124,7 @@ class FieldsPlanner:
         replaced = FieldTotals()
         for companion in found:
             replaced.merge(companion.replaced)
-        left = {name: info for name, info in subtracted(base.fields, replaced, None).items() if info.samples}
+        left = {name: info for name, info in subtract(base.fields, replaced, None).items() if info.samples}
         # The labels of a field that keeps some of its old values keep their numbers.
         classes = {name: info.classes for name, info in left.items() if info.classes} | dict(self.classes)
         new = summary.field_infos(stats, self.declared, classes)

@@ -21,12 +21,11 @@ from tarloom.errors import DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, Format
-from tarloom.formats.dali import index_path
 from tarloom.model import Fault, Shard
 from tarloom.runtime.stats import MAX_EXAMPLES, Stats
 from tarloom.samples.classes import Classes
 from tarloom.sharding.boundaries import Total
-from tarloom.sharding.plan import Job, listed_inputs, make_plan, split_order
+from tarloom.sharding.plan import Job, listed_inputs, make_plan, split_order, with_path
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.wording import bullets, printable
@@ -162,8 +161,7 @@ def _renumbered(shards: list[Shard], base: Manifest, spec: OutputSpec, revision:
         pattern = spec.pattern or format_for(spec).default_pattern(count)
         path = pattern.format(split=split, index=numbers[split], count=count)
         numbers[split] += 1
-        index = index_path(path) if spec.dali_index else None
-        named.append(replace(shard, path=path, index=index, sample_index=planned_part(path), revision=revision))
+        named.append(replace(with_path(shard, path, spec), sample_index=planned_part(path), revision=revision))
     if taken := sorted({shard.path for shard in named} & {shard.path for shard in base.shards}):
         raise DataError(f"A new shard would get the name {taken[0]}, which is taken. Add {{split}} to output.pattern.")
     return named

@@ -73,7 +73,7 @@ def _claim(change: Transaction) -> None:
     output, state = change.output, change.output.state
     for _ in range(_TRIES):
         # Two changes that start together see each other and both step back. Then one of them comes first.
-        if not _rivals(change):
+        if not _conflicting_jobs(change):
             is_resumed = change.job in output.files.claims()
             if not is_resumed:
                 change.work.clear()
@@ -82,7 +82,7 @@ def _claim(change: Transaction) -> None:
             if not is_resumed:
                 state.write(f"claims/{change.job}", b"[]")
             state.write(f"claims/attempts/{change.job}", change.attempt.encode())
-            if not _rivals(change):
+            if not _conflicting_jobs(change):
                 return
             if not change.is_planned():
                 _release(output, change.job)
@@ -90,7 +90,7 @@ def _claim(change: Transaction) -> None:
     raise refusal(change.spec, change.job)
 
 
-def _rivals(change: Transaction) -> set[str]:
+def _conflicting_jobs(change: Transaction) -> set[str]:
     """Return the other jobs at work. The claim of the job that wrote the dataset stays, and is no sign of that."""
     unfinished = {other.job for other in unfinished_changes(change.spec)}
     return (change.output.files.claims() - {change.base_job} | unfinished) - {change.job}
@@ -114,7 +114,7 @@ def _drop_others(change: Transaction, base: Manifest) -> None:
     for other in unfinished_changes(change.spec):
         if other.job != change.job and other.kind == "remove" and other.is_planned():
             raise refusal(change.spec, change.job)  # It has replaced shards, so there is no way back.
-    for job in sorted(_rivals(change)):
+    for job in sorted(_conflicting_jobs(change)):
         output.state.delete([f"claims/attempts/{job}"])  # From here on, its workers write nothing.
         if output.manifest() is None:
             output.folder.write(MANIFEST, base.as_bytes())

@@ -43,7 +43,7 @@ class FieldTotals:
         return self
 
 
-def subtracted(fields: FieldInfos, totals: FieldTotals, layout: str | None) -> dict[str, FieldInfo]:
+def subtract(fields: FieldInfos, totals: FieldTotals, layout: str | None) -> dict[str, FieldInfo]:
     """Return the fields without these members."""
     left = dict(fields)
     for stored_name, count in totals.samples.items():

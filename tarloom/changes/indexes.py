@@ -12,6 +12,7 @@ from tarloom.dataset.ownership import checksum_of
 from tarloom.dataset.shards import open_shard, stat_shard
 from tarloom.dataset.verify import bad_shards
 from tarloom.formats.dali import index_bytes
+from tarloom.formats.energon import offsets_bytes
 from tarloom.model import Shard
 from tarloom.storage.folder import Folder
 
@@ -36,4 +37,7 @@ def write_indexes(change: Transaction, manifest: Manifest, shard: Shard, part: b
         shard.sample_index = replace(planned, bytes=len(part), crc32c=write(planned.path, part))
     if shard.index:
         shard.index_crc32c = write(shard.index, index_bytes(open_shard(folder, manifest, shard).index_lines()))
+    if shard.energon_index:
+        reader = open_shard(folder, manifest, shard)
+        shard.energon_index_crc32c = write(shard.energon_index, offsets_bytes(map(reader.span, range(len(reader)))))
     return Receipt(shard, stat_shard(folder, shard).version)

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 from tarloom.dataset.manifest import Manifest
 from tarloom.runtime.stats import Stats
 from tarloom.sharding import preflight
-from tarloom.sharding.plan import Job, Plan
-
-_LINES_PER_FILE = 50_000
+from tarloom.sharding.plan import Job, Plan, list_files
 
 
 class Planned(NamedTuple):
@@ -25,13 +23,9 @@ Planner = Callable[[Stats, Iterable[Any], Job], Planned]
 
 def list_names(folder: str, lines: int, base: Manifest) -> list[str]:
     """Name the files for so many lines, with numbers that go on from those in the folder."""
-    first = sum(name.startswith(f"{folder}/") for name in base.files)
-    return [f"{folder}/{first + number:05d}.jsonl" for number in range(-(-lines // _LINES_PER_FILE))]
+    return list_files(folder, lines, first=sum(name.startswith(f"{folder}/") for name in base.files))
 
 
 def stop_for_rejects(stats: Stats, max_rejected: float) -> str | None:
     """Return why the change must stop, if its rejects are the reason. Unlike a first job, it may write no sample."""
-    if not stats.counts["samples_rejected"] or max_rejected == 1:
-        return None
-    reason = preflight.reason_to_stop(stats, max_rejected)
-    return reason if reason and "were rejected" in reason.partition("\n")[0] else None
+    return None if max_rejected == 1 else preflight.too_many_rejects(stats, max_rejected)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tarloom import columns, packing
 from tarloom.batches import SampleBatch
-from tarloom.changes.fields import FieldTotals, subtracted
+from tarloom.changes.fields import FieldTotals, subtract
 from tarloom.changes.indexes import bad_contents
 from tarloom.changes.planned import list_names
 from tarloom.changes.rows import Outline
@@ -47,7 +47,7 @@ class Selection:
     """Their members as readers see them, with the companions."""
 
 
-class Cut(Struct):
+class ShardRewrite(Struct):
     """A shard or a companion that is written again, and the rows that it loses."""
 
     shard: Shard
@@ -58,7 +58,7 @@ class Removal(Struct):
     """It is stored before the first shard changes, since the samples cannot be looked for after that."""
 
     manifest: Manifest
-    cuts: list[Cut]
+    cuts: list[ShardRewrite]
     lists: dict[str, bytes]
 
     def begin(self, change: Transaction) -> None:
@@ -135,7 +135,7 @@ def plan_removal(
             emptied[shard.split] += 1
         else:
             shards[selection.number] = planned_cut(shard, len(rows))
-            cuts += [Cut(replace(each, companions=[]), rows) for each in (shard, *shard.companions)]
+            cuts += [ShardRewrite(replace(each, companions=[]), rows) for each in (shard, *shard.companions)]
 
     doubts = sorted(stats.filter_doubts.items())
     entry = change.entry(
@@ -159,8 +159,8 @@ def plan_removal(
         counts=_as_filtered(base.counts, len(ids), members),
         filtered=_with_removed(base.filtered, len(ids)),
         sources=_sources(base.sources, ids, members),
-        fields=subtracted(base.fields, visible, base.layout),
-        own_fields=None if base.own_fields is None else subtracted(base.own_fields, own, base.layout),
+        fields=subtract(base.fields, visible, base.layout),
+        own_fields=None if base.own_fields is None else subtract(base.own_fields, own, base.layout),
     )
     return Removal(manifest, cuts, {name: b"".join(lines[n :: len(names)]) for n, name in enumerate(names)})
 
@@ -169,7 +169,7 @@ def planned_cut(shard: Shard, count: int) -> Shard:
     """Return the entry of a shard that is to lose so many samples."""
     companions = [planned_cut(companion, count) for companion in shard.companions]
     planned = replace(shard, samples=shard.samples - count, crc32c="", index_crc32c="", companions=companions)
-    return replace(planned, sample_index=planned_part(shard.path))
+    return replace(planned, energon_index_crc32c="", sample_index=planned_part(shard.path))
 
 
 def _not_found(listed: Array, as_stored: Array, found: Array) -> Kind | None:
@@ -179,7 +179,10 @@ def _not_found(listed: Array, as_stored: Array, found: Array) -> Kind | None:
 
 def describe_not_found(ids: Kind) -> str:
     more = f" and {ids.count - len(ids.examples):,} more" if ids.count > len(ids.examples) else ""
-    return f"The dataset does not have {ids.count:,} of the ids: {quote_some(ids.examples, MAX_NAMED_IDS)}{more}"
+    return (
+        f"The dataset does not have {ids.count:,} of the ids: {quote_some(ids.examples, MAX_NAMED_IDS)}{more}. "
+        "To keep them out of later appends, list them in drop_ids. After dedupe, duplicates/ names the copies kept."
+    )
 
 
 def _entry_count(base: Manifest, removed: FieldTotals) -> int:

@@ -60,7 +60,7 @@ def kept_rows(change: Transaction, number: int) -> Batch:
     return Batch.decode(data)
 
 
-def placed(samples: SampleBatch, rows: Batch) -> SampleBatch:
+def place_samples(samples: SampleBatch, rows: Batch) -> SampleBatch:
     """Keep the samples that the damaged shards held, each with its shard's number and its row as its position."""
     found = pc.index_in(samples["id_key"], rows["id_key"])
     wanted = samples.without("id_key").filter(columns.is_set(found))

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tarloom.changes.indexes import write_indexes
-from tarloom.changes.remove import Cut, planned_cut
+from tarloom.changes.remove import ShardRewrite, planned_cut
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
 from tarloom.dataset.companions import layer_manifest
@@ -24,7 +24,7 @@ from tarloom.storage.upload import Upload
 
 
 def rewrite(
-    change: Transaction, dataset: Outline, number: int, cut: Cut, on_progress: Callable[[int], None]
+    change: Transaction, dataset: Outline, number: int, cut: ShardRewrite, on_progress: Callable[[int], None]
 ) -> Receipt:
     """Replace the shard and the files that index it, unless an earlier try has. `number` names its receipt."""
     output, manifest = change.output, layer_manifest(dataset.manifest, cut.shard)
@@ -39,7 +39,7 @@ def rewrite(
 
 
 def _replace_shard(
-    change: Transaction, manifest: Manifest, number: int, cut: Cut, on_progress: Callable[[int], None]
+    change: Transaction, manifest: Manifest, number: int, cut: ShardRewrite, on_progress: Callable[[int], None]
 ) -> Receipt:
     output, format, old, rows = change.output, format_of(manifest), cut.shard, np.array(cut.rows, np.int64)
     writer, starts, stops = PartWriter(format, manifest.fields), [], []

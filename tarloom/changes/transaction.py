@@ -35,12 +35,11 @@ from tarloom.formats.card import CARD
 from tarloom.hashing import fingerprint
 from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
+from tarloom.sharding.commit import check_tasks
 from tarloom.sharding.plan import Job, Outcome
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import check_unchanged, in_order
 
-_CHECKS_IN_FLIGHT = 32
 _PLANNED = "planned"
 NOTE = "note"
 _KEPT_IF_EDITED = (CARD, REPORT)
@@ -126,7 +125,8 @@ class Transaction:
         manifest = self.output.manifest()
         if manifest is None or manifest.job != self.job:
             self.output.check_claim(self.job, self.attempt, alone=True)
-            list(in_order(check_unchanged, job.inputs, _CHECKS_IN_FLIGHT))
+            for task in check_tasks(self.output, job.inputs, receipts):
+                task.run()
             manifest = replace(planned, shards=self._stored_shards(planned.shards, receipts))
             self._write_for_readers(manifest, job)
             self.output.commit(manifest, self.attempt)
@@ -134,11 +134,6 @@ class Transaction:
         return manifest
 
     def _stored_shards(self, planned: list[Shard], receipts: Sequence[Receipt]) -> list[Shard]:
-        checked = in_order(self.output.check_receipt, receipts, _CHECKS_IN_FLIGHT)
-        for receipt, found in zip(receipts, checked, strict=True):
-            if found is None:
-                place = f"{self.output.folder}/{receipt.shard.path}"
-                raise DataError(f"{place} changed after it was written. Run the command again.")
         shards = _with_written(planned, {receipt.shard.path: receipt.shard for receipt in receipts})
         for wanted, found_shard in zip(with_companions(planned), with_companions(shards), strict=True):
             if not found_shard.crc32c or found_shard.samples != wanted.samples:

@@ -68,9 +68,9 @@ class OutputFolder:
         """Whether another job has begun to take the folder over."""
         return bool(self.files.claims() - {job})
 
-    def other_dataset_error(self) -> DataError:
+    def other_dataset_error(self, cause: str = "") -> DataError:
         return DataError(
-            f"{self.folder} holds the dataset of another job: its inputs or settings differ. "
+            f"{self.folder} holds the dataset of another job: its inputs or settings differ.{cause} "
             "Choose another output.path, or replace it with --overwrite."
         )
 
@@ -153,8 +153,12 @@ class OutputFolder:
             "Run one job a folder."
         )
 
+    def has_claim(self, job: str, attempt: str, *, alone: bool = False) -> bool:
+        is_latest = self.state.read(f"claims/attempts/{job}") == attempt.encode()
+        return is_latest and (not alone or self.files.claims() == {job})
+
     def check_claim(self, job: str, attempt: str, *, alone: bool = False) -> None:
-        if self.state.read(f"claims/attempts/{job}") != attempt.encode() or (alone and self.files.claims() != {job}):
+        if not self.has_claim(job, attempt, alone=alone):
             raise self._claim_lost()
 
     def folder_for_stopped_job(self, files: Sequence[str]) -> Folder:

@@ -21,6 +21,8 @@ MANIFEST = "manifest.json"
 REPORT = "report.html"
 REMOVED = "removed"
 """The folder that lists the ids of removed samples."""
+INHERITED = f"{REMOVED}/inherited-"
+"""Starts the names of the lists that came from a dataset which was the input."""
 FORMAT_VERSION = 1
 VERSION_WITH_COMPANIONS = 2
 """A reader of version 1 would pass over the companions, and give the fields that they replace."""
@@ -99,7 +101,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
         replaced = f" This replaced {quote_some(self.replaced)}." if self.replaced else ""
         return {
             "append": f"Appended {samples} in {shards}.",
-            "remove": f"Removed {samples}. Wrote {shards} again{deleted}.",
+            "remove": f"Removed {samples}. Wrote {plural(self.shards, 'file')} again{deleted}.",  # Companions too.
             "add-fields": f"Added {quote_some(self.fields)} to {samples}, beside {shards}.{replaced}",
             "repair": f"Repaired {shards}.",
         }.get(self.kind, f"Changed {samples} by {quote(self.kind)}.")
@@ -135,6 +137,18 @@ class Manifest(Struct, kw_only=True):
     def first_job(self) -> str:
         """The job that wrote the dataset. Each change gives `job` a new value."""
         return self.history[0].previous_job if self.history else self.job
+
+    @property
+    def removed_lists(self) -> list[str]:
+        return [name for name in self.files if name.startswith(f"{REMOVED}/")]
+
+    @property
+    def reader_indexes(self) -> dict[str, bool]:
+        """Whether it has the indexes that each of these keys of `output` asks for."""
+        return {
+            "dali_index": all(shard.index for shard in self.shards),
+            "energon": all(shard.energon_index for shard in self.shards),
+        }
 
     @property
     def all_files(self) -> list[str]:

@@ -10,7 +10,7 @@ _MEMBER_BYTES_PER_PARTITION = 32 << 20
 _INPUT_BYTES_PER_PARTITION = 256 << 20
 _TABLE_BYTES_PER_PARTITION = 2 << 20  # A compressed table has several times as many.
 _SMALL_PARTITION = 32 << 20
-_MIN_PARTITIONS, _ENOUGH_TO_SHARE_OUT, _MOST_TO_SHARE_OUT = 2, 8, 256
+_MIN_PARTITIONS, _ENOUGH_TO_SHARE_OUT, _MAX_TO_SHARE_OUT = 2, 8, 256
 _LINEAR_PARTITIONS = 4096
 _MEMBERS_PER_RANGE = 1 << 17
 
@@ -44,7 +44,7 @@ def for_members(found: Found, at_least: int) -> int:
 
 def for_input(size: int) -> int:
     """Return the least count for so many bytes, which a later step may read, however few the members."""
-    return min(_MOST_TO_SHARE_OUT, _count(size, _INPUT_BYTES_PER_PARTITION))
+    return min(_MAX_TO_SHARE_OUT, _count(size, _INPUT_BYTES_PER_PARTITION))
 
 
 def for_table(size: int) -> int:

@@ -17,7 +17,7 @@ from tarloom.sharding.plan import Job, Outcome, Plan, listed_inputs
 from tarloom.sharding.write import ShardStore, Written
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import check_unchanged, in_order
+from tarloom.storage.read import check_unchanged, in_order, read
 
 T = TypeVar("T")
 
@@ -39,30 +39,59 @@ class _CheckInputs(NamedTuple):
 class _CheckShards(NamedTuple):
     output: OutputFolder
     receipts: list[Receipt]
-    is_committed: bool
 
     def run(self) -> None:
         checked = in_order(self.output.check_receipt, self.receipts, _CHECKS_IN_FLIGHT)
         for receipt, found in zip(self.receipts, checked, strict=True):
             if found is None:
-                if self.is_committed:
-                    self.output.withdraw_manifest()
                 path = receipt.shard.path
-                raise DataError(f"{self.output.folder}/{path} changed after it was written. Run the job again.")
+                raise DataError(f"{self.output.folder}/{path} changed after it was written. Run the command again.")
+
+
+class Claim(NamedTuple):
+    """Once the manifest is there, a change or another job may begin. It then owns the folder, and tidies it up."""
+
+    output: OutputFolder
+    job: str
+    attempt: str
+
+    def holds(self) -> bool:
+        return self.output.has_claim(self.job, self.attempt, alone=True)
+
+
+class _RecheckShards(NamedTuple):
+    claim: Claim
+    receipts: list[Receipt]
+
+    def run(self) -> None:
+        try:
+            _CheckShards(self.claim.output, self.receipts).run()
+        except DataError:
+            if self.claim.holds():
+                self.claim.output.withdraw_manifest()
+                raise
 
 
 class _Delete(NamedTuple):
+    claim: Claim
     folder: Folder
     names: list[str]
 
     def run(self) -> None:
-        self.folder.delete(self.names)
+        if self.claim.holds():
+            self.folder.delete(self.names)
 
 
 def _in_tasks(items: Iterable[T]) -> Iterator[list[T]]:
     rest = iter(items)
     while own := list(islice(rest, _REQUESTS_PER_TASK)):
         yield own
+
+
+def check_tasks(output: OutputFolder, inputs: Iterable[Blob], receipts: Iterable[Receipt]) -> Iterator[Task]:
+    """Yield tasks that raise if an input or a shard has changed."""
+    yield from map(_CheckInputs, _in_tasks(inputs))
+    yield from (_CheckShards(output, own) for own in _in_tasks(receipts))
 
 
 def _receipts(written: Iterable[Written]) -> list[Receipt]:
@@ -90,8 +119,7 @@ class Commit:
                 f"{found[1]:,} samples and {lines:,} rejects and duplicates were stored, which is not the plan."
             )
         self.store.output.check_claim(plan.manifest.job, plan.attempt, alone=True)
-        yield from map(_CheckInputs, _in_tasks(self.job.inputs))
-        yield from (_CheckShards(self.store.output, own, is_committed=False) for own in _in_tasks(receipts))
+        yield from check_tasks(self.store.output, self.job.inputs, receipts)
 
     def write_manifest(self, plan: Plan, stats: Stats, written: Sequence[Written]) -> Manifest:
         """Commit the dataset, or raise for a job that was stopped."""
@@ -102,6 +130,8 @@ class Commit:
             for name, data in format_for(store.spec).index_files(manifest.shards).items():
                 if name in manifest.files:
                     store.write_file(context, name, data)
+            for name, blob in self.job.copied_files.items():
+                store.write_file(context, name, read(blob, 0, blob.size))
         for shard in written:
             stats.add_time("write", shard.started, shard.ended)
         # A commit that is repeated may find the staged payloads behind the previews gone.
@@ -116,19 +146,22 @@ class Commit:
         output.commit(manifest, plan.attempt)
         return manifest
 
+    def claim(self, plan: Plan) -> Claim:
+        return Claim(self.store.output, plan.manifest.job, plan.attempt)
+
     def tidying(self, plan: Plan, written: Iterable[Written]) -> Iterator[Task]:
+        claim = self.claim(plan)
         if plan.was_claimed:  # An earlier try that is still running may have replaced a shard just now.
-            yield from (
-                _CheckShards(self.store.output, own, is_committed=True) for own in _in_tasks(_receipts(written))
-            )
+            yield from (_RecheckShards(claim, own) for own in _in_tasks(_receipts(written)))
         for staging in self._stagings():
             if not staging.is_local:
-                yield from (_Delete(staging, names) for names in _in_tasks(staging.sizes(deep=True)))
+                yield from (_Delete(claim, staging, names) for names in _in_tasks(staging.sizes(deep=True)))
 
-    def clean_up(self, manifest: Manifest) -> None:
-        self.store.output.clean_up(manifest)
-        for staging in self._stagings():
-            staging.clear()
+    def clean_up(self, claim: Claim, manifest: Manifest) -> None:
+        if claim.holds():
+            self.store.output.clean_up(manifest)
+            for staging in self._stagings():
+                staging.clear()
         for staging in self.job.shared_stagings:
             release_staging(staging, self.store.output.folder.url)
 

@@ -20,7 +20,7 @@ class DryRun(Struct):
     stop: str | None
     staged_bytes: int
     """Unpacked chunks and the results of `map`."""
-    relayed_bytes: int
+    shuffled_bytes: int
     """At most this much of small remote members moves in blocks."""
 
     @classmethod

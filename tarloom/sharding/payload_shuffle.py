@@ -19,6 +19,8 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints, Mask
+from tarloom.dataset.ownership import checksum
+from tarloom.errors import TarloomError
 from tarloom.hashing import raw
 from tarloom.model import Chunk
 from tarloom.payloads.fetch import PayloadReader, fetch_whole, tar_layout
@@ -100,25 +102,24 @@ def read_requests(shard: int, segments: Iterable[SampleBatch], is_wanted: bool) 
         first += len(members)
 
 
-def wanted(requests: MemberBatch) -> MemberBatch:
+def keep_wanted(requests: MemberBatch) -> MemberBatch:
     return requests.filter(requests.numbers("wanted") == 1)
 
 
-def relay(requests: MemberBatch, groups: int, folder: Folder, scratch: str | None, stats: Stats) -> MemberBatch:
+def stage(requests: MemberBatch, groups: int, folder: Folder, scratch: str | None, stats: Stats) -> MemberBatch:
     """Point requests at copies in one file, in which each of the next `groups` has one piece.
 
     A file is named by its contents' origin, so one that an earlier try has finished is kept.
     """
     shards = requests.numbers("shard")
     requests = requests.take(np.lexsort((requests.numbers("number"), shards, shards % groups)))
-    for own in (requests, wanted(requests)):
+    for own in (requests, keep_wanted(requests)):
         name, starts = _file_name(own), columns.starts_of(own.numbers("size"))
-        stored = folder.stat(name)
-        if is_kept := stored is not None and stored.size == starts[-1]:
+        if is_kept := _is_stored(folder, name):
             break
     if own and not is_kept:
         _store(own, folder, name, scratch)
-        stats.counts["bytes_relayed"] += int(starts[-1])
+        stats.counts["bytes_shuffled"] += int(starts[-1])
     chunk = Chunk.of(Blob(folder.url_of(name), int(starts[-1]), options=folder.options))
     return own.moved_to(np.arange(len(own)), chunk, starts[:-1])
 
@@ -129,16 +130,25 @@ def _file_name(requests: MemberBatch) -> str:
     return hashlib.sha256(np.stack(places).tobytes()).hexdigest()[:32]
 
 
+def _is_stored(folder: Folder, name: str) -> bool:
+    stored = folder.stat(name)
+    # A power cut can leave a local file with its name and without its bytes.
+    return stored is not None and (not folder.is_local or folder.read(f"{name}.crc") == checksum(stored).encode())
+
+
 def _store(requests: MemberBatch, folder: Folder, name: str, scratch: str | None) -> None:
     sizes = requests.numbers("size")
     with LocalCopies.of(requests, scratch) as copies:
         local = requests.moved_to(np.arange(len(requests)), copies.chunk, copies.offsets)
 
-        def produce(upload: Upload) -> None:
+        def produce(upload: Upload) -> str:
             for part in local.slices(sizes + BLOCK, _WRITE_BYTES):
                 upload.write(b"".join(fetch_whole(part)))
+            return upload.crc32c
 
-        folder.publish(name, produce, int(sizes.sum()))
+        crc = folder.publish(name, produce, int(sizes.sum()))
+    if folder.is_local:
+        folder.write(f"{name}.crc", crc.encode())
 
 
 class LocalCopies(NamedTuple):
@@ -160,13 +170,14 @@ class LocalCopies(NamedTuple):
             yield cls(Chunk.of(Blob(file.name, int(starts[-1]))), offsets)
 
 
-def redirected(segments: Iterable[SampleBatch], requests: MemberBatch, copies: LocalCopies) -> Iterator[SampleBatch]:
+def redirect(segments: Iterable[SampleBatch], requests: MemberBatch, copies: LocalCopies) -> Iterator[SampleBatch]:
     """Point a shard's small remote members at their copies."""
     order, first = np.argsort(requests.numbers("number")), 0
     numbers, offsets = requests.numbers("number")[order], copies.offsets[order]
     for segment in segments:
         rows = np.flatnonzero(small_remote(segment.members))
         places = np.searchsorted(numbers, first + rows)
-        assert np.array_equal(numbers[places], first + rows), "a payload did not arrive"
+        if (places == len(numbers)).any() or not np.array_equal(numbers[places], first + rows):
+            raise TarloomError("A payload did not arrive from the payload shuffle, so its shard was not written.")
         yield segment.with_members(segment.members.moved_to(rows, copies.chunk, offsets[places]))
         first += len(segment.members)

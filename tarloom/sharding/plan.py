@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 import tarloom
-from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Input, Manifest
+from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, INHERITED, Input, Manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import energon, format_for
@@ -63,6 +64,12 @@ class Job:
     """If set, the plan is stored there and nothing else is written."""
     is_repeatable: bool = True
     """False if two tries may get other samples under one id, as with a `map`."""
+    removed_lists: tuple[Blob, ...] = ()
+    """Those of the datasets that it reads. Its output takes them over, so that an append keeps those ids out."""
+
+    @property
+    def copied_files(self) -> dict[str, Blob]:
+        return {f"{INHERITED}{number:05d}.jsonl": blob for number, blob in enumerate(self.removed_lists)}
 
 
 class Assignment(Struct):
@@ -167,8 +174,8 @@ def make_plan(
                 f"output.bucket_by has no effect, since all samples are in the bucket {quote_some(buckets)}"
             )
 
-    reject_files = _list_files("rejects", stats.counts["samples_rejected"])
-    duplicate_files = [] if stop else _list_files("duplicates", stats.filtered["dedupe"])
+    reject_files = list_files("rejects", stats.counts["samples_rejected"])
+    duplicate_files = [] if stop else list_files("duplicates", stats.filtered["dedupe"])
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         format=spec.format,
@@ -191,8 +198,10 @@ def make_plan(
     return Plan(manifest, numbers, reject_files, stop, duplicate_files=tuple(duplicate_files))
 
 
-def _list_files(folder: str, lines: int) -> list[str]:
-    return [f"{folder}/{number:05d}.jsonl" for number in range(min(_MAX_LIST_FILES, -(-lines // _LINES_PER_FILE)))]
+def list_files(folder: str, lines: int, first: int = 0) -> list[str]:
+    """Name the files for so many lines, with numbers from `first`."""
+    count = min(_MAX_LIST_FILES, -(-lines // _LINES_PER_FILE))
+    return [f"{folder}/{number:05d}.jsonl" for number in range(first, first + count)]
 
 
 def listed_inputs(job: Job) -> list[Input]:
@@ -215,9 +224,7 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
         pattern = spec.pattern or format_for(spec).default_pattern(count)
         for index, key in enumerate(sorted(totals[split], key=_shard_order)):
             path, (samples, size) = pattern.format(split=split, index=index, count=count), totals[split][key]
-            shard = Shard(path, split, samples, size, index=index_path(path) if spec.dali_index else None)
-            if spec.energon:
-                shard.energon_index = energon.offsets_path(path)
+            shard = with_path(Shard(path, split, samples, size), path, spec)
             if spec.bucket_by:
                 shard.bucket = bucket_label(parse_series(parse_key(key)[0])[1], spec.bucket_by)
             numbers[key] = len(shards)
@@ -227,6 +234,14 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
             f"output.pattern gives two shards one name. Add {{split}}: the splits are {quote_some(totals)}."
         )
     return numbers, shards
+
+
+def with_path(shard: Shard, path: str, spec: OutputSpec) -> Shard:
+    """Name a shard, and the indexes of it that other readers need."""
+    dali_index = index_path(path) if spec.dali_index else None
+    return replace(
+        shard, path=path, index=dali_index, energon_index=energon.offsets_path(path) if spec.energon else None
+    )
 
 
 def _shard_order(key: ShardKey) -> tuple[Any, int]:

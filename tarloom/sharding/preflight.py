@@ -78,6 +78,12 @@ def _names(stats: Stats) -> str:
 
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
+    if reason := too_many_rejects(stats, max_rejected):
+        return reason
+    return None if stats.counts["samples_written"] else f"No sample would be written. {_why_nothing(stats)}"
+
+
+def too_many_rejects(stats: Stats, max_rejected: float) -> str | None:
     for rejected, judged in _reject_rates(stats):
         if rejected and rejected == judged:
             return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
@@ -87,7 +93,7 @@ def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
                 f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
                 "To go on without them, raise max_rejected."
             )
-    return None if stats.counts["samples_written"] else f"No sample would be written. {_why_nothing(stats)}"
+    return None
 
 
 def _reject_rates(stats: Stats) -> Iterator[tuple[int, int]]:

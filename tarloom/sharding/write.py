@@ -70,6 +70,7 @@ class ShardStore:
         if plan.stop:
             plan.destination = output.folder_for_stopped_job(manifest.files)
             return
+        manifest.files += job.copied_files
         output.check_takeover(manifest.job, manifest.all_files, previous_owners, job.inputs)
         finished = output.manifest() or output.previous_manifest()
         if finished and finished.job != manifest.job:

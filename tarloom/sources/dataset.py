@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import msgspec
@@ -30,8 +30,9 @@ from tarloom.sources.records.shards import open_shard_rows, stored_extensions
 from tarloom.sources.records.values import with_labels
 from tarloom.specs import InputSpec
 from tarloom.storage import urls
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import in_order
+from tarloom.storage.read import in_order, stat
 from tarloom.storage.retry import NotFound, changed
 from tarloom.tar.header import Damage
 from tarloom.wording import bullets, plural, quote_some
@@ -86,10 +87,7 @@ class DatasetSource(RecordSource):
     @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
         chunk, (shard, _, schema, has_splits) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
-        url = chunk.blob.url
-        for _ in shard.path.split("/"):
-            url = urls.parent(url)
-        folder = Folder(url, chunk.blob.options)
+        folder = _folder_of(chunk)
         manifest = _listed_manifest(folder, schema)
         layer = layer_manifest(manifest, shard)
         fields = format_of(layer).stored_fields(layer.fields)
@@ -113,6 +111,20 @@ class DatasetSource(RecordSource):
             raise Damage(f"it has {chunk.blob.size:,} bytes, and the manifest says {shard.bytes:,}. {advice}")
         if rows.count != shard.samples:
             raise Damage(f"it has {plural(rows.count, 'sample')}, and the manifest says {shard.samples:,}. {advice}")
+
+
+def removed_lists(chunks: Iterable[Chunk]) -> tuple[Blob, ...]:
+    """Return the files of removed ids, in the datasets that these chunks are of."""
+    folders = dict.fromkeys(_folder_of(chunk) for chunk in chunks if chunk.format == DatasetSource.name)
+    files = ((folder, name) for folder in folders for name in require_manifest(folder).removed_lists)
+    return tuple(stat(folder.url_of(name), folder.options) for folder, name in files)
+
+
+def _folder_of(chunk: Chunk) -> Folder:
+    url = chunk.blob.url
+    for _ in _detail_of(chunk).shard.path.split("/"):
+        url = urls.parent(url)
+    return Folder(url, chunk.blob.options)
 
 
 def _layers_of(shard: Shard) -> list[Shard]:

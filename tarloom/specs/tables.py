@@ -52,10 +52,6 @@ class TableSpec(Spec):
         return _listed(self.path)
 
     @property
-    def public_path(self) -> str | None:
-        return ", ".join(map(urls.public, self.paths)) or None
-
-    @property
     def has_file_per_split(self) -> bool:
         """Whether it lists files such as `train.tsv` and `test.tsv`, which then give their rows those splits."""
         splits = [split_in_name(place) for place in (*self.members, *self.paths)]

@@ -104,7 +104,8 @@ class EpochReader:
 
     def order_id(self) -> str:
         """Return a hash of what decides the order, other than the epoch."""
-        return fingerprint([[shard.crc32c for shard in self._shards], self._shuffle, self._item_size])
+        checksums, in_sequence = [shard.crc32c for shard in self._shards], is_sequential(self._manifest, self._shards)
+        return fingerprint([checksums, in_sequence, self._shuffle, self._item_size])
 
     def remaining(self, start: int) -> Remaining:
         """Return the items from the position `start`, which counts samples, and a bucket's short batch as full."""

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 
 import tarloom
+from tarloom.dataset.manifest import require_manifest
+from tarloom.dataset.reader import folder_at
+from tarloom.dataset.verify import verify
 from tarloom.errors import ConfigError, DataError
 from tarloom.pipeline import add_fields, run
 from tests.changes.support import assert_sound, chunk, config, contents, files, stamps, table, write_chunk
@@ -35,8 +38,8 @@ def test_readers_see_one_dataset(tmp_path, monkeypatch):
     assert tarloom.open_dataset(out).get("s001")["meta"]["score"] == 1
     assert tarloom.open_dataset(out).getinfo(1)["txt"] == "new words"
     assert json.loads(tarloom_command("show", out, "s001", "--json").stdout)["fields"]["txt"] == "new words"
-    info = tarloom.get_info(out, ["txt.size", "meta.score"], cache_dir=tmp_path / "cache")
-    assert (list(info["txt.size"])[:2], info["meta.score"][5]) == ([len(model["s000"]["txt"]), 9], 5)
+    sizes, scores = tarloom.get_info(out, ["txt.size", "meta.score"], cache_dir=tmp_path / "cache")
+    assert (list(sizes)[:2], scores[5]) == ([len(model["s000"]["txt"]), 9], 5)
 
     page = (Path(__file__).parents[2] / "docs/changes.md").read_text()
     (code,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "webdataset" in code]
@@ -124,3 +127,18 @@ def test_verify_finds_a_companion_of_other_samples(tmp_path):
     assert "its ids are not those of train-000000.tar" in tarloom_command("verify", out, "--deep").stderr
     with pytest.raises(DataError, match="has 's004' where its shard has 's000'"):
         tarloom.open_dataset(out)[0]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(bytes(path.stat().st_size))])
+def test_the_same_command_replaces_a_damaged_companion(tmp_path, damage):
+    out, model = tmp_path / "out", chunk(tmp_path, range(6))
+    run(config(tmp_path))
+    job = labels(tmp_path, dict.fromkeys(model, "new words"), "note", "text")
+    add_fields(out, job)
+    damage(out / "added/1/train-000001.tar")
+    add_fields(out, job)
+    assert [sample["note"] for sample in tarloom.open_dataset(out)] == ["new words"] * 6
+    found = verify(folder_at(out, None), require_manifest(folder_at(out, None)), deep=True)
+    assert (found.damaged, found.inconsistent) == ({}, {})
+    chunk(tmp_path, [6])
+    assert "add-fields gave the old samples 'note'" in run(config(tmp_path), append=True)["history"][-1]["warnings"][0]

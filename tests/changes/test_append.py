@@ -1,5 +1,7 @@
 """`run --append`."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -154,3 +156,30 @@ def test_hugging_face_reads_new_classes(tmp_path, load_dataset):  # noqa: F811
     train = load_dataset(tmp_path / "out")["train"]
     assert train.features["cls"].int2str(list(train["cls"])) == ["cat", "dog", "cat", "ant"]
     assert train.with_format("numpy")[0]["npy"].shape == (2, 3)
+
+
+def test_removed_samples_stay_out_after_a_reshard(tmp_path):
+    model, mixed = chunk(tmp_path, range(6)), tmp_path / "mixed"
+    run(config(tmp_path))
+    remove(tmp_path / "out", ["s001"])
+    reshard = {"input": {"paths": [str(tmp_path / "out")]}, "output": {"path": str(mixed), "shuffle": 1}}
+    run(reshard)
+    (mixed / "removed/00000.jsonl").unlink()
+    run(reshard)
+    assert_sound(mixed)
+
+    model |= chunk(tmp_path, [1, 6], name="again")
+    job = config(tmp_path, output={"path": str(mixed)}) | {"input": {"paths": [str(tmp_path / "in/again.tar")]}}
+    run(job, append=True)
+    assert contents(mixed).keys() == model.keys() - {"s001"}
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_the_refusal_of_another_job_names_an_input_with_a_new_time(tmp_path, is_changed):
+    chunk(tmp_path, range(3))
+    run(config(tmp_path))
+    if is_changed:
+        remove(tmp_path / "out", ["s001"])
+    os.utime(tmp_path / "in/s000.tar", (0, 0))
+    with pytest.raises(DataError, match=r"another size, version or time than in its manifest: .*s000\.tar"):
+        run(config(tmp_path))

@@ -56,11 +56,11 @@ def test_a_life_of_changes(tmp_path, format):
     assert re.findall(r'<td width="85%">(.*)</td>', report) == [
         "Wrote 10 samples.",
         "Appended 5 samples in 2 shards.",
-        "Removed 3 samples by id, and wrote 1 file again.",
-        "Added 'txt' to 2 samples, which replaced 'txt'.",
-        "Added 'loud', 'size' to 12 samples.",
-        "Added 'note.txt' to 1 sample.",
-        "Removed 1 sample where json.n == 11 or len(loud) == 0, and wrote 4 files again.",
+        "Removed 3 samples. Wrote 1 file again, and deleted 1 empty shard.",
+        "Added 'txt' to 2 samples, beside 4 shards. This replaced 'txt'.",
+        "Added 'loud', 'size' to 12 samples, beside 4 shards.",
+        "Added 'note.txt' to 1 sample, beside 4 shards.",
+        "Removed 1 sample. Wrote 4 files again. The condition was json.n == 11 or len(loud) == 0.",
     ]
     assert_sound(out)
 

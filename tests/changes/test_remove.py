@@ -54,7 +54,7 @@ def test_the_command_writes_one_shard_and_leaves_no_payload(tmp_path):
     assert stamps(out) == before
     (tmp_path / "ids").write_text("s001\nnobody\n")
     result = tarloom_command("remove", out, "--ids", tmp_path / "ids")
-    assert "Removed 1 sample. Wrote 1 shard again." in result.stdout
+    assert "Removed 1 sample. Wrote 1 file again." in result.stdout
     assert "does not have 1 of the ids: 'nobody'" in result.stdout
     assert "README.md was edited" in result.stdout
     assert [name for name in before if name.endswith(".tar") and stamps(out)[name] != before[name]] == [

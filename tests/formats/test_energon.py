@@ -12,8 +12,9 @@ from tarloom import ConfigError
 from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import verify
-from tarloom.pipeline import run
+from tarloom.pipeline import add_fields, remove, run
 from tarloom.specs import OutputSpec
+from tests.changes import support as changes
 from tests.formats.support import mixed_config, reshard
 from tests.support import read_manifest, shard_bytes
 
@@ -44,6 +45,28 @@ def verified(output):
 def test_an_offset_is_that_of_a_samples_first_header(tmp_path):
     members = {f"{key}.{ext}": "x" * 600 for key in ("a", "long" * 40, "é", "z") for ext in ("bin", "txt")}
     assert_energons_files_are_true(reshard(tmp_path, members, energon=True, shard_samples=3, pattern="x/{index}.tar"))
+
+
+def test_changes_keep_the_files_true(tmp_path):
+    output, job = tmp_path / "out", changes.config(tmp_path, output={"energon": True})
+    changes.chunk(tmp_path, range(7))
+    run(job)
+    changes.chunk(tmp_path, range(7, 13), label="a longer label")
+    with pytest.raises(ConfigError, match=r"output\.energon is false, and the dataset's is true"):
+        run(changes.config(tmp_path), append=True)
+    run(job, append=True)
+    assert_energons_files_are_true(output)
+    remove(output, ["s001", "s011", "s012"])
+    assert_energons_files_are_true(output)
+    add_fields(output, {"map": {"function": "tests.changes.support:shout", "fields": ["txt"]}})
+    assert_energons_files_are_true(output)
+
+    (output / "train-000000.tar.idx").unlink()
+    (output / "train-000001.tar").unlink()
+    run(job)
+    assert_energons_files_are_true(output)
+    with pytest.raises(ConfigError, match=r"output\.energon cannot be switched"):
+        run(changes.config(tmp_path))
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def test_epochs_states_and_batches_in_one_process(torch_python, local_output):
     assert flat(found["no loader"]) == order_of(local_output, start=7, rank=1, world_size=2)
     assert "state is of another order" in found["other seed"]
     assert flat(found["after a finished epoch"]) == second
+    assert sorted(flat(found["after an unfinished epoch"])) == sorted(second)
     length, batches = found["batches"]
     assert length == len(batches) == -(-len(first) // 7)
     assert sorted(flat(batches)) == sorted(first)

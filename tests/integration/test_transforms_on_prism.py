@@ -72,5 +72,5 @@ def test_reshard_mixes_dedupes_and_samples(pipeline, folders, tmp_path):  # noqa
 def test_reshard_moves_small_remote_members_through_the_shuffle(pipeline, gcs, dataset, local_output, tmp_path):
     _ = pipeline | Reshard(job(gcs.upload(dataset, "chunks"), gcs.place("shards")))
 
-    assert counters(pipeline)["bytes_relayed"] > 0
+    assert counters(pipeline)["bytes_shuffled"] > 0
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_output)

@@ -105,6 +105,11 @@ def loaders(output):
     following.dataset.set_epoch(1)
     found["after a finished epoch"] = steps(following)
 
+    skipping = loader_of(2, 4)
+    skipping.load_state_dict(stopped.state_dict())
+    skipping.dataset.set_epoch(1)
+    found["after an unfinished epoch"] = steps(skipping)
+
     batched = StatefulDataLoader(StreamingDataset(output, batch_size=7), None, num_workers=3, collate_fn=same)
     found["batches"] = len(batched), steps(batched)
     return found

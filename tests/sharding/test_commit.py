@@ -1,6 +1,7 @@
 """The commit's checks and deletions, as tasks."""
 
 import os
+import shutil
 
 import pytest
 
@@ -43,6 +44,19 @@ def test_a_failed_check_of_an_input_leaves_no_manifest(tmp_path, monkeypatch):
     with pytest.raises(StorageError, match=f"{PLAIN} changed"):
         run(local_job(tmp_path), workers=1)
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_a_change_that_begins_just_after_the_commit_keeps_its_files(tmp_path, monkeypatch):
+    state = tmp_path / "out/.tarloom"
+
+    def begin_change():
+        (state / "claims/change").write_text("[]")
+        shutil.copy(tmp_path / "out/manifest.json", state / "previous-manifest.json")
+
+    before(monkeypatch, "tidying", begin_change)
+    run(local_job(tmp_path), workers=1)
+    assert (state / "previous-manifest.json").exists()
+    assert (state / "staging").exists()
 
 
 @pytest.mark.parametrize("method", ["checks", "tidying"])

@@ -51,8 +51,8 @@ def test_relayed_members_give_the_bytes_of_a_local_run(web, tmp_path, mixed, for
 
 
 def test_the_settings_that_other_tests_use_for_the_relay(web, tmp_path, monkeypatch):
-    filled, relay = [], payload_shuffle.relay
-    monkeypatch.setattr(payload_shuffle, "relay", lambda *arguments: filled.append(1) or relay(*arguments))
+    filled, relay = [], payload_shuffle.stage
+    monkeypatch.setattr(payload_shuffle, "stage", lambda *arguments: filled.append(1) or relay(*arguments))
     run(job(web, tmp_path / "direct"))
     assert not filled
     run(job(web, tmp_path / "relayed", **RELAYED))
@@ -66,10 +66,10 @@ def test_many_requests_for_one_payload_take_bounded_memory(web, tmp_path):
     requests = MemberBatch.from_members([member] * 500)
     requests = requests.with_columns(shard=np.zeros(500, int), number=np.arange(500), wanted=np.ones(500, int))
     tracemalloc.start()
-    moved = payload_shuffle.relay(requests, 1, Folder(str(tmp_path / "relay")), None, Stats())
+    moved = payload_shuffle.stage(requests, 1, Folder(str(tmp_path / "relay")), None, Stats())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert moved.chunks[-1].blob.size == next((tmp_path / "relay").iterdir()).stat().st_size == 500 * size
+    assert moved.chunks[-1].blob.size == max(path.stat().st_size for path in tmp_path.glob("relay/*")) == 500 * size
     assert peak < 500 * size * 0.7
 
 
@@ -81,8 +81,8 @@ def shuffled(source, output, **keys):
 def test_staging_in_a_bucket_takes_passes_for_many_shards(web, gcs, tmp_path, mixed, monkeypatch, most_pieces, passes):
     monkeypatch.setattr(payload_shuffle, "_MAX_PIECES", most_pieces)
     monkeypatch.setattr(payload_shuffle, "_REGION", 1 << 20)
-    groups, relay = set(), payload_shuffle.relay
-    monkeypatch.setattr(payload_shuffle, "relay", lambda *arguments: groups.add(arguments[1]) or relay(*arguments))
+    groups, relay = set(), payload_shuffle.stage
+    monkeypatch.setattr(payload_shuffle, "stage", lambda *arguments: groups.add(arguments[1]) or relay(*arguments))
     url, staging = web.put("a.tar", mixed), {"path": gcs.url("tmp"), "storage_options": gcs.options}
     run(shuffled(web.server.root / "a.tar", tmp_path / "local"))
     run(shuffled(url, tmp_path / "remote", staging=staging), workers=1)
@@ -92,8 +92,10 @@ def test_staging_in_a_bucket_takes_passes_for_many_shards(web, gcs, tmp_path, mi
     assert Folder(gcs.url("tmp"), gcs.options).sizes(deep=True) == {}
 
 
-@pytest.mark.parametrize("finished_shards", [0, 3])
-def test_a_resume_reads_no_relayed_payload_again(web, tmp_path, mixed, monkeypatch, finished_shards):
+@pytest.mark.parametrize(("finished_shards", "is_damaged"), [(0, False), (3, False), (3, True)])
+def test_a_resume_keeps_the_sound_files_of_the_payload_shuffle(
+    web, tmp_path, mixed, monkeypatch, finished_shards, is_damaged
+):
     config, write, left = (
         shuffled(web.put("a.tar", mixed), tmp_path / "remote"),
         ShardStore.write_shard,
@@ -110,9 +112,13 @@ def test_a_resume_reads_no_relayed_payload_again(web, tmp_path, mixed, monkeypat
         patch.setattr(ShardStore, "write_shard", write_some)
         run(config, workers=1)
     assert len(list(tmp_path.glob("remote/*.tar"))) == finished_shards
+    if is_damaged:
+        (path,) = [path for path in tmp_path.glob("remote/.tarloom/staging/payloads/*/*") if not path.suffix]
+        path.write_bytes(bytes(path.stat().st_size))
     web.proxy.log.clear()
     run(config, workers=1)
-    assert sum(request.downloaded for request in web.proxy.log) < len(mixed) / 5  # The large members, and previews.
+    # The large members and the previews are read in any case.
+    assert (sum(request.downloaded for request in web.proxy.log) > len(mixed) / 5) == is_damaged
     run(shuffled(web.server.root / "a.tar", tmp_path / "local"))
     assert shard_bytes(tmp_path / "remote") == shard_bytes(tmp_path / "local")
 

@@ -6,7 +6,7 @@ import numpy as np
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import SampleBatch
-from tarloom.changes.add_fields import Companion, FieldsPlanner, lined_up, marked_as_old, new_members_only, with_input
+from tarloom.changes.add_fields import Companion, FieldsPlanner, line_up, marked_as_old, new_members_only, with_input
 from tarloom.changes.rows import Outline
 from tarloom.changes.transaction import Transaction
 from tarloom.formats.webdataset.tar_names import ShardNames
@@ -149,5 +149,5 @@ class _LineUpFn(ShardFn):
         self._dataset = dataset
 
     def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, Companion]:
-        whole, replaced = lined_up(self._dataset, shard, samples)
+        whole, replaced = line_up(self._dataset, shard, samples)
         return whole, Companion(number, int(samples.numbers("size").sum()) if samples else 0, replaced)

@@ -48,8 +48,8 @@ class CheckNewIds(Transform[PCollection[Sample], PCollection[Sample]]):
         sent += branch.apply(
             old.shard_tasks(samples.pipeline, branch), "ReadIds", _ReadIdsFn(*shuffle, _PRESENT), Keyed, partitions
         )
-        if old.removed_lists:
-            lists = create_tasks(samples.pipeline, "Lists", old.removed_lists, len, branch.context.workspace)
+        if names := old.manifest.removed_lists:
+            lists = create_tasks(samples.pipeline, "Lists", names, len, branch.context.workspace)
             read = _ReadRemovedFn(*shuffle, _REMOVED)
             sent += branch.apply(group_by_key("List", lists), "ReadRemoved", read, Keyed, partitions)
         new, rejects = branch.apply(group_by_key("Id", *sent), "Check", _CheckFn(), SampleBatch, rejects=RejectBatch)

@@ -7,7 +7,7 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from tarloom.changes.rows import Outline
-from tarloom.dataset.manifest import REMOVED, Manifest
+from tarloom.dataset.manifest import Manifest
 from tarloom.model import Shard
 from tarloom.runtime.shuffle import Group
 from tarloom.storage.folder import Folder
@@ -26,10 +26,6 @@ class OldSamples(NamedTuple):
     @property
     def outline(self) -> Outline:
         return Outline.of(self.folder, self.manifest)
-
-    @property
-    def removed_lists(self) -> Sequence[str]:
-        return [name for name in self.manifest.files if name.startswith(f"{REMOVED}/")]
 
     def partition_count(self, branch: Branch) -> PartitionCount:
         """Return how many partitions hold the branch's samples together with a key for each of the dataset's."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import Batch, SampleBatch
-from tarloom.changes.repair import RepairPlanner, in_rows, keep_rows, kept_rows, placed
+from tarloom.changes.repair import RepairPlanner, in_rows, keep_rows, kept_rows, place_samples
 from tarloom.changes.transaction import Transaction
 from tarloom.model import Sample, Shard
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
@@ -57,7 +57,7 @@ class _ReadRowsFn(PartitionSender):
 class _PlaceFn(Step):
     def process(self, partition: Group) -> Iterator[SampleBatch]:
         samples, rows = gather_if_any(partition[1], SampleBatch), gather_if_any(partition[1], Batch, _ROWS)
-        if samples and rows and (wanted := placed(samples, rows)):
+        if samples and rows and (wanted := place_samples(samples, rows)):
             yield wanted
 
 
