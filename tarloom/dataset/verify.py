@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tarloom.dataset.companions import with_companions
 from tarloom.dataset.index.layout import FOLDER
-from tarloom.dataset.manifest import COUNTS, MANIFEST, REMOVED, Manifest, format_of
+from tarloom.dataset.manifest import COUNTS, INHERITED, MANIFEST, REMOVED, Manifest, format_of
 from tarloom.dataset.ownership import checksum
 from tarloom.dataset.verify_samples import sample_faults
 from tarloom.formats import shard_name_regex
@@ -146,8 +146,9 @@ def _lists_fault(folder: Folder, manifest: Manifest) -> str | None:
         ("duplicates/", "filtered.dedupe", manifest.filtered.get("dedupe", 0)),
         (f"{REMOVED}/", "the history's count", sum(c.samples for c in manifest.history if c.kind == "remove")),
     )
+    own = [name for name in manifest.files if not name.startswith(INHERITED)]
     for prefix, key, count in lists:
-        files = (folder.read(name) for name in manifest.files if name.startswith(prefix))
+        files = (folder.read(name) for name in own if name.startswith(prefix))
         lines = [-1 if data is None else data.count(b"\n") for data in files]
         if -1 not in lines and sum(lines) != count:
             return f"{key} is {count:,}, but {prefix} lists {sum(lines):,}"

@@ -164,7 +164,7 @@ def test_removed_samples_stay_out_after_a_reshard(tmp_path):
     remove(tmp_path / "out", ["s001"])
     reshard = {"input": {"paths": [str(tmp_path / "out")]}, "output": {"path": str(mixed), "shuffle": 1}}
     run(reshard)
-    (mixed / "removed/00000.jsonl").unlink()
+    (mixed / "removed/inherited-00000.jsonl").unlink()
     run(reshard)
     assert_sound(mixed)
 
