@@ -62,12 +62,12 @@ def plan(chunks: int, shuffle: int | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.plan", description=__doc__)
     parser.add_argument("--chunks", type=int, default=100_000)
-    chunks = parser.parse_args().chunks
-    print("| Order | Members | Seconds | Largest process, MB | All processes, MB |\n|---|--:|--:|--:|--:|")
-    for order, seed in (("Source", None), ("Shuffled", 7)):
-        result = measured([sys.executable, "-c", f"from benchmarks.plan import plan; plan({chunks}, {seed})"])
-        megabytes = f"{result.largest_process / 1e6:,.0f} | {result.all_processes / 1e6:,.0f}"
-        print(f"| {order} | {chunks * _MEMBERS:,} | {result.seconds:,.0f} | {megabytes} |", flush=True)
+    parser.add_argument("--source-order", action="store_true", help="do not shuffle")
+    arguments = parser.parse_args()
+    call = f"plan({arguments.chunks}, {None if arguments.source_order else 7})"
+    result = measured([sys.executable, "-c", f"from benchmarks.plan import plan; {call}"])
+    print(f"{arguments.chunks * _MEMBERS:,} members in {result.seconds:,.0f} s")
+    print(f"Peak MB: {result.largest_process / 1e6:,.0f} in one process, {result.all_processes / 1e6:,.0f} in all")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The benchmarks' own logic, on tiny workloads. Nothing here depends on a time."""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +57,12 @@ def test_an_output_without_its_table_rows_is_wrong(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a PSS")
+def test_a_made_up_job_is_planned():
+    command = [sys.executable, "-m", "benchmarks.plan", "--chunks=20"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True, cwd=Path(__file__).parents[1]).stdout
+    assert printed.startswith("20,000 members in ")
+
+
 def test_pages_that_forked_processes_share_count_once():
     program = "import os, time; data = b'x' * 100_000_000; os.fork(); os.fork(); time.sleep(1)"
     assert 90e6 < measured([sys.executable, "-c", program]).all_processes < 200e6
