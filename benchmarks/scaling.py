@@ -19,7 +19,7 @@ from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.work_folders import context_for
 from tarloom.runtime.stats import Stats
-from tarloom.runtime.workspace import Workspace
+from tarloom.runtime.workspace import Workspace, temporary_folder
 from tarloom.samples.regroup import regroup
 from tarloom.sharding.boundaries import Cutter, Sizing, Total
 from tarloom.sharding.plan import Job, make_plan
@@ -101,7 +101,8 @@ def _plan_costs() -> Iterator[tuple[str, float]]:
 
 def _graph_size() -> int:
     listing = Listing(load_config(_CONFIG), [_chunk(number) for number in range(_COUNT)], {})
-    ledger, pipeline = ledger_with(context_for(listing, Workspace())), beam.Pipeline("FnApiRunner")
+    workspace = Workspace(lists=temporary_folder())  # As for a cluster.
+    ledger, pipeline = ledger_with(context_for(listing, workspace)), beam.Pipeline("FnApiRunner")
     resharded(PBegin(pipeline), listing, ledger, overwrite=False)
     return int(pipeline.to_runner_api().ByteSize())
 
@@ -109,7 +110,7 @@ def _graph_size() -> int:
 def _driver_costs() -> Iterator[tuple[str, float]]:
     size, peak = _with_peak(_graph_size)
     yield "Memory for a chunk, in the driver", peak
-    yield "Graph for a chunk", size
+    yield "The whole graph", size * _COUNT
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from tarloom.specs import TableSpec, table_specs
 from tarloom.storage import urls
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.match_rows import OTHER_SIDE, match_rows
+from tarloom.transforms.match_rows import OTHER_SIDE, KeySender, match_rows
 from tarloom.transforms.order_reads import chunks_before_reads
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
@@ -85,7 +85,7 @@ class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
             tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size, workspace))
         (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, spill), Keyed, partitions)
         (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, spill), Keyed, partitions)
-        found = match_rows(rows, claims, table, partitions, branch)
+        found = match_rows(rows, claims, table, branch)
         (sent,) = branch.apply(samples, "Send", PartitionSender("id", spill), Keyed, partitions)
         return branch.apply(group_by_key("Id", sent, *found), "Attach", _AttachFn(table), SampleBatch)[0]
 
@@ -131,11 +131,11 @@ class _OwnFilesFn(Step):
             yield as_task(f"member {position}", own)
 
 
-class _ReadRowsFn(PartitionSender):
+class _ReadRowsFn(KeySender):
     stage = "join"
 
     def __init__(self, table: TableSpec, spill: str | None) -> None:
-        super().__init__("key", spill)
+        super().__init__(spill)
         self._table = table
 
     def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
@@ -147,9 +147,9 @@ class _ReadRowsFn(PartitionSender):
             yield from self.send(rows, partitions)
 
 
-class _ClaimKeysFn(PartitionSender):
+class _ClaimKeysFn(KeySender):
     def __init__(self, table: TableSpec, scopes: list[bool], spill: str | None) -> None:
-        super().__init__("key", spill, OTHER_SIDE)
+        super().__init__(spill, OTHER_SIDE)
         self._match, self._scopes = Expression(table.match, "match") if table.match else None, scopes
 
     def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:

@@ -37,7 +37,7 @@ class _Lines:
         if stage == SCAN:  # Each refresh shows it first.
             self._refreshed_before, self._refreshed = self._refreshed, now
         started = self._started.setdefault(stage, self._refreshed_before)
-        if stage in self._finished or (done < total and now < self._due):
+        if not total or stage in self._finished or (done < total and now < self._due):
             return
         self._due, rate = now + _SECONDS_BETWEEN_LINES, done / max(now - started, 1e-3)
         line = f"{stage}: {_amount(stage, done, total)}"

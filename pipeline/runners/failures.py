@@ -40,6 +40,11 @@ def as_own_error(error: Exception) -> TarloomError:
             f"Flink gave up the job: {printable(lost[0])}\n"
             "The same command goes on where it stopped. --number_of_execution_retries sets how often Flink restarts."
         )
+    if not cause and "Insufficient number of network buffers" in text:
+        return TarloomError(
+            "Flink has too few network buffers for the steps of this job that run at once.\n"
+            "Set taskmanager.network.sort-shuffle.min-buffers: 32 on each task manager, and run the same command again."
+        )
     summary = cause[1] if cause else f"{type(error).__name__}: {_main_line(text)}"
     return TarloomError(
         f"The job failed with {printable(redact(summary)[:500])}\nRun it with --debug for the traceback."

@@ -87,8 +87,8 @@ class Batch:
         """Yield each key in order with its rows, which keep their order."""
         ordered = self
         if (keys[1:] < keys[:-1]).any():
-            is_short = keys.min() >= 0 and keys.max() < 1 << 16  # numpy sorts these by radix.
-            order = np.argsort(keys.astype(np.uint16) if is_short else keys, kind="stable")
+            is_short = int(keys.max()) - int(keys.min()) < 1 << 16  # numpy sorts these by radix.
+            order = np.argsort((keys - keys.min()).astype(np.uint16) if is_short else keys, kind="stable")
             ordered, keys = self.take(order), keys[order]
         for start, stop in itertools.pairwise(columns.run_starts(keys).tolist()):
             yield int(keys[start]), ordered.slice(start, stop)

@@ -85,6 +85,11 @@ def test_a_lost_task_manager_is_told_with_the_way_out():
     assert second.startswith("The same command goes on")
 
 
+def test_too_few_network_buffers_are_told_with_the_way_out():
+    text = "failed in state FAILED: java.io.IOException: Insufficient number of network buffers: required 512"
+    assert "sort-shuffle.min-buffers: 32" in str(as_own_error(RuntimeError(text)))
+
+
 def test_a_lost_job_server_is_told_by_grpcs_details(tmp_path):
     with grpc.insecure_channel(f"unix:{tmp_path}/absent") as channel, pytest.raises(grpc.RpcError) as raised:
         channel.unary_unary("/job/State")(b"")

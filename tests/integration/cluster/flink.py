@@ -49,8 +49,8 @@ class Flink:
         machine = self._network.add_machine("task-manager")
         self._relay.serve(machine)
         if self._keeps_workers:
-            parent_first = {"classloader.resolve-order": "parent-first"}
-            self._start_flink(machine, "taskmanager.sh", parent_first, HADOOP_CLASSPATH=self._jar)
+            advised = {"classloader.resolve-order": "parent-first", "taskmanager.network.sort-shuffle.min-buffers": 32}
+            self._start_flink(machine, "taskmanager.sh", advised, HADOOP_CLASSPATH=self._jar)
         else:
             self._start_flink(machine, "taskmanager.sh", {})
         self._start_worker_pool(machine)
