@@ -82,8 +82,10 @@ def show_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
     display = _Bars() if sys.stderr.isatty() else _Lines()
     scan_total, ended = sum(chunk.blob.size for chunk in listing.chunks), threading.Event()
 
-    def refresh() -> None:
+    def refresh(is_finished: bool = False) -> None:
         done = read_progress(folder)
+        if is_finished:  # A worker that died may not have told of its last work.
+            done[WRITE] = done[WRITE_TOTAL]
         show_wait(done[WAIT_UNTIL] / 1000, "a worker has met a rate limit")
         # A bundle that is retried counts twice.
         display.show(SCAN, min(done[SCAN], scan_total), scan_total)
@@ -104,7 +106,7 @@ def show_progress(folder: Folder | None, listing: Listing) -> Iterator[None]:
         yield
         ended.set()
         follower.join()
-        refresh()
+        refresh(is_finished=True)
     finally:
         ended.set()
         display.close()

@@ -38,7 +38,7 @@ def as_own_error(error: Exception) -> TarloomError:
     if not cause and (lost := _LOST_TASK_MANAGER.search(text)):
         return TarloomError(
             f"Flink gave up the job: {printable(lost[0])}\n"
-            "The same command goes on where it stopped. --number_of_execution_retries sets how often Flink restarts."
+            "The same command goes on where it stopped. The job manager's restart-strategy lets Flink retry."
         )
     if not cause and "Insufficient number of network buffers" in text:
         return TarloomError(

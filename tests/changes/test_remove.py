@@ -11,6 +11,15 @@ from tests.changes.support import FORMATS, assert_sound, chunk, config, contents
 from tests.support import npy, read_manifest, shard_bytes, tarloom_command, write_tar
 
 
+@pytest.mark.slow
+def test_a_condition_works_on_stock_beam(tmp_path, monkeypatch):
+    monkeypatch.setenv("TARLOOM_STOCK_BEAM", "1")
+    model = chunk(tmp_path, range(3))
+    run(config(tmp_path))
+    tarloom_command("remove", tmp_path / "out", "--where", "json.n == 1")
+    assert contents(tmp_path / "out").keys() == model.keys() - {"s001"}
+
+
 def test_ranges_are_cut_across_pieces(tmp_path, monkeypatch):
     random, data = np.random.default_rng(0), bytes(range(60))
     blob = Folder(str(tmp_path)).write("file", data)

@@ -72,11 +72,11 @@ class _SelectFn(Step):
     def __init__(self, dataset: Outline, unwanted: Unwanted, checks_shards: bool) -> None:
         self._dataset, self._unwanted, self._checks_shards = dataset, unwanted, checks_shards
 
-    @cached_property
-    def _ids(self) -> Array:
-        """An id may be listed as it came or as readers give it."""
-        ids = self._unwanted.ids
-        return columns.concat([ids, format_of(self._dataset.manifest).stored_ids(ids)])
+    def setup(self) -> None:
+        # Not a property: Beam reads every attribute of a DoFn.
+        if (ids := self._unwanted.ids) is not None:
+            # An id may be listed as it came or as readers give it.
+            self._ids = columns.concat([ids, format_of(self._dataset.manifest).stored_ids(ids)])
 
     def process(self, group: Group) -> Iterator[Selection]:
         for number, shard in shards_in(group):

@@ -19,27 +19,35 @@ _SETTINGS = {
     "taskmanager.numberOfTaskSlots": 1,
     "heartbeat.interval": "2s",
 }
+_RESTARTS = {
+    "restart-strategy.type": "fixed-delay",
+    "restart-strategy.fixed-delay.attempts": 10,
+    "restart-strategy.fixed-delay.delay": "5s",
+}
 _NO_CREDENTIALS = "org.apache.beam.sdk.extensions.gcp.auth.NoopCredentialFactory"
 
 
 class Flink:
-    """With `keeps_workers`, it is set up as docs/runners.md advises. Without, it is as Flink comes."""
+    """With `keeps_workers` and `restarts`, it is as docs/runners.md advises. With neither, as Flink comes."""
 
     def __init__(self, network, relay, wheel, bucket):
         self._network, self._relay, self._bucket = network, relay, bucket
         self._home, self._jar = tool("flink-dist/pyflink").resolve(), tool("flink-runner/job-server.jar").resolve()
-        self._keeps_workers, self.task_managers = True, []
-        self.job_manager = network.add_machine("job-manager")
-        self._start_flink(self.job_manager, "jobmanager.sh", {})
+        self._keeps_workers, self._restarts, self.job_manager, self.task_managers = True, None, None, []
         self.client = network.add_machine("client")
         relay.serve(self.client)
         layered_environment(self.client.folder / "python", "flink-python", wheel)
 
-    def start_task_managers(self, keeps_workers=True):
-        """Start task managers until there are two of this kind, and wait for the job manager to know them."""
-        while self.task_managers and keeps_workers != self._keeps_workers:
+    def start(self, keeps_workers=True, restarts=True):
+        """Make it a cluster of this kind, and wait for the job manager to know two task managers."""
+        while self.task_managers and (keeps_workers, restarts) != (self._keeps_workers, self._restarts):
             self.kill(self.task_managers[0])
-        self._keeps_workers = keeps_workers
+        if restarts != self._restarts:
+            if self.job_manager:
+                self.job_manager.kill()
+            self.job_manager = self._network.add_machine("job-manager")
+            self._start_flink(self.job_manager, "jobmanager.sh", _RESTARTS if restarts else {})
+        self._keeps_workers, self._restarts = keeps_workers, restarts
         while len(self.task_managers) < 2:
             self.add_task_manager()
         for machine in self.task_managers:

@@ -62,15 +62,20 @@ def cluster(relay, wheel, gcs_server, tmp_path_factory):
 
 
 @pytest.fixture
-def flink(cluster, relay, gcs, dataset):
-    """The cluster with two task managers, and `job.json` on its client."""
-    cluster.start_task_managers()
+def idle_flink(cluster, relay, gcs, dataset):
+    """The cluster, not yet started, with `job.json` on its client."""
     relay.requests.clear()
     relay.before_request = lambda request: None
     (cluster.client.folder / "my_steps.py").write_text(STEPS)
     config = full_job(gcs.upload(dataset, "chunks"), gcs.place("shards"))
     (cluster.client.folder / "job.json").write_text(json.dumps(config))
     return cluster
+
+
+@pytest.fixture
+def flink(idle_flink):
+    idle_flink.start()
+    return idle_flink
 
 
 class Killer:
@@ -128,9 +133,10 @@ def test_flink_restarts_what_dead_task_managers_did_not_finish(flink, relay, gcs
     assert without_progress(result.stderr) == []
 
 
-def test_without_restarts_the_same_command_goes_on(flink, relay, gcs, expected, tmp_path):
-    killer = Killer(flink, relay, gcs)
-    run = partial(flink.tarloom, "run", "job.json", flags=["--number_of_execution_retries=0"])
+def test_without_restarts_the_same_command_goes_on(idle_flink, relay, gcs, expected, tmp_path):
+    idle_flink.start(restarts=False)
+    killer = Killer(idle_flink, relay, gcs)
+    run = partial(idle_flink.tarloom, "run", "job.json")
 
     for stages in (["scan"], ["scan", "write"]):
         result = run(status=1)
@@ -138,7 +144,7 @@ def test_without_restarts_the_same_command_goes_on(flink, relay, gcs, expected, 
         assert without_progress(result.stderr)[0].startswith("error: ")
         assert "Traceback" not in result.stderr
         assert not gcs.fs.exists(f"{gcs.url}/shards/manifest.json")
-        flink.start_task_managers()
+        idle_flink.start(restarts=False)
     run()
 
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), expected)
@@ -183,9 +189,9 @@ def test_changes_give_the_bytes_of_local_ones(flink, relay, gcs, dataset, tmp_pa
 
 
 @pytest.fixture
-def stock_flink(flink):
-    flink.start_task_managers(keeps_workers=False)
-    return flink
+def stock_flink(idle_flink):
+    idle_flink.start(keeps_workers=False, restarts=False)
+    return idle_flink
 
 
 def test_a_cluster_that_was_not_set_up_gets_tarloom_in_the_jobs_jar(stock_flink, gcs, dataset, local_output, tmp_path):
@@ -200,7 +206,7 @@ def test_a_cluster_that_was_not_set_up_gets_tarloom_in_the_jobs_jar(stock_flink,
 def test_a_workers_error_comes_back_from_the_jobs_jar(stock_flink, gcs, dataset):
     gcs.fs.pipe_file(f"{gcs.url}/chunks/chunk-1.tar", (dataset / "chunk-1.tar").read_bytes()[:100_001])
 
-    result = stock_flink.tarloom("run", "job.json", flags=["--number_of_execution_retries=1"], status=1)
+    result = stock_flink.tarloom("run", "job.json", status=1)
 
     assert without_progress(result.stderr)[0] == "error: 1 chunk is damaged:"
 
