@@ -180,7 +180,7 @@ def test_changes_give_the_bytes_of_local_ones(flink, relay, gcs, dataset, tmp_pa
         call(Python().program, "-m", "tarloom", command, "local", flag, cwd=tmp_path)
         relay.requests.clear()
         flink.tarloom(command, f"{gcs.url}/shards", flag, f"--set=output.storage_options={json.dumps(gcs.options)}")
-        assert {request.machine for request in relay.matching("write", r"\.tar$")} == set(flink.task_managers)
+        assert {request.machine for request in relay.matching("write", r"shards/\S*\.tar$")} == set(flink.task_managers)
 
     output = gcs.download("shards", tmp_path / "shards")
     assert_same_dataset(output, tmp_path / "local")
