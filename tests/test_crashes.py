@@ -28,6 +28,8 @@ from tests.servers.jobs import (
 from tests.servers.proxy import STALL
 from tests.servers.stores import IMPATIENT
 
+pytestmark = pytest.mark.slow
+
 
 def stamps(output):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in output.glob("train-*.tar")}

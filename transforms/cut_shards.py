@@ -35,7 +35,7 @@ class Segments(NamedTuple):
 
 def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Folder, branch: Branch) -> Segments:
     largest = max((expected_bytes([chunk.blob]) for read in branch.reads for chunk in read), default=None)
-    ordering = branch.once_found("Order", partial(_ordering, spec.shuffle, branch.least_partitions(), largest))
+    ordering = branch.once_found("ChooseRanges", partial(_ordering, spec.shuffle, branch.least_partitions(), largest))
     measure_fn = MeasureFn(spec, staging, branch)
     sent, totals, rejects = branch.apply(
         samples, "Measure", measure_fn, Keyed, ordering, totals=Total, rejects=RejectBatch

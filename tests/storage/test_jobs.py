@@ -16,6 +16,8 @@ from tests.servers.proxy import CORRUPT, CUT, DROP, LOSE_ANSWER
 from tests.servers.stores import IMPATIENT, SECRET
 from tests.support import tar_bytes
 
+pytestmark = pytest.mark.slow
+
 
 def make_flaky(store):
     for number, fault in enumerate([503, 429, DROP, CUT, LOSE_ANSWER]):
