@@ -102,10 +102,8 @@ def dataflow_python(wheel, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def torch_python(wheel):
-    python = tool("conda/bin/python")
-    call(tool("uv/bin/uv"), "pip", "install", "--python", python, "--reinstall", "--no-deps", wheel)
-    return Python(python)
+def torch_python(wheel, tmp_path_factory):
+    return Python(layered_environment(tmp_path_factory.mktemp("torch") / "python", "conda", wheel))
 
 
 @pytest.fixture(scope="session")

@@ -82,7 +82,7 @@ def layered_environment(folder, base, *wheels):
     """Make an environment that sees the packages of one in .tools and leaves that one as it is. Return its Python."""
     uv, base = tool("uv/bin/uv"), tool(base).resolve()
     call(uv, "venv", "--python", base / "bin/python", folder)
-    packages = next(base.glob("lib/python*/site-packages"))
+    packages = next(base.glob("lib/python*/site-packages")).resolve()  # conda has a link to it too.
     (folder / packages.relative_to(base) / "base.pth").write_text(f"{packages}\n")
     for wheel in wheels:
         call(uv, "pip", "install", "--python", folder, "--no-deps", wheel)

@@ -185,7 +185,7 @@ def test_changes_give_the_bytes_of_local_ones(flink, relay, gcs, dataset, tmp_pa
     output = gcs.download("shards", tmp_path / "shards")
     assert_same_dataset(output, tmp_path / "local")
     history = [(change["kind"], change["samples"]) for change in read_manifest(output)["history"]]
-    assert history == [("append", 40), ("remove", 10), ("add-fields", 617)]
+    assert history == [("append", 40), ("remove", 11), ("add-fields", 616)]  # Sample 101 is a reject.
 
 
 @pytest.fixture
