@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.versions import is_among, versions_of
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
 from tarloom.pipeline.config import Config
@@ -76,10 +77,9 @@ class Listing:
 
     def describe_changed(self, manifest: Manifest) -> str:
         """Return a sentence, after a space, on the inputs that are not as the dataset read them. Empty if none is."""
-        read = {(each.url, each.size, each.version) for each in manifest.inputs}
-        known = {each.url for each in manifest.inputs}
-        now = ((blob.public_url, blob.size, blob.version) for whole in self.blobs for blob in whole.objects)
-        changed = [each[0] for each in now if each[0] in known and each not in read]
+        read, known = versions_of(manifest.inputs), {each.url for each in manifest.inputs}
+        blobs = (blob for whole in self.blobs for blob in whole.objects)
+        changed = [blob.public_url for blob in blobs if blob.public_url in known and not is_among(blob, read)]
         if not changed:
             return ""
         return f" These have another size, version or time than in its manifest: {quote_some(changed, 3)}."

@@ -59,9 +59,11 @@ class Branch:
         least = max(at_least, self.least_partitions())
         return self.once_found("CountPartitions", partial(partitions.for_members, at_least=least))
 
+    def input_bytes(self) -> int:
+        return expected_bytes(chunk.blob for read in self.reads for chunk in read)
+
     def least_partitions(self) -> int:
-        size = expected_bytes(chunk.blob for read in self.reads for chunk in read)
-        return partitions.for_input(size) if self.reads else partitions.FOR_UNKNOWN_INPUT
+        return partitions.for_input(self.input_bytes()) if self.reads else partitions.FOR_UNKNOWN_INPUT
 
     def once_found(self, label: str, decide: Callable[[Found], T]) -> T | AsSingleton:
         """Return a side input that depends on the members of all earlier regroups."""

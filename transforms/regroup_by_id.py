@@ -11,7 +11,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.model import CHUNK_SHIFT, Member, Sample
 from tarloom.runtime.partitions import Found
-from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.runtime.shuffle import Group, Keyed, decode, gather
 from tarloom.samples.regroup import regroup
 from tarloom.specs import OnDuplicate
 from tarloom.transforms.branch import Branch
@@ -75,7 +75,8 @@ class _SumFn(Step):
 
 class _SendFn(PartitionSender):
     def process(self, held: Keyed, partitions: int) -> list[Keyed]:
-        return self.send(gather([held[1]], MemberBatch), partitions)
+        _, (_, data) = held
+        return self.send(decode(MemberBatch, data), partitions)
 
 
 class _RegroupFn(Step):

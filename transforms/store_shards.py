@@ -17,7 +17,6 @@ from tarloom.sharding import payload_shuffle
 from tarloom.sharding.payload_shuffle import LocalCopies, Route
 from tarloom.sharding.plan import Assignment, Plan, WriteContext
 from tarloom.sharding.write import Redirect, ShardStore, Written
-from tarloom.sources.chunks import expected_bytes
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.transforms.branch import Branch
@@ -34,8 +33,7 @@ def store_shards(
     segments: PCollection[Keyed], assigned: PCollection[Keyed], context: AsSingleton, spec: OutputSpec, branch: Branch
 ) -> PCollection[Written]:
     staging = branch.context.workspace.staging or OutputFolder(spec).staging
-    size = expected_bytes(chunk.blob for read in branch.reads for chunk in read)
-    expected_shards = spec.num_shards or size // (spec.shard_size or format_for(spec).default_size)
+    expected_shards = spec.num_shards or branch.input_bytes() // (spec.shard_size or format_for(spec).default_size)
     passes = payload_shuffle.passes_for(expected_shards, staging) if branch.context.may_be_remote else 0
 
     shards = group_by_key("Shard", segments, assigned)

@@ -1,12 +1,13 @@
 """`tarloom run --append`: which chunks are new, and whether the settings fit the dataset."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from tarloom.dataset.index.values import fields_at
-from tarloom.dataset.manifest import Input, Manifest, format_of
+from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.dataset.versions import is_among, versions_of
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
 from tarloom.pipeline.changes.session import Changed, Session, Stage
@@ -17,7 +18,6 @@ from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.runners.runner import Runner
 from tarloom.sources.keys import Key
-from tarloom.storage.blob import Blob
 from tarloom.transforms.changes.append import AppendShards, CheckNewIds
 from tarloom.wording import bullets, plural, quote, quote_some
 
@@ -34,9 +34,6 @@ _MUST_AGREE = (
 _SHOULD_AGREE = ("fields", "filter", "dedupe", "sample", "output.shuffle")
 _MAX_NAMED = 10
 _START_ANEW = "Or run all chunks without --append, into a new folder or with --overwrite."
-
-Versions = set[tuple[str, int, str | None]]
-"""The URL, size and version of some inputs."""
 
 
 def append(listing: Listing, runner: Runner, flags: Flags) -> Changed:
@@ -58,14 +55,6 @@ def append(listing: Listing, runner: Runner, flags: Flags) -> Changed:
     return session.run(new, graph, new)
 
 
-def inputs_of(inputs: Iterable[Input]) -> Versions:
-    return {(each.url, each.size, each.version) for each in inputs}
-
-
-def is_among(blob: Blob, inputs: Versions) -> bool:
-    return all((part.public_url, part.size, part.version) in inputs for part in blob.objects)
-
-
 def only_chunks(listing: Listing, is_kept: Callable[[Chunk], bool]) -> Listing:
     """Leave out the other chunks, and the sources that are left without any."""
     narrowed = {name: only_chunks(source, is_kept) for name, source in listing.sources.items()}
@@ -76,7 +65,7 @@ def only_chunks(listing: Listing, is_kept: Callable[[Chunk], bool]) -> Listing:
 
 def _new_chunks_of(listing: Listing, manifest: Manifest) -> Listing:
     """Leave out the chunks that the dataset has read, and refuse those that have changed since."""
-    read, read_urls = inputs_of(manifest.inputs), {each.url for each in manifest.inputs}
+    read, read_urls = versions_of(manifest.inputs), {each.url for each in manifest.inputs}
     new = only_chunks(listing, lambda chunk: not is_among(chunk.blob, read))
     changed = dict.fromkeys(
         f"{chunk.url} (its files)" if chunk.blob.is_folder else chunk.url

@@ -15,8 +15,9 @@ from tarloom.dataset.companions import with_companions
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.verify import bad_files, bad_shards
+from tarloom.dataset.versions import is_among, versions_of
 from tarloom.errors import ConfigError, DataError, TarloomWarning
-from tarloom.pipeline.changes.append import inputs_of, is_among, only_chunks
+from tarloom.pipeline.changes.append import only_chunks
 from tarloom.pipeline.changes.session import Session, Stage
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.graph import chosen_samples
@@ -38,7 +39,7 @@ def _has_written(listing: Listing, manifest: Manifest) -> bool:
     if listing.job_id in appends or listing.is_job(replace(manifest, job=manifest.first_job)):
         return True
     # Each append may have been given its own chunks alone.
-    given, read = listing.config.public(), inputs_of(manifest.inputs)
+    given, read = listing.config.public(), versions_of(manifest.inputs)
     outputs = [config.get("output", {}) | {"path": None} for config in (given, manifest.config)]
     is_alike = _without_places(given) == _without_places(manifest.config) and outputs[0] == outputs[1]
     return bool(appends) and is_alike and all(is_among(blob, read) for blob in listing.blobs)
@@ -104,7 +105,7 @@ def _repair_shards(session: Session, listing: Listing, numbers: list[int]) -> No
 def _as_at(listing: Listing, manifest: Manifest, revision: int, numbers: list[int]) -> Listing:
     """Return the job that wrote some shards, without the steps that choose among samples: the index has chosen."""
     settings = manifest.history[revision - 1].config if revision else manifest.config
-    inputs = inputs_of(each for each in manifest.inputs if each.revision == revision)
+    inputs = versions_of(each for each in manifest.inputs if each.revision == revision)
     own = only_chunks(listing, lambda chunk: is_among(chunk.blob, inputs))
     if not own.chunks or _without_places(settings) != _without_places(listing.config.public()):
         paths = quote_some(manifest.shards[number].path for number in numbers)

@@ -17,6 +17,7 @@ from tarloom.columns import Array
 from tarloom.dataset.companions import layer_manifest
 from tarloom.dataset.index import planned_part
 from tarloom.dataset.manifest import Kind, Manifest, SourceReport, TableReport, format_of
+from tarloom.dataset.versions import versions_of
 from tarloom.errors import DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import format_for
@@ -108,7 +109,7 @@ class AppendPlanner:
             warnings=warnings,
             config=job.config,
         )
-        known = {(each.url, each.size, each.version) for each in base.inputs}
+        known = versions_of(base.inputs)
         inputs = [each for each in listed_inputs(job) if (each.url, each.size, each.version) not in known]
         manifest = self.change.next_manifest(
             base,

@@ -43,7 +43,7 @@ def for_members(found: Found, at_least: int) -> int:
 
 
 def for_input(size: int) -> int:
-    """Return the least count for so many bytes, which a later step may read, however few the members."""
+    """Return the fewest partitions for an input of this size, so that a step which reads payloads is shared out."""
     return min(_MAX_TO_SHARE_OUT, _count(size, _INPUT_BYTES_PER_PARTITION))
 
 

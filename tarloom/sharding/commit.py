@@ -49,7 +49,10 @@ class _CheckShards(NamedTuple):
 
 
 class Claim(NamedTuple):
-    """Once the manifest is there, a change or another job may begin. It then owns the folder, and tidies it up."""
+    """One try's claim on its output folder.
+
+    Once the manifest is there, a change or another job may begin. That one then owns the folder, and tidies it up.
+    """
 
     output: OutputFolder
     job: str
@@ -101,7 +104,7 @@ def _receipts(written: Iterable[Written]) -> list[Receipt]:
 
 @dataclass(frozen=True)
 class Commit:
-    """Call the methods in their order, and run all tasks of one before the next."""
+    """The steps of one job's commit. Call them in their order, and run all tasks of one before the next."""
 
     store: ShardStore
     job: Job
