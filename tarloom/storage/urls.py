@@ -1,12 +1,15 @@
 """URLs as text. A local file's URL is its absolute path."""
 
+import getpass
 import os
 import re
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 _URL = re.compile(r"\b([a-zA-Z][a-zA-Z0-9+.-]*://)(?:[^/\s?]*@)?([^\s?]*)(\?[^\s]*)?")
 # In Azure's long URLs, `abfs://container@account.dfs.core.windows.net/path`, the container stands where a user would.
 _AZURE = re.compile(r"(?P<protocol>(?:abfss?|wasbs?|az)://)(?P<container>[\w$%.-]+)(?::[^/\s?]*)?@(?P<host>[^/\s?]*)")
+_HOME = re.compile(r"^/root(?=/|$)|(?:^|.*/)(?:homes?\d*|[Uu]sers?)/[^/]+(?=/)|^/(?:home|Users)/[^/]+$")
 _CLOSERS = "'\"),.:;>"
 _ALIASES = {"gcs": "gs", "s3a": "s3", "https": "http"}
 
@@ -107,3 +110,39 @@ def redact(text: str) -> str:
 def public(url: str) -> str:
     """Return the URL without secrets, so that it may be shown or stored."""
     return redact(split_query(url)[0])
+
+
+def published(url: str, output: str) -> str:
+    """Return how the files of the dataset at `output` name a URL: without secrets, home folders or user names.
+
+    A local path is relative to a local output. If the way from there would name a home folder, the path begins with
+    `~` instead. A bucket has no way to a local file, so for a remote output a path outside a home stays absolute.
+    """
+    url, output = absolute(url), absolute(output)
+    if not is_local(url):
+        return public(url)
+    # A file keeps its own name even if it is a link, as in the Hub's cache.
+    path = os.path.join(os.path.realpath(os.path.dirname(url)), os.path.basename(url))
+    if os.path.isdir(path):
+        path = os.path.realpath(path)
+    shared = os.path.commonpath([path, os.path.realpath(output)]) if is_local(output) else ""
+    if len(home := _home_of(path)) > len(shared):
+        path = "~" + path.removeprefix(home)
+    elif shared:
+        path = os.path.relpath(path, os.path.realpath(output))
+    user = _user()
+    return "/".join("$USER" if name == user else name for name in path.split("/"))
+
+
+def _home_of(path: str) -> str:
+    """Return the home folder that holds a path, be it this user's or another's. Empty if there is none."""
+    own = os.path.realpath(os.path.expanduser("~"))
+    usual = _HOME.match(path)
+    return max(own if f"{path}/".startswith(f"{own}/") else "", usual[0] if usual else "", key=len)
+
+
+def _user() -> str | None:
+    """Return the user's name, which names folders such as /scratch/NAME. `root` is nobody's name."""
+    with suppress(KeyError, OSError):  # A container's user may have none.
+        return name if (name := getpass.getuser()) != "root" else None
+    return None
