@@ -11,7 +11,7 @@ from tarloom.dataset.versions import is_among, versions_of
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
 from tarloom.pipeline.config import Config
-from tarloom.pipeline.config.function import definition_version, version_of
+from tarloom.pipeline.config.function import code_hash
 from tarloom.sharding.plan import shard_settings
 from tarloom.sources.chunks import list_input
 from tarloom.sources.locate import expand_braces, split_lists
@@ -85,14 +85,17 @@ class Listing:
         return f" These have another size, version or time than in its manifest: {quote_some(changed, 3)}."
 
     @cached_property
+    def code_hash(self) -> str | None:
+        """The hash of the code of `map`, frozen like the inputs."""
+        return code_hash(self.config)
+
+    @cached_property
     def job_id(self) -> str:
         """A hash of all that decides the shards. Defaults are left out, so that a new key changes no job's id."""
         parts = self._id_parts(lambda blob: blob.identity)
         # Appended only where they apply, so that all other jobs keep the ids of release 0.1.0.
         if limits := _deciding_limits(self.config.public()):
             parts.append(limits)
-        if definition := definition_version(self.config):
-            parts.append(definition)
         return fingerprint(parts)
 
     @property
@@ -122,7 +125,7 @@ class Listing:
             config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
             [*config.fields, *(config.splits or ())],  # Their order counts.
             shard_settings(config.output),
-            version_of(config),
+            self.code_hash,
             *([readings] if any(readings) else ()),  # Tars have none, and keep their ids.
             *sources,
         ]

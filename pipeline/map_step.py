@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from tarloom.errors import TarloomError
 from tarloom.hashing import fingerprint
-from tarloom.pipeline.config.function import function_of
+from tarloom.pipeline.config.function import code_hash, code_of
 from tarloom.pipeline.listing import Listing
 from tarloom.samples.map.checkpoints import VERSION
 from tarloom.specs import OutputSpec
@@ -23,11 +24,14 @@ class _JobMap(MapSamples):
     """A `map` whose function and samples are known by the job's id, so that a later run finds its results."""
 
     def __init__(self, listing: Listing, ledger: Ledger) -> None:
-        config, function = listing.config, function_of(listing.config)
-        assert config.map is not None and function is not None
+        config, code = listing.config, code_of(listing.config)
+        assert config.map is not None and code is not None
         spec = map_spec(config.map)
         options = {name: getattr(spec, name) for name in MapOptions.model_fields}
-        super().__init__(function, args=spec.args, ledger=ledger, **options)
+        super().__init__(code.function, args=spec.args, ledger=ledger, **options)
+        if listing.code_hash != code_hash(config):
+            raise TarloomError("map: its code was edited while the job was starting. Run the command again.")
+        self._module_digests = code.local_digests
         without_output = replace(listing, config=config.model_copy(update={"output": OutputSpec.of({})}))
         self._key = fingerprint([VERSION, without_output.job_id, [blob.cache_key for blob in listing.blobs]])
         self._may_cache = all(blob.has_version for blob in listing.blobs)

@@ -59,6 +59,7 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         given = {"fields": fields, "decode": decode, "batch_size": batch_size, "jpeg_quality": jpeg_quality}
         self._options = MapOptions.of(given | {"timeout": timeout}, "map")
         self._function, self._args, self._ledger = function, dict(args or {}), ledger
+        self._module_digests: Mapping[str, str] = {}
         _check_call(function, self._args)
 
     def _checkpoint_folder(self, branch: Branch) -> Folder:
@@ -72,7 +73,7 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         branch = Branch(samples, self._ledger)
         branch.posting.fields = {}  # The function may change any shape.
         function = Function(self._function, self._args, self._options, uuid.uuid4().hex)
-        checkpoints = Checkpoints(self._checkpoint_folder(branch))
+        checkpoints = Checkpoints(self._checkpoint_folder(branch), self._module_digests)
         sound, faulty, names = branch.apply(
             branch.input(SampleBatch), "Sort", _SortOutFn(), SampleBatch, faulty=SampleBatch, names=Any
         )

@@ -1,87 +1,146 @@
-"""Imports the function that `map` names, and hashes its code for the job id."""
+"""Imports the function that `map` names, as its files are now, and hashes its code."""
 
-import dataclasses
 import functools
 import hashlib
 import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any, NamedTuple
 
 from tarloom.errors import ConfigError
+from tarloom.pipeline.config.local_modules import Module, is_local, local_modules, refresh, successor
 from tarloom.pipeline.config.model import Config
 from tarloom.specs.map import map_spec
 from tarloom.wording import printable, quote
 
 
+class Code(NamedTuple):
+    """The function of a `map`, with all that decides its results other than `args`."""
+
+    function: Callable[..., Any]
+    modules: Mapping[str, Module]
+    closure: str = ""
+    """A hash of the values that a function holds, if they are not in its modules' files."""
+
+    @property
+    def local_digests(self) -> dict[str, str]:
+        """The hash of each local module that a worker may import."""
+        return {name: module.digest for name, module in self.modules.items() if name != "__main__" and is_local(name)}
+
+
 def allow_imports(config: Config) -> None:
     """Let `map` name a module beside the config or in the working directory."""
-    if isinstance(_named(config), str):
+    if config.map is not None and isinstance(map_spec(config.map).function, str):
         sys.path += [folder for folder in (config.folder, os.getcwd()) if folder and folder not in sys.path]
-        importlib.invalidate_caches()
+    importlib.invalidate_caches()
+
+
+def code_of(config: Config) -> Code | None:
+    """Import the function of `map`. Modules that were edited since this process imported them are loaded again."""
+    if config.map is None:
+        return None
+    allow_imports(config)
+    given = map_spec(config.map).function
+    return _named_code(given) if isinstance(given, str) else _object_code(given)
 
 
 def function_of(config: Config) -> Callable[..., Any] | None:
-    """Return the function that `map` names, importing its module."""
-    named = _named(config)
-    if not isinstance(named, str):
-        return named
-    module, _, name = named.partition(":")
-    if not (module and name):
-        raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(named)}")
-    allow_imports(config)
-    try:
-        function: Any = importlib.import_module(module)
-        for part in name.split("."):
-            function = getattr(function, part)
-    except Exception as error:  # noqa: BLE001 - importing runs the user's code
-        raise ConfigError(f"map: cannot load {quote(named)}: {type(error).__name__}: {printable(str(error))}") from None
-    if not callable(function):
-        raise ConfigError(f"map: {quote(named)} is no function")
-    return function  # type: ignore[no-any-return]
+    code = code_of(config)
+    return code.function if code else None
 
 
-def version_of(config: Config) -> str | None:
-    """Hash the module that `map` names. If `map` is the function itself, hash its closure too."""
-    if config.map is None:
+def code_hash(config: Config) -> str | None:
+    """Hash the module of `map` and every local module that it imports. No path and no process changes the hash."""
+    code = code_of(config)
+    if code is None or config.map is None:
         return None
-    function = function_of(config)
-    file = _file_of(_named_module(config))
-    digest = hashlib.sha256(file.read_bytes() if file.is_file() else b"")
-    if not isinstance(_named(config), str) or not file.is_file():
-        from apache_beam.internal import cloudpickle_pickler
-
-        # By default a class that is defined in a script gets a random id, and each run would be another job.
-        config_without_ids = dataclasses.replace(cloudpickle_pickler.DEFAULT_CONFIG, id_generator=None)
-        digest.update(cloudpickle_pickler.dumps(function, config=config_without_ids))
+    digest = hashlib.sha256()
+    for number, name in enumerate(sorted(code.modules)):
+        digest.update((f"\0{name}\0".encode() if number else b"") + code.modules[name].source)
+    digest.update(code.closure.encode())
+    args = map_spec(config.map).args
+    if list(args) != sorted(args) and _sees_order_of_keywords(code.function):
+        digest.update(repr(list(args)).encode())
     return digest.hexdigest()
 
 
-def definition_version(config: Config) -> str | None:
-    """Hash the module that defines the function, if `map` reaches it through another: by an import or a partial."""
-    function = function_of(config)
-    if function is None:
-        return None
+def _named_code(named: str) -> Code:
+    module, _, name = named.partition(":")
+    if not (module and name):
+        raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(named)}")
+    package = module.partition(".")[0]
+    with _loading(named):
+        refresh(local_modules([module], package))
+        function = _attribute(module, name)
+        # Once more, since importing may have added to `sys.path`.
+        modules = local_modules([module, _defining_module(function)], package)
+        refresh(modules)
+        function = _attribute(module, name)
+    if not callable(function):
+        raise ConfigError(f"map: {quote(named)} is no function")
+    return Code(function, modules) if module in modules and module != "__main__" else _object_code(function)
+
+
+def _object_code(function: Callable[..., Any]) -> Code:
+    from tarloom.pipeline.config.closure import closure_of  # It imports Beam.
+
+    def modules_of(function: Callable[..., Any]) -> dict[str, Module]:
+        return local_modules([_defining_module(function), *filter(is_local, closure_of(function).modules)])
+
+    with _loading(getattr(function, "__qualname__", type(function).__qualname__)):
+        refresh(modules_of(function))
+        function = _latest(function)
+        modules, closure = modules_of(function), closure_of(function)
+    for module in modules.values():
+        held = [code for code in closure.code if code.co_filename == str(module.path)]
+        if held and module.is_newer_than_process and not set(held) <= set(_code_within(module.compiled())):
+            raise ConfigError(
+                f"map: {printable(str(module.path))} was edited after this function was made from it. Make the "
+                "function again, name it as module:function, or start Python anew."
+            )
+    return Code(function, modules, closure.digest)
+
+
+def _latest(function: Any) -> Any:
+    """Return what has taken the place of a function or class, if its module was loaded again."""
+    if type(function) is functools.partial:
+        return functools.partial(_latest(function.func), *function.args, **function.keywords)
+    return successor(function)
+
+
+def _code_within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_within(constant)
+
+
+def _attribute(module: str, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def _defining_module(function: Any) -> str:
     function = inspect.unwrap(function)
     while isinstance(function, functools.partial):
         function = inspect.unwrap(function.func)
-    file = _file_of(getattr(function, "__module__", ""))
-    if not file.is_file() or file == _file_of(_named_module(config)):
-        return None
-    return hashlib.sha256(file.read_bytes()).hexdigest()
+    return getattr(function, "__module__", None) or ""
 
 
-def _named(config: Config) -> str | Callable[..., Any] | None:
-    return None if config.map is None else map_spec(config.map).function
+def _sees_order_of_keywords(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some that are written in C have none.
+        return True
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-def _named_module(config: Config) -> str:
-    named = _named(config)
-    return named.partition(":")[0] if isinstance(named, str) else getattr(named, "__module__", "")
-
-
-def _file_of(module: str) -> Path:
-    return Path(getattr(sys.modules.get(module), "__file__", None) or "")
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - importing runs the user's code
+        raise ConfigError(f"map: cannot load {quote(name)}: {type(error).__name__}: {printable(str(error))}") from None

@@ -1,5 +1,7 @@
 """The `map` section of a config."""
 
+import hashlib
+import json
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
@@ -40,9 +42,17 @@ def _function_name(function: Any) -> str:
     return function if isinstance(function, str) else f"{function.__module__}:{name}"
 
 
+def args_hash(args: Mapping[str, Any]) -> str:
+    """Return the hash that stands for `map.args` in ids and manifests, since the values may be secrets.
+
+    It tells 1 from 1.0 and from true, and NaN from null. The order of keys counts only inside a value.
+    """
+    return "sha256:" + hashlib.sha256(json.dumps(sorted(args.items())).encode()).hexdigest()[:32]
+
+
 class MapSpec(MapOptions):
     function: Annotated[str | Callable[..., Any], PlainValidator(_check_function), PlainSerializer(_function_name)]
-    args: dict[str, JsonValue] = Field(default_factory=dict)
+    args: Annotated[dict[str, JsonValue], PlainSerializer(args_hash, when_used="json")] = Field(default_factory=dict)
 
 
 def map_spec(setting: str | Callable[..., Any] | MapSpec) -> MapSpec:
@@ -55,7 +65,7 @@ def _validate(setting: Any) -> Any:
 
 
 def _dump(setting: Any) -> Any:
-    """A section with only a function is written as its name, which the ids of older jobs hold."""
+    """A section with only a function is written as its name, so that both forms are the same job."""
     keys = map_spec(setting).model_dump(mode="json", exclude_defaults=True)
     return keys if len(keys) > 1 else keys["function"]
 

@@ -10,7 +10,7 @@ from tarloom import ConfigError, open_dataset
 from tarloom.pipeline import run
 from tarloom.pipeline.cli.commands.verify import main as verify
 from tarloom.pipeline.config.file import load_config
-from tarloom.pipeline.config.function import version_of
+from tarloom.pipeline.config.function import code_hash
 from tests.pipeline.programs import run_program
 from tests.servers.jobs import Command
 from tests.support import rejects, shard_bytes, write_tar
@@ -232,6 +232,6 @@ def test_a_class_in_a_script_is_the_same_job_in_every_run():
             def __call__(self, sample):
                 return {"cls": sample["cls"] * factor}
 
-        return version_of(load_config({"input": {"paths": "in"}, "map": Scale}))
+        return code_hash(load_config({"input": {"paths": "in"}, "map": Scale}))
 
     assert version(2) == version(2) != version(3)

@@ -1,18 +1,22 @@
 """Stores results as they are made. A checkpoint is a block of new payloads, and a small record that names it."""
 
 import hashlib
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
 
 from tarloom import packing
+from tarloom.errors import TarloomError
 from tarloom.hashing import crc32c
 from tarloom.model import Chunk
 from tarloom.samples.map.results import NewMember, Outcome
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -50,8 +54,20 @@ class Checkpoints:
     """
 
     folder: Folder
+    module_digests: Mapping[str, str] = field(default_factory=dict)
+    """The SHA-256 of each local module that the folder's name stands for."""
+    _checked: set[str] = field(default_factory=set, compare=False)
+
+    def _check_modules(self) -> None:
+        """Raise if this worker may have imported other code. An edit after this check changes no result."""
+        for name in self.module_digests.keys() - self._checked:
+            if file := getattr(sys.modules.get(name), "__file__", None):
+                if hashlib.sha256(Path(file).read_bytes()).hexdigest() != self.module_digests[name]:
+                    raise TarloomError(f"map: the module {name} was edited while the job ran. Run the command again.")
+                self._checked.add(name)
 
     def store(self, unit: str, start: int, checkpoint: Checkpoint) -> None:
+        self._check_modules()
         name = _block_name(unit, start, checkpoint.block)
         checkpoint.chunk = Chunk.of(self.folder.write(name, checkpoint.block), -1)
         record = packing.pack((name, checkpoint.outcomes))
