@@ -77,7 +77,7 @@ def test_a_module_that_was_edited_before_tarloom_saw_it_is_loaded_again(write):
     old = importlib.import_module("my_steps").tag
     write({"my_steps.py": "def tag(s, more=1): return len(s) + more"})
     assert [function_of(config(given))({}) for given in (old, functools.partial(old), "my_steps:tag")] == [1, 1, 1]
-    wrapper = functools.wraps(old)(lambda s: "wrapped")
+    wrapper = functools.wraps(sys.modules["my_steps"].tag)(lambda s: "wrapped")
     assert function_of(config(wrapper))({}) == "wrapped"
 
 
