@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import Batch, SampleBatch
+from tarloom.expressions.expression import TextColumns
 from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
 from tarloom.runtime.partitions import Found
@@ -44,6 +45,8 @@ class Posting:
     """What its samples are known to be, if it decides that."""
     unwritten: Collection[str] = ()
     """Fields that steps may read, but that are not written."""
+    text_columns: TextColumns = field(default_factory=dict)
+    """Of the tables that it joined."""
     loaded: PCollection[SampleBatch] | None = None
     """The samples that `LoadSamples` turned into dicts. `WriteShards` takes their unchanged members."""
 

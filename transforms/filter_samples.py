@@ -55,7 +55,9 @@ class FilterSamples(Transform[PCollection[Sample], PCollection[Sample]]):
             batches = self._filter_by_lists(batches, branch)
         if self._expression:
             batches = probe_if_needed(batches, Needs(frozenset([self._expression.text])), branch)
-            (batches,) = branch.apply(batches, "Filter", _FilterFn(self._expression), SampleBatch)
+            tables = {into: names for posting in branch.postings for into, names in posting.text_columns.items()}
+            condition = Expression(self._expression.text, "filter", tables)
+            (batches,) = branch.apply(batches, "Filter", _FilterFn(condition), SampleBatch)
         return branch.output(SampleBatch, batches)
 
     def _filter_by_lists(self, samples: PCollection[SampleBatch], branch: Branch) -> PCollection[SampleBatch]:

@@ -15,9 +15,11 @@ from tarloom.runtime.partitions import for_table
 from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
 from tarloom.samples import join
 from tarloom.samples.table_rows import row_batches
+from tarloom.samples.usage import evaluate_keys
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile, side_files
 from tarloom.specs import TableSpec, table_specs
+from tarloom.specs.tables import text_columns
 from tarloom.storage import urls
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
@@ -53,6 +55,7 @@ class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
         batches = branch.input(SampleBatch)
         for table in self._tables:
             batches = batches | f"Join {table.into}" >> _JoinTable(table, self._files_beside(table, branch), branch)
+        branch.posting.text_columns = text_columns(self._tables)
         branch.posting.unwritten = [table.into for table in self._tables if not table.write]
         return branch.output(SampleBatch, batches)
 
@@ -161,12 +164,15 @@ class _AttachFn(Step):
 
     def __init__(self, table: TableSpec) -> None:
         self._table = table
+        self._match = Expression(table.match, f"match of the table {table.into}") if table.match else None
 
     def process(self, partition: Group) -> Iterator[SampleBatch]:
         stats = self.stats.tables[self._table.into]
         for place in _places(self._table):
             stats.files[place] += 0  # So that a place with no file is noticed.
         if samples := gather_if_any(partition[1], SampleBatch):
+            if self._match:
+                samples = evaluate_keys(self._match, samples, self.stats).with_faults(samples)
             yield join.attach(samples, gather_if_any(partition[1], Batch, OTHER_SIDE), self._table, self.stats)
 
     def flush(self) -> Iterator[Any]:

@@ -39,8 +39,9 @@ class _SendFn(Sender):
         self._cells = ShuffleBuffer(self._spill)
 
     def process(self, samples: SampleBatch, bins: int) -> Iterator[Any]:
+        samples = self._quotas.grouped(samples, self.stats)
         if faulty := samples.filter(samples.is_faulty):
-            yield TaggedOutput("faulty", faulty)
+            yield TaggedOutput("faulty", faulty.without("group"))
         if sound := samples.filter(~samples.is_faulty):
             sound = candidates(sound, self._quotas, bins, self.stats)
             yield from self.buffer.add(sound, cell_partitions(sound, bins))

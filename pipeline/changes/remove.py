@@ -12,11 +12,7 @@ from tarloom import columns
 from tarloom.batches import Batch
 from tarloom.changes.claim import unfinished_changes
 from tarloom.columns import Array
-from tarloom.dataset.index.values import fields_at
-from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import ConfigError
-from tarloom.expressions.expression import Expression
-from tarloom.expressions.paths import SOURCE
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
 from tarloom.pipeline.changes.session import Changed, Session, Stage, for_dataset
@@ -24,12 +20,12 @@ from tarloom.pipeline.config import Config
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
+from tarloom.samples.stored_choice import condition_on
 from tarloom.samples.table_rows import id_batches
 from tarloom.sources.side_files import side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.transforms.changes.remove import RemoveSamples, Unwanted
-from tarloom.wording import quote, quote_some, suggestion
 
 Ids = str | os.PathLike[str] | Iterable[str]
 
@@ -63,17 +59,15 @@ def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: R
     if ids is not None and where is not None:
         raise ConfigError("Give either ids (--ids) or where (--where), not both.")
     listed = None if ids is None else _read_ids(ids, config)
-    condition = None if where is None else Expression(where, "where")
     session = Session.open("remove", _key(listed, where, config), config, runner, flags)
     if finished := session.finished_before():
         return finished
     old = session.old
-    if condition:
-        _check_names(condition, old.manifest)
+    condition = None if where is None else condition_on(old.manifest, where)
 
     def graph(stage: Stage) -> None:
         file = None if listed is None else stage.run_folder.write("ids", Batch.of(id=listed).encode())
-        stage.begin | RemoveSamples(stage.change, old, Unwanted(file, where), stage.run_folder, stage.ledger)
+        stage.begin | RemoveSamples(stage.change, old, Unwanted(file, condition), stage.run_folder, stage.ledger)
 
     # The shards stand for the work, by which the runner chooses its workers.
     chunks = [Chunk.of(Blob(old.folder.url_of(shard.path), shard.bytes)) for shard in old.manifest.shards]
@@ -110,13 +104,3 @@ def _key(ids: Array | None, where: str | None, config: Config) -> str:
         if change.kind == "remove" and change.is_planned():
             return change.key
     raise ConfigError("Say which samples to remove, with ids (--ids FILE) or where (--where EXPR).")
-
-
-def _check_names(condition: Expression, manifest: Manifest) -> None:
-    fields = format_of(manifest).stored_fields(manifest.fields)
-    for path in condition.paths:
-        if not (path.is_built_in or fields_at(path, fields) or (manifest.sources and str(path) == SOURCE)):
-            raise ConfigError(
-                f"where: {quote(path.names[0])} is no field.{suggestion(path.names[0], fields)} "
-                f"The fields are {quote_some(fields, 20)}."
-            )

@@ -127,5 +127,5 @@ def _read_through_cache(
                 cache.store(key, name, column)
     for name, column in known.items():
         if column and all(value is None for value in column):
-            warn(f"No sample has a value for {quote(name)}. Check its keys; of an array, ask for shape, dtype or size.")
+            warn(f"No sample has a value for {quote(name)}.")
     return [known[name] for name in names]

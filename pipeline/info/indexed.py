@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from tarloom.errors import ConfigError
-from tarloom.expressions.expression import Expression
-from tarloom.expressions.paths import MISSING, FieldPath
+from tarloom.errors import ConfigError, DataError
+from tarloom.expressions.expression import BadValue, Expression
+from tarloom.expressions.paths import MISSING, FieldPath, Unreadable
 from tarloom.formats.cells import Description
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name
@@ -44,6 +44,14 @@ def read_columns(count: int, width: int, row_at: Callable[[int], Sequence[Any]],
     return [[None if row[column] is MISSING else row[column] for row in all_rows] for column in range(width)]
 
 
+def value_of(expression: Expression, values: Mapping[FieldPath, Any], sample: str) -> Any:
+    """Evaluate an expression for one sample. A value that it cannot take is an error."""
+    try:
+        return expression.evaluate(values.__getitem__, set())
+    except BadValue as error:
+        raise DataError(f"In the sample {sample}, names: {error}.") from None
+
+
 class _Name:
     """A key of the samples as it stands, such as `class` or `frame count`, or else an expression."""
 
@@ -55,19 +63,25 @@ class _Name:
         with contextlib.suppress(ConfigError):
             self._expression = Expression(text, "names")
 
-    def value_among(self, values: Mapping[Any, Any]) -> tuple[Any, bool]:
-        """Return the value or MISSING, and whether all that it is made from was there."""
+    def is_among(self, values: Mapping[Any, Any]) -> bool:
+        """Return whether these values have all that it is made from."""
+        if self.text in values:
+            parts = [values[self.text]]
+        else:
+            parts = [path.value_among(values) for path in self._expression.paths] if self._expression else [MISSING]
+        # In tarloom's own datasets, a description stands for a value that only [i] gives.
+        return not any(part is MISSING or isinstance(part, Description | Unreadable) for part in parts)
+
+    def value_among(self, values: Mapping[Any, Any], index: int) -> Any:
+        """Return the value or MISSING."""
         if self.text in values:
             self._was_key = True
-            return _python_scalar(values[self.text]), True
+            return python_scalar(values[self.text])
         if self._expression is None:
-            return MISSING, False
-        parts = {path: _python_scalar(path.value_among(values)) for path in self._expression.paths}
-        for path in parts.keys() - self._found:
-            if any(path.length_in(key.lower(), key.rpartition(".")[2]) for key in values if isinstance(key, str)):
-                self._found.add(path)
-        value = self._expression.evaluate(parts.__getitem__, set())
-        return value, all(part is not MISSING for part in parts.values())
+            return MISSING
+        parts = {path: python_scalar(path.value_among(values)) for path in self._expression.paths}
+        self._found.update(path for path, part in parts.items() if part is not MISSING)
+        return value_of(self._expression, parts, f"[{index}]")
 
     @property
     def is_unknown(self) -> bool:
@@ -82,14 +96,12 @@ def read_indexed(dataset: Indexed, texts: Sequence[str], n_jobs: int) -> list[Co
         info: Mapping[Any, Any] = {}
         if getinfo:
             info = _as_mapping(getinfo(index) or {}, f"getinfo({index})")
-            cheap = [name.value_among(info) for name in names]
-            # In tarloom's own datasets, a description stands for a value that only [i] gives.
-            if all(is_complete and not isinstance(value, Description) for value, is_complete in cheap):
-                return [value for value, _ in cheap]
+            if all(name.is_among(info) for name in names):
+                return [name.value_among(info, index) for name in names]
         values = {**info, **_as_mapping(dataset[index], f"[{index}]")}
         if index == 0:
             fields.update(map(str, values))
-        return [name.value_among(values)[0] for name in names]
+        return [name.value_among(values, index) for name in names]
 
     columns = read_columns(len(dataset), len(names), row_at, n_jobs)
     unknown = [name.text for name in names if name.is_unknown]
@@ -110,6 +122,6 @@ def _as_mapping(sample: Any, place: str) -> Mapping[Any, Any]:
     raise ConfigError(f"The dataset's {place} gave a {type(sample).__name__}, which has no names. Let it give a dict.")
 
 
-def _python_scalar(value: Any) -> Any:
+def python_scalar(value: Any) -> Any:
     """Convert a NumPy or PyTorch scalar to Python's."""
     return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value

@@ -24,11 +24,11 @@ from tarloom.pipeline import work_folders
 from tarloom.pipeline.cli.terminal import show_progress
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.info.cache import Column
-from tarloom.pipeline.info.names import unknown_name, warn
+from tarloom.pipeline.info.names import warn
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import Runner
 from tarloom.runtime.stats import Stats
-from tarloom.samples.filter import field_usage
+from tarloom.samples.usage import check_usage, field_usage, has_field_of
 from tarloom.sharding import preflight
 from tarloom.sharding.boundaries import Ordering, splits_of
 from tarloom.sharding.measure import measure
@@ -98,9 +98,11 @@ def _judge(stats: Stats, listing: Listing, rows: int) -> None:
         raise TarloomError(f"The workers gave {rows:,} of {plural(counts['samples_written'], 'sample')}.")
     if not rows:
         raise DataError(stop)
-    # A listed field may be optional, and the config has vouched for it.
-    if stats.name_usage.unknown_paths and not config.fields:
-        raise unknown_name(stats.name_usage.unknown_paths[0], stats.name_usage.fields)
+    usage = stats.name_usage
+    for path in usage.unknown_paths:
+        if config.fields and not has_field_of(path, usage.fields):  # The config has vouched for an optional field.
+            del usage.sightings[path]
+    check_usage("names", usage)
     notes = [f"{printable(note.chunk)} at offset {note.offset}: {note.detail}" for note in sorted(stats.notes)]
     for message in (*notes[:_MAX_WARNINGS], *warnings_of(stats, {})[:_MAX_WARNINGS]):
         warn(message)
@@ -118,10 +120,12 @@ class _EvaluateFn(Step):
     def process(self, batch: SampleBatch) -> Iterable[Any]:
         samples, faulty = measure(batch, format_for(self._output), Stats())  # Warnings about shards are no concern.
         yield from self.reject(faulty)
-        self.stats.name_usage.merge(field_usage([path for e in self._expressions for path in e.paths], samples))
-        values = [
-            [None if value is MISSING else value for value in evaluate(e, samples).each()] for e in self._expressions
-        ]
+        values = []
+        for expression in self._expressions:
+            found = evaluate(expression, samples)
+            found.raise_first_fault(samples)
+            self.stats.name_usage.merge(field_usage(expression.paths, samples, found.seen))
+            values.append([None if value is MISSING else value for value in found.each()])
         codes, splits = splits_of(samples)
         ranks = [split_order(splits[code]) for code in codes.tolist()]
         orders = Ordering(self._output.shuffle).sort_keys(samples).tolist()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.expressions.expression import Expression
+from tarloom.samples.usage import has_field_of
 from tarloom.wording import quote, quote_some, suggestion
 
 
@@ -33,6 +34,8 @@ def expressions_of(names: Iterable[str]) -> list[Expression]:
 
 def unknown_name(name: str, fields: Iterable[str]) -> ConfigError:
     known = sorted(fields)
+    if has_field_of(name, known):
+        return ConfigError(f"names: no sample has {quote(name)}. Check its keys.")
     return ConfigError(
         f"names: no sample has the field in {quote(name)}.{suggestion(name.split('.')[0], known)} "
         f"The fields are {quote_some(known, 20)}."

@@ -27,7 +27,8 @@ from tarloom.errors import DataError
 from tarloom.expressions.expression import Expression
 from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
-from tarloom.samples.filter import filter_by_expression
+from tarloom.samples.stored_choice import positions_where
+from tarloom.samples.usage import check_usage
 from tarloom.sources.settings import Needs
 from tarloom.wording import bullets, plural, quote_some
 
@@ -84,11 +85,7 @@ def rows_with_ids(dataset: Outline, shard: Shard, ids: Array) -> Ints:
 
 
 def rows_where(dataset: Outline, shard: Shard, condition: Expression, stats: Stats) -> Ints:
-    own = Stats()  # What a filter drops is what stays here.
-    batches = dataset.rows(shard, Needs(frozenset([condition.text])))
-    rows = np.concatenate([filter_by_expression(each, condition, own).numbers("position") for each in batches])
-    stats.filter_doubts.update(own.filter_doubts)
-    return rows
+    return positions_where(dataset.rows(shard, Needs(frozenset([condition.text]))), condition, stats)
 
 
 def select(dataset: Outline, number: int, shard: Shard, rows: Ints, *, checks_shard: bool) -> Selection:
@@ -116,6 +113,7 @@ def plan_removal(
     change: Transaction, selections: Sequence[Selection], listed: Array | None, where: str | None, stats: Stats
 ) -> Removal:
     """Plan the removal. `listed` are the ids that were asked for, if any."""
+    check_usage("where", stats.usage["where"])
     base, selections = change.base(), sorted(selections, key=lambda selection: selection.number)
     format, own, visible = format_of(base), FieldTotals(), FieldTotals()
     stored_ids = columns.binary(id for selection in selections for id in selection.ids)

@@ -16,10 +16,10 @@ from tarloom.dataset.index.values import with_labels
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.dataset.samples import SampleReader
 from tarloom.formats.base import Cell, FieldInfos, Stored
-from tarloom.formats.cells import examine_stored
 from tarloom.hashing import Buffer
 from tarloom.model import Facts, Shard
 from tarloom.samples.on_demand import probes_for
+from tarloom.samples.stored_choice import facts_in_cell, lacks_number
 from tarloom.sources.examine import content_hash
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
@@ -70,6 +70,7 @@ def _with_values(samples: SampleBatch, reader: SampleReader, needs: Needs) -> Sa
     members, keys = samples.members, list(map(Key, needs.hashes))
     (probe_codes, probes), (kind_codes, kinds) = probes_for(members, needs), members.kinds
     is_probed = columns.spread([probe is not None for probe in probes], probe_codes, bool)
+    is_probed |= lacks_number(members, needs)
     is_hashed = columns.spread([any(key.names_field(*kind) for key in keys) for kind in kinds], kind_codes, bool)
     rows = np.flatnonzero(is_probed | is_hashed)
     if not len(rows):
@@ -81,9 +82,9 @@ def _with_values(samples: SampleBatch, reader: SampleReader, needs: Needs) -> Sa
     probed, facts, hashes = [], [], []
     for row, cells in zip(rows.tolist(), owners, strict=True):
         cell, probe = cells[kinds[kind_codes[row]][0]], probes[probe_codes[row]]
-        if probe and isinstance(cell, Stored):  # Of an array or an int, the index knows all.
+        if is_probed[row]:
             probed.append(row)
-            facts.append(examine_stored(cell, probe))
+            facts.append(facts_in_cell(cell, probe))
         if is_hashed[row]:
             hashes.append(content_hash(_payload(cell)))
     members = members.with_facts(np.array(probed, np.int64), facts)

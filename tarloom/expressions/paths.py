@@ -15,6 +15,16 @@ PathStep = str | int
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """Stands for what a sample has at a path, if that is neither absent nor a value that an expression can take."""
+
+    found: str
+
+
+NO_SINGLE_VALUE = Unreadable("a file or an array; ask for its shape, dtype or size")
+
+
+@dataclass(frozen=True)
 class FieldPath:
     """`names` is the leading run of dotted names. Where the field's name ends in it depends on the sample."""
 
@@ -32,10 +42,12 @@ class FieldPath:
         return self.names[0] in BUILT_IN
 
     def length_in(self, field: str, ext: str = "") -> int:
-        """How many of `names` spell this field, or 0. A field such as `prompt.npy` also answers to `prompt`."""
+        """How many of `names` spell this field, or 0. `prompt.npy` and `prompt.npy.gz` answer to `prompt` too."""
         known = self._lengths.get((field, ext))
         if known is None:
-            spellings = (spelling.split(".") for spelling in (field, field.removesuffix(f".{ext}")))
+            plain = field.removesuffix(".gz")  # Some formats store such a field unpacked, and under its old name.
+            ending = plain.rpartition(".")[2] if ext == "gz" else ext.removesuffix(".gz")
+            spellings = (spelling.split(".") for spelling in (field, plain, plain.removesuffix(f".{ending}")))
             lowered = [name.lower() for name in self.names]
             known = next((len(parts) for parts in spellings if lowered[: len(parts)] == parts), 0)
             if len(self._lengths) < 1000:
@@ -50,11 +62,17 @@ class FieldPath:
         return _follow(text, self.steps_after(1))
 
     def value_in_member(self, length: int, size: int, facts: Facts | None) -> Any:
-        """Return the value in the member whose field the first `length` names spell, or MISSING."""
+        """Return the value in the member whose field the first `length` names spell, MISSING or an `Unreadable`."""
         steps = self.steps_after(length)
+        if facts and facts.fault and (steps != ("size",) or facts.type == "json"):
+            return Unreadable(f"a payload that cannot be read ({facts.fault.detail})")
+        if facts and facts.type != "bytes" and not (steps or facts.has_value):
+            return NO_SINGLE_VALUE
         value = _follow(facts.value, steps) if facts and facts.has_value else MISSING
+        if facts and facts.shape and steps and isinstance(steps[0], int):
+            return NO_SINGLE_VALUE
         # A JSON key outranks a description of the same name.
-        if value is MISSING and length < len(self.names) and steps[0] in _DESCRIPTIONS:
+        if (value is MISSING or type(value) is Unreadable) and length < len(self.names) and steps[0] in _DESCRIPTIONS:
             described = size if steps[0] == "size" else facts and getattr(facts, str(steps[0]))
             return MISSING if described is None else _follow(described, steps[1:])
         return value
@@ -77,6 +95,8 @@ def _follow(value: Any, steps: Sequence[PathStep]) -> Any:
     for step in steps:
         try:
             value = value[step]
-        except (LookupError, TypeError):
-            return MISSING
+        except (LookupError, TypeError) as error:
+            if isinstance(error, LookupError) or not isinstance(value, str | int | float | list) or value == "":
+                return MISSING
+            return Unreadable(f"a value of type {type(value).__name__}, which has no {step!r}")
     return value

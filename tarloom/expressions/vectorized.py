@@ -1,11 +1,11 @@
 """Runs a condition on whole columns: numbers and truths as numpy's floats, and texts as Arrow's strings.
 
-A sample is settled here only if Python would give the same answer without a warning. So one with a missing value, a
-value of another type, a division by zero or a number that floats cannot hold exactly is left to Python.
+A sample is settled here only if Python would give the same answer with nothing to note. So one with a missing value,
+a value of another type, a division by zero or a number that floats cannot hold exactly is left to Python.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from tarloom.columns import Array, Mask
 from tarloom.expressions.inputs import Input
 from tarloom.expressions.lengths import length_of
 from tarloom.expressions.paths import FieldPath
-from tarloom.expressions.syntax import Call, Constant, Logic, Node
+from tarloom.expressions.syntax import Call, Constant, Logic, Node, paths_in
+from tarloom.expressions.texts import BOOLS
 
 _Column = NDArray[np.float64] | Array
 _MAX_EXACT = 2**52
@@ -47,12 +48,12 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 _ON_TEXTS = {
     "==": pc.equal,
     "!=": pc.not_equal,
-    "<": pc.less,
-    "<=": pc.less_equal,
-    ">": pc.greater,
-    ">=": pc.greater_equal,
     "len": pc.utf8_length,
 }
+_ORDER_OF_TEXTS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
+_BLANK = r"^[\s\pZ\pC]*$"
+_NO_PROSE = rf"(?i)^[\s\pZ\pC]*[-+\x{{2212}}]?([-+\x{{2212}}0-9.e]*|nan|inf|infinity|{'|'.join(BOOLS)})[\s\pZ\pC]*$"
+"""Finds every text that is blank or spells a number or a truth, and a few others."""
 _AFFIXES = {"startswith": pc.starts_with, "endswith": pc.ends_with}
 
 
@@ -60,9 +61,11 @@ class _NeedsPython(Exception):
     """No sample can be settled on columns."""
 
 
-def truth_on_columns(tree: Node, inputs: Mapping[FieldPath, Input], count: int) -> tuple[Mask, Mask]:
+def truth_on_columns(
+    tree: Node, inputs: Mapping[FieldPath, Input], count: int, tables: Container[str] = ()
+) -> tuple[Mask, Mask]:
     """Return whether the condition is true of each sample, and for which samples that answer holds."""
-    evaluator = _Evaluator(inputs, count)
+    evaluator = _Evaluator(inputs, count, tables)
     try:
         with np.errstate(all="ignore"):
             return evaluator.truth(tree), evaluator.is_settled
@@ -71,13 +74,19 @@ def truth_on_columns(tree: Node, inputs: Mapping[FieldPath, Input], count: int) 
 
 
 class _Evaluator:
-    def __init__(self, inputs: Mapping[FieldPath, Input], count: int) -> None:
-        self._inputs, self._count = inputs, count
+    def __init__(self, inputs: Mapping[FieldPath, Input], count: int, tables: Container[str]) -> None:
+        self._inputs, self._count, self._tables = inputs, count, tables
         self.is_settled = np.ones(count, np.bool_)
 
     def truth(self, node: Node) -> Mask:
         column = self._column(node)
-        return np.asarray((column if _is_number(column) else pc.binary_length(column).to_numpy()) != 0)
+        if _is_number(column):
+            return np.asarray(column != 0)
+        if any(path.names[0].lower() in self._tables for path in paths_in(node)):  # A cell must spell its truth.
+            raise _NeedsPython
+        is_prose = ~columns.to_mask(pc.match_substring_regex(column, _NO_PROSE))
+        self.is_settled &= is_prose | (pc.binary_length(column).to_numpy() == 0)
+        return is_prose
 
     def _column(self, node: Node) -> _Column:
         match node:
@@ -103,15 +112,22 @@ class _Evaluator:
             case Call("min" | "max", (_,)):  # Of a list.
                 raise _NeedsPython
             case Call(name, operands) if name in _ON_NUMBERS or name in _ON_TEXTS:
-                return self._apply(name, list(map(self._column, operands)))
+                return self._apply(name, operands)
         raise _NeedsPython
 
-    def _apply(self, name: str, operands: list[_Column]) -> _Column:
+    def _apply(self, name: str, nodes: tuple[Node, ...]) -> _Column:
+        operands = list(map(self._column, nodes))
         are_numbers = set(map(_is_number, operands))
         if are_numbers == {True} and name in _ON_NUMBERS:
             return self._numbers(_ON_NUMBERS[name](*operands))
         if are_numbers == {False} and name in _ON_TEXTS:
             return self._numbers(_ON_TEXTS[name](*operands).to_numpy(zero_copy_only=False))
+        if are_numbers == {False} and name in _ORDER_OF_TEXTS:
+            # A blank cell is absent, and two cells may spell numbers.
+            special = _BLANK if any(isinstance(node, Constant) for node in nodes) else _NO_PROSE
+            for texts in operands:
+                self.is_settled &= ~columns.to_mask(pc.match_substring_regex(texts, special))
+            return self._numbers(columns.to_mask(_ORDER_OF_TEXTS[name](*operands)))
         raise _NeedsPython
 
     def _contains(self, item: Node, items: Node) -> Mask:

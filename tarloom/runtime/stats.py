@@ -128,16 +128,19 @@ class SplitStats:
 
 @dataclass
 class FieldUsage:
-    """Whether the fields that an expression names exist."""
+    """Whether the fields and keys that an expression names exist."""
 
     sightings: Counter[str] = field(default_factory=Counter)
     """By field path. One that no sample has stays at 0."""
     fields: set[str] = field(default_factory=set)
     """Some of the fields that the samples do have."""
+    keys: set[str] = field(default_factory=set)
+    """Some paths that they do have, in the fields of those that they lack."""
 
     def merge(self, other: "FieldUsage") -> None:
         self.sightings.update(other.sightings)
         self.fields = set(sorted(self.fields | other.fields)[:MAX_VARIANTS])
+        self.keys = set(sorted(self.keys | other.keys)[:MAX_VARIANTS])
 
     @property
     def unknown_paths(self) -> list[str]:
@@ -199,13 +202,11 @@ class Stats:
     matched_names: Counted = field(default_factory=Counted)
     """Names that the naming rule took, for messages."""
     filter_doubts: Counter[str] = field(default_factory=Counter)
-    """Samples, by the part of the filter that was missing or of the wrong type."""
-    filter_usage: FieldUsage = field(default_factory=FieldUsage)
-    """Of the filter."""
+    """Samples, by the part of the filter that was missing."""
     name_usage: FieldUsage = field(default_factory=FieldUsage)
     """Of the names that `info` is asked for."""
     usage: defaultdict[str, FieldUsage] = field(default_factory=lambda: defaultdict(FieldUsage))
-    """Of other settings, by their keys. A field that no sample has stops the job."""
+    """Of the job's settings, by their keys. A field or a key that no sample has stops the job."""
     unknown_ids: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
     """Listed ids that no sample has, by the list's key."""
     tables: defaultdict[str, TableStats] = field(default_factory=lambda: defaultdict(TableStats))
@@ -299,7 +300,6 @@ class Stats:
         _merge_each(self.tables, other.tables)
         _merge_each(self.sources, other.sources)
         self.matched_names.merge(other.matched_names)
-        self.filter_usage.merge(other.filter_usage)
         self.name_usage.merge(other.name_usage)
         self.splits.merge(other.splits)
         for name, histogram in other.named_sizes.items():

@@ -10,14 +10,14 @@ import pyarrow as pa
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array
-from tarloom.expressions.evaluate import evaluate
-from tarloom.expressions.expression import Expression
+from tarloom.expressions.evaluate import Evaluated, evaluate
 from tarloom.expressions.paths import MISSING
 from tarloom.fields.registry import LABEL_TYPES
 from tarloom.hashing import raw
+from tarloom.model import Fault
 from tarloom.payloads.fetch import fetch_whole
 from tarloom.runtime.stats import FieldUsage
-from tarloom.samples.filter import field_usage
+from tarloom.samples.usage import field_usage
 from tarloom.sources.examine import content_hash
 from tarloom.sources.keys import Key
 
@@ -27,10 +27,9 @@ _PAYLOAD, _LONG_VALUE = b"#", b"="
 _to_json = json.JSONEncoder(sort_keys=True, default=repr).encode
 
 
-def value_keys(expression: Expression, samples: SampleBatch) -> Array:
-    """Return a key for each sample's value, or a null where that is missing or null."""
-    codes, values, _ = evaluate(expression, samples)
-    return columns.binary(map(_value_key, values)).take(codes).cast(columns.BINARY)
+def value_keys(found: Evaluated) -> Array:
+    """Return a key for each sample's value, or a null where that is missing, null, NaN or an empty cell."""
+    return columns.binary(map(_value_key, found.values)).take(found.codes).cast(columns.BINARY)
 
 
 def is_literal(key: bytes) -> bool:
@@ -39,7 +38,7 @@ def is_literal(key: bytes) -> bool:
 
 
 def _value_key(value: Any) -> bytes | None:
-    if value is MISSING or value is None:
+    if value is MISSING or value is None or value == "" or value != value:
         return None
     text = _to_json(_with_whole_numbers(value)).encode()
     return text if len(text) <= _MAX_LITERAL else _LONG_VALUE + content_hash([text])
@@ -56,27 +55,36 @@ def _with_whole_numbers(value: Any) -> Any:
     return value
 
 
-def joint_keys(keys: Sequence[Key], samples: SampleBatch, usage: FieldUsage) -> Array:
-    """Return one key for all of `keys` together, or a null for a sample that lacks any of them."""
-    parts = [part for key in keys for part in (b"\n", _own_keys(key, samples, usage))]
+def joint_keys(
+    keys: Sequence[Key], samples: SampleBatch, usage: FieldUsage, faults: dict[int, Fault] | None = None
+) -> Array:
+    """Return one key for all of `keys` together, or a null for a sample that lacks any of them.
+
+    A sample with a value that an expression cannot take gets a null too, and an entry under its row in `faults`.
+    """
+    faults = {} if faults is None else faults
+    parts = [part for key in keys for part in (b"\n", _own_keys(key, samples, usage, faults))]
     return columns.joined(*parts[1:])
 
 
-def _own_keys(key: Key, samples: SampleBatch, usage: FieldUsage) -> Array:
+def _own_keys(key: Key, samples: SampleBatch, usage: FieldUsage, faults: dict[int, Fault]) -> Array:
     codes, kinds = samples.members.kinds
     rows = samples.first_member(columns.spread([key.names_field(*kind) for kind in kinds], codes, bool))
     holders, others = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
 
-    usage.merge(field_usage(key.paths, samples))
-    if len(holders) or (len(samples) and not key.expression):
-        # A field's name, such as a-b, may look like an expression.
-        usage.sightings.update(dict.fromkeys(list(map(str, key.paths)) or [key.text], len(holders)))
-
-    found = pa.nulls(len(samples), columns.BINARY)
+    found, seen = pa.nulls(len(samples), columns.BINARY), set()
     if len(holders):
         found = columns.replaced(found, holders, columns.joined(_PAYLOAD, _hashes(samples.members.take(rows[holders]))))
     if len(others) and key.expression:
-        found = columns.replaced(found, others, value_keys(key.expression, samples.filter(rows < 0)))
+        values = evaluate(key.expression, samples.filter(rows < 0))
+        found, seen = columns.replaced(found, others, value_keys(values)), values.seen
+        is_bad = np.isin(values.codes, list(values.faults))
+        faults.update(zip(others[is_bad].tolist(), map(values.faults.__getitem__, values.codes[is_bad]), strict=True))
+
+    usage.merge(field_usage(key.paths, samples, seen))
+    if len(holders) or (len(samples) and not key.expression):
+        # A field's name, such as a-b, may look like an expression.
+        usage.sightings.update(dict.fromkeys(list(map(str, key.paths)) or [key.text], len(holders)))
     return found
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
+from tarloom.model import Fault
 from tarloom.runtime.stats import Stats
 from tarloom.samples.comparing import joint_keys
 from tarloom.sources.keys import Key
@@ -17,9 +18,13 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats) -> Sample
     """Add the column `key`. It is null for samples that are not compared: those that lack it, and faulty ones."""
     is_sound = ~samples.is_faulty
     sound = samples.filter(is_sound)
-    found = joint_keys(keys, sound, stats.usage["dedupe"])
+    faults: dict[int, Fault] = {}
+    found = joint_keys(keys, sound, stats.usage["dedupe"], faults)
+    rows = np.flatnonzero(is_sound).tolist() if faults else []
+    samples = samples.with_faults({rows[row]: fault for row, fault in faults.items()})
     names = " or ".join(key.text for key in keys)
-    stats.warn_of(f"dedupe keeps the samples that have no {names}", sound["id"].filter(found.is_null()))
+    is_lacking = ~columns.is_set(found) & ~samples.is_faulty[is_sound]
+    stats.warn_of(f"dedupe keeps the samples that have no {names}", sound["id"].filter(is_lacking))
     if "hash" in samples.members.table.schema.names:
         samples = samples.with_members(samples.members.without("hash"))
     return samples.with_columns(key=columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1)))

@@ -1,41 +1,35 @@
 """Keeps samples by an expression or by lists of ids."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array
-from tarloom.expressions.evaluate import evaluate_condition
-from tarloom.expressions.expression import Expression, is_true
-from tarloom.expressions.inputs import is_sample_column
-from tarloom.expressions.paths import FieldPath
-from tarloom.runtime.stats import FieldUsage, Stats
-
-
-def field_usage(paths: Iterable[FieldPath], samples: SampleBatch) -> FieldUsage:
-    """Note which fields of an expression these samples have. One that no sample has is a mistake in it."""
-    kinds, usage = [kind for kind in samples.members.kinds[1] if kind[0]], FieldUsage()
-    for path in paths:
-        if not is_sample_column(path, samples) and len(samples):
-            usage.sightings[str(path)] = any(path.length_in(*kind) for kind in kinds)
-    usage.fields = {field for field, _ in kinds}
-    return usage
+from tarloom.expressions.evaluate import Evaluated, evaluate_condition
+from tarloom.expressions.expression import Expression
+from tarloom.runtime.stats import Stats
+from tarloom.samples.usage import field_usage
 
 
 def filter_by_expression(samples: SampleBatch, expression: Expression, stats: Stats) -> SampleBatch:
     """Keep the samples for which the expression is true, and those with a fault, to be rejected."""
-    stats.filter_usage.merge(field_usage(expression.paths, samples))
-    found, is_faulty = evaluate_condition(expression, samples), samples.is_faulty
-    counts = np.bincount(found.codes[~is_faulty], minlength=len(found.values))
+    found = judge(samples, expression, stats)
+    samples = found.with_faults(samples)
+    is_kept = samples.is_faulty | columns.spread(found.values, found.codes, bool)
+    stats.filter_out(samples.filter(~is_kept), "filter")
+    return samples.filter(is_kept)
+
+
+def judge(samples: SampleBatch, condition: Expression, stats: Stats) -> Evaluated:
+    """Evaluate a condition, and note which of its parts were missing."""
+    found = evaluate_condition(condition, samples)
+    stats.usage[condition.key].merge(field_usage(condition.paths, samples, found.seen))
+    counts = np.bincount(found.codes[~samples.is_faulty], minlength=len(found.values))
     for doubt, codes in found.doubts.items():
         if count := int(counts[codes].sum()):
             stats.filter_doubts[doubt] += count
-    is_kept = is_faulty | columns.spread(list(map(is_true, found.values)), found.codes, bool)
-    stats.filter_out(samples.filter(~is_kept), "filter")
-    return samples.filter(is_kept)
+    return found
 
 
 def filter_by_ids(samples: SampleBatch | None, lists: dict[str, Array], stats: Stats) -> SampleBatch | None:

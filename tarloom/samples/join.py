@@ -48,7 +48,7 @@ def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection
     is_entry = members.numbers("position") >= 0
     found: list[tuple[int, Array, Ints]] = []
     if match:
-        codes, values, _ = evaluate(match, samples)
+        codes, values, *_ = evaluate(match, samples)
         keys = columns.from_texts(clean_name(text) if text else None for text in map(key_text, values)).take(codes)
         found.append((BY_ID, keys.drop_null().cast(columns.BINARY), everyone[columns.is_set(keys)]))
     else:

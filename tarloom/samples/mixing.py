@@ -11,7 +11,7 @@ from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
 from tarloom.hashing import raw
 from tarloom.model import CHUNK_SHIFT, Reject
-from tarloom.runtime.stats import FieldUsage, SourceStats, Stats
+from tarloom.runtime.stats import SourceStats, Stats
 from tarloom.samples.rejects import RejectBatch
 
 T = TypeVar("T")
@@ -47,8 +47,6 @@ def _renamed(rejects: list[Reject], name: str) -> list[Reject]:
 
 def mixed_stats(stats: Stats, name: str) -> Stats:
     """Count all of these stats in the source, and keep its tables, lists and filter apart from those of others."""
-    usage = _with_prefix(f"sources.{name}.", stats.usage)
-    usage[f"sources.{name}.filter"] = stats.filter_usage
     return replace(
         stats,
         sources=defaultdict(SourceStats, {name: SourceStats(stats.counts.copy(), stats.filtered.copy())}),
@@ -56,8 +54,7 @@ def mixed_stats(stats: Stats, name: str) -> Stats:
         tables=_with_prefix(f"{name}/", stats.tables),
         unknown_ids=_with_prefix(f"sources.{name}.", stats.unknown_ids),
         filter_doubts=Counter({f"for the source {name}, {doubt}": n for doubt, n in stats.filter_doubts.items()}),
-        filter_usage=FieldUsage(),
-        usage=usage,
+        usage=_with_prefix(f"sources.{name}.", stats.usage),
     )
 
 

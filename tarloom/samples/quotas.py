@@ -14,7 +14,7 @@ from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.runtime.stats import Stats
 from tarloom.samples.comparing import is_literal, value_keys
-from tarloom.samples.filter import field_usage
+from tarloom.samples.usage import evaluate_setting
 from tarloom.wording import quote
 
 _NO_VALUE = b"null"
@@ -32,8 +32,8 @@ class Quotas(ABC):
     """Whether `quotas` must see all groups at once."""
 
     @abstractmethod
-    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
-        """Return the key of each sample's group."""
+    def grouped(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
+        """Add the column `group`, with the key of each sample's group. A sample that can have none gets a fault."""
 
     @abstractmethod
     def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
@@ -52,14 +52,14 @@ class CountQuotas(Quotas):
     def __init__(self, count: int, per: Expression | None, seed: int) -> None:
         self.ceiling, self.seed, self._per = min(count, _UNLIMITED), sample_seed(seed), per
 
-    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
+    def grouped(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         if self._per is None:
-            return columns.repeated(_NO_VALUE, len(samples))
-        stats.usage["sample.per"].merge(field_usage(self._per.paths, samples))
-        keys = value_keys(self._per, samples)
-        lacking = samples["id"].filter(keys.is_null())
+            return samples.with_columns(group=columns.repeated(_NO_VALUE, len(samples)))
+        found = evaluate_setting(self._per, samples, stats)
+        keys, samples = value_keys(found), found.with_faults(samples)
+        lacking = samples["id"].filter(~columns.is_set(keys) & ~samples.is_faulty)
         stats.warn_of(f"sample.per takes the samples that have no {self._per.text} as one more value", lacking)
-        return keys.fill_null(_NO_VALUE)
+        return samples.with_columns(group=keys.fill_null(_NO_VALUE))
 
     def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
         is_short = totals < self.ceiling
@@ -82,11 +82,11 @@ class WeightQuotas(Quotas):
     def __init__(self, weights: Mapping[str, float]) -> None:
         self._weights = dict(weights)
 
-    def groups(self, samples: SampleBatch, stats: Stats) -> Array:
+    def grouped(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         if samples["source"].null_count:
             id = columns.text(samples["id"].filter(samples["source"].is_null())[0].as_py())
             raise ConfigError(f"weights: the sample {quote(id)} has no source. Apply MixSources first.")
-        return samples["source"]
+        return samples.with_columns(group=samples["source"])
 
     def quotas(self, groups: Array, totals: Ints, stats: Stats) -> Ints:
         available = dict(zip(columns.to_texts(groups), totals.tolist(), strict=True))

@@ -9,12 +9,12 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
-from tarloom.expressions.evaluate import evaluate, members_at
+from tarloom.expressions.evaluate import members_at
 from tarloom.expressions.expression import Expression
 from tarloom.hashing import unit_hash
 from tarloom.model import Fault
-from tarloom.names import key_text
 from tarloom.runtime.stats import SplitStats, Stats
+from tarloom.samples.usage import evaluate_keys, evaluate_setting
 from tarloom.specs import SplitSpec
 from tarloom.wording import plural, quote, quote_some
 
@@ -36,22 +36,24 @@ class Splitter:
         stats.splits.shares |= self._shares
         splits, rest = samples["split"], np.arange(len(samples))
         if self._from:
-            codes, texts = _texts(self._from, samples)
+            samples, codes, texts = _texts(self._from, samples, stats)
             names = columns.from_texts(text and self._mapping.get(text, text) for text in texts).take(codes)
             is_named = columns.is_set(names)
             splits, rest = columns.replaced(splits, rest[is_named], names.drop_null()), rest[~is_named]
             stats.splits.named += int(is_named.sum())
         if self._shares:
-            unnamed = samples.take(rest) if self._from else samples
-            names = self._hashed(unnamed, stats)
+            if self._from and len(rest):  # The samples that have their splits may be the only ones with this value.
+                evaluate_setting(self._by, samples, stats)
+            unnamed, codes, texts = _texts(self._by, samples.take(rest) if self._from else samples, stats)
+            samples = samples.with_columns(fault=columns.replaced(samples["fault"], rest, unnamed["fault"]))
+            names = self._hashed(unnamed, codes, texts, stats)
             is_hashed = columns.is_set(names)
             splits, rest = columns.replaced(splits, rest[is_hashed], names.drop_null()), rest[~is_hashed]
         needed = self._by if self._shares or not self._from else self._from
         return samples.with_columns(split=splits).with_faults(_missing_faults(samples, rest, needed))
 
-    def _hashed(self, samples: SampleBatch, stats: Stats) -> Array:
+    def _hashed(self, samples: SampleBatch, codes: Ints, texts: list[str | None], stats: Stats) -> Array:
         """Return each sample's split, or a null if it has no value to hash."""
-        codes, texts = _texts(self._by, samples)
         points = np.array([unit_hash(text, self._seed) if text else -1.0 for text in texts])
         numbers = np.where(points < 0, -1, np.searchsorted(self._bounds, points, "right"))[codes]
         is_counted = (numbers >= 0) & ~samples.is_faulty
@@ -63,9 +65,10 @@ class Splitter:
         return columns.taken(columns.from_texts(self._shares), numbers)
 
 
-def _texts(expression: Expression, samples: SampleBatch) -> tuple[Ints, list[str | None]]:
-    codes, values, _ = evaluate(expression, samples)
-    return codes, [key_text(value) or None for value in values]
+def _texts(expression: Expression, samples: SampleBatch, stats: Stats) -> tuple[SampleBatch, Ints, list[str | None]]:
+    """Return the samples with the faults of their values, each one's code, and the text of each code."""
+    found = evaluate_keys(expression, samples, stats)
+    return found.with_faults(samples), found.codes, found.values
 
 
 def _missing_faults(samples: SampleBatch, rows: Ints, expression: Expression) -> dict[int, Fault]:

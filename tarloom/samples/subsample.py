@@ -26,10 +26,10 @@ def take_share(samples: SampleBatch, share: float, seed: int, stats: Stats) -> S
 
 
 def candidates(samples: SampleBatch, quotas: Quotas, bins: int, stats: Stats) -> SampleBatch:
-    """Add each sample's `group`, `point` and `bin`. Drop those that this batch alone shows to be over any quota."""
+    """Add `point` and `bin` to samples with a `group`. Drop those that this batch alone shows to be over any quota."""
     points = _id_hashes(samples, quotas.seed)
     in_bins = ((points >> np.uint64(32)) * np.uint64(bins) >> np.uint64(32)).astype(np.int64)
-    samples = samples.with_columns(group=quotas.groups(samples, stats), point=points, bin=in_bins)
+    samples = samples.with_columns(point=points, bin=in_bins)
     if len(samples) <= quotas.ceiling:
         return samples
     is_kept = _ranks(samples) < quotas.ceiling

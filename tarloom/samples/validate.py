@@ -68,7 +68,7 @@ class Validator:
 
         lacking = np.flatnonzero(is_open & (rows < 0))
         for expression in self._value_sources[name]:
-            codes, values, _ = evaluate(expression, samples.take(lacking))
+            codes, values, *_ = evaluate(expression, samples.take(lacking))
             is_found = columns.spread([value is not MISSING and value is not None for value in values], codes, bool)
             samples = _adding_values(samples, lacking[is_found], codes[is_found], values, name, spec)
             lacking = lacking[~is_found]

@@ -1,6 +1,7 @@
 """Gives each sample its bucket. A shard holds one bucket of one split."""
 
 import bisect
+import contextlib
 import json
 import math
 from collections import Counter
@@ -13,13 +14,14 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.errors import DataError
-from tarloom.expressions.evaluate import evaluate
+from tarloom.expressions.evaluate import Evaluated
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import MISSING
+from tarloom.expressions.texts import NoValue, as_number
 from tarloom.model import Fault, Rejection, Shard
 from tarloom.names import key_text
 from tarloom.runtime.stats import Stats
-from tarloom.samples.filter import field_usage
+from tarloom.samples.usage import evaluate_setting
 from tarloom.specs.buckets import MAX_BUCKETS, BucketSpec
 from tarloom.wording import quote
 
@@ -38,10 +40,9 @@ class Bucketer:
 
     def assign(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         """Add the column `bucket`. A sample whose value can name no bucket gets a fault."""
-        part_columns, sound = [], samples.filter(~samples.is_faulty)
+        part_columns = []
         for spec, expression in zip(self._specs, self._expressions, strict=True):
-            stats.usage[_SETTING].merge(field_usage(expression.paths, sound))
-            codes, parts, faults = _parts_of(samples, spec, expression)
+            codes, parts, faults = _parts_of(evaluate_setting(expression, samples, stats), spec, expression)
             samples = samples.with_faults_by_code(np.arange(len(samples)), codes, faults)
             part_columns.append(columns.from_texts(parts).take(codes))
         codes, combinations = columns.distinct(*part_columns)
@@ -52,9 +53,9 @@ class Bucketer:
         return samples.with_columns(bucket=columns.from_texts(keys).take(codes))
 
 
-def _parts_of(samples: SampleBatch, spec: BucketSpec, value: Expression) -> tuple[Ints, list[str], dict[int, Fault]]:
+def _parts_of(evaluated: Evaluated, spec: BucketSpec, value: Expression) -> tuple[Ints, list[str], dict[int, Fault]]:
     """Return a code for each sample, each code's part of a key, and the faults of the codes that have none."""
-    codes, values, doubts = evaluate(value, samples)
+    codes, values, doubts = evaluated.codes, evaluated.values, evaluated.doubts
     reasons = {code: doubt for doubt, own in sorted(doubts.items()) for code in own}
     parts, faults = [""] * len(values), {}
     for code, found in enumerate(values):
@@ -65,13 +66,14 @@ def _parts_of(samples: SampleBatch, spec: BucketSpec, value: Expression) -> tupl
             parts[code] = str(_interval_number(found, spec.edges)) if spec.edges else _as_json(found)
         except Rejection as rejection:
             faults[code] = Fault(rejection.fault.reason, f"expected {value.text} {rejection.fault.detail}")
-    return codes, parts, faults
+    return codes, parts, faults | evaluated.faults
 
 
 def _interval_number(value: Any, edges: list[float]) -> int:
+    with contextlib.suppress(NoValue, ValueError):
+        value = as_number(value)
     if type(value) not in (int, float) or (isinstance(value, float) and math.isnan(value)):
-        advice = ". Use float(...) for a number that is text" if isinstance(value, str) else ""
-        raise Rejection("bad_payload", f"to be a number for its edges, found {_shown(value)}{advice}")
+        raise Rejection("bad_payload", f"to be a number for its edges, found {_shown(value)}")
     return bisect.bisect_right(edges, value)
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tarloom.dataset.manifest import COUNTS
-from tarloom.errors import ConfigError, DataError, TarloomError
+from tarloom.errors import DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.samples.key_hints import key_hint
+from tarloom.samples.usage import check_usage
 from tarloom.sharding.sources import empty_sources
-from tarloom.wording import bullets, plural, printable, quote, quote_some, suggestion
+from tarloom.wording import bullets, plural, printable, quote, quote_some
 
 _CHOICES = ("dedupe", "weights", "sample")
 _ADVICE = {
@@ -16,6 +17,7 @@ _ADVICE = {
     "missing_row": "Check the table's key, or set its required to false.",
     "ambiguous_row": "Check the table's key, or set its many to true.",
     "conflicting_group": "Check the groups in members.pattern.",
+    "bad_value": "Correct these values, or let the expression test for them first, as in x != 'NA' and x > 0.5.",
     "map_failed": "Mend the function that map names.",
 }
 
@@ -49,13 +51,8 @@ def check_scan(stats: Stats) -> None:
         raise DataError(
             f"No table was found at {lacking[0]}. Members are named like {_names(stats)}. Use **/ for any folder."
         )
-    for setting, usage in [("filter", stats.filter_usage), *sorted(stats.usage.items())]:
-        if usage.unknown_paths:
-            path, fields = usage.unknown_paths[0], sorted(usage.fields)
-            raise ConfigError(
-                f"{setting}: no sample has the field in {quote(path)}.{suggestion(path.split('.')[0], fields)} "
-                f"The fields are {quote_some(fields, 20)}."
-            )
+    for setting, usage in sorted(stats.usage.items()):
+        check_usage(setting, usage)
 
 
 def check_balance(stats: Stats) -> None:
@@ -130,8 +127,6 @@ def _why_nothing(stats: Stats) -> str:
     if filtered := stats.counts["samples_filtered"]:
         doubts = "".join(f"; {doubt} in {count:,}" for doubt, count in sorted(stats.filter_doubts.items()))
         advice = f"Check {' and '.join(sorted(stats.filtered))}."
-        if "type" in doubts:
-            advice += " A table's cells are text unless its types say otherwise, and so are labels."
         return f"All {filtered:,} were filtered out{doubts}. Members are named like {_names(stats)}. {advice}"
     if "unlisted_field" in stats.skipped:
         return (

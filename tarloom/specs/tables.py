@@ -12,6 +12,7 @@ from tarloom.specs.base import Spec, Url
 from tarloom.storage import urls
 from tarloom.wording import quote
 
+TEXT_TYPES = ("text", "str")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:train(?:ing|val)?|dev|val(?:id(?:ation)?)?|eval|test(?:ing)?)(?![a-z])")
 
 
@@ -104,3 +105,8 @@ def table_specs(tables: Sequence[TableSpec | Mapping[str, Any]]) -> list[TableSp
 def member_patterns(tables: Sequence[TableSpec]) -> list[str]:
     """Return the patterns of all tables that lie inside the chunks."""
     return list(dict.fromkeys(pattern for table in tables for pattern in table.members))
+
+
+def text_columns(tables: Sequence[TableSpec]) -> dict[str, list[str]]:
+    """Return the field of each table, with the columns that its `types` declare as text."""
+    return {table.into: [name for name, type in table.types.items() if type in TEXT_TYPES] for table in tables}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+from tarloom.expressions.texts import BOOLS, NUMBER, numeral
 from tarloom.fields.json_depth import is_value_too_deep
 from tarloom.names import key_text
 from tarloom.tables.format import Warnings
@@ -18,12 +19,7 @@ FloatParser = Callable[[str | float], float | None]
 
 # pandas writes 7 as 7.0 and R writes 100000 as 1e+05, but 7.000 may be seven thousand.
 _INT = re.compile(r"[+-]?[0-9]+(?:\.00?|(?:\.[0-9]+)?e\+?[0-9]{1,2})?", re.IGNORECASE)
-_FLOAT = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
 _MAX_DIGITS = 4000
-_BOOLS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
-}
 
 
 def finite_or_null(warnings: Warnings, where: str = "a value") -> FloatParser:
@@ -51,7 +47,7 @@ def _as_text_cell(value: Any) -> Any:
 
 
 def _numeral(value: Any) -> str:
-    return _as_text(value).strip().replace("\N{MINUS SIGN}", "-")
+    return numeral(_as_text(value))
 
 
 def _as_int(value: Any) -> int:
@@ -64,13 +60,13 @@ def _as_int(value: Any) -> int:
 
 
 def _as_float(parse_float: FloatParser, value: Any) -> float | None:
-    if _FLOAT.fullmatch(text := _numeral(value)):
+    if NUMBER.fullmatch(text := _numeral(value)):
         return parse_float(text)
     raise ValueError
 
 
 def _as_bool(value: Any) -> bool:
-    truth = _BOOLS.get(_as_text(value).strip().lower())
+    truth = BOOLS.get(_as_text(value).strip().lower())
     if truth is None:
         raise ValueError
     return truth

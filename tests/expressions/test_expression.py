@@ -2,8 +2,8 @@ import pytest
 
 from tarloom import ConfigError
 from tarloom.batches import SampleBatch
-from tarloom.expressions.evaluate import evaluate
-from tarloom.expressions.expression import Expression, is_true
+from tarloom.expressions.evaluate import evaluate, evaluate_condition
+from tarloom.expressions.expression import Expression
 from tarloom.model import Facts, Member, Sample
 
 SAMPLE = Sample(
@@ -37,7 +37,37 @@ BATCH = SampleBatch.from_samples([SAMPLE])
     ],
 )
 def test_true(text):
-    assert is_true(*evaluate(Expression(text), BATCH).each())
+    assert evaluate(Expression(text), BATCH).each() == [True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "caption == 7",
+        "caption != 7",
+        "caption > 1",
+        "str(id) == 7",
+        "cls == 'cat'",
+        "cls != [3]",
+        "video > 1",
+        "not video",
+        "video[0] > 1",
+        "meta.n.x > 1",
+        "cls / 0 > 1",
+        "caption * 10**9 == 'x'",
+        "9**9**9 > 1",
+        "int(caption) > 1",
+        "max(caption, cls) > 1",
+        "cls.lower() != 'a'",
+        "id.startswith(0)",
+        "cls[:1] != 1",
+        "id[::0] != ''",
+    ],
+)
+def test_a_value_that_an_operator_cannot_take_is_a_fault(text):
+    found = evaluate_condition(Expression(text), BATCH)
+    assert [fault.reason for fault in found.faults.values()] == ["bad_value"]
+    assert found.with_faults(BATCH).is_faulty.all()
 
 
 @pytest.mark.parametrize(
@@ -45,26 +75,65 @@ def test_true(text):
     [
         "meta.absent != 1",
         "meta.absent not in [1]",
-        "id == 7",
-        "id != 7",
-        "id > 1",
-        "cls / 0 > 1",
-        "id * 10**9 == 'x'",
-        "9**9**9 > 1",
-        "int(caption) > 1",
-        "max(id, cls) > 1",
         "min(video.shape[9:]) > 1",
-        "cls.lower() != 'a'",
-        "id.startswith(0)",
-        "cls[:1] != 1",
-        "id[::0] != ''",
         "id[:1][5] != ''",
+        "meta['a b'][1].c < 1",
     ],
 )
-def test_missing_and_mistyped_values_make_a_comparison_false_and_are_noted(text):
-    found = evaluate(Expression(text), BATCH)
-    assert not is_true(*found.each())
+def test_an_absent_value_makes_a_comparison_false_and_is_noted(text):
+    found = evaluate_condition(Expression(text), BATCH)
+    assert (found.each(), found.faults) == ([False], {})
     assert found.doubts
+
+
+def verdict(text, tables, **values):
+    members = [Member("a", "meta", "json", 9, facts=Facts("json", value=values))]
+    members.append(Member("a", "txt", "txt", 9, facts=Facts("text", value=str(values["a"]))))
+    found = evaluate_condition(Expression(text, tables=tables), SampleBatch.from_samples([Sample("a", members)]))
+    return "reject" if found.faults else found.each()[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b", "wanted"),
+    [
+        *(("meta.a", cell, "", False) for cell in ("FALSE", "false ", "no", "N", "0", "0.0", "", "NaN", None)),
+        *(("meta.a", cell, "", True) for cell in ("TRUE", "Yes", "1", "0.5")),
+        *(("not meta.a", cell, "", "reject") for cell in ("FALSCH", "NA")),
+        ("meta.a", float("nan"), "", False),
+        ("meta.a.lower()", "FALSE", "", False),
+        ("meta.a == true and meta.b == false", "TRUE", "no", True),
+        ("meta.a > 0.5 and meta.b < 1e-3", " 0.9", "9E-05", True),
+        ("meta.a > 0.5", "0,9", "", "reject"),
+        ("meta.a != 'NA' and meta.a > 0.5", "NA", "", False),
+        ("meta.a != 'NA' and meta.a != '' and meta.a not in ['n/a'] and meta.a > 0.5", 0.9, "", True),
+        ("meta.a > 0.5 or meta.a <= 0.5 or meta.a != 1 or float(meta.a) < 1 or meta.a < '2020'", "", "", False),
+        ("meta.a > meta.b and min(meta.a, meta.b) == 200", "1000", "200", True),
+        ("meta.a > meta.b", "NA", "200", "reject"),
+        ("meta.a > meta.b", "2021-01-01", "2020-12-31", True),
+        ("meta.a < '200'", "1000", "", True),
+        ("meta.a + meta.b == 3 and meta.a + meta.b < 4 and meta.a + meta.b == '12'", "1", "2", True),
+        ("meta.a * meta.b == 6 and -meta.a == -2 and meta.a + 1 == 3", "2", "3", True),
+        ("meta.a in [1, 2] and meta.b not in [1, 2] and [meta.a, meta.b] == [2, 3]", "2.0", "3", True),
+        ("meta.a in [1, 2]", "cat", "", "reject"),
+        ("meta.a in ['dog', 2]", "cat", "", False),
+        ("meta.a == 9007199254740993", "9007199254740992", "", False),
+        ("meta.a == '3'", 3, "", True),
+    ],
+)
+def test_a_cell_is_read_as_the_number_or_truth_that_it_spells(text, a, b, wanted):
+    assert verdict(text, {"meta": []}, a=a, b=b) == wanted
+
+
+def test_a_column_that_is_declared_as_text_stays_text():
+    tables = {"meta": ["a"]}
+    assert verdict("meta.a", tables, a="no") is True
+    assert verdict("meta.a < meta.b", tables, a="1000", b="200") is True
+    assert verdict("meta.a == 7", tables, a="007") == "reject"
+
+
+def test_text_outside_a_table_may_be_prose():
+    assert [verdict("meta.a", {}, a=text) for text in ("a cat", "FALSE", "0", "")] == [True, False, False, False]
+    assert [verdict("txt", {}, a=text) for text in ("a cat", "FALSE", "no", "")] == [True, False, "reject", False]
 
 
 @pytest.mark.parametrize("name", ["min", "max", "abs", "int", "float", "str", "lower", "startswith", "len", "source"])

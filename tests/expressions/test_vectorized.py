@@ -7,7 +7,7 @@ import pytest
 
 from tarloom.batches import SampleBatch
 from tarloom.expressions.evaluate import evaluate_condition
-from tarloom.expressions.expression import Expression, is_true
+from tarloom.expressions.expression import BadValue, Expression
 from tarloom.expressions.inputs import input_at
 from tarloom.expressions.paths import MISSING
 from tarloom.expressions.vectorized import truth_on_columns
@@ -70,11 +70,15 @@ def one_by_one(expression, sample):
         return path.value_in_member(1, member.size, member.facts) if member else MISSING
 
     doubts = set()
-    return is_true(expression.evaluate(lookup, doubts)), doubts
+    try:
+        return expression.holds(lookup, doubts), doubts
+    except BadValue:
+        return "reject", doubts
 
 
 def on_columns(expression, batch):
-    codes, values, doubts = evaluate_condition(expression, batch)
+    codes, values, doubts, faults, _ = evaluate_condition(expression, batch)
+    values = ["reject" if code in faults else value for code, value in enumerate(values)]
     return [(values[code], {doubt for doubt, own in doubts.items() if code in own}) for code in codes.tolist()]
 
 

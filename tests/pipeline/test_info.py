@@ -157,9 +157,10 @@ def test_mistakes_and_damage_are_errors(tmp_path):
     with pytest.raises(DataError, match=r"a\.tar at offset 4096"):
         get_info(config, "id", cache)
     config["input"]["on_damage"] = "salvage"
-    with pytest.warns(TarloomWarning) as caught:
-        assert get_info(config, ["id", "json.c"], cache) == [["00", "01"], [None, None]]
-    assert ["offset 4096" in str(caught[0].message), "'json.c'" in str(caught[1].message)] == [True, True]
+    with pytest.warns(TarloomWarning, match="offset 4096"):
+        assert get_info(config, "id", cache) == ["00", "01"]
+    with pytest.raises(ConfigError, match=r"no sample has 'json\.c'"):
+        get_info(config, "json.c", cache)
 
 
 def test_the_command_prints_json_lines_and_the_second_time_needs_no_beam(tmp_path):

@@ -152,10 +152,8 @@ def test_typos_that_stop_nothing_give_warnings(tmp_path):
         tmp_path, texts(4),
         tables=[{"path": tmp_path / "rows.csv", "key": "id", "required": False}],
         fields={"txt": {}, "caption": {"from": "text", "required": False}},
-        split_from="meta.prat", splits={"train": 1},
     )["warnings"]  # fmt: skip
     assert warnings == [
-        "split_from: meta.prat is missing in 4 samples, so splits chose for '000', '001', '002'",
         "No sample has a row in the table meta. Check its key. The key 'nobody' and the name '000.txt' are unlike, "
         "so key may name the wrong column",
         "No sample that is written has the field caption. Check its name and its from",
@@ -163,10 +161,16 @@ def test_typos_that_stop_nothing_give_warnings(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("config", "advice"),
-    [({"split_from": "meta.prat"}, "'meta' has 'id', 'part'"), ({"filter": "meta.part > 0"}, "unless its types")],
+    "config",
+    [
+        {"split_from": "meta.prat", "splits": {"train": 1}},
+        {"filter": "not meta.prat"},
+        pytest.param({"split_by": "meta.prat", "splits": {"train": 1}}, marks=pytest.mark.slow),
+        pytest.param({"dedupe": "meta.prat"}, marks=pytest.mark.slow),
+        pytest.param({"sample": {"count": 1, "per": "meta.prat"}}, marks=pytest.mark.slow),
+    ],
 )
-def test_a_job_that_stops_over_a_column_says_what_it_is(tmp_path, config, advice):
+def test_a_key_that_no_sample_has_stops_the_job(tmp_path, config):
     (tmp_path / "rows.csv").write_text("id,part\n000,1\n")
-    with pytest.raises(DataError, match=advice):
+    with pytest.raises(ConfigError, match=r"no sample has 'meta.prat'. Did you mean 'meta.part'"):
         run_on(tmp_path, texts(1), tables=[{"path": tmp_path / "rows.csv", "key": "id"}], **config)

@@ -53,7 +53,7 @@ def test_the_first_of_equal_payloads_is_kept():
         (7, "7", False),
         (1, True, False),
         (2**63, 2**63 + 1, False),
-        ("", "", True),
+        ("", "", False),
         (0, 0, True),
         ("é", "e\u0301", False),
         ("x" * 100, "x" * 100, True),

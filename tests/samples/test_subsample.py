@@ -27,7 +27,7 @@ def take(samples, quotas, bins=1, batch_size=10_000, stats=None):
     stats = stats or Stats()
     stats.filtered.clear()
     parts = samples.slices(np.ones(len(samples), np.int64), batch_size)
-    sent = SampleBatch.concat([candidates(part, quotas, bins, stats) for part in parts])
+    sent = SampleBatch.concat([candidates(quotas.grouped(part, stats), quotas, bins, stats) for part in parts])
     cells = allot(count_cells(sent, np.ones(len(sent), np.int64)), quotas, stats)
     allotted, partitions = (
         dict(cells.groups(cell_partitions(cells, bins))),

@@ -56,13 +56,19 @@ def test_a_list_gives_a_bucket_for_each_combination():
     assert outcomes([3, 8], ["meta.v % 2", {"value": "meta.v", "edges": [5]}]) == [[1, "(-inf, 5)"], [0, "[5, inf)"]]
 
 
+def test_a_cell_lies_in_the_interval_of_its_number():
+    assert outcomes(["0.5", "10"], {"value": "meta.v", "edges": [2]}) == outcomes(
+        [0.5, 10], {"value": "meta.v", "edges": [2]}
+    )
+
+
 @pytest.mark.parametrize(
     ("value", "bucket_by", "reason", "detail"),
     [
         (None, "meta.v", "missing_field", "expected meta.v to choose the bucket, found no value"),
         (1, ["id", "meta.w"], "missing_field", "expected meta.w to choose the bucket, found no value"),
-        ("a", "meta.v // 2", "missing_field", "no value: meta.v // 2 met a value of another type"),
-        ("3", {"value": "meta.v", "edges": [1]}, "bad_payload", "found '3'. Use float(...)"),
+        ("a", "meta.v // 2", "bad_value", "expected values that meta.v // 2 can take, found 'a'"),
+        ("3,5", {"value": "meta.v", "edges": [1]}, "bad_payload", "for its edges, found '3,5'"),
         (math.nan, {"value": "meta.v", "edges": [1]}, "bad_payload", "to be a number for its edges, found 'nan'"),
         (math.nan, "meta.v", "bad_payload", "found 'nan'"),
         ([{"a": 1}], "meta.v", "bad_payload", "text, a finite number or a list"),

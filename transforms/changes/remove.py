@@ -35,8 +35,8 @@ from tarloom.transforms.write_shards import job_of
 class Unwanted:
     """Says which samples go: those in a stored `Batch` of ids, or those for which an expression is true."""
 
-    def __init__(self, ids_file: Blob | None, where: str | None) -> None:
-        self._ids_file, self.where = ids_file, where
+    def __init__(self, ids_file: Blob | None, condition: Expression | None) -> None:
+        self._ids_file, self.condition, self.where = ids_file, condition, condition.text if condition else None
 
     @cached_property
     def ids(self) -> Array | None:
@@ -80,8 +80,8 @@ class _SelectFn(Step):
 
     def process(self, group: Group) -> Iterator[Selection]:
         for number, shard in shards_in(group):
-            if where := self._unwanted.where:
-                rows = rows_where(self._dataset, shard, Expression(where, "where"), self.stats)
+            if condition := self._unwanted.condition:
+                rows = rows_where(self._dataset, shard, condition, self.stats)
             else:
                 rows = rows_with_ids(self._dataset, shard, self._ids)
             if len(rows):

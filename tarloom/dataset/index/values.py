@@ -30,7 +30,7 @@ def is_in_index(path: FieldPath, fields: FieldInfos) -> bool:
             types = [type] if type else map(type_by_extension, field.extensions)
             if any(field_type(each).has_keys for each in types):  # It may have a key of that name.
                 return False
-        elif type is None or field_type(type).value_on_demand:
+        elif type is None or field_type(type).value_on_demand or (type == "npy" and not field.shape):
             return False
     return True
 
