@@ -66,7 +66,7 @@ class FieldPath:
         steps = self.steps_after(length)
         if facts and facts.fault and (steps != ("size",) or facts.type == "json"):
             return Unreadable(f"a payload that cannot be read ({facts.fault.detail})")
-        if facts and facts.type != "bytes" and not (steps or facts.has_value):
+        if facts and facts.shape is not None and not (steps or facts.has_value):
             return NO_SINGLE_VALUE
         value = _follow(facts.value, steps) if facts and facts.has_value else MISSING
         if facts and facts.shape and steps and isinstance(steps[0], int):
