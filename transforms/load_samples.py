@@ -32,13 +32,12 @@ class LoadSamples(Transform[PCollection[Sample], PCollection[Values]]):
 
     def __init__(
         self,
-        label: str | None = None,
         *,
         fields: Sequence[str] | None = None,
         decode: bool = True,
         ledger: Ledger | None = None,
     ) -> None:
-        super().__init__(label)
+        super().__init__()
         self._options, self._ledger = LoadOptions.of({"fields": fields, "decode": decode}), ledger
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Values]:

@@ -110,9 +110,6 @@ FINISHED = {
 }
 """The jobs whose folders are kept in `finished/`."""
 
-NOTED = CONFIGS["salvage"] | {"tables": [{"path": f"{HERE}/side/rows.csv", "required": False}]}
-"""A job whose manifest has notes and tables, so that its pickled `Dataset` holds every kind of record."""
-
 
 def run_config(config, output):
     return run(config | {"output": config["output"] | {"path": str(output)}}, workers=1)
@@ -187,7 +184,6 @@ def _outcome(output):
     fates = ("read", "written", "rejected", "filtered", "skipped")
     counts = [f"members_{fate}" for fate in fates] + [f"samples_{fate}" for fate in fates[1:4]]
     return {
-        "job": manifest["job"],
         "sha256": {name: hashlib.sha256((output / name).read_bytes()).hexdigest() for name in files},
         "shards": [_only(shard, "path", "split", "samples", "bytes", "crc32c") for shard in manifest["shards"]],
         "counts": _only(manifest["counts"], *counts),

@@ -7,7 +7,6 @@ Never record with later code: the pins would then hold nothing.
 
 import json
 import os
-import pickle
 import shutil
 import sys
 import tempfile
@@ -28,17 +27,11 @@ def main():
         os.chdir(folder)
         inputs.write_local(Path(folder))
         outcomes = {name: jobs.run_pinned(name, f"out/{name}") for name in [*jobs.CONFIGS, *jobs.PIPELINES]}
-        datasets = {}
         for name, config in jobs.FINISHED.items():
             jobs.run_config(config, f"{inputs.HERE}/finished/{name}")
-            datasets[name] = tarloom.open_dataset(f"{inputs.HERE}/finished/{name}")
-        jobs.run_config(jobs.NOTED, f"{inputs.HERE}/noted")
-        (PINS / "noted.pickle").write_bytes(pickle.dumps(tarloom.open_dataset(f"{inputs.HERE}/noted")))
         shutil.rmtree(PINS / "finished", ignore_errors=True)
         shutil.copytree("finished", PINS / "finished")
-    (PINS / "datasets.pickle").write_bytes(pickle.dumps(datasets))
     (PINS / "outcomes.json").write_text(_by_line(outcomes))
-    (PINS / "signatures.json").write_text(_by_line(surface.signatures(type(datasets["parquet"]))))
     (PINS / "names.txt").write_text("".join(f"{name}\n" for name in surface.names()))
 
 

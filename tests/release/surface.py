@@ -1,15 +1,12 @@
-"""Describes the public surface: signatures, attributes, flags and config keys."""
+"""Describes the public surface: exports, attributes, flags and config keys."""
 
-import ast
 import importlib
 import importlib.util
 import inspect
-from pathlib import Path
 
 import click
 from pydantic.json_schema import GenerateJsonSchema
 
-import tarloom
 from tarloom.pipeline import Config
 
 _ATTRIBUTES = {
@@ -19,44 +16,6 @@ _ATTRIBUTES = {
     "Reject": ["id", "reason", "detail", "members"],
 }
 """Of the elements, only these attributes are public, and not the constructors."""
-
-
-def _parameters(function):
-    return [
-        [parameter.name, parameter.kind.name, None if parameter.default is parameter.empty else repr(parameter.default)]
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.name != "self"
-    ]
-
-
-def _methods(cls):
-    for name, value in inspect.getmembers(cls, inspect.isfunction):
-        is_public = not name.startswith("_") or name in ("__enter__", "__exit__", "__len__", "__iter__", "__getitem__")
-        if is_public and value.__module__.startswith("tarloom"):
-            yield name, value
-
-
-def _tensorflow_load():
-    """`tarloom.tensorflow.load` without its body and annotations, since TensorFlow takes seconds to import."""
-    tree = ast.parse(Path(importlib.util.find_spec("tarloom.tensorflow").origin).read_text())
-    (function,) = (node for node in tree.body if getattr(node, "name", "") == "load")
-    function.body, scope = [ast.Pass()], {}
-    exec(f"from __future__ import annotations\n{ast.unparse(function)}", scope)
-    return scope["load"]
-
-
-def signatures(dataset):
-    """The parameters of each public callable, as (name, kind, default)."""
-    found = {"tarloom.tensorflow.load": _tensorflow_load(), "tarloom.pipeline.Config.of": Config.of}
-    for module in map(importlib.import_module, ("tarloom", "tarloom.pipeline", "tarloom.transforms")):
-        for name in module.__all__:
-            value = getattr(module, name)
-            is_error = isinstance(value, type) and issubclass(value, Exception)
-            if callable(value) and not is_error and name not in (*_ATTRIBUTES, "Config"):
-                found[f"{module.__name__}.{name}"] = value.__init__ if isinstance(value, type) else value
-    for name, cls in {"TarWriter": tarloom.TarWriter, "ShardWriter": tarloom.ShardWriter, "Dataset": dataset}.items():
-        found |= {f"{name}.{method}": function for method, function in _methods(cls)}
-    return {name: _parameters(function) for name, function in found.items()}
 
 
 def _exports():
