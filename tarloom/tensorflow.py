@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tarloom.dataset.companions import Layer, added_layers, layer_manifest
 from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
-from tarloom.dataset.reader import folder_at, shards_of
+from tarloom.dataset.reader import folder_at, shards_for_trainer, shards_of
 from tarloom.dataset.shards import stat_shard
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.fields.base import Storage
@@ -42,11 +42,14 @@ def load(
 
     A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, and a string otherwise.
     A field that some samples lack is empty or 0 in those, and comes with the bool `NAME/present`.
+    A folder with several splits needs `split`, which may be "*" for all.
     """
     tf = require("tensorflow", "tensorflow", "tarloom.tensorflow")
     folder, manifest, shards = _find_shards(folder_at(source, storage_options), split)
     if manifest.format != TFRecord.name:
         raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
+    if len(shards) > 1:  # One shard, as when `source` names it, has one split.
+        shards = shards_for_trainer(manifest, split)
     runs = (list(run) for _, run in itertools.groupby(shards, lambda shard: [c.revision for c in shard.companions]))
     samples = functools.reduce(tf.data.Dataset.concatenate, (_samples(tf, folder, manifest, run) for run in runs))
     return samples.apply(tf.data.experimental.assert_cardinality(sum(shard.samples for shard in shards)))

@@ -18,6 +18,8 @@ from tarloom.wording import plural, printable, quote, quote_some
 
 Values = dict[str, Any]
 
+ALL_SPLITS = "*"
+
 
 def with_id(id: str, values: Values) -> Values:
     """Add the id to a sample's values, under tarloom's name for it and WebDataset's."""
@@ -29,11 +31,26 @@ def folder_at(output: str | os.PathLike[str], storage_options: Mapping[str, Any]
 
 
 def shards_of(manifest: Manifest, split: str | None) -> list[Shard]:
-    shards = [shard for shard in manifest.shards if split in (None, shard.split)]
-    if split is not None and not shards:
-        known = quote_some(dict.fromkeys(shard.split for shard in manifest.shards), 20)
-        raise ConfigError(f"The dataset has no split {quote(split)}. Its splits are {known}.")
+    if split is None or split == ALL_SPLITS:
+        return list(manifest.shards)
+    shards = [shard for shard in manifest.shards if shard.split == split]
+    if not shards:
+        raise ConfigError(f"The dataset has no split {quote(split)}. Its splits are {_listed_splits(manifest)}.")
     return shards
+
+
+def shards_for_trainer(manifest: Manifest, split: str | None) -> list[Shard]:
+    """Like `shards_of`, but several splits must be asked for, so that no held-out sample is trained on by mistake."""
+    if split is None and len({shard.split for shard in manifest.shards}) > 1:
+        raise ConfigError(
+            f"The dataset has the splits {_listed_splits(manifest)}. "
+            f'Choose one with split=, or give split="{ALL_SPLITS}" for all.'
+        )
+    return shards_of(manifest, split)
+
+
+def _listed_splits(manifest: Manifest) -> str:
+    return quote_some(dict.fromkeys(shard.split for shard in manifest.shards), 20)
 
 
 class Dataset:

@@ -15,7 +15,7 @@ import numpy as np
 from tarloom.columns import Ints
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
 from tarloom.dataset.manifest import Manifest, format_of, require_manifest
-from tarloom.dataset.reader import Values, folder_at, shards_of
+from tarloom.dataset.reader import Values, folder_at, shards_for_trainer
 from tarloom.errors import ConfigError, DataError, TarloomWarning
 from tarloom.formats.base import Cell, Stored
 from tarloom.formats.cells import value_of
@@ -82,7 +82,7 @@ class EpochReader:
         self._decode, self._allow_pickle = decode, allow_pickle
         self._folder = folder_at(output, storage_options)
         self._manifest = require_manifest(self._folder)
-        self._shards = shards_of(self._manifest, split)
+        self._shards = shards_for_trainer(self._manifest, split)
         self._fields = None if fields is None else self._known_fields([fields] if isinstance(fields, str) else fields)
         has_buckets = any(shard.bucket is not None for shard in self._shards)
         self._item_size = (self._batch_size or 1) if has_buckets else 1

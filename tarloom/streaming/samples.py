@@ -38,6 +38,8 @@ def stream(
 ) -> Stream:
     """Read one epoch of an output folder, or of one split. Samples are as `open_dataset` gives them.
 
+    A dataset with several splits needs `split`, which may be "*" for all.
+
     The order depends only on the dataset, `split`, the seed `shuffle` and `epoch`. A rank gets its positions
     `start + rank`, `start + rank + world_size` and so on, and all ranks get equally many. To resume, give as `start`
     how many samples all ranks together have taken.

@@ -165,7 +165,7 @@ def test_only_the_helper_needs_tensorflow(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("compress", "is_remote"), [("gz", False), (None, True), ("gz", True)])
 def test_the_helper_parses_every_type(tf, tmp_path_factory, web, compress, is_remote):
     output = mixed_output(tmp_path_factory, "tfrecord", compress)
-    dataset = tarloom.tensorflow.load(web.put_folder("out", output) if is_remote else output)
+    dataset = tarloom.tensorflow.load(web.put_folder("out", output) if is_remote else output, split="*")
     assert len(dataset) == 12
     assert dataset.element_spec["clip"] == tf.TensorSpec([None, 2, 3], tf.float16)
     samples = list(dataset.as_numpy_iterator())
@@ -183,6 +183,8 @@ def test_the_helper_takes_a_split_or_a_shard(tf, tmp_path_factory, tmp_path):
     output = mixed_output(tmp_path_factory, "tfrecord")
     ids = [sample["id"].encode() for sample in open_dataset(output, split="validation")]
     assert [sample["id"] for sample in loaded(output, split="validation")] == ids
+    with pytest.raises(ConfigError, match="has the splits 'train', 'validation'"):
+        loaded(output)
     shard = min(output.glob("validation.tfrecords-*"))
     assert [sample["id"] for sample in loaded(shard)] == ids[:4]
     with pytest.raises(DataError, match="Keep a shard with its manifest"):

@@ -53,6 +53,7 @@ def size_of(output):
 
 
 def assert_gives_the_dataset(location, output, **options):
+    options = {"split": "*"} | options
     expected, found = open_dataset(output, **options), list(stream(location, shuffle=1, **options))
     assert sorted(ids(found)) == sorted(ids(expected))
     for sample in found:
@@ -64,8 +65,15 @@ def test_samples_are_those_of_open_dataset(tmp_path_factory, format, compress):
     output = mixed_output(tmp_path_factory, format, compress)
     assert_gives_the_dataset(output, output)
     assert_gives_the_dataset(output, output, decode=False, split="validation")
-    chosen = list(stream(output, fields=["meta", "caption"]))
+    chosen = list(stream(output, split="*", fields=["meta", "caption"]))
     assert {tuple(sorted(fields_of(sample))) for sample in chosen} == {("meta",), ("caption", "meta")}
+
+
+def test_several_splits_must_be_asked_for():
+    with pytest.raises(ConfigError, match=r"the splits 'train', 'test'\. Choose one with split=, or give split=\"\*\""):
+        stream(OLD / "webdataset", shuffle=7)
+    found = {split: sorted(ids(stream(OLD / "webdataset", split=split))) for split in ("train", "test", "*")}
+    assert found == {"train": ["007", "b.1", "e"], "test": ["a", "c/d"], "*": ["007", "a", "b.1", "c/d", "e"]}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -139,8 +147,8 @@ def test_a_batch_has_one_bucket_and_ranks_take_batches_in_turn(output):
 
 def test_without_buckets_batches_keep_the_order(tmp_path_factory):
     output = mixed_output(tmp_path_factory, "webdataset")
-    order = ids(stream(output, shuffle=1, rank=1, world_size=2))
-    batches = stream(output, shuffle=1, rank=1, world_size=2, batch_size=4)
+    order = ids(stream(output, split="*", shuffle=1, rank=1, world_size=2))
+    batches = stream(output, split="*", shuffle=1, rank=1, world_size=2, batch_size=4)
     assert (len(batches), list(map(ids, batches))) == (2, [order[:4], order[4:]])
 
 
@@ -186,8 +194,8 @@ def test_faults_of_a_bucket_are_retried(tmp_path_factory, gcs):
     for path in filter(Path.is_file, output.rglob("*")):
         gcs.put(f"out/{path.relative_to(output)}", path.read_bytes())
     gcs.proxy.inject(503, r"GET .*\.tar", times=2)
-    found = stream(gcs.url("out"), decode=False, storage_options=gcs.options)
-    assert list(found) == list(stream(output, decode=False))
+    found = stream(gcs.url("out"), split="*", decode=False, storage_options=gcs.options)
+    assert list(found) == list(stream(output, split="*", decode=False))
     assert sum(request.fault is not None for request in gcs.proxy.seen()) == 2
 
 
@@ -213,7 +221,7 @@ def test_a_payload_that_does_not_decode_is_named(tmp_path_factory):
     shard = copy / "train-000000.tar"
     shard.write_bytes(shard.read_bytes().replace(b'{"frames"', b'?"frames"'))
     with pytest.raises(DataError, match=r"train-000000\.tar, sample .*, field 'meta'"):
-        list(stream(copy))
+        list(stream(copy, split="*"))
 
 
 @pytest.mark.parametrize(
@@ -244,7 +252,7 @@ def test_more_ranks_than_samples_give_a_warning(output):
 def test_a_worker_that_stops_early_leaves_no_unpacked_shard(tmp_path_factory, tmp_path):
     program = """
 import multiprocessing, sys, tarloom
-multiprocessing.get_context("fork").Process(target=lambda: next(tarloom.stream(sys.argv[1]))).start()
+multiprocessing.get_context("fork").Process(target=lambda: next(tarloom.stream(sys.argv[1], split="*"))).start()
 """
     command = [sys.executable, "-c", program, mixed_output(tmp_path_factory, "webdataset", "gz")]
     assert subprocess.check_output(command, stderr=subprocess.STDOUT, env=os.environ | {"TMPDIR": str(tmp_path)}) == b""
