@@ -28,12 +28,18 @@ from tarloom.specs.choosing import DedupeKeys, SampleSpec, SourceName
 from tarloom.specs.map import MapSetting
 from tarloom.specs.naming import Naming, compile_pattern
 from tarloom.storage import urls
+from tarloom.storage.writable import refuse_hub
 from tarloom.wording import quote, quote_some, suggestion
 
 
 class StagingSpec(Spec):
     path: Url | None = None
     storage_options: Secrets
+
+    @model_validator(mode="after")
+    def _check_path(self) -> Self:
+        refuse_hub(self.path, "staging.path")
+        return self
 
 
 class Config(SourceKeys, SplitSpec):

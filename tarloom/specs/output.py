@@ -9,6 +9,7 @@ from pydantic import GetPydanticSchema, field_validator, model_validator
 from tarloom.specs.base import Count, Secrets, Size, Spec, Url
 from tarloom.specs.buckets import BucketBy
 from tarloom.specs.formats import DEFAULT_FORMAT, output_formats
+from tarloom.storage.writable import refuse_hub
 
 
 def _one_of(choices: Callable[[], Iterable[str]]) -> GetPydanticSchema:
@@ -42,6 +43,12 @@ class OutputSpec(Spec):
     def bucket_values(self) -> list[str]:
         """The expressions in `bucket_by`."""
         return [spec.value for spec in self.bucket_by or ()]
+
+    @field_validator("path")
+    @classmethod
+    def _check_path(cls, path: str | None) -> str | None:
+        refuse_hub(path, "output.path")
+        return path
 
     @field_validator("shuffle", mode="before")
     @classmethod

@@ -1,12 +1,11 @@
 """fsspec file systems, set up with timeouts and without listing caches."""
 
-import warnings
 from functools import partial
 from typing import Any
 
 import fsspec
 
-from tarloom.errors import ConfigError, StorageError, TarloomWarning
+from tarloom.errors import ConfigError, StorageError
 from tarloom.storage import urls
 from tarloom.storage.backends import find_backend
 from tarloom.storage.options import OWN_OPTIONS, Options, scrub, seconds
@@ -58,8 +57,13 @@ def connect_for_listing(url: str, options: Options) -> tuple[Any, str]:
 
 
 def on_listing_error(error: OSError) -> None:
-    if isinstance(error, PermissionError) and error.filename:  # A local folder, such as a disk's lost+found.
-        warnings.warn(f"{error.filename} cannot be read, so the input leaves it out.", TarloomWarning, stacklevel=1)
+    if isinstance(error, PermissionError) and error.filename:
+        name = urls.basename(str(error.filename))
+        if name != "lost+found" and not name.startswith("."):  # Those hold no data, and belong to other users.
+            raise StorageError(
+                f"{printable(str(error.filename))} cannot be read, so the input may lack samples. "
+                "Get permission to read it, or name the other folders as the input."
+            ) from None
     elif not isinstance(error, NotADirectoryError):
         raise_unless_missing(error)
 

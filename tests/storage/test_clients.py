@@ -7,12 +7,12 @@ import uuid
 import fsspec
 import pytest
 
-from tarloom.errors import ConfigError, StorageError, TarloomError, TarloomWarning
+from tarloom.errors import ConfigError, StorageError, TarloomError
 from tarloom.runtime.workspace import staging_name
 from tarloom.sources.locate import locate
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
-from tarloom.storage.clients import connect, url_of
+from tarloom.storage.clients import connect, on_listing_error, url_of
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read, stat
 from tarloom.storage.retry import InputChanged
@@ -79,8 +79,13 @@ def test_no_subfolder_is_left_out_in_silence(request, tmp_path, monkeypatch, pro
     monkeypatch.setattr(os, "scandir", failing(os.scandir))
     with pytest.raises(StorageError, match="injected"):
         locate([folder.url + pattern], {})
-    with pytest.warns(TarloomWarning, match="x/deep cannot be read"):
-        assert [blob.name for blob in locate([folder.url + pattern], {})] == ["a.tar"]
+    with pytest.raises(StorageError, match="x/deep cannot be read, so the input may lack samples"):
+        locate([folder.url + pattern], {})
+
+
+@pytest.mark.parametrize("name", ["lost+found", ".Trash-1000"])
+def test_a_disks_own_folders_need_not_be_readable(name):
+    assert on_listing_error(PermissionError(errno.EACCES, "denied", f"/disk/{name}")) is None
 
 
 def test_a_missing_back_end_is_named_with_its_command(monkeypatch):
