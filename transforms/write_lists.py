@@ -8,6 +8,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 from tarloom.batches import Batch
 from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
 from tarloom.samples.dedupe import duplicate_lines
+from tarloom.samples.rejects import published_lines
 from tarloom.sharding.plan import WriteContext
 from tarloom.sharding.write import ShardStore
 from tarloom.transforms.branch import Branch
@@ -43,4 +44,7 @@ class _WriteFn(Step):
         self._store = store
 
     def process(self, file: Group, context: WriteContext) -> Iterator[int]:
-        yield self._store.write_list(context, int(file[0]), gather(file[1], Batch)["line"].to_pylist())
+        number, lines = int(file[0]), gather(file[1], Batch)["line"].to_pylist()
+        if number < len(context.reject_files):
+            lines = published_lines(lines, self._store.output.folder.url)
+        yield self._store.write_list(context, number, lines)

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import yaml
 
 from tarloom.dataset.manifest import Manifest, format_of
+from tarloom.dataset.published import published_manifest, published_value, reject_publisher
 from tarloom.pipeline.report.charts import Histogram, histogram
 from tarloom.pipeline.report.contents import contents_of
 from tarloom.pipeline.report.history import history_of
 from tarloom.pipeline.report.previews import previews_of
 from tarloom.sharding.plan import Outcome
+from tarloom.storage import urls
 from tarloom.wording import byte_size, plural, printable
 
 if TYPE_CHECKING:
@@ -43,7 +45,8 @@ class _Stage(NamedTuple):
 
 
 def render_report(outcome: Outcome) -> bytes:
-    manifest, stats = outcome.manifest, outcome.stats
+    output, stats = outcome.location, outcome.stats
+    manifest, publish = published_manifest(outcome.manifest, output), reject_publisher(output)
     splits = Counter[str]()
     for shard in manifest.shards:
         splits[shard.split] += shard.samples
@@ -51,21 +54,21 @@ def render_report(outcome: Outcome) -> bytes:
     page = load_template().render(
         manifest=manifest,
         counts=manifest.counts,
-        location=outcome.location,
-        stop=outcome.stop,
+        location=urls.basename(output) if urls.is_local(output) else output,
+        stop=published_value(outcome.stop, output),
         splits=list(splits.items()),
         chunks=stats.counts["chunks"],
         filtered=sorted(stats.filtered.items()),
         rejected=sorted(manifest.rejected.items(), key=lambda pair: -pair[1]),
-        rejects=stats.rejects,
+        rejects={reason: list(map(publish, examples)) for reason, examples in stats.rejects.items()},
         history=list(enumerate(history_of(manifest))),
         histograms=list(_histograms(outcome)),
         contents=outcome.folder and not outcome.stop and contents_of(manifest, outcome.folder),
         previews=previews_of(stats.previews),
         seconds=max(moments) - min(moments),
         stages=_stages(stats.times, min(moments), max(moments)),
-        config=manifest.config and _Block(_as_yaml(manifest.config), _CONFIG_BYTES),
-        snippets=[_Block(code, _CONFIG_BYTES) for code in _loading_code(manifest, outcome.location)],
+        config=manifest.config and _Block(_as_yaml(published_value(manifest.config, output)), _CONFIG_BYTES),
+        snippets=[_Block(code, _CONFIG_BYTES) for code in _loading_code(manifest, urls.published(output, output))],
     )
     return page.encode()
 
@@ -153,12 +156,13 @@ def _trimmed(value: Any) -> Any:
 def _loading_code(manifest: Manifest, location: str) -> Iterator[str]:
     if not manifest.shards:
         return
-    yield f"import tarloom\n\ndataset = tarloom.open_dataset({location!r})\nsample = dataset[0]"
+    comment = "  # The folder of this page." if urls.is_local(location) else ""
+    yield f"import tarloom\n\ndataset = tarloom.open_dataset({location!r}){comment}\nsample = dataset[0]"
     if code := format_of(manifest).loading_code():
         imports, reader = code
         yield (
             f"import json\nimport fsspec\n{imports}\n\n"
-            f"folder = {location!r}\n"
+            f"folder = {location!r}{comment}\n"
             "with fsspec.open(f'{folder}/manifest.json') as file:\n"
             "    listed = json.load(file)['shards']\n"
             f"shards = [f\"{{folder}}/{{s['path']}}\" for s in listed if s['split'] == {manifest.shards[0].split!r}]\n"

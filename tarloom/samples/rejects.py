@@ -9,6 +9,7 @@ import msgspec
 
 from tarloom import columns, packing
 from tarloom.batches import Batch, SampleBatch
+from tarloom.dataset.published import reject_publisher
 from tarloom.model import Place, Reject
 from tarloom.runtime.stats import Stats
 
@@ -20,11 +21,26 @@ class RejectBatch(Batch):
 
     @classmethod
     def from_rejects(cls, rejects: Sequence[Reject]) -> Self:
-        lines = (json.dumps(msgspec.to_builtins(reject)).encode() + b"\n" for reject in rejects)
-        return cls.of(id=columns.from_texts(reject.id for reject in rejects), line=columns.binary(lines))
+        return cls.of(
+            id=columns.from_texts(reject.id for reject in rejects), line=columns.binary(map(_line_of, rejects))
+        )
 
     def to_rejects(self) -> list[Reject]:
-        return [msgspec.convert(json.loads(line), Reject) for line in self["line"].to_pylist()]
+        return list(map(_reject_of, self["line"].to_pylist()))
+
+
+def _line_of(reject: Reject) -> bytes:
+    return json.dumps(msgspec.to_builtins(reject)).encode() + b"\n"
+
+
+def _reject_of(line: bytes) -> Reject:
+    return msgspec.convert(json.loads(line), Reject)
+
+
+def published_lines(lines: Sequence[bytes], output: str) -> list[bytes]:
+    """Return the lines as the dataset at `output` stores them, without secrets or local folders."""
+    publish = reject_publisher(output)
+    return [_line_of(publish(_reject_of(line))) for line in lines]
 
 
 def reject(samples: SampleBatch, stats: Stats) -> Iterator[RejectBatch]:

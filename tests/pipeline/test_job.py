@@ -51,7 +51,7 @@ def test_too_many_rejects_stop_the_job_but_are_written(tmp_path):
         "id": "bad",
         "reason": "bad_payload",
         "detail": "txt: expected UTF-8, found the byte 0xff at 0",
-        "members": [{"chunk": f"{tmp_path}/in/0.tar", "name": "bad.txt", "offset": 9728, "size": 1}],
+        "members": [{"chunk": "../in/0.tar", "name": "bad.txt", "offset": 9728, "size": 1}],
     }
     # The folder was not claimed, and the next job's output holds nothing stale.
     run_on(tmp_path, fields=CHECKED, drop_ids=_ids(tmp_path, "bad"))

@@ -75,7 +75,7 @@ def test_the_page_tells_the_job(report):
     assert "junk 1 member .DS_Store" in members
     rejects = text_of(page, "rejects")
     assert f"missing_field 1 sample {SHOWN} expected field 'npy'" in rejects
-    assert f"{SHOWN}.txt in {report.parent.parent}/data/a.tar at offset 512" in rejects
+    assert f"{SHOWN}.txt in ../data/a.tar at offset 512" in rejects
     sizes = text_of(page, "sizes")
     assert "Sample size 8 samples" in sizes and "Shard size 3 shards" in sizes
     assert "Size T 10 valid samples, median 5 1: 1 valid sample 2: 1 valid sample" in sizes
@@ -138,12 +138,13 @@ def test_a_stopped_job_says_why(tmp_path):
     ],
     ids=["webdataset", "parquet"],
 )
-def test_the_code_loads_the_dataset(tmp_path, output, count):
+def test_the_code_loads_the_dataset(tmp_path, monkeypatch, output, count):
     write_tar(tmp_path / "a.tar", {f"{n}.txt": "x" for n in range(3)})
     out = tmp_path / "it's {here}"
     tarloom.pipeline.run({"input": {"paths": [str(tmp_path / "a.tar")]}, "output": {"path": str(out), **output}})
     section = (out / "report.html").read_text().partition('id="load"')[2].partition("</section>")[0]
     with_tarloom, without = {}, {}
+    monkeypatch.chdir(out)
     for code, names in zip(re.findall(r"<pre>(.*?)</pre>", section, re.DOTALL), (with_tarloom, without), strict=True):
         exec(html.unescape(code), names)
     assert (with_tarloom["sample"]["txt"], count(without["dataset"])) == ("x", 3)

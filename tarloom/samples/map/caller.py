@@ -17,10 +17,12 @@ from tarloom.runtime.worker_number import claim_worker_number
 from tarloom.samples.loading import SPLIT_KEY, Loaded
 from tarloom.samples.map.results import Outcome, encode_results, failure, fresh
 from tarloom.specs.map import MapOptions
+from tarloom.storage.redaction import without_values
 from tarloom.wording import printable
 
 THREAD_NAME = "tarloom map"
 _POLL_SECONDS = 0.2
+_MAX_DETAIL = 500
 
 
 def is_model(function: Any) -> bool:
@@ -144,7 +146,9 @@ class _Calls:
         except (Exception, SystemExit) as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             place = printable(f"{frame.filename}, line {frame.lineno}")
-            raise ConfigError(f"map: cannot set up {function.__qualname__}: {failure(error)} ({place})") from error
+            raise ConfigError(
+                f"map: cannot set up {function.__qualname__}: {self._failure(error)} ({place})"
+            ) from error
         finally:
             self.in_hand.release()
 
@@ -164,9 +168,9 @@ class _Calls:
         except MemoryError:
             raise TarloomError(f"map ran out of memory {self.in_hand}. Use fewer --workers.") from None
         except Exception as error:  # noqa: BLE001 - whatever the user's function raises is its sample's reject
-            cause = failure(error)
+            cause = self._failure(error)
         except BaseException as error:  # noqa: BLE001 - it must not end the worker in silence
-            raise TarloomError(f"map exited {self.in_hand}: {failure(error)}") from None
+            raise TarloomError(f"map exited {self.in_hand}: {self._failure(error)}") from None
         else:
             # At once and in this thread, since the function may use the same buffer for its next results.
             return [self._encode(sample, each) for sample, each in zip(samples, returned, strict=True)]
@@ -193,4 +197,8 @@ class _Calls:
         except MemoryError:
             raise
         except Exception as error:  # noqa: BLE001 - comparing and encoding run the code of the user's values
-            return failure(error)
+            return self._failure(error)
+
+    def _failure(self, error: BaseException) -> str:
+        """Describe an error of the user's code, which may quote the key that it was given."""
+        return printable(f"{type(error).__name__}: {without_values(str(error), self._function.args)}"[:_MAX_DETAIL])
