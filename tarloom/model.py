@@ -98,7 +98,8 @@ class Decoding(Struct, frozen=True, omit_defaults=True, gc=False):
     """How a field's pixels are decoded. It travels with the facts, and the manifest keeps it for readers."""
 
     mode: str | None = None
-    orient: bool = False
+    orient: bool | None = None
+    """A job always decides it. None is for folders from before 0.3.0, in which only a TIFF is turned."""
     max_pixels: int = 178_956_970  # Where Pillow draws the line.
     """Of one picture or frame."""
     max_bytes: int = 4 << 30
@@ -119,7 +120,7 @@ class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     """The size of the content, if the payload is gzipped."""
     fault: Fault | None = None
     decoding: Decoding | None = None
-    """None stands for the defaults."""
+    """None stands for `Decoding()`."""
     opaque: bool = False
     """Whether Hugging Face `datasets` would fail to open the file, or lose some of its values."""
 

@@ -72,7 +72,9 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
             if self._staging:
                 staging = Folder(urls.absolute(self._staging)) / urls.basename(staging.url)
             branch.posting.staging = staging
-        settings = replace(self._settings, required=context.required, optional=context.optional)
+        settings = replace(
+            self._settings, required=context.required, optional=context.optional, unoriented=context.unoriented
+        )
         scanner = Scanner(settings, staging, context.workspace.scans, context.reads_payloads)
         scanned = scan_chunks(chunks, scanner, self._on_damage, branch)
         branch.posting.scan = Scan(settings, scanned.tables)

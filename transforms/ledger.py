@@ -1,9 +1,11 @@
 """The public handle that ties the transforms of one job together, and the context behind it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tarloom.fields.decodings import unoriented_fields
+from tarloom.model import FieldInfo
 from tarloom.runtime.workspace import Workspace
 from tarloom.sharding.plan import Job
 from tarloom.sources.settings import Needs
@@ -27,6 +29,15 @@ class JobContext:
     has_user_steps: bool = True
     """If not, no step can ask for `Member` or `Sample` objects, and transforms hand on their batches as they are."""
     limits: Limits = field(default_factory=Limits)
+    unoriented: frozenset[str] = frozenset()
+    """The `unoriented_fields` of the dataset that the job changes."""
+
+    def changing(self, fields: Mapping[str, FieldInfo], has_map: bool) -> "JobContext":
+        """Return the context for a change to a dataset with these fields. It decodes as the dataset's readers do."""
+        unoriented = unoriented_fields(fields)
+        # Only a checked picture says how it is decoded, and a `map` would get any other upright.
+        needs = Needs(types=frozenset(["image"] if has_map and unoriented else []))
+        return replace(self, unoriented=unoriented, optional=self.optional.union(needs))
 
 
 class Ledger:

@@ -24,15 +24,16 @@ def probe_if_needed(
 def probe_for_layout(samples: PCollection[SampleBatch], layout: str | None, branch: Branch) -> PCollection[SampleBatch]:
     if layout is None:
         return samples
-    return branch.apply(samples, "ProbeLayout", _ProbeLayoutFn(layout, branch.context.limits), SampleBatch)[0]
+    probe = _ProbeLayoutFn(layout, branch.context.limits, branch.context.unoriented)
+    return branch.apply(samples, "ProbeLayout", probe, SampleBatch)[0]
 
 
 class _ProbeLayoutFn(Step):
-    def __init__(self, layout: str, limits: Limits) -> None:
-        self._layout, self._limits = layout, limits
+    def __init__(self, layout: str, limits: Limits, unoriented: frozenset[str]) -> None:
+        self._layout, self._limits, self._unoriented = layout, limits, unoriented
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
-        yield with_layout_arrays(samples, self._layout, self._limits)
+        yield with_layout_arrays(samples, self._layout, self._limits, self._unoriented)
 
 
 class _ProbeFn(Step):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError, DataError, StorageError
 from tarloom.fields.base import FieldType, Storage
+from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension, type_of
 from tarloom.hashing import Buffer
 from tarloom.model import Member, Rejection, Sample
@@ -78,7 +79,7 @@ def _is_read_in_place(member: Member) -> bool:
 
 
 def _type_of(member: Member) -> FieldType[Any]:
-    return type_of(member.facts) if member.facts else field_type(type_by_extension(member.ext))
+    return type_of(member.facts) if member.facts else field_type(type_by_extension(member.ext)).with_decoding(ORIENTED)
 
 
 def _about(member: Member) -> str:

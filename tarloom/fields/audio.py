@@ -5,15 +5,8 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tarloom.errors import require
 from tarloom.fields.base import FieldType, NamedSizes, Storage
-from tarloom.fields.containers import (
-    AUDIO_FORMATS,
-    MATROSKA_SIGNATURE,
-    check_size,
-    decoded_frames,
-    is_format,
-    open_container,
-    riff_size,
-)
+from tarloom.fields.containers import AUDIO_FORMATS, MATROSKA_SIGNATURE, decoded_frames, is_format, open_container
+from tarloom.fields.cuts import SIZE_HEAD, check_ogg_end, check_size, mp3_tag, stated_size
 from tarloom.fields.media import DurationOptions, check_duration
 from tarloom.model import Facts, Rejection
 from tarloom.payloads.content import Content
@@ -24,8 +17,7 @@ if TYPE_CHECKING:
 
 _CONTAINER = re.compile(rb"....ftyp|\xff[\xf0\xf1\xf8\xf9]|" + MATROSKA_SIGNATURE, re.DOTALL)  # M4A, AAC and WebM.
 _UNKNOWN_FRAMES = 2**63 - 1
-_MP3_LENGTH_TAG = re.compile(rb"Xing|Info")
-_MAX_MP3_TAG_END = 48
+_BLOCK_FRAMES = 1 << 16
 
 
 class AudioOptions(DurationOptions):
@@ -49,8 +41,9 @@ class Audio(FieldType[AudioOptions]):
     hf_feature = "Audio"
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
-        head, file, decode = content.head(8), content.file(), bool(probe.options.get("decode"))
-        check_size(riff_size(head), content.size)  # libsndfile takes a cut WAV file for a shorter one.
+        head, file, decode = content.head(SIZE_HEAD), content.file(), bool(probe.options.get("decode"))
+        check_size(stated_size(head), content.size)
+        check_ogg_end(file, content.size)
         sound = None if _CONTAINER.match(head) else _by_soundfile(file, content, decode)
         frames, rate, channels = sound or _by_pyav(file, content, decode)
         value = {"sample_rate": rate, "channels": channels, "duration": frames / rate}
@@ -75,11 +68,13 @@ def _by_soundfile(file: BinaryIO, content: Content, decode: bool) -> _Sound | No
             is_unfinished_wav = sound.format in ("WAV", "WAVEX") and not found.frames and _is_unfinished_wav(content)
             if found.frames == _UNKNOWN_FRAMES or is_unfinished_wav:
                 return None
-            if sound.format == "MP3" and not _mp3_has_length(file):
-                return None
+            if sound.format == "MP3":
+                if (tag := mp3_tag(file)) is None:
+                    return None
+                check_size(tag.size, content.size)
             if decode:
-                pieces = iter(lambda: len(sound.buffer_read(1 << 16, "int16")), 0)
-                if (decoded := sum(pieces) // (2 * found.channels)) != found.frames:
+                buffer = bytearray(_BLOCK_FRAMES * 2 * found.channels)
+                if (decoded := sum(iter(lambda: sound.buffer_read_into(buffer, "int16"), 0))) != found.frames:
                     raise Rejection("bad_payload", f"expected {found.frames:,} frames, found {decoded:,}")
             return found
     except (soundfile.SoundFileError, ValueError) as error:
@@ -91,19 +86,7 @@ def _by_soundfile(file: BinaryIO, content: Content, decode: bool) -> _Sound | No
 def _is_unfinished_wav(content: Content) -> bool:
     """Return whether samples may follow a header that says there are none."""
     head = content.head(4096)
-    return riff_size(head) + 8 != content.size and not head.endswith(b"data\0\0\0\0")
-
-
-def _mp3_has_length(file: BinaryIO) -> bool:
-    """Return whether the first frame states the length. Without that, libsndfile guesses it from one bit rate."""
-    position = file.tell()
-    file.seek(0)
-    id3 = file.read(10)
-    size = sum(byte << shift for byte, shift in zip(id3[6:], (21, 14, 7, 0), strict=False))
-    file.seek(len(id3) + size if id3.startswith(b"ID3") else 0)
-    frame = file.read(_MAX_MP3_TAG_END)
-    file.seek(position)
-    return bool(_MP3_LENGTH_TAG.search(frame))
+    return stated_size(head) + 8 != content.size and not head.endswith(b"data\0\0\0\0")
 
 
 def _by_pyav(file: BinaryIO, content: Content, decode: bool) -> _Sound:

@@ -35,9 +35,12 @@ class Edit(NamedTuple):
     """How to encode a value that a `map` gave."""
 
     original: Buffer | None = None
-    """The payload that it replaces. Its orientation, palette and frame rate carry over."""
+    """The payload that it replaces. Its orientation, palette, frame rate, sound and colour tags carry over."""
     quality: int | None = None
     """Of a JPEG, from 1 to 100."""
+    drop_sound: bool = False
+    is_mask: bool = False
+    """Whether a palette's indexes may be classes, so that an edit which loses them is an error."""
 
 
 class FieldType(Generic[Options]):

@@ -22,6 +22,7 @@ Encoders = Mapping[str, Callable[[Any], Any]]
 
 ENCODERS: Encoders = {ext: partial(type.encode, ext=ext) for ext, type in BY_EXTENSION.items() if type.can_encode(ext)}
 _MAX_CAUSE_LENGTH = 300
+_NO_EDIT = Edit()
 
 
 @lru_cache(maxsize=1024)
@@ -91,18 +92,19 @@ def encode_field(
     old_type: str | None = None,
     *,
     decoding: Decoding | None = None,
-    original: Buffer | None = None,
-    quality: int | None = None,
+    edit: Edit = _NO_EDIT,
 ) -> Encoded:
     """Encode a field's value. Where possible, keep the extension and the checked type of the member it replaces.
 
-    `original` is that member's payload, if the value was made from what `decoding` gave of it. `quality` is for JPEG.
+    `edit.original` is that member's payload, if the value was made from what `decoding` gave of it.
     """
     if decoding and decoding.as_bytes:
         old_type = decoding = None
     old, encoders, is_encoded = field_type(old_type), ENCODERS, isinstance(value, str | Buffer)
+    if old_ext is not None and old_type is None and edit.is_mask:  # A GIF would become an array of colours.
+        old = field_type(type_by_extension(old_ext))
     if old_ext is not None and old.has_pixels and not is_encoded:
-        return _encode_pixels(old.with_decoding(decoding), value, old_ext, Edit(original, quality))
+        return _encode_pixels(old.with_decoding(decoding), value, old_ext, edit)
     if old_ext is not None and old_type == BYTES.name and isinstance(value, Buffer):
         return Encoded(old_ext, old_type, bytes(value))
     if old_ext is not None and old_type != type_by_extension(old_ext) and old.can_encode(old.default_extension):
@@ -117,8 +119,9 @@ def encode_field(
         type = type_by_extension(ext)
     implied = BY_EXTENSION.get(_split_suffix(suffix)[0], BYTES)
     if implied.has_pixels and not is_encoded:
-        edit = Edit(original if ext == old_ext else None, quality)
-        return _encode_pixels(implied, value, ext, edit)._replace(type=type)
+        if ext != old_ext:
+            decoding, edit = None, edit._replace(original=None)
+        return _encode_pixels(implied.with_decoding(decoding), value, ext, edit)._replace(type=type)
     if type == "json":
         if is_value_too_deep(value):
             raise DataError(f"{printable(field)}: {TOO_DEEP}")

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any, BinaryIO
 
 from tarloom.errors import require
+from tarloom.fields.cuts import SIZE_HEAD, check_mp3_frame, check_size, stated_size
 from tarloom.fields.media import rejecting
 from tarloom.model import Rejection
 from tarloom.payloads.content import Content
@@ -17,7 +18,6 @@ AUDIO_FORMATS = ("mov", "matroska", "aac", "mp3", "flac", "ogg", "wav")
 
 MATROSKA_SIGNATURE = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
-_UNKNOWN_RIFF_SIZE = 0x7FFFF000  # Recorders that stream write this or more.
 
 
 def pyav() -> ModuleType:
@@ -39,8 +39,8 @@ def open_container(
     """
     av, size = pyav(), file.seek(0, io.SEEK_END)
     file.seek(0)
-    head = file.read(12)
-    check_size(riff_size(head) or _matroska_size(file, size, is_thorough=is_thorough), size)
+    head = file.read(SIZE_HEAD)
+    check_size(stated_size(head) or _matroska_size(file, size, is_thorough=is_thorough), size)
     file.seek(0)
     # The second list has no protocol, so even a format of the first can open nothing.
     options = {"format_whitelist": ",".join(formats), "protocol_whitelist": "none"}
@@ -63,17 +63,6 @@ def open_container(
 
 def is_format(container: Any, name: str) -> bool:
     return name in container.format.name.split(",")
-
-
-def check_size(stated: int, size: int) -> None:
-    if size < stated:
-        raise Rejection("bad_payload", f"expected a file of {stated:,} bytes, found it cut short at {size:,}")
-
-
-def riff_size(head: bytes) -> int:
-    """Return the size that a WAV or AVI file states, or 0. Writers differ on whether the first 8 bytes count."""
-    stated = int.from_bytes(head[4:8], "little")
-    return stated if head.startswith(b"RIFF") and stated < _UNKNOWN_RIFF_SIZE else 0
 
 
 def _matroska_size(file: BinaryIO, size: int, *, is_thorough: bool) -> int:
@@ -105,7 +94,10 @@ def _end_of(stream: Any) -> int:
 def decoded_frames(container: Any, stream: Any) -> Iterator[Any]:
     """Yield a stream's frames. Raise `ValueError` where FFmpeg would conceal damage."""
     stream.codec_context.thread_count = 1  # Workers fill the cores already, and threads lose a decoder's errors.
+    is_mp3 = is_format(container, "mp3")
     for packet in container.demux(stream):
+        if is_mp3:
+            check_mp3_frame(bytes(packet))
         frames = packet.decode()
         if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
             raise ValueError("it is damaged or cut short")

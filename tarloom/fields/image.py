@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
 from tarloom.fields.pictures.base import bits_to_uint8
 from tarloom.fields.pictures.read import open_picture
-from tarloom.fields.pictures.write import FORMATS, Heritage, encode_picture, extension_for
+from tarloom.fields.pictures.write import FORMATS, Heritage, encode_picture, extension_for, with_indexes
 from tarloom.fields.pixels import THUMBNAIL_SIZE, Pixels, thumbnail_of
 from tarloom.fields.shapes import ArrayOptions, check_array
 from tarloom.hashing import Buffer
@@ -27,7 +27,7 @@ _MAX_THUMBNAIL_BYTES = 64 << 20
 class ImageOptions(ArrayOptions):
     decode: bool = False
     mode: "Mode | None" = None
-    orient: bool = False
+    orient: bool | None = None
 
 
 class Image(FieldType[ImageOptions]):
@@ -86,6 +86,7 @@ class Image(FieldType[ImageOptions]):
 
     def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
         heritage = Heritage.of(edit.original, self.decoding)
+        value, heritage = with_indexes(value, heritage, is_mask=edit.is_mask)
         ext = extension_for(value, ext, heritage)
         return ext, encode_picture(value, ext, heritage, edit.quality)
 

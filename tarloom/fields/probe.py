@@ -1,10 +1,13 @@
 """Examines one payload during the scan."""
 
 from collections.abc import Container, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from tarloom.expressions.lengths import with_lengths
+from tarloom.fields.base import Storage
+from tarloom.fields.media import rejecting
 from tarloom.fields.registry import BYTES, FIELD_TYPES, type_by_extension
 from tarloom.model import Decoding, Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
@@ -51,7 +54,8 @@ class Probe:
         is_gzipped = self.is_gzipped and type is not BYTES
         content = (GzippedContent if is_gzipped else Content)(range_reader, span, self.limit)
         try:
-            facts = type.examine(content, self)
+            with rejecting(type.name, content) if type.storage is Storage.FILE else nullcontext():
+                facts = type.examine(content, self)
             if is_gzipped:
                 facts.size = content.size
             if type.has_pixels or (self.decoding and self.decoding.as_bytes):

@@ -60,8 +60,9 @@ else:
 
 
 def _given_keys(values: Mapping[str, Any]) -> list[str]:
-    """Return the keys of field types whose values are neither their default, nor None, False or 0."""
-    return [key for key, (_, default) in _KEYS.items() if values.get(key) not in (None, False, default)]
+    """Return the keys of field types whose values are neither their default, nor None or 0."""
+    given = ((key, values.get(key)) for key, (_, default) in _KEYS.items() if values.get(key) != default)
+    return [key for key, value in given if value is False or value not in (None, 0)]
 
 
 class FieldSpec(_AllKeys):
@@ -110,20 +111,25 @@ class FieldSpec(_AllKeys):
 
     @property
     def active_options(self) -> dict[str, Any]:
-        """The keys of the field's type, but for those that are None or False."""
+        """The keys of the field's type, but for those that are None, or False as by default."""
         values = {key: getattr(self, key) for key in _KEYS_BY_TYPE[self.field_type.name]}
-        return {key: value for key, value in values.items() if value is not None and value is not False}
+        return {key: value for key, value in values.items() if not (value is None or value is _KEYS[key][1] is False)}
 
     @property
     def probe_options(self) -> dict[str, Any]:
         """The active options that the scan reads."""
         return {key: value for key, value in self.active_options.items() if key in self.field_type.probe_keys}
 
-    def decoding(self, limits: Limits, *, as_bytes: bool = False) -> Decoding | None:
-        """Return how the field's pixels are decoded, or None for the defaults."""
-        options = self.active_options
-        mode, orient = options.get("mode"), "orient" in options
-        decoding = Decoding(mode, orient, limits.decoded_pixels, int(limits.decoded_member), as_bytes)
+    def decoding(self, limits: Limits, *, as_bytes: bool = False, is_unoriented: bool = False) -> Decoding | None:
+        """Return how the field's pixels are decoded. `is_unoriented` is for one of `unoriented_fields`."""
+        orient = self.active_options.get("orient", not is_unoriented)
+        decoding = Decoding(
+            self.active_options.get("mode"),
+            None if is_unoriented and not orient else orient,
+            limits.decoded_pixels,
+            int(limits.decoded_member),
+            as_bytes,
+        )
         return None if decoding == Decoding() else decoding
 
 

@@ -8,6 +8,7 @@ from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
 from tarloom.fields.clips.read import bands_of, checked_frames, open_video, orientation_of, read_frames, to_pixels
 from tarloom.fields.clips.timing import timing_of
 from tarloom.fields.clips.write import encode_video, extension_for
+from tarloom.fields.cuts import check_ogg_end
 from tarloom.fields.media import DurationOptions, check_duration
 from tarloom.fields.pixels import UPRIGHT, Pixels, check_limits, thumbnail_of, upright_shape
 from tarloom.fields.shapes import ArrayOptions, check_array
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 class VideoOptions(ArrayOptions, DurationOptions):
     mode: "Mode | None" = None
-    orient: bool = False
+    orient: bool | None = None
 
 
 class Video(FieldType[VideoOptions]):
@@ -41,6 +42,7 @@ class Video(FieldType[VideoOptions]):
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
         file, orientation = content.file(), UPRIGHT
+        check_ogg_end(file, content.size)
         with open_video(file, content) as (container, stream):
             height, width, bands = stream.height, stream.width, bands_of(stream, self.decoding)
             count, duration, fps = timing_of(container, stream, content.size)
@@ -69,8 +71,8 @@ class Video(FieldType[VideoOptions]):
         return read_frames(io.BytesIO(content), self.decoding)
 
     def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
-        ext = extension_for(ext, self.decoding)
-        return ext, encode_video(value, ext, self.decoding, edit.original)
+        ext = extension_for(ext, self.decoding, edit.original)
+        return ext, encode_video(value, ext, self.decoding, edit)
 
     def describe(self, facts: Facts) -> str:
         return "{}, {duration:.2f} s, {fps:.4g} fps".format(super().describe(facts), **facts.value)

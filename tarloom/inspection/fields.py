@@ -5,12 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tarloom.fields.base import Storage
+from tarloom.fields.masks import MASK_WORDS
 from tarloom.fields.registry import suggested_type, types_stored_as
 from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.words import words_in
 
-_MASK_WORDS = frozenset(("mask", "masks", "seg", "segmentation", "label", "labels", "annotation", "annotations"))
 TOLERATED_REJECTS = 0.04  # Just under the default of max_rejected.
 _AXIS_NAMES = "TUVWXYZ"
 _FEW_FAULTS = 0.25
@@ -48,7 +48,7 @@ def _are_masks(name: str, fields: Mapping[str, list[Named]]) -> bool:
         return False
     ids = {named.id for named in fields[name]}
     others = (named for other, members in fields.items() if other != name for named in members if named.id in ids)
-    is_named_so = bool(words_in(f"{name} {own[0].seen.name}") & _MASK_WORDS)
+    is_named_so = bool(words_in(f"{name} {own[0].seen.name}") & MASK_WORDS)
     return is_named_so or any(suggested_type(n.ext) in ("image", "video") and not n.seen.has_palette for n in others)
 
 

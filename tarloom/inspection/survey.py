@@ -8,6 +8,7 @@ from functools import cached_property
 
 from tarloom import columns
 from tarloom.errors import ConfigError
+from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, suggested_type
 from tarloom.inspection.grouping import Seen
@@ -261,7 +262,7 @@ class _Surveyor:
         span, is_gzipped = Span(entry.offset, entry.size, entry.extents), ext.endswith(".gz")
         try:
             with archive.reader_of(entry) as reader:
-                seen.facts = Probe(kind, is_gzipped).examine(reader, span)
+                seen.facts = Probe(kind, is_gzipped, decoding=ORIENTED).examine(reader, span)
                 if ext in _PALETTE_ENDINGS and (seen.facts.shape or (1,))[-1] > 1:
                     # Of the images in colour, only those with a palette can be read as indexes.
                     seen.has_palette = not Probe(kind, decoding=Decoding("index")).examine(reader, span).fault

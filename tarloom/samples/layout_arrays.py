@@ -14,7 +14,7 @@ from tarloom.sources.examine import examine_members
 from tarloom.specs import Limits
 
 
-def with_layout_arrays(samples: SampleBatch, layout: str, limits: Limits) -> SampleBatch:
+def with_layout_arrays(samples: SampleBatch, layout: str, limits: Limits, unoriented: frozenset[str]) -> SampleBatch:
     """Decode the videos that the layout will store, to learn their exact sizes, and reject those that fail.
 
     This comes after the filters, so that only videos that are written are decoded. A file without a type is taken only
@@ -31,9 +31,10 @@ def with_layout_arrays(samples: SampleBatch, layout: str, limits: Limits) -> Sam
     rows = np.flatnonzero(is_wanted & ~samples.is_faulty[samples.owners] & columns.is_set(members["field"]))
     if not len(rows):
         return samples
-    probes, default = [], FieldSpec().decoding(limits)
+    probes, untyped = [], FieldSpec()
     for row in rows.tolist():
-        known, (_, ext) = facts[facts_codes[row]], kinds[kind_codes[row]]
+        known, (name, ext) = facts[facts_codes[row]], kinds[kind_codes[row]]
+        default = untyped.decoding(limits, is_unoriented=name in unoriented)
         decoding = known.decoding if known and _has_type(known) else default
         probes.append(Probe(layout, is_gzipped(ext), as_array=True, limit=limits.parsed_member, decoding=decoding))
     return with_payload_faults(samples.with_members(members.with_facts(rows, examine_members(members, rows, probes))))

@@ -13,7 +13,9 @@ from tarloom.columns import Mask
 from tarloom.dataset.reader import Values, with_id
 from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
-from tarloom.fields.registry import LABEL_TYPES
+from tarloom.fields.decodings import ORIENTED
+from tarloom.fields.masks import is_mask_in_colours
+from tarloom.fields.registry import LABEL_TYPES, type_by_extension
 from tarloom.model import Decoding
 from tarloom.payloads.fetch import fetch_whole
 from tarloom.specs.map import LoadOptions
@@ -44,6 +46,12 @@ class Loaded(Struct, gc=False):
     error: DataError | None = None
     """Set if a payload does not decode."""
 
+    def is_mask_in_colours(self, field: str) -> bool:
+        """Return whether the field may be a mask, and was decoded to the colours of its palette."""
+        kind = self.kinds[field]
+        is_image = field in self.values and (kind.type or type_by_extension(kind.ext)) == "image"
+        return is_image and is_mask_in_colours(field, self.payloads[field], kind.decoding, self.values)
+
     def as_dict(self, values: Values, with_split: bool) -> Values:
         """Return the values with the sample's id, as a user's code gets them."""
         named = with_id(self.id, values)
@@ -56,7 +64,7 @@ def kinds_of(members: MemberBatch) -> list[Kind]:
     """Return each member's kind."""
     (name_codes, names), (facts_codes, facts) = members.kinds, members.facts
     codes, pairs = columns.distinct(name_codes, facts_codes)
-    readings = [(each.type, each.decoding) if each else (None, None) for each in facts]
+    readings = [(each.type, each.decoding) if each else (None, ORIENTED) for each in facts]
     kinds = [Kind(*names[name_code], *readings[facts_code]) for name_code, facts_code in pairs]
     return [kinds[code] for code in codes.tolist()]
 

@@ -12,12 +12,14 @@ import numpy as np
 
 from tarloom import packing
 from tarloom.batches import SampleBatch
+from tarloom.fields.pictures.write import LOST_INDEXES
 from tarloom.fields.registry import LABEL_TYPES
 from tarloom.hashing import raw
 from tarloom.model import Fault, Sample
 from tarloom.runtime.stats import Stats
 from tarloom.samples.loading import Loaded
 from tarloom.samples.values import NO_FIELDS, payload_name
+from tarloom.wording import printable
 
 HASHES = "value_hashes"
 """The column for the results of `hash_loaded` and `hash_values`."""
@@ -54,11 +56,15 @@ def hash_values(values: Mapping[Any, Any]) -> bytes:
 
 
 def hash_loaded(sample: Loaded, is_decoded: bool) -> bytes:
-    """Return the hashes of each loaded field's value and payload. A value's is empty if it is always encoded anew."""
+    """Return the hashes of each loaded field's value and payload. A value's is empty if it is always encoded anew.
+
+    The third item says whether an edit would lose the indexes of a mask.
+    """
     hashes = {}
     for field, value in sample.values.items():
         is_label = is_decoded and sample.kinds[field].type in LABEL_TYPES  # A dict's label is written as text.
-        hashes[field] = ("" if is_label else _hash(value), payload_name(sample.payloads[field]) if is_decoded else "")
+        name = payload_name(sample.payloads[field]) if is_decoded else ""
+        hashes[field] = ("" if is_label else _hash(value), name, sample.is_mask_in_colours(field))
     return packing.pack(hashes)
 
 
@@ -90,15 +96,17 @@ def restore_unchanged(
     return SampleBatch.from_samples(samples)
 
 
-def _restore(sample: Sample, hashes: dict[str, str], original: Sample, loaded: dict[str, list[str]]) -> None:
+def _restore(sample: Sample, hashes: dict[str, str], original: Sample, loaded: dict[str, list[Any]]) -> None:
     members = sample.fields
     for field, member in original.fields.items():
         if field not in loaded:
             if field not in hashes:
                 members[field] = member
             continue
-        value_hash, name = loaded[field]
+        value_hash, name, is_mask = loaded[field]
         is_encoded_alike = bool(name) and field in members and members[field].name == name
         if value_hash and value_hash == hashes.get(field) and not is_encoded_alike:
             members[field] = member
+        elif is_mask and field in members and not is_encoded_alike:
+            sample.fault = sample.fault or Fault("bad_payload", f"{printable(field)}: {LOST_INDEXES}")
     sample.members = list(members.values())

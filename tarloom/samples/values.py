@@ -8,6 +8,7 @@ from typing import Any
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.codec import encode_field
+from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import BYTES, is_gzipped, types_stored_as
 from tarloom.model import Chunk, Facts, Fault, Member, Sample
@@ -71,7 +72,7 @@ def probe_for(ext: str, type: str | None, old: Kind | None, inferred_types: froz
     if old and not old.type and old.ext == ext:
         return None  # A field that the scan left unchecked stays so, like the members that were not changed.
     as_array = as_array_need(type) in inferred_types
-    decoding = old.decoding if old and old.type == type else None
+    decoding = old.decoding if old and old.type == type else ORIENTED
     is_wanted = type in _CHECKED_ANYWAY or as_array or is_needed(ext, inferred_types)
     if type and (is_wanted or (old and type == old.type)):
         return Probe(type, is_gzipped(ext), as_array=as_array, limit=1 << 62, decoding=decoding)

@@ -9,6 +9,7 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.manifest import Kind, TableReport
+from tarloom.fields.decodings import ORIENTED, common_decoding, suggest_pixels
 from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by_extension
 from tarloom.fields.spec import Fields
 from tarloom.formats.base import FieldInfos
@@ -52,8 +53,9 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
         own.size += size
         own.types.add(facts.type if facts else "")
         own.exts.add(field_type(facts.type).default_extension if facts and facts.type in LABEL_TYPES else ext)
-        if facts:
+        if facts and field_type(facts.type).has_pixels:
             own.decodings.add(facts.decoding)
+        if facts:
             own.opaque |= facts.opaque
         if facts and facts.dtype:
             own.dtypes.add(facts.dtype)
@@ -74,7 +76,7 @@ def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, F
     infos = {}
     for name in names:
         found, described = stats.fields[name], stats.input_fields.get(name, set())
-        info = infos[name] = _field_info(found, shapes.get(name))
+        info = infos[name] = _field_info(name, found, shapes.get(name))
         if info.shape and shapes.get(name) is None:
             varying = varying_axes(described)
             info.shape = [None if axis in varying else size for axis, size in enumerate(info.shape)]
@@ -98,7 +100,7 @@ def class_warnings(stats: Stats, fields: FieldInfos, classes: Classes) -> list[s
     ]
 
 
-def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:
+def _field_info(name: str, found: FieldStats, declared_shape: Sequence[int | str | None] | None) -> FieldInfo:
     is_checked = "" not in found.types
     types = found.types - {""}
     if not is_checked:  # A map's new values may be checked, beside unchanged members of the same type that are not.
@@ -108,8 +110,8 @@ def _field_info(found: FieldStats, declared_shape: Sequence[int | str | None] | 
         min(types) if len(types) == 1 else "mixed", is_checked, sorted(found.exts), found.samples, found.size
     )
     info.opaque = found.opaque
-    if len(found.decodings) == 1:
-        (info.decoding,) = found.decodings
+    if found.decodings or suggest_pixels(found.exts):
+        info.decoding = common_decoding(name, found.decodings or [ORIENTED])
     if not is_checked:
         return info
     info.dtype = ", ".join(sorted(found.dtypes)) or None
@@ -146,8 +148,6 @@ def warnings_of(stats: Stats, declared: Fields) -> list[str]:
         )
     lines += split_warnings(stats.splits)
     lines += table_warnings(stats.tables)
-    for name in sorted(name for name, found in stats.fields.items() if len(found.decodings) > 1):
-        lines.append(f"The sources of {name} differ in mode, orient or limits, so readers decode it by the defaults")
     if stats.counts["samples_written"] and len(stats.fields) <= MAX_FIELDS:
         absent = (name for name in declared if name not in stats.fields)
         lines += [f"No sample that is written has the field {name}. Check its name and its from" for name in absent]

@@ -34,7 +34,7 @@ class Examiner:
     """Applies a job's `fields` and needs to the members of any source."""
 
     def __init__(self, settings: ScanSettings, needs: Needs, stats: Stats) -> None:
-        self.rules = FieldRules(settings.fields, needs, settings.limits)
+        self.rules = FieldRules(settings.fields, needs, settings.limits, settings.unoriented)
         self._may_probe = bool(needs.expressions or needs.types) or any(spec.type for spec in settings.fields.values())
         self._may_probe |= any(key.reads_values for key in self.rules.keys)
         self.reads_payloads = self._may_probe or bool(needs.hashes)

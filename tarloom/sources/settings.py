@@ -68,19 +68,22 @@ class ScanSettings:
     """By table; None for a table beside the chunks."""
     nested: Nested = False
     limits: Limits = field(default_factory=Limits)
+    unoriented: frozenset[str] = frozenset()
+    """The `unoriented_fields` of the dataset that the job changes."""
 
     @cached_property
     def key(self) -> str:
         """Scans with equal keys differ only in how much they kept of payloads."""
         fields = {name: (spec.sources, spec.type, spec.probe_options, spec.ext) for name, spec in self.fields.items()}
-        return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, self.limits.model_dump()])
+        decoding = [self.limits.model_dump(), sorted(self.unoriented)]
+        return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, *decoding])
 
 
 class FieldRules:
     """Says which field a member belongs to, and what to find out about its payload."""
 
-    def __init__(self, fields: Fields, needs: Needs, limits: Limits) -> None:
-        self._fields, self._types, self._limits = fields, needs.types, limits
+    def __init__(self, fields: Fields, needs: Needs, limits: Limits, unoriented: frozenset[str] = frozenset()) -> None:
+        self._fields, self._types, self._limits, self._unoriented = fields, needs.types, limits, unoriented
         self._owners: Mapping[str, str] = fields_by_source(fields)
         self._paths = _paths(needs.expressions, fields)
         self.keys = list(map(Key, needs.hashes))
@@ -113,7 +116,9 @@ class FieldRules:
         if type.has_keys and not keeps_value:
             keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
         limit, as_bytes = self._limits.parsed_member, not (spec.type or implied)
-        decoding = spec.decoding(self._limits, as_bytes=as_bytes) if type.has_pixels or as_bytes else None
+        decoding = None
+        if type.has_pixels or as_bytes:
+            decoding = spec.decoding(self._limits, as_bytes=as_bytes, is_unoriented=name in self._unoriented)
         probe = Probe(
             type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit, decoding
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 
 from tarloom import columns, packing
@@ -11,7 +12,7 @@ from tarloom.batches import MemberBatch
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import BYTES, field_type, is_gzipped
 from tarloom.fields.spec import FieldSpec
-from tarloom.model import Facts
+from tarloom.model import Decoding, Facts
 from tarloom.runtime.stats import Stats
 from tarloom.sources.examine import Examiner, examine_members
 from tarloom.sources.settings import FieldRules, Needs, ScanSettings
@@ -66,17 +67,24 @@ class TypedExaminer:
             return probe
         if field_type(known.type).has_classes:  # The payload is the class's number, and not its label.
             return None
-        if known.decoding and not (name in self._settings.fields and self._settings.fields[name].type):
-            probe = replace(probe, decoding=known.decoding)
+        if known.decoding:
+            probe = replace(probe, decoding=self._inherited(name, known.decoding, probe.decoding or Decoding()))
         finds_more = probe.options or probe.keeps_value or probe.keys or probe.as_array
         is_known = _is_complete(known, extension, has_value) and probe.decoding == known.decoding
         return None if is_known and not finds_more else probe
 
     def _make_probe(self, name: str, ext: str, type: str) -> Probe | None:
-        fields = self._settings.fields
+        settings, fields = self._settings, self._settings.fields
         spec = fields.get(name) or FieldSpec()
         typed = spec.model_copy(update={"type": spec.type or field_type(type).name})
-        return FieldRules({**fields, name: typed}, self._needs, self._settings.limits).probe(name, ext)
+        return FieldRules({**fields, name: typed}, self._needs, settings.limits, settings.unoriented).probe(name, ext)
+
+    def _inherited(self, name: str, known: Decoding, own: Decoding) -> Decoding | None:
+        """Return the input's decoding, unless the config gives the field a type. Either may state `orient`."""
+        spec = self._settings.fields.get(name) or FieldSpec()
+        orient = own.orient if known.orient is None or "orient" in spec.active_options else known.orient
+        decoding = msgspec.structs.replace(own if spec.type else known, orient=orient)
+        return None if decoding == Decoding() else decoding
 
 
 def _is_complete(facts: Facts, ext: str, has_value: bool) -> bool:

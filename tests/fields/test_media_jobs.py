@@ -101,10 +101,10 @@ def test_buckets_by_frames_and_rate(tmp_path):
     assert list(rejects(output)) == ["c"]
 
 
-@pytest.mark.parametrize("keys", [None, {"type": "video", "orient": True}])
+@pytest.mark.parametrize("keys", [None, {"type": "video", "orient": False}])
 def test_a_video_layout_equals_that_of_the_decoded_frames(tmp_path, keys):
     clips = {"a.mp4": CLIP, "b.webm": video(ramp(4), "webm", piped=True)}
-    arrays = {f"{name[0]}.npy": npy(decoded("video", data, orient=bool(keys))) for name, data in clips.items()}
+    arrays = {f"{name[0]}.npy": npy(decoded("video", data, orient=not keys)) for name, data in clips.items()}
     layout = {"format": "tfrecord", "layout": "video"}
     fields = {"clip": {"from": ["mp4", "webm"], **keys}} if keys else {}
     output = job(tmp_path, clips | {"c.mp4": CLIP[:-99]}, layout, fields=fields)

@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from tarloom import DataError, StorageError
+from tarloom.fields.base import Edit
 from tarloom.fields.codec import decode_field, encode, encode_field
 from tarloom.fields.registry import FIELD_TYPES
 from tests.fields.media import CountingReader, decoded, decoding, examined, exif, noise, palette_image, saved, tiff
@@ -157,13 +158,14 @@ def test_modes_keep_the_depth_or_refuse():
 def test_orient(orientation):
     for format in ("jpeg", "png", "webp"):
         data = saved(RGB, format, exif=exif(orientation))
-        assert_exact(data, np.array(Image.open(io.BytesIO(data))))
-        assert_exact(data, np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))), orient=True)
+        assert_exact(data, np.array(Image.open(io.BytesIO(data))), orient=False)
+        assert_exact(data, np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))))
     for image in (Image.fromarray(RGB), palette_image(INDEXES)):
         for compression in ("raw", "tiff_lzw"):
             data = saved(image, "tiff", exif=exif(orientation), compression=compression)
             as_png = Image.open(io.BytesIO(saved(image, "png", exif=exif(orientation))))
             assert_exact(data, np.array(ImageOps.exif_transpose(as_png).convert("RGB")))
+            assert_exact(data, np.array(image.convert("RGB")), orient=False)
 
 
 def test_only_decoding_has_limits():
@@ -181,7 +183,7 @@ def test_only_decoding_has_limits():
 
 def edited(ext, data, change=lambda pixels: pixels.copy(), quality=None, **keys):
     value = change(decoded("image", data, **keys))
-    return encode_field("x", value, ext, "image", decoding=decoding("image", **keys), original=data, quality=quality)
+    return encode_field("x", value, ext, "image", decoding=decoding("image", **keys), edit=Edit(data, quality))
 
 
 @pytest.mark.parametrize("orient", [False, True])
@@ -197,7 +199,7 @@ def test_an_edited_picture_stays_upright(format, ext, orient):
 
 def test_an_untyped_gzipped_picture_stays_upright():
     original = gzip.compress(saved(RGB, "jpeg", exif=exif(8)))
-    result = encode_field("jpg", RGB, "jpg.gz", None, original=original)
+    result = encode_field("jpg", RGB, "jpg.gz", None, edit=Edit(original))
     assert ImageOps.exif_transpose(Image.open(io.BytesIO(gzip.decompress(result.payload)))).size == (6, 10)
 
 
@@ -233,7 +235,7 @@ def test_edits_lose_nothing(ext, data, new_ext):
 
 def test_jpeg_quality():
     assert edited("jpg", saved(RGB, "png"), quality=60).payload == saved(RGB, "jpeg", quality=60)
-    assert encode_field("small.jpg", RGB, quality=60).payload == saved(RGB, "jpeg", quality=60)
+    assert encode_field("small.jpg", RGB, edit=Edit(quality=60)).payload == saved(RGB, "jpeg", quality=60)
     assert encode_field("jpg", RGB).payload == saved(RGB, "jpeg", quality=100)
 
 

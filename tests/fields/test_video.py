@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tarloom import DataError
+from tarloom.fields.base import Edit
 from tarloom.fields.codec import decode_field, encode_field
 from tests.fields.media import CountingReader, audio, decoded, decoding, examined, noise, ramp, video
 
@@ -128,9 +129,9 @@ def test_frames_of_different_sizes_are_refused():
 def test_orient(degrees, mirrored):
     data, seen = video(FRAMES, turn=(degrees, mirrored)), np.rot90(FRAMES, degrees // 90, (1, 2))
     seen = seen[:, :, ::-1] if mirrored else seen
-    assert_close(decoded("video", data), FRAMES)
-    assert_close(decoded("video", data, orient=True), seen)
-    assert (examined("video", data).shape, examined("video", data, orient=True).shape) == (FRAMES.shape, seen.shape)
+    assert_close(decoded("video", data, orient=False), FRAMES)
+    assert_close(decoded("video", data), seen)
+    assert (examined("video", data, orient=False).shape, examined("video", data).shape) == (FRAMES.shape, seen.shape)
 
 
 def test_modes():
@@ -145,8 +146,9 @@ def test_modes():
 
 def test_limits():
     data = video(FRAMES)
-    assert examined("video", data, {"decoded_pixels": 100}).fault is None
-    assert examined("video", data, {"decoded_pixels": 100}, decode=True).fault.reason == "too_large"
+    assert examined("video", data, {"decoded_pixels": 100}, orient=False).fault is None
+    assert examined("video", data, {"decoded_pixels": 100}).fault.reason == "too_large"  # A frame tells the rotation.
+    assert examined("video", data, {"decoded_pixels": 100}, orient=False, decode=True).fault.reason == "too_large"
     assert examined("video", data, {"decoded_member": 10_000}, decode=True).fault is None
     assert examined("video", data, {"decoded_member": 10_000}, as_array=True).fault.reason == "too_large"
     with pytest.raises(DataError, match=r"limits\.decoded_member"):
@@ -182,15 +184,15 @@ def test_a_playlist_opens_nothing(tmp_path, monkeypatch, type):
 def test_an_edit_keeps_rate_rotation_and_sound(format, ext, orient):
     data, own = video(FRAMES, format, fps=5, sound=2, turn=(90, False)), decoding("video", orient=orient)
     frames = 255 - decoded("video", data, orient=orient)
-    result = encode_field("x", frames, ext, "video", decoding=own, original=data)
-    assert result == encode_field("x", frames, ext, "video", decoding=own, original=data)
+    result = encode_field("x", frames, ext, "video", decoding=own, edit=Edit(data))
+    assert result == encode_field("x", frames, ext, "video", decoding=own, edit=Edit(data))
     assert (result.ext, examined("video", result.payload).value["fps"]) == (ext, 5)
     assert_close(decoded("video", result.payload, orient=True), np.rot90(255 - FRAMES, 1, (1, 2)))
     assert examined("audio", result.payload, decode=True).value["duration"] == pytest.approx(2, abs=0.1)
 
 
 def test_an_edit_may_change_every_size():
-    result = encode_field("x", FRAMES[:3, :31, :15], "avi", "video", original=video(FRAMES, "avi"))
+    result = encode_field("x", FRAMES[:3, :31, :15], "avi", "video", edit=Edit(video(FRAMES, "avi")))
     assert result.ext == "mkv"
     assert_close(decoded("video", result.payload), FRAMES[:3, :31, :15])
     with pytest.raises(DataError, match="a video is uint8"):

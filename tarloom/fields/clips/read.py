@@ -75,7 +75,8 @@ def to_pixels(frame: Any, mode: str | None, orientation: int) -> Pixels:
         plane = frame.planes[0]
         pixels = np.ndarray((frame.height, frame.width), np.uint8, plane, strides=(plane.line_size, 1))
     else:
-        pixels = frame.to_ndarray(format="gray" if mode == "gray" else "rgb24")
+        # PyAV keeps its scaler, whose threads a forked process would wait for in vain.
+        pixels = frame.to_ndarray(format="gray" if mode == "gray" else "rgb24", threads=1)
     turned: Pixels = upright(np.atleast_3d(pixels)[np.newaxis], orientation)[0]
     return turned
 

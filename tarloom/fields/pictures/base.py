@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from tarloom.fields.pictures.palette import Palette
 from tarloom.fields.pixels import UPRIGHT, Pixels, Shape, check_limits, upright, upright_shape
 from tarloom.model import Decoding, Rejection
 
@@ -25,7 +26,8 @@ class Picture(ABC):
     has_indexes: bool
     """Whether it stores one whole number for each pixel."""
     is_cmyk = False
-    is_always_upright = False
+    is_upright_by_default = False
+    """Whether it is turned even if `Decoding.orient` is None."""
     opaque = False
     """As in `Facts`."""
     obstacle: str | None = None
@@ -38,16 +40,18 @@ class Picture(ABC):
     def orientation(self) -> int:
         return UPRIGHT
 
-    def palette(self) -> tuple[list[int], int | bytes | None] | None:
-        """Return the RGB colours of the indexes and their transparency, as Pillow takes them."""
+    def palette(self) -> Palette | None:
         return None
 
     def shrink(self, size: tuple[int, int]) -> None:
         """Keep only the first frame, at no less than this size."""
         self.frames = 1
 
+    def is_turned(self, decoding: Decoding) -> bool:
+        return self.is_upright_by_default if decoding.orient is None else decoding.orient
+
     def applied_orientation(self, decoding: Decoding) -> int:
-        return self.orientation() if decoding.orient or self.is_always_upright else UPRIGHT
+        return self.orientation() if self.is_turned(decoding) else UPRIGHT
 
     def describe(self, decoding: Decoding) -> tuple[str, Shape]:
         """Return the dtype and shape that `decode` gives. Raise `Rejection` if it would refuse."""

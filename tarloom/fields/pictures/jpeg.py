@@ -4,16 +4,15 @@ imagecodecs writes straight into an array. Pillow, with the same libjpeg-turbo, 
 """
 
 import contextlib
-from importlib.util import find_spec
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from tarloom.errors import require
 from tarloom.fields.pictures.pillow import PillowPicture
 from tarloom.fields.pixels import Pixels
 
 _END_MARKER = b"\xff\xd9"
-_HAS_IMAGECODECS = find_spec("imagecodecs") is not None  # JPEGs have always needed only Pillow.
 
 
 class JpegPicture(PillowPicture):
@@ -24,9 +23,8 @@ class JpegPicture(PillowPicture):
     def read(self, mode: str | None) -> Pixels:
         is_plain = self._image.mode == "RGB" and mode in (None, "rgb") and self._image.size == self._full_size
         # The two differ on a progressive file that is cut between its scans.
-        if is_plain and _HAS_IMAGECODECS and not self._image.info.get("progressive"):
-            import imagecodecs
-
+        if is_plain and not self._image.info.get("progressive"):
+            imagecodecs = require("imagecodecs", "imagecodecs", "Decoding a JPEG")
             self._file.seek(0)
             data = self._file.read()
             # libjpeg would fill in what a cut file lacks. Pillow judges those, and all that fail here.

@@ -1,6 +1,7 @@
 """Pictures that Pillow reads."""
 
 import contextlib
+import io
 import struct
 from collections.abc import Sequence
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tarloom.fields.pictures.base import Picture
+from tarloom.fields.pictures.palette import Palette
 from tarloom.fields.pixels import ORIENTATIONS, UPRIGHT, Pixels, pillow
 from tarloom.model import Decoding, Rejection
 
@@ -20,6 +22,8 @@ _COMMON = ("JPEG", "PNG")
 _WITHOUT_FRAMES = ("MPO", "PSD")  # Their further frames are a camera's previews, or layers.
 _DEEP_MODES = {"I": "int32", "F": "float32", "I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I;16N": "uint16"}
 _PALETTE_MODES = ("P", "PA")
+_TAG_CHUNKS = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_MAX_LATE_TAGS = 128 << 10  # EXIF has at most 64 KiB, and may be spelt in hex.
 
 
 def open_image(file: BinaryIO) -> Any:
@@ -60,7 +64,24 @@ def dtype_of(mode: str) -> str:
     return "bool" if mode == "1" else _DEEP_MODES.get(mode, "uint8")
 
 
+def orientation_of(image: Any, *, decodes: bool = False) -> int:
+    """Return the orientation of a Pillow image. Only with `decodes` does it look behind the pixels of a PNG."""
+    try:
+        found = (image.getexif() if decodes else pillow().Image.getexif(image)).get(ORIENTATION_TAG)
+    except (
+        SyntaxError,
+        ValueError,
+        TypeError,
+        LookupError,
+        struct.error,
+    ):  # Broken EXIF is common, and harms no pixel.
+        return UPRIGHT
+    return int(found) if found in ORIENTATIONS else UPRIGHT
+
+
 class PillowPicture(Picture):
+    _orientation: int | None = None
+
     def __init__(self, image: Any, max_gray: int = 255) -> None:
         """`max_gray` is the stored value of white, which Pillow scales to 255."""
         self._image, self._max_gray = image, max_gray
@@ -105,19 +126,25 @@ class PillowPicture(Picture):
         return np.array(image)
 
     def orientation(self) -> int:
-        # To find EXIF behind the pixels of a PNG, its plugin decodes them.
-        is_huge = self.width * self.height > Decoding().max_pixels
-        try:
-            exif = pillow().Image.getexif(self._image) if is_huge else self._image.getexif()
-            found = exif.get(ORIENTATION_TAG)
-        except (SyntaxError, ValueError, struct.error):  # Broken EXIF is common, and harms no pixel.
-            return UPRIGHT
-        return int(found) if found in ORIENTATIONS else UPRIGHT
+        if self._orientation is None:
+            self._orientation = orientation_of(self._image, decodes=self._may_have_late_tags())
+        return self._orientation
 
-    def palette(self) -> tuple[list[int], int | bytes | None] | None:
+    def _may_have_late_tags(self) -> bool:
+        """Return whether a PNG may have its orientation behind the pixels. Pillow decodes them to get there."""
+        file = self._image.fp
+        if self._image.format != "PNG" or file is None or self.width * self.height > Decoding().max_pixels:
+            return False
+        position, size = file.tell(), file.seek(0, io.SEEK_END)
+        file.seek(max(position, size - _MAX_LATE_TAGS))
+        tail = file.read()
+        file.seek(position)
+        return any(name in tail for name in _TAG_CHUNKS)
+
+    def palette(self) -> Palette | None:
         if self._image.mode != "P":
             return None
-        return self._image.getpalette(), self._image.info.get("transparency")
+        return Palette(self._image.getpalette(), self._image.info.get("transparency"))
 
     def shrink(self, size: tuple[int, int]) -> None:
         super().shrink(size)

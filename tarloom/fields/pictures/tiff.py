@@ -9,6 +9,7 @@ import numpy as np
 
 from tarloom.errors import require
 from tarloom.fields.pictures.base import Picture
+from tarloom.fields.pictures.palette import Palette
 from tarloom.fields.pictures.pillow import ORIENTATION_TAG, PillowPicture, dtype_of, open_image
 from tarloom.fields.pixels import ORIENTATIONS, UPRIGHT, Pixels, upright
 
@@ -28,7 +29,7 @@ def tifffile() -> ModuleType:
 class TiffPicture(Picture):
     """Its frames are the file's pages, without overviews and masks."""
 
-    is_always_upright = True  # As Pillow gives it.
+    is_upright_by_default = True  # As Pillow gives it.
 
     def __init__(self, file: BinaryIO) -> None:
         self._size = file.seek(0, io.SEEK_END)
@@ -101,7 +102,7 @@ class TiffPicture(Picture):
         found = self._page.tags.valueof(ORIENTATION_TAG)
         return int(found) if found in ORIENTATIONS else UPRIGHT
 
-    def palette(self) -> tuple[list[int], int | bytes | None] | None:
+    def palette(self) -> Palette | None:
         return self._converted.palette() if self._converted else None
 
 

@@ -5,9 +5,12 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from tarloom.errors import require
-from tarloom.fields.pictures.pillow import ORIENTATION_TAG
+from tarloom.fields.pictures.palette import Palette, indexes_of
+from tarloom.fields.pictures.pillow import ORIENTATION_TAG, orientation_of
 from tarloom.fields.pictures.read import open_picture
 from tarloom.fields.pictures.tiff import tifffile
 from tarloom.fields.pixels import UPRIGHT, Pixels, pillow, upright
@@ -26,8 +29,16 @@ _PALETTE_FORMATS = ("PNG", "TIFF", "BMP")
 _EXIF_FORMATS = ("JPEG", "PNG", "WEBP")
 # Pillow would write these without an error, and drop the alpha channel or clip the values.
 _LOSSY_MODES = {"PPM": ("RGBA",), "BMP": ("RGBA",), "WEBP": ("I;16", "I;16B", "I", "F")}
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE",
+    8: "ROTATE_90",
+}  # fmt: skip
 _ROUNDING_SLACK = 0.001
 _MAX_BANDS = 4
+LOST_INDEXES = (
+    "it was given as its palette's colours, and the edit loses the indexes. "
+    "Set the field's mode to index if it is a mask, or to rgb if it is a picture"
+)
 
 
 class Heritage(NamedTuple):
@@ -35,12 +46,14 @@ class Heritage(NamedTuple):
 
     orientation: int = UPRIGHT
     """The turn that its pixels still need."""
-    palette: tuple[list[int], int | bytes | None] | None = None
+    palette: Palette | None = None
     is_index: bool = False
     is_deep: bool = False
     """Whether floats are values, and not brightness from 0 to 1."""
     is_gray_stack: bool = False
     """Whether three axes are frames, height and width."""
+    used_indexes: NDArray[np.bool_] | None = None
+    """Which indexes it has, if it was decoded to its palette's colours."""
 
     @classmethod
     def of(cls, original: Buffer | None, decoding: Decoding) -> "Heritage":
@@ -50,10 +63,29 @@ class Heritage(NamedTuple):
         # An original that gave no pixels has nothing to pass on.
         with contextlib.suppress(Rejection), open_picture(io.BytesIO(original)) as picture:
             dtype, (frames, _, _, bands) = picture.describe(decoding)
-            orientation = UPRIGHT if decoding.orient or picture.is_always_upright else picture.orientation()
-            palette = picture.palette() if is_index else None
-            return cls(orientation, palette, is_index, dtype not in ("uint8", "bool"), frames > 1 and bands == 1)
+            orientation = UPRIGHT if picture.is_turned(decoding) else picture.orientation()
+            palette, used = picture.palette() if decoding.mode in (None, "index") else None, None
+            if palette and not is_index and picture.has_indexes:
+                used = np.bincount(picture.decode(replace(decoding, mode="index")).ravel(), minlength=256) > 0
+            return cls(orientation, palette, is_index, dtype not in ("uint8", "bool"), frames > 1 and bands == 1, used)
         return cls(is_index=is_index)
+
+
+def with_indexes(value: Any, heritage: Heritage, *, is_mask: bool) -> tuple[Any, Heritage]:
+    """Give an edit of a palette file its indexes back. If its colours do not tell them, that is an error for a mask."""
+    is_image = isinstance(value, pillow().Image)
+    if heritage.palette is None or (is_image and value.mode == "P"):
+        return value, heritage
+    if heritage.is_index:
+        return np.asarray(value) if is_image else value, heritage
+    pixels, indexes = np.asarray(value), None
+    if heritage.used_indexes is not None and pixels.ndim == 3:
+        indexes = indexes_of(pixels, heritage.palette, heritage.used_indexes)
+    if indexes is not None:
+        return indexes, heritage._replace(is_index=True)
+    if is_mask:
+        raise ValueError(LOST_INDEXES)
+    return value, heritage._replace(palette=None)
 
 
 def extension_for(value: Any, ext: str, heritage: Heritage) -> str:
@@ -71,8 +103,13 @@ def extension_for(value: Any, ext: str, heritage: Heritage) -> str:
 
 def encode_picture(value: Any, ext: str, heritage: Heritage, quality: int | None = None) -> bytes:
     format, orientation = FORMATS[ext], heritage.orientation
+    if isinstance(value, pillow().Image) and orientation == UPRIGHT:
+        value.load()  # That turns a TIFF, and removes its tag.
+        orientation = orientation_of(value)  # Pillow opens a photo as it is stored, and saves it without the tag.
     if isinstance(value, pillow().Image) and (orientation == UPRIGHT or format in _EXIF_FORMATS):
         return _save(value, format, orientation, quality)
+    if isinstance(value, pillow().Image):
+        return _save(value.transpose(pillow().Transpose[_TURNS[orientation]]), format, UPRIGHT, quality)
     array = _as_frames(np.asarray(value), heritage)
     if format == "TIFF" and _needs_tiff(array, heritage, format):
         return _exact_tiff(upright(array, orientation))

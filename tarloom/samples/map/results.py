@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from tarloom.errors import DataError
+from tarloom.fields.base import Edit
 from tarloom.fields.codec import encode_field
 from tarloom.fields.registry import LABEL_TYPES, field_type, type_by_extension
 from tarloom.samples.loading import SPLIT_KEY, Loaded
@@ -117,12 +118,11 @@ def _encode_value(sample: Loaded, field: str, value: Any, options: MapOptions) -
         label = value.decode().strip() if isinstance(value, bytes) and not options.decode else str(value)
         return NewMember(field, field_type(old.type).default_extension, old.type, label)
     if old is None:
-        ext, type, payload = encode_field(field, value, quality=options.jpeg_quality)
+        ext, type, payload = encode_field(field, value, edit=Edit(quality=options.jpeg_quality))
     elif isinstance(value, bytes) and not options.decode:  # They are a payload as it is stored, gzipped or not.
         ext, type, payload = old.ext, old.type or type_by_extension(old.ext), value
     else:
         original = sample.payloads.get(field) if options.decode else None
-        ext, type, payload = encode_field(
-            field, value, old.ext, old.type, decoding=old.decoding, original=original, quality=options.jpeg_quality
-        )
+        edit = Edit(original, options.jpeg_quality, is_mask=sample.is_mask_in_colours(field))
+        ext, type, payload = encode_field(field, value, old.ext, old.type, decoding=old.decoding, edit=edit)
     return NewMember(field, ext, type, payload_name(payload), len(payload), 0, payload)
