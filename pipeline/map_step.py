@@ -44,7 +44,7 @@ class _JobMap(MapSamples):
         uses_cache = workspace.cache and self._may_cache and not branch.context.job.dry_run
         folder = workspace.cache if uses_cache else workspace.staging
         assert folder is not None
-        folder = folder / "map" / self._key
+        folder = folder / "map" / fingerprint([self._key, sorted(branch.context.unoriented)])
         if folder.is_local:
             remove_leftovers(folder.url)
         return folder

@@ -52,12 +52,13 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         decode: bool = True,
         batch_size: int | None = None,
         jpeg_quality: int | None = None,
+        drop_sound: bool = False,
         timeout: float | None = None,
         ledger: Ledger | None = None,
     ) -> None:
         super().__init__()
         given = {"fields": fields, "decode": decode, "batch_size": batch_size, "jpeg_quality": jpeg_quality}
-        self._options = MapOptions.of(given | {"timeout": timeout}, "map")
+        self._options = MapOptions.of(given | {"drop_sound": drop_sound, "timeout": timeout}, "map")
         self._function, self._args, self._ledger = function, dict(args or {}), ledger
         self._module_digests: Mapping[str, str] = {}
         _check_call(function, self._args)

@@ -1,16 +1,21 @@
-"""Writes the findings as a commented config, which states only what the members that were read confirm."""
+"""Writes the findings as a commented config, which states only what the members that were read confirm.
 
+A setting that would let a job go on without some samples is only a comment, for the user to choose.
+"""
+
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import yaml
 
-from tarloom.inspection.fields import TOLERATED_REJECTS
 from tarloom.inspection.findings import DatasetFindings, FieldFindings, TableFindings
 from tarloom.inspection.report import coverage, extent_summary, fault_summary, table_summary
 from tarloom.storage import urls
 from tarloom.wording import plural, printable, quote_some
+
+_TOLERATED_REJECTS = 0.04  # Just under the default of max_rejected.
 
 
 def config_text(findings: DatasetFindings, folder: str) -> str:
@@ -27,6 +32,7 @@ def config_text(findings: DatasetFindings, folder: str) -> str:
         _fields(findings),
         _tables(findings.tables, folder),
         (f"{key}: {_flow(value)}" for key, value in findings.settings.items()),
+        _comments(_max_rejected(findings.fields)),
         _comments(["output:", "  format: webdataset  # or tfrecord, parquet", "  shard_size: 500MB", "  shuffle: 7"]),
     ]
     return "\n\n".join(filter(None, map("\n".join, sections))) + "\n"
@@ -72,7 +78,15 @@ def _input(findings: DatasetFindings) -> Iterator[str]:
         yield f"  nested: {_flow(findings.nested)}  # The chunks hold archives."
     if findings.damage:
         yield from _comments(findings.damage[:3], "  ")
-        yield "  on_damage: salvage  # Keeps the members before the damage. Better: fetch the chunk again."
+        yield "  # The job stops at damage. Fetch the chunk again, or keep only the members before the damage:"
+        yield "  # on_damage: salvage"
+
+
+def _max_rejected(fields: list[FieldFindings]) -> Iterator[str]:
+    share = sum(field.faults.count / field.examined * field.coverage for field in fields if field.type)
+    if share > _TOLERATED_REJECTS:
+        yield f"About {min(1, share):.0%} of the samples are faulty, which may stop the job. To go on without them:"
+        yield f"max_rejected: {min(1, math.ceil(share * 20 + 0.5) / 20)}"
 
 
 def _members(findings: DatasetFindings) -> Iterator[str]:
@@ -82,12 +96,13 @@ def _members(findings: DatasetFindings) -> Iterator[str]:
     yield from _comments([f"{'Records' if findings.has_records else name}: {layout.reason}."])
     if (example := layout.example) and not findings.has_records:
         yield from _comments([f"Sample {quote_some([example.id])} is {quote_some(example.members.values(), 4)}."])
-    if findings.duplicates.count > TOLERATED_REJECTS * layout.samples and not findings.has_records:
-        rule["on_duplicate"] = "last"
-        yield from _comments([f"{plural(findings.duplicates.count, 'name')} recur. As in tar, the last one counts."])
     if rule:
         yield "members:"
         yield from _settings(rule)
+    if findings.duplicates.count and not findings.has_records:
+        recur = f"{plural(findings.duplicates.count, 'name')} recur, and their samples are rejected."
+        setting = ["on_duplicate: last"] if rule else ["members: {on_duplicate: last}"]
+        yield from _comments([f"{recur} To keep the last of each, as tar does:", *setting], "  " if rule else "")
     if other:
         fields = quote_some(other.fields)
         advice = "To use it, replace the members section and remove the fields section."

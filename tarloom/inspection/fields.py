@@ -1,7 +1,6 @@
 """Describes the fields of some samples: coverage, sizes, types, and which axes vary together."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 
 from tarloom.fields.base import Storage
@@ -11,7 +10,6 @@ from tarloom.inspection.findings import Axis, FieldFindings, Sizes, Tally
 from tarloom.inspection.grouping import Grouping, Named
 from tarloom.inspection.words import words_in
 
-TOLERATED_REJECTS = 0.04  # Just under the default of max_rejected.
 _AXIS_NAMES = "TUVWXYZ"
 _FEW_FAULTS = 0.25
 """Below this share, faults are bad samples, which the job rejects. More, and the type is in doubt."""
@@ -25,12 +23,6 @@ def describe_fields(grouping: Grouping, *, has_records: bool = False) -> list[Fi
         if field.type == "image" and _are_masks(field.name, fields):
             field.mode = "index"
     return found
-
-
-def rejection_settings(fields: Sequence[FieldFindings]) -> dict[str, float]:
-    """Return a `max_rejected` that lets the job go on without the bad samples, if the default would stop it."""
-    share = sum(field.faults.count / field.examined * field.coverage for field in fields if field.type)
-    return {"max_rejected": min(1, math.ceil(share * 20 + 0.5) / 20)} if share > TOLERATED_REJECTS else {}
 
 
 def _are_masks(name: str, fields: Mapping[str, list[Named]]) -> bool:

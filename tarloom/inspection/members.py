@@ -8,7 +8,7 @@ from tarloom.inspection import non_samples, table_sources
 from tarloom.inspection.chunk_groups import with_groups_of_chunks
 from tarloom.inspection.doubts import find_doubts
 from tarloom.inspection.evidence import numbered_fields
-from tarloom.inspection.fields import describe_fields, rejection_settings
+from tarloom.inspection.fields import describe_fields
 from tarloom.inspection.findings import DatasetFindings, Tally
 from tarloom.inspection.grouping import Grouping, Seen
 from tarloom.inspection.groups import with_lookahead
@@ -81,7 +81,7 @@ def inspect_members(
         unreadable=Tally.of([name for survey in surveys for name in survey.unreadable]),
         damage=damage_of(surveys),
         notes=notes_of(surveys) + ([] if are_all_fields_known else [_UNSEEN_FIELDS]),
-        settings=splits.settings | (rejection_settings(fields) if are_all_fields_known else {}),
+        settings=splits.settings,
     )
     has_splits = bool(
         tables.index.splits or splits.settings or any(t.rows.candidate.gives_splits for t in tables.joined)

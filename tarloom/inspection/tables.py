@@ -179,7 +179,7 @@ class Tables:
                 self.doubts.append(f"{candidate.name} is joined by numbers that unread files may repeat. Try --all.")
         if match.is_many:
             settings["many"] = True
-        if len(match.hits) < len(self.index) or not self.is_whole:
+        if len(match.hits) < len(self.index):
             settings["required"] = False
         if candidate.gives_splits and not match.has_values:
             settings["write"] = False
@@ -250,7 +250,7 @@ class Tables:
         settings = link.rows.guess.settings | {"key": link.column, "match": parent.value(link.parent_column)}
         if not link.rows.is_whole or any(line.row != own[0].row for own in by_key.values() for line in own):
             settings["many"] = True
-        if len(ids) < len(self.index) or not self.is_whole or settings.get("many"):
+        if len(ids) < len(self.index) or settings.get("many"):
             settings["required"] = False
         row_count = sum(len(by_key.get(key, ())) for key in {key for _, key in keys})
         self.joined.append(Joined(link.rows, self._findings(link.rows, settings, row_count, len(ids)), fitting))

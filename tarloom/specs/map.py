@@ -27,6 +27,7 @@ class MapOptions(LoadOptions):
 
     batch_size: Count | None = None
     jpeg_quality: Annotated[Count, Field(le=100)] | None = None
+    drop_sound: bool = False
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False, exclude=True)
     """Seconds for one call. It changes no result, so it is no part of a job's id."""
 

@@ -17,11 +17,13 @@ from tarloom.storage.folder import Folder
 from tests.support import read_manifest, written
 
 
-def run_inspected(paths, folder):
+def run_inspected(paths, folder, uncomment=None):
     """The inspection, and each written sample's payloads by field, as a user would get them."""
     inspection = inspect([str(path) for path in paths])
     config = folder / "job.yaml"
-    config.write_text(inspection.config_text(str(folder)) + f"output: {{path: {folder / 'out'}}}\n")
+    text = inspection.config_text(str(folder))
+    text = text.replace(f"# {uncomment}", uncomment) if uncomment else text
+    config.write_text(text + f"output: {{path: {folder / 'out'}}}\n")
     tarloom.pipeline.run(str(config))
     assert read_manifest(folder / "out")["counts"]["samples_rejected"] == 0
     samples = defaultdict(dict)

@@ -125,11 +125,11 @@ def test_a_compressed_chunk_is_read_in_part_and_unseen_fields_are_kept(tmp_path,
     assert [sorted(sample) for sample in samples] == [["bin", "cls"]] * 40
 
 
-def test_junk_and_damage_are_reported_and_the_config_still_runs(tmp_path):
+def test_junk_and_damage_are_reported_and_the_config_offers_salvage(tmp_path):
     link = {"type": tarfile.SYMTYPE, "linkname": "nowhere"}
     write_tar(tmp_path / "data/a.tar", {**pairs(3), "._00000.txt": "x", "gone.txt": link, "README": "Hello"})
     (tmp_path / "data/b.tar").write_bytes(tar_bytes(pairs(3, 3))[:4200])
-    inspection, samples = run_inspected([tmp_path / "data"], tmp_path)
+    inspection, samples = run_inspected([tmp_path / "data"], tmp_path, uncomment="on_damage: salvage")
     findings = inspection.findings
     assert (findings.junk.examples, findings.unreadable.examples) == (["._00000.txt"], ["gone.txt"])
     assert findings.strays.examples == ["README"]
@@ -240,7 +240,6 @@ def test_odd_names_give_printable_text_and_a_valid_config(tmp_path, seed):
     text = inspection.config_text(str(tmp_path))
     assert (inspection.as_text() + inspection.as_json() + text).replace("\n", "").isprintable()
     config = yaml.safe_load(text)
-    config.get("members", {}).pop("on_duplicate", None)
     assert NamingSpec.of(config.get("members")) == NamingSpec.of(inspection.findings.layout.rule)
     assert set(field_specs(config.get("fields"))) <= {field.name for field in inspection.findings.fields}
 

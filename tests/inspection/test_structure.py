@@ -164,10 +164,21 @@ def test_a_split_that_lies_beyond_the_part_that_was_read_is_kept_apart(tmp_path,
     assert naming.parse(names[-1])[3] == {"split": "val", "label": "heron"}
 
 
-def test_a_field_with_a_few_bad_payloads_is_checked_and_the_job_may_go_on(tmp_path):
-    write_tar(tmp_path / "a.tar", {f"{n}.txt": b"\x92" if n < 2 else b"fine" for n in range(20)})
-    config = yaml.safe_load(inspect([str(tmp_path)]).config_text(str(tmp_path)))
-    assert (config["fields"], config["max_rejected"]) == ({"txt": {"type": "text"}}, 0.15)
+@pytest.mark.parametrize(
+    ("members", "size", "line", "setting"),
+    [
+        ([(f"{n}.txt", b"\x92" if n < 2 else b"fine") for n in range(20)], None, "max_rejected: 0.15", "max_rejected"),
+        ([(f"{n % 10}.txt", b"%d" % n) for n in range(20)], None, "members: {on_duplicate: last}", "on_duplicate"),
+        ([(f"{n}.txt", b"fine") for n in range(20)], 10_000, "on_damage: salvage", "on_damage"),
+    ],
+)
+def test_a_setting_that_gives_up_samples_is_a_comment(tmp_path, members, size, line, setting):
+    write_tar(tmp_path / "a.tar", members)
+    (tmp_path / "a.tar").write_bytes((tmp_path / "a.tar").read_bytes()[:size])
+    text = inspect([str(tmp_path)]).config_text(str(tmp_path))
+    assert yaml.safe_load(text)["fields"] == {"txt": {"type": "text"}}
+    assert setting not in str(yaml.safe_load(text))
+    assert setting in str(yaml.safe_load(text.replace(f"# {line}", line)))
 
 
 def test_numbered_files_with_nothing_beside_them_show_both_readings(tmp_path):

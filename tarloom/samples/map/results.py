@@ -123,6 +123,6 @@ def _encode_value(sample: Loaded, field: str, value: Any, options: MapOptions) -
         ext, type, payload = old.ext, old.type or type_by_extension(old.ext), value
     else:
         original = sample.payloads.get(field) if options.decode else None
-        edit = Edit(original, options.jpeg_quality, is_mask=sample.is_mask_in_colours(field))
+        edit = Edit(original, options.jpeg_quality, options.drop_sound, sample.is_mask_in_colours(field))
         ext, type, payload = encode_field(field, value, old.ext, old.type, decoding=old.decoding, edit=edit)
     return NewMember(field, ext, type, payload_name(payload), len(payload), 0, payload)
