@@ -1,7 +1,8 @@
 """The type `audio`, through soundfile, or PyAV for what that cannot read or measure. It is decoded to its bytes."""
 
+import contextlib
 import re
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from tarloom.errors import require
 from tarloom.fields.base import FieldType, NamedSizes, Storage
@@ -76,11 +77,22 @@ def _by_soundfile(file: BinaryIO, content: Content, decode: bool) -> _Sound | No
                 buffer = bytearray(_BLOCK_FRAMES * 2 * found.channels)
                 if (decoded := sum(iter(lambda: sound.buffer_read_into(buffer, "int16"), 0))) != found.frames:
                     raise Rejection("bad_payload", f"expected {found.frames:,} frames, found {decoded:,}")
+            elif sound.format == "FLAC" and found.frames:
+                _check_last_frame(sound)
             return found
     except (soundfile.SoundFileError, ValueError) as error:
         raise Rejection("bad_payload", f"expected audio, found: {getattr(error, 'error_string', error)}") from None
     finally:
         content.raise_storage_fault()
+
+
+def _check_last_frame(sound: Any) -> None:
+    """FLAC states no size, so only a look at its end shows a cut."""
+    with contextlib.suppress(RuntimeError):  # The base of soundfile's errors.
+        sound.seek(sound.frames - 1)
+        if sound.buffer_read_into(bytearray(2 * sound.channels), "int16"):
+            return
+    raise Rejection("bad_payload", f"expected {sound.frames:,} frames, found the file cut short")
 
 
 def _is_unfinished_wav(content: Content) -> bool:

@@ -40,14 +40,16 @@ def probe_in_parts(samples: SampleBatch, needs: Needs) -> Iterator[SampleBatch]:
         yield probe_on_demand(part, needs)
 
 
-def probes_for(members: MemberBatch, needs: Needs) -> tuple[Ints, list[Probe | None]]:
+def probes_for(
+    members: MemberBatch, needs: Needs, unoriented: frozenset[str] = frozenset()
+) -> tuple[Ints, list[Probe | None]]:
     """Return a code for each member, and each code's probe. None stands for one that would find nothing new."""
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
     readings = [repr((each.type, each.decoding)) if each else None for each in facts]
     type_codes, _ = columns.codes_of(columns.from_texts(readings))
     codes, count = columns.codes_of(kind_codes, type_codes[facts_codes])
     examples = columns.first_rows(codes, count).tolist()
-    return codes, [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs) for row in examples]
+    return codes, [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs, unoriented) for row in examples]
 
 
 def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
@@ -66,11 +68,11 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
 
 
-def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs) -> Probe | None:
+def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs, unoriented: frozenset[str]) -> Probe | None:
     """Return the probe for such members, or None if it would find nothing new."""
     field, ext = kind
     fields = {field: FieldSpec.of({"type": known.type})} if known else {}
-    probe = FieldRules(fields, needs, Limits()).probe(field, ext) if field else None
+    probe = FieldRules(fields, needs, Limits(), unoriented).probe(field, ext) if field else None
     if probe:  # A stand-in for a length would replace a value that the scan kept for a later step.
         probe = dataclasses.replace(probe, lengths=frozenset())
     if probe is None or known is None:

@@ -1,5 +1,6 @@
 """Counts what is written, and turns a job's finished stats into the manifest's terms."""
 
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.dataset.manifest import Kind, TableReport
+from tarloom.errors import ConfigError
 from tarloom.fields.decodings import ORIENTED, common_decoding, suggest_pixels
 from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by_extension
 from tarloom.fields.spec import Fields
@@ -20,7 +22,9 @@ from tarloom.samples.classes import Classes
 from tarloom.samples.key_hints import table_warnings
 from tarloom.samples.splits import split_warnings
 from tarloom.sharding.boundaries import splits_of
-from tarloom.wording import plural, quote_some
+from tarloom.wording import plural, quote, quote_some
+
+_NEAR_NAME = 0.8
 
 
 def count_written(samples: SampleBatch, stats: Stats) -> None:
@@ -70,6 +74,7 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
 
 def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, FieldInfo]:
     """Describe the fields that were written: in the config's order, then in the inputs', and then by name."""
+    _check_absent_fields(stats, declared)
     names = [name for name in declared if name in stats.fields]
     names += in_input_order(set(stats.fields) - set(declared), stats.input_fields)
     shapes = {name: spec.active_options.get("shape") for name, spec in declared.items()}
@@ -83,6 +88,21 @@ def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, F
         if found.labels and info.checked:
             info.classes = _numbered(found.labels, classes.get(name) or inherited_classes(described))
     return infos
+
+
+def _check_absent_fields(stats: Stats, declared: Fields) -> None:
+    """Stop if an optional field was never found, while members of nearly its name were skipped, as `jpeg` for `jpg`."""
+    if not (skipped := stats.skipped.get("unlisted_field")) or not 0 < len(stats.fields) <= MAX_FIELDS:
+        return
+    suffixes = {example.rpartition("/")[2].partition(".")[2].lower(): example for example in skipped.examples}
+    for name, spec in declared.items():
+        if not spec.required and name not in stats.fields:
+            for wanted in spec.sources or [name]:
+                if near := difflib.get_close_matches(wanted.lower(), suffixes, 1, _NEAR_NAME):
+                    raise ConfigError(
+                        f"fields: no sample has {quote(name)}, and members such as {quote(suffixes[near[0]])} would be "
+                        f"skipped. To keep them, set its from to {quote(near[0])}. Otherwise take it out of fields."
+                    )
 
 
 def _numbered(labels: Collection[str], known: Sequence[str]) -> list[str]:

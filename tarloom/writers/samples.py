@@ -60,6 +60,7 @@ class SamplePacker:
         self._keep_meta = keep_meta
         self._header = header
         self._has_warned = False
+        self._last_key, self._last_fields = "", set[str]()
 
     def pack(self, sample: Sample) -> tuple[list[bytes], int]:
         """Return the header, payload and padding of each member in name order, and the payloads' total size."""
@@ -67,18 +68,25 @@ class SamplePacker:
             sample = self._prepare(sample)
         key = self._key(sample)
         pieces: list[bytes] = []
-        total = 0
+        total, fields = 0, set(self._last_fields if key == self._last_key else ())
         for field in sorted(sample, key=str):
             if not isinstance(field, str) or not field or "/" in field or "\0" in field:
                 raise DataError(f"sample {quote(key)}: {field!r} cannot be a field. Use a name such as 'seg.png'.")
             if field[0] == "_" and (field == "__key__" or not self._keep_meta):
                 continue
+            if field in fields:
+                raise DataError(
+                    f"sample {quote(key)} has the key and the field {quote(field)} of the one before it, "
+                    "so readers would take them for one sample. Give each its own __key__."
+                )
+            fields.add(field)
             payload = self._payload(key, field, sample[field])
             size = len(payload)
             pieces += self._header(f"{key}.{field}", size), payload, PADDINGS[size % BLOCK]
             total += size
         if not pieces:
             raise DataError(f"sample {quote(key)} has no field to write. Names that start with _ are left out.")
+        self._last_key, self._last_fields = key, fields
         return pieces, total
 
     def _key(self, sample: Sample) -> str:

@@ -27,6 +27,7 @@ def sound(format, subtype=None, rate=48_000):
         lambda: sound("MP3", rate=8000),
         lambda: audio("mp3", "libmp3lame"),
         lambda: audio("mp3", "libmp3lame", write_xing="0"),
+        lambda: sound("FLAC"),
         lambda: sound("AIFF"),
         lambda: sound("AU"),
         lambda: sound("W64"),

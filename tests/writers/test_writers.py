@@ -399,3 +399,13 @@ def test_an_unclosed_writer_reaches_its_bucket_at_exit(bucket, tmp_path):
     result = run_script(UNCLOSED + f"start({bucket.url('out/a.tar')!r}, storage_options={options})", tmp_path)
     write_all(expected := io.BytesIO(), [text("a")])
     assert bucket.files("out") == {"a.tar": expected.getvalue()}, result.stderr.decode()
+
+
+def test_neighbours_may_share_a_key_but_no_field(tmp_path):
+    with TarWriter(tmp_path / "a.tar") as writer:
+        writer.write({"__key__": "a", "txt": "one"})
+        writer.write({"__key__": "a", "cls": 1})
+        with pytest.raises(DataError, match="its own __key__"):
+            writer.write({"__key__": "a", "txt": "two"})
+        writer.write({"__key__": "b", "txt": "two"})
+    assert read_tar(tmp_path / "a.tar") == {"a.txt": b"one", "a.cls": b"1", "b.txt": b"two"}
