@@ -5,7 +5,6 @@ import dis
 import hashlib
 import inspect
 import io
-import threading
 from enum import Enum
 from pathlib import PurePath
 from types import CodeType, ModuleType
@@ -16,7 +15,8 @@ from apache_beam.internal.cloudpickle import cloudpickle
 
 # By default a class of a script gets a random id, and a function holds the path of its file.
 _CONFIG = dataclasses.replace(cloudpickle_pickler.DEFAULT_CONFIG, id_generator=None, filepath_interceptor=lambda _: "")
-_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+# Locks, absl's flags and the like, which only Beam's own function can pickle.
+_SPECIAL_TYPES = ("lock", "RLock", "FlagValues", "EnumDescriptor", "TypeAliasType")
 
 
 @dataclasses.dataclass
@@ -56,8 +56,8 @@ class _Pickler(cloudpickle.Pickler):
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable, counts]
         elif type(value) in (set, frozenset) and all(map(_is_plain, value)):
             return [type(value).__name__, sorted(map(repr, value))]  # The order of a set differs between processes.
-        elif isinstance(value, _LOCKS):
-            return ["lock"]
+        elif type(value).__name__ in _SPECIAL_TYPES:
+            return [cloudpickle_pickler.dumps(value, config=_CONFIG)]
         return None
 
 

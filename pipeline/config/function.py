@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from tarloom.errors import ConfigError
-from tarloom.pipeline.config.local_modules import Module, is_local, local_modules, refresh, successor
+from tarloom.pipeline.config.local_modules import Module, forget_shadowed, is_local, local_modules, refresh, successor
 from tarloom.pipeline.config.model import Config
 from tarloom.specs.map import map_spec
 from tarloom.wording import printable, quote
@@ -74,7 +74,10 @@ def _named_code(named: str) -> Code:
         raise ConfigError(f"map: write module:function, as in my_steps:resize, not {quote(named)}")
     package = module.partition(".")[0]
     with _loading(named):
-        refresh(local_modules([module], package))
+        modules = local_modules([module], package)
+        while forget_shadowed(modules):
+            modules = local_modules([module], package)
+        refresh(modules)
         function = _attribute(module, name)
         # Once more, since importing may have added to `sys.path`.
         modules = local_modules([module, _defining_module(function)], package)
@@ -86,15 +89,18 @@ def _named_code(named: str) -> Code:
 
 
 def _object_code(function: Callable[..., Any]) -> Code:
-    from tarloom.pipeline.config.closure import closure_of  # It imports Beam.
+    from tarloom.pipeline.config.closure import Closure, closure_of  # It imports Beam.
 
-    def modules_of(function: Callable[..., Any]) -> dict[str, Module]:
-        return local_modules([_defining_module(function), *filter(is_local, closure_of(function).modules)])
+    def described(function: Callable[..., Any]) -> tuple[Closure, dict[str, Module]]:
+        closure = closure_of(function)
+        return closure, local_modules([_defining_module(function), *filter(is_local, closure.modules)])
 
     with _loading(getattr(function, "__qualname__", type(function).__qualname__)):
-        refresh(modules_of(function))
         function = _latest(function)
-        modules, closure = modules_of(function), closure_of(function)
+        closure, modules = described(function)
+        if refresh(modules):
+            function = _latest(function)
+            closure, modules = described(function)
     for module in modules.values():
         held = [code for code in closure.code if code.co_filename == str(module.path)]
         if held and module.is_newer_than_process and not set(held) <= set(_code_within(module.compiled())):

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib
+import importlib.machinery
 import importlib.util
 import inspect
 import os
@@ -187,8 +188,28 @@ def _known_start(node: ast.expr) -> tuple[str, bool]:
     return "", False
 
 
-def refresh(modules: Mapping[str, Module]) -> None:
-    """Reload the modules that this process may have imported before they, or their imports, were last edited."""
+def forget_shadowed(modules: Mapping[str, Module]) -> bool:
+    """Forget imported modules whose name now leads to another file, as after a job of another project.
+
+    The modules that import them are forgotten too. Return whether there was any.
+    """
+    shadowed = set()
+    for name in modules.keys() & sys.modules.keys() - {"__main__"}:
+        spec = None if "." in name else importlib.machinery.PathFinder.find_spec(name)
+        if spec and spec.origin and is_local(name) and not modules[name].path.samefile(spec.origin):
+            shadowed.add(name)
+    users = {name for name in modules if any(each.name in shadowed for each in _reached_from(name, modules))}
+    for name in list(sys.modules):
+        if name != "__main__" and (name in users or name.partition(".")[0] in shadowed):
+            del sys.modules[name]
+    return bool(shadowed)
+
+
+def refresh(modules: Mapping[str, Module]) -> bool:
+    """Reload the modules that this process may have imported before they, or their imports, were last edited.
+
+    Return whether there was any.
+    """
     states = {
         name: {(each.path, each.digest, each.changed_ns) for each in _reached_from(name, modules)} for name in modules
     }
@@ -197,9 +218,11 @@ def refresh(modules: Mapping[str, Module]) -> None:
         _drop_stale_bytecode(modules[name])
     newer = {name for name, module in modules.items() if module.is_newer_than_process}
     edited = {name for name in unknown if any(each.name in newer for each in _reached_from(name, modules))}
-    for name in _imports_first(edited & sys.modules.keys(), modules):
+    stale = _imports_first(edited & sys.modules.keys(), modules)
+    for name in stale:
         _reload(name)
     _known_states.update(states)
+    return bool(stale)
 
 
 def successor(function: Any) -> Any:

@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -79,6 +80,24 @@ def test_a_module_that_was_edited_before_tarloom_saw_it_is_loaded_again(write):
     assert [function_of(config(given))({}) for given in (old, functools.partial(old), "my_steps:tag")] == [1, 1, 1]
     wrapper = functools.wraps(sys.modules["my_steps"].tag)(lambda s: "wrapped")
     assert function_of(config(wrapper))({}) == "wrapped"
+
+
+def test_two_projects_in_one_process_each_get_their_own_modules(write, tmp_path, monkeypatch):
+    path = list(sys.path)
+    for project in ("one", "two", "one"):
+        steps = "from my_words import WORD\ndef tag(s): return WORD"
+        write({"my_steps.py": steps, "my_words.py": f"WORD = {project!r}"}, tmp_path / project)
+        monkeypatch.chdir(tmp_path / project)
+        sys.path[:] = path  # As after a job.
+        assert function_of(config("my_steps:tag"))({}) == project
+
+
+def test_a_function_may_hold_a_lock():
+    def locked():
+        lock = threading.Lock()
+        return lambda sample: lock
+
+    assert code_hash(config(locked())) == code_hash(config(locked()))
 
 
 def test_a_closure_of_edited_code_is_refused(write):
