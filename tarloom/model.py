@@ -22,10 +22,6 @@ _CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail")
 class Chunk:
     """An input file, or a group of loose files."""
 
-    # For chunks that an earlier release pickled.
-    format: str | None = None
-    detail = b""
-
     def __init__(
         self,
         index: int,
