@@ -12,6 +12,7 @@ from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.work_folders import context_for, workspace_for
+from tarloom.specs import TableSpec
 from tarloom.transforms import (
     DedupeSamples,
     ExplodeMembers,
@@ -33,6 +34,7 @@ from tarloom.transforms.changes.append import CheckNewIds, DedupeAgainst
 from tarloom.transforms.changes.old_samples import OldSamples
 from tarloom.transforms.check_source import CheckSource
 from tarloom.transforms.ledger import context_of, ledger_with
+from tarloom.transforms.split_samples import ForgetSplits
 from tarloom.transforms.step import Transform
 
 
@@ -48,10 +50,14 @@ def chosen_samples(
         samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
+    if config.input and config.input.ignore_splits:
+        samples |= ForgetSplits(ledger)
     if old and not config.map:
         samples |= CheckNewIds(old, ledger)
-    if config.dedupe:
-        samples |= DedupeAgainst(config.dedupe, old, ledger) if old else DedupeSamples(config.dedupe, ledger=ledger)
+    if config.dedupe and old:
+        samples |= DedupeAgainst(config.dedupe, old, ledger)
+    elif config.dedupe:
+        samples |= DedupeSamples(config.dedupe, split_from=config.split_from, ledger=ledger)
     if config.weights:
         samples |= WeighSources(config.weights, ledger=ledger)
     if config.sample:
@@ -80,8 +86,15 @@ def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection
         limits=config.limits,
         ledger=ledger,
     )
-    samples: PCollection[Sample] = members | RegroupById(config.members.on_duplicate, ledger=ledger)
+    # A table that lists a file for each split may call them otherwise than the folders do.
+    named_splits = config.heeds_input_splits and not any(map(_gives_splits, config.tables))
+    regroup = RegroupById(config.members.on_duplicate, named_splits=named_splits, ledger=ledger)
+    samples: PCollection[Sample] = members | regroup
     return samples
+
+
+def _gives_splits(table: TableSpec) -> bool:
+    return table.has_file_per_split or any("{split}" in place for place in (*table.members, *table.paths))
 
 
 def _join(samples: PCollection[Sample], config: Config, ledger: Ledger) -> PCollection[Sample]:
@@ -122,10 +135,14 @@ class _ReadSource(Transform[PBegin, PCollection[Sample]]):
         samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
         if config.filter:
             samples |= FilterSamples(config.filter, ledger=ledger)
+        if config.input and config.input.ignore_splits:
+            samples |= ForgetSplits(ledger)
         return samples
 
 
 def resharded(begin: PBegin, listing: Listing, ledger: Ledger, overwrite: bool) -> PCollection[dict[str, Any]]:
+    if overwrite:
+        listing.refuse_unread_output()
     config, samples = listing.config, chosen_samples(begin, listing, ledger)
     if config.map:
         samples |= map_step(listing, ledger)

@@ -1,25 +1,30 @@
 """A job's inputs, listed once and frozen, and the id that follows from them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.manifest import Manifest, read_manifest
 from tarloom.dataset.versions import is_among, versions_of
+from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
 from tarloom.pipeline.config import Config
+from tarloom.pipeline.config.added_fields import FieldsConfig
 from tarloom.pipeline.config.function import code_hash
+from tarloom.pipeline.inherited import with_buckets, with_split_seed
 from tarloom.sharding.plan import shard_settings
-from tarloom.sources.chunks import list_input
-from tarloom.sources.locate import expand_braces, split_lists
-from tarloom.sources.records.lost_splits import warn_of_lost_splits
+from tarloom.sources.chunks import list_input, splits_among
+from tarloom.sources.locate import expand_braces, files_named, split_lists
+from tarloom.sources.origins import Origin
+from tarloom.sources.record_scan import record_source
 from tarloom.sources.side_files import TableFile, side_files
-from tarloom.specs.naming import listed_rules
+from tarloom.specs import NamingSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.folder import Folder
 from tarloom.storage.snapshot import snapshot
 from tarloom.wording import quote_some
 
@@ -41,13 +46,35 @@ class Listing:
     """Each of the config's `sources`. `chunks` then has the chunks of all."""
     summaries: Sequence[str] = ()
     """For each input, what was taken and what was passed over."""
+    origins: Sequence[Origin] = ()
+    """The datasets that it reads."""
 
     @classmethod
     @snapshot()
-    def of(cls, config: Config, max_chunks: int | None = None, ignored: Sequence[str] = ()) -> Self:
-        """List the inputs, of each source no more than `max_chunks`. No file in `ignored` is taken as a loose one."""
+    def of(
+        cls, config: Config, max_chunks: int | None = None, ignored: Sequence[str] = (), *, writes: bool = True
+    ) -> Self:
+        """List the inputs, of each source no more than `max_chunks`. No file in `ignored` is taken as a loose one.
+
+        The listing's `config` has what the job inherits from the datasets among them. Only one that `writes` shards
+        takes their buckets.
+        """
+        listing = cls._of_inputs(config, max_chunks, ignored)
+        for name, source in listing.sources.items():
+            _refuse_idle_rules(config.sources[name].members, source.chunks, f"sources.{name}.")
+        _refuse_idle_rules(config.members, listing.chunks, "")
+        config = with_split_seed(config, listing.origins)
+        if writes and not isinstance(config, FieldsConfig):
+            config = with_buckets(config, listing.origins, listing.chunks)
+        listing = replace(listing, config=config)
+        return listing.beside(()) if listing.sources else listing
+
+    @classmethod
+    def _of_inputs(cls, config: Config, max_chunks: int | None, ignored: Sequence[str]) -> Self:
         ignored = [*ignored, *_own_files(config)]
-        sources = {name: Listing.of(own, max_chunks, ignored) for name, own in config.source_configs().items()}
+        configs = config.source_configs()
+        sources = {name: Listing._of_inputs(own, max_chunks, ignored) for name, own in configs.items()}
+        origins = [origin for source in sources.values() for origin in source.origins]
         chunks = [chunk for source in sources.values() for chunk in source.chunks]
         summaries = [f"{name}: {summary}" for name, source in sources.items() for summary in source.summaries]
         if config.input:
@@ -55,16 +82,44 @@ class Listing:
             members = config.members
             has_naming = bool(members.pattern or members.regex or members.chunk_pattern or members.id_scope == "chunk")
             listed = list_input(config.input, config.limits, output, max_chunks, has_naming=has_naming, ignored=ignored)
-            chunks, summaries = listed.chunks, [listed.summary]
-            if not _gives_splits(config):
-                warn_of_lost_splits(chunks)
+            chunks, summaries, origins = listed.chunks, [listed.summary], listed.origins
+            if config.input.nested and all(map(record_source, chunks)):
+                raise ConfigError("input.nested opens archives within archives, and the input has none. Leave it out.")
         bases = _input_folders(config, chunks) if config.is_shipped else [config.folder]
         wanted = [(path, "table", bool(table.member)) for table in config.tables for path in table.paths]
         wanted += [(path, "id list", False) for path in (config.keep_ids, config.drop_ids) if path]
         files = {}
         for path, what, may_lack in wanted:
             files[path] = side_files(path, _borrowed_options(config, path), what, bases, may_lack=may_lack)
-        return cls(config, chunks, files, sources, summaries)
+        return cls(config, chunks, files, sources, summaries, origins)
+
+    def beside(self, other_urls: Iterable[str]) -> Self:
+        """Give chunks the splits that their names say beside those of all sources and of these other inputs."""
+        return self._with_splits(splits_among(self.chunks, other_urls))
+
+    def _with_splits(self, splits: Mapping[str, str]) -> Self:
+        chunks = [chunk.replace(split=chunk.split or splits.get(chunk.url)) for chunk in self.chunks]
+        sources = {name: source._with_splits(splits) for name, source in self.sources.items()}
+        return replace(self, chunks=chunks, sources=sources)
+
+    def refuse_unread_output(self) -> None:
+        """Stop an overwrite that would delete shards which the input names, and which a search has left out."""
+        output = Folder(urls.absolute(self.config.output.path or ""), self.config.output.storage_options)
+        manifest = read_manifest(output)
+        if manifest is None or not manifest.shards or (self.is_job(manifest) and not manifest.history):
+            return
+        unread = {urls.canonical(output.url_of(shard.path)) for shard in manifest.shards}
+        unread -= {urls.canonical(chunk.blob.url) for chunk in self.chunks}
+        ending = manifest.shards[0].path.rpartition(".")[2] if manifest.format != "tfrecord" else ""
+        for spec in self.config.inputs:
+            paths = [urls.absolute(url) for path in spec.paths for url in expand_braces(path, self.config.limits)]
+            found = () if spec.chunk_list else files_named(paths, spec.storage_options, ending)
+            if named := [urls.public(url) for url in found if urls.canonical(url) in unread]:
+                raise ConfigError(
+                    f"The input names shards of the dataset in {output}, which --overwrite would delete unread: "
+                    f"{quote_some(named, 3)}. To keep their samples, add the new files with --append, or write to "
+                    "another output.path. To give them up, name only the other files as the input."
+                )
 
     @property
     def side_blobs(self) -> tuple[Blob, ...]:
@@ -131,13 +186,15 @@ class Listing:
         ]
 
 
-def _gives_splits(config: Config) -> bool:
-    """Whether a setting, a group in a name or a table's file gives samples their splits."""
-    members = config.members
-    rules = [text for own in (members.pattern, members.regex, members.chunk_pattern) for text, _ in listed_rules(own)]
-    rules += [place for table in config.tables for place in (*table.members, *table.paths)]
-    is_named = any("{split}" in rule or "<split>" in rule for rule in rules)
-    return bool(config.splits or config.split_from or is_named or any(t.has_file_per_split for t in config.tables))
+def _refuse_idle_rules(naming: NamingSpec, chunks: Sequence[Chunk], where: str) -> None:
+    """Refuse rules for ids and fields if all chunks are records, which bring their own."""
+    names_fields = any(re.search(r"\{(id\d?|field)\}", text) for text in naming.chunk_pattern or ())
+    given = {"pattern": naming.pattern, "regex": naming.regex, "chunk_pattern": names_fields}
+    if (key := next(filter(given.get, given), None)) and chunks and all(map(record_source, chunks)):
+        raise ConfigError(
+            f"{where}members.{key} gives ids and fields to files, but the input's records have their own. Use "
+            "input.id_column and fields, or set input.format to files to take each file as one member."
+        )
 
 
 def _borrowed_options(config: Config, path: str) -> dict[str, Any]:

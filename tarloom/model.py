@@ -16,7 +16,7 @@ CHUNK_SHIFT = 32
 Extents = list[tuple[int, int]]
 """The (offset, size) of each stored stretch of a sparse file. The rest is zeros."""
 
-_CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail")
+_CHUNK_ATTRIBUTES = ("index", "name", "url", "blob", "read", "format", "detail", "split")
 
 
 class Chunk:
@@ -31,6 +31,7 @@ class Chunk:
         read: int = 0,
         format: str | None = None,
         detail: bytes = b"",
+        split: str | None = None,
     ) -> None:
         self.index = index
         """Its place in source order."""
@@ -45,6 +46,8 @@ class Chunk:
         """Its input format. None for an archive that the scan knows by its content."""
         self.detail = detail
         """What its format noted when it was listed. It goes with every batch, so it is small."""
+        self.split = split
+        """The split of its samples, if its name or a manifest beside it says so."""
 
     @classmethod
     def of(cls, blob: "Blob", index: int = 0, name: str = "") -> "Chunk":

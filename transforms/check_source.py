@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
+from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import SOURCE, FieldPath
 from tarloom.fields.spec import Fields
@@ -45,8 +46,8 @@ class _CheckFn(Step):
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
         if self._is_name_read and any(FieldPath((SOURCE,)).length_in(*kind) for kind in samples.members.kinds[1]):
-            self.stats.warn(
-                f"In expressions, source is the name {self._name} and not that source's field. "
-                "To read the field, give it another name under fields"
+            raise ConfigError(
+                f"An expression reads source, which may mean the name {self._name} or a field of that source. "
+                "Give the field another name under fields, as in origin: {from: source.txt}, or leave it out there."
             )
         yield from filter(None, self._validator.validate(with_source(samples, self._name), self.stats))

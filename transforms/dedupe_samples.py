@@ -1,7 +1,7 @@
 """`DedupeSamples`: keeps the first of the samples that have the same payloads or values."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
@@ -11,8 +11,10 @@ from tarloom.batches import Batch, SampleBatch
 from tarloom.model import Sample
 from tarloom.runtime.shuffle import Group, Keyed, batches_in, gather_if_any, partitions_of
 from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
+from tarloom.samples.splits import Splitter
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
+from tarloom.specs import SplitFrom, SplitSpec
 from tarloom.specs.choosing import ChoiceSpec
 from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.ledger import Ledger
@@ -27,23 +29,33 @@ _MAX_BYTES = 16 << 20
 
 
 class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
-    """Keeps the first in source order of the samples that agree in all of `keys`, as the config's `dedupe` does.
+    """Keeps one of the samples that agree in all of `keys`: a held-out one if there is any, and else the first.
 
+    `split_from` says where samples have their splits, if a later `SplitSamples` assigns them.
     A key is a field, which stands for its payload, or an expression. `WriteShards` lists the others in `duplicates/`.
     """
 
-    def __init__(self, keys: str | Sequence[str], *, ledger: Ledger | None = None) -> None:
+    def __init__(
+        self,
+        keys: str | Sequence[str],
+        *,
+        split_from: str | Mapping[str, Any] | SplitFrom | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
         super().__init__()
         self._keys, self._ledger = list(map(Key, ChoiceSpec.of({"dedupe": keys}).dedupe)), ledger
+        self._splits = SplitSpec.of({"split_from": split_from})
 
     def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
         branch = Branch(samples, self._ledger)
         batches = branch.input(SampleBatch)
         if not branch.has_unique_ids:  # It may be a `Flatten` of reads, each of which counts its chunks from 0.
             batches = order_reads(batches, branch)
-        batches = probe_if_needed(batches, Needs(hashes=frozenset(key.text for key in self._keys)), branch)
+        needs = Needs(self._splits.split_expressions, hashes=frozenset(key.text for key in self._keys))
+        splitter = Splitter(self._splits) if self._splits.split_from else None
+        batches = probe_if_needed(batches, needs, branch)
         count = self._partition_count(branch)
-        sent = branch.apply(batches, "Send", _SendFn(self._keys, branch.spill), Keyed, count)
+        sent = branch.apply(batches, "Send", _SendFn(self._keys, splitter, branch.spill), Keyed, count)
         partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, count, branch))
         kept, duplicates = branch.apply(partitions, "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
         branch.posting.duplicates.append(duplicates)
@@ -59,12 +71,12 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
 
 
 class _SendFn(Sender):
-    def __init__(self, keys: Sequence[Key], spill: str | None) -> None:
+    def __init__(self, keys: Sequence[Key], splitter: Splitter | None, spill: str | None) -> None:
         super().__init__(spill)
-        self._keys = keys
+        self._keys, self._splitter = keys, splitter
 
     def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
-        samples = with_keys(samples, self._keys, self.stats)
+        samples = with_keys(samples, self._keys, self.stats, self._splitter)
         return self.buffer.add(samples, partitions_of(pc.coalesce(samples["key"], samples["id"]), partitions))
 
 

@@ -17,7 +17,6 @@ from tarloom.sharding.preflight import damage_error
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
 from tarloom.specs import Limits, NamingSpec, OnDamage, TableSpec, table_specs
-from tarloom.specs.input import Nested
 from tarloom.specs.tables import member_patterns
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
@@ -45,7 +44,7 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         id_scope: str = "global",
         fields: FieldsLike | None = None,
         tables: Sequence[TableSpec | Mapping[str, Any]] = (),
-        nested: Nested = False,
+        nested: bool = False,
         on_damage: OnDamage = "fail",
         limits: Limits | Mapping[str, Any] | None = None,
         staging: str | None = None,

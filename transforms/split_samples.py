@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pyarrow as pa
 from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
@@ -18,7 +19,10 @@ from tarloom.transforms.step import Step, Transform
 
 
 class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
-    """Gives each sample its split. The arguments are the config's keys of the same names."""
+    """Gives each sample its split. The arguments are the config's keys of the same names.
+
+    `splits` divides the training samples, and leaves those of a held-out split where they are.
+    """
 
     def __init__(
         self,
@@ -49,3 +53,20 @@ class _SplitFn(Step):
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
         yield self._splitter.assign(samples, self.stats)
+
+
+class ForgetSplits(Transform[PCollection[Sample], PCollection[Sample]]):
+    """Takes away the splits that the input gave, as `input.ignore_splits` asks."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__()
+        self._ledger = ledger
+
+    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+        branch = Branch(samples, self._ledger)
+        return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Forget", _ForgetFn(), SampleBatch))
+
+
+class _ForgetFn(Step):
+    def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        yield samples.with_columns(split=pa.nulls(len(samples)))

@@ -31,6 +31,9 @@ from tarloom.storage import urls
 from tarloom.storage.writable import refuse_hub
 from tarloom.wording import quote, quote_some, suggestion
 
+_GUARDS = ("max_rejected", "limits")
+"""Keys of a source's config that the job's defaults may stand in for, since they only say when to stop."""
+
 
 class StagingSpec(Spec):
     path: Url | None = None
@@ -90,6 +93,12 @@ class Config(SourceKeys, SplitSpec):
             raise ConfigError(f"sources.{unweighted[0]}.weight is needed: give every source a weight, or none.")
         if any(table.member for table in self.tables):
             raise ConfigError("tables: one with a member lies in the chunks of a source, so move it to that source.")
+        for name, source in self.sources.items():
+            if idle := [key for key in source.unused_keys if key not in {*self.model_fields_set, *_GUARDS}]:
+                raise ConfigError(
+                    f"sources.{name}.config has {quote_some(idle)}, which a source does not take. Set that beside "
+                    "sources, for all of them, or use a config without it."
+                )
         for name, config in self.source_configs().items():
             config._check_own_keys(f"sources.{name}.", [SOURCE])
         fixed_classes(*(config.fields for config in self.source_configs().values()))
@@ -169,6 +178,12 @@ class Config(SourceKeys, SplitSpec):
         if any(config.examines_members for config in self.source_configs().values()):
             return True
         return bool(self.fields or self.tables or self.needs.expressions or self.members.pattern or self.dedupe)
+
+    @property
+    def heeds_input_splits(self) -> bool:
+        """Whether the splits of the `input` count. Under `ignore_splits`, only `filter` still sees them."""
+        paths = Expression(self.filter).paths if self.filter else []
+        return not (self.input and self.input.ignore_splits) or any(path.names[0] == "split" for path in paths)
 
     @property
     def has_tables_in_chunks(self) -> bool:

@@ -86,7 +86,7 @@ def _columns_of_job(
 ) -> list[Column]:
     for expression in expressions_of(names):
         config.check_names(expression, "names")
-    listing = Listing.of(config.model_copy(update={"map": None}))
+    listing = Listing.of(config.model_copy(update={"map": None}), writes=False)
 
     def read(missing: list[str]) -> list[Column]:
         from tarloom.pipeline.info.job import read_job  # Beam takes longer to import than a cache takes to answer.

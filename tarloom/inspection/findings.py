@@ -4,8 +4,6 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from tarloom.specs.input import Nested
-
 
 class Tally(Struct):
     """A count of names, with the first few as examples."""
@@ -103,7 +101,7 @@ class DatasetFindings(Struct, kw_only=True):
     has_records: bool = False
     """Whether the samples are rows, which bring their own ids and fields."""
     extent: Extent
-    nested: Nested = False
+    nested: bool = False
     join_parts: bool = False
     layout: Layout
     other_layout: Layout | None = None

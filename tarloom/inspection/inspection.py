@@ -63,6 +63,6 @@ def inspect(
 def _list_input(settings: dict[str, Any]) -> tuple[ListedInput, bool]:
     """Return the chunks, and whether they need `join_parts`."""
     try:
-        return list_input(InputSpec.of(settings)), False
+        return list_input(InputSpec.of(settings), may_pass_over=True), False
     except PiecesGiven:
-        return list_input(InputSpec.of({**settings, "join_parts": True})), True
+        return list_input(InputSpec.of({**settings, "join_parts": True}), may_pass_over=True), True

@@ -22,7 +22,6 @@ from tarloom.sources.registry import archive_format_by_name, has_archive_name, o
 from tarloom.sources.tar import ENDS_LIKE_TAR
 from tarloom.sources.zip import list_files
 from tarloom.specs import Limits
-from tarloom.specs.input import Nested
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import in_order
 from tarloom.tar.entries import Entry, clean_names
@@ -81,7 +80,6 @@ class ChunkSurvey:
     members: list[Seen] = field(default_factory=list)
     compression: str = "none"
     is_whole: bool = True
-    has_inner_zip: bool = False
     share: float = 1.0
     """About how much of the chunk's members was seen."""
     junk: list[str] = field(default_factory=list)
@@ -109,7 +107,7 @@ def choose_chunks(chunks: Sequence[Chunk]) -> Sequence[Chunk]:
 class Survey:
     chunks: list[ChunkSurvey]
     budget: Budget
-    nested: Nested
+    nested: bool
     is_whole: bool
 
     @cached_property
@@ -127,11 +125,9 @@ def survey_chunks(chunks: Sequence[Chunk], *, read_all: bool) -> Survey:
         chosen = [chosen[0], chosen[-1]]
         budget = Budget.shared_by(chosen)
         surveys = _survey_each(chosen, budget, nested=False)
-    nested: Nested = _holds_archives(surveys)
+    nested = _holds_archives(surveys)
     if nested:
         surveys = _survey_each(chosen, budget, nested=True)
-        if any(survey.has_inner_zip and survey.chunk.format is None for survey in surveys):
-            nested = "all"  # A job leaves the zips in a tar closed otherwise.
     return Survey(surveys, budget, nested, len(chosen) == len(chunks) and all(survey.is_whole for survey in surveys))
 
 
@@ -236,7 +232,6 @@ class _Surveyor:
     def _walk_inner(self, outer: Source, entry: Entry, name: str, depth: int) -> float:
         members, unpacked = self._budget.members, self._budget.unpacked
         max_members = members and max(_MIN_PER_INNER_TAR, members * entry.size // (outer.end - outer.start))
-        self._survey.has_inner_zip |= archive_format_by_name(name) == "zip"
         unpacker, span = TemporaryUnpacker(LIMITS, unpacked and unpacked // 8), Span(entry.offset, entry.size)
         with (
             outer.reader_of(entry) as reader,

@@ -116,12 +116,18 @@ class SplitStats:
     """The samples whose split `split_from` named."""
     unnamed: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
     """The samples in which it was missing, by its text."""
+    held_out: Counted = field(default_factory=Counted)
+    """The samples that kept the input's split, with its name as the example."""
+    are_grouped: bool = False
+    """Whether the hash was of another value than the id."""
     written: Counter[str] = field(default_factory=Counter)
 
     def merge(self, other: "SplitStats") -> None:
         self.shares |= other.shares
         self.hashed.update(other.hashed)
         self.named += other.named
+        self.held_out.merge(other.held_out)
+        self.are_grouped |= other.are_grouped
         _merge_each(self.unnamed, other.unnamed)
         self.written.update(other.written)
 

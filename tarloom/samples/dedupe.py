@@ -1,4 +1,4 @@
-"""Keeps the first of the samples that share a key."""
+"""Keeps one of the samples that share a key: a held-out one if there is any, and else the first."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -11,11 +11,15 @@ from tarloom.batches import Batch, SampleBatch
 from tarloom.model import Fault
 from tarloom.runtime.stats import Stats
 from tarloom.samples.comparing import joint_keys
+from tarloom.samples.splits import Splitter, held_out
 from tarloom.sources.keys import Key
 
+_STORED, _HELD_OUT, _TRAINING = range(3)
+"""The lowest rank wins. A sample that a dataset already has cannot give way."""
 
-def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats) -> SampleBatch:
-    """Add the column `key`. It is null for samples that are not compared: those that lack it, and faulty ones."""
+
+def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter: Splitter | None = None) -> SampleBatch:
+    """Add the columns `rank` and `key`. Samples that lack a key, and faulty ones, have a null and are not compared."""
     is_sound = ~samples.is_faulty
     sound = samples.filter(is_sound)
     faults: dict[int, Fault] = {}
@@ -27,15 +31,21 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats) -> Sample
     stats.warn_of(f"dedupe keeps the samples that have no {names}", sound["id"].filter(is_lacking))
     if "hash" in samples.members.table.schema.names:
         samples = samples.with_members(samples.members.without("hash"))
-    return samples.with_columns(key=columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1)))
+    keys_by_row = columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1))
+    # Splits that the input gives in a value are assigned only after this step, and count all the same.
+    is_held_out = held_out(splitter.assign(samples, Stats()) if splitter else samples)
+    return samples.with_columns(key=keys_by_row, rank=np.where(is_held_out, _HELD_OUT, _TRAINING))
 
 
 def first_of_each_key(batches: Iterable[Batch]) -> Batch:
-    """Return the `key`, `position` and `id` of each key's first sample. Memory follows the keys, not the samples."""
+    """Return the `key`, `rank`, `position` and `id` of each key's winner. Memory follows the keys, not the samples."""
     firsts: list[Batch] = []
     for samples in batches:
-        rows = Batch.concat([*firsts, Batch(samples.table.select(["key", "position", "id"]).drop_null())])
-        order = pc.sort_indices(rows.table, [("position", "ascending"), ("id", "ascending")])
+        ranked = (
+            samples if isinstance(samples, SampleBatch) else samples.with_columns(rank=np.full(len(samples), _STORED))
+        )
+        rows = Batch.concat([*firsts, Batch(ranked.table.select(["key", "rank", "position", "id"]).drop_null())])
+        order = pc.sort_indices(rows.table, [(name, "ascending") for name in ("rank", "position", "id")])
         rows = rows.take(order)
         firsts = [rows.take(columns.first_rows(*columns.codes_of(rows["key"])))]
     return firsts[0]
@@ -45,7 +55,7 @@ def drop_duplicates(samples: SampleBatch, firsts: Batch, stats: Stats) -> tuple[
     """Return the samples that stay, and the `id` of each other one with the id that is `kept` for it."""
     kept_ids = firsts["id"].take(pc.index_in(samples["key"], firsts["key"]))
     is_duplicate = columns.to_mask(pc.not_equal(samples["id"], kept_ids))
-    samples = samples.without("key")
+    samples = samples.without("key").without("rank")
     duplicates = samples.filter(is_duplicate)
     stats.filter_out(duplicates, "dedupe")
     return samples.filter(~is_duplicate), Batch.of(id=duplicates["id"], kept=kept_ids.filter(is_duplicate))

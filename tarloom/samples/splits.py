@@ -8,22 +8,25 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.columns import Array, Ints
+from tarloom.columns import Array, Ints, Mask
 from tarloom.expressions.evaluate import members_at
 from tarloom.expressions.expression import Expression
 from tarloom.hashing import unit_hash
 from tarloom.model import Fault
 from tarloom.runtime.stats import SplitStats, Stats
 from tarloom.samples.usage import evaluate_keys, evaluate_setting
+from tarloom.sources.split_names import is_training
 from tarloom.specs import SplitSpec
 from tarloom.wording import plural, quote, quote_some
 
 _FAR_SIGMAS, _FAR_RATIO = 4, 0.1
 """A split is far from its share if chance does not explain the gap, and the gap is large enough to matter."""
+_NO_CHANCE = 16
+"""Chance gives a gap that stops a job less than once in e to this power."""
 
 
 class Splitter:
-    """`split_from` decides where it finds a value, and the hash otherwise."""
+    """`split_from` decides where it finds a value. The hash divides the other samples, but for the held-out ones."""
 
     def __init__(self, spec: SplitSpec) -> None:
         self._shares, self._seed = spec.splits or {}, spec.split_seed
@@ -42,9 +45,13 @@ class Splitter:
             splits, rest = columns.replaced(splits, rest[is_named], names.drop_null()), rest[~is_named]
             stats.splits.named += int(is_named.sum())
         if self._shares:
-            if self._from and len(rest):  # The samples that have their splits may be the only ones with this value.
+            is_held_out = held_out(samples)[rest]
+            stats.splits.held_out.add_column(samples["split"].take(rest[is_held_out]))
+            rest = rest[~is_held_out]
+            is_all = len(rest) == len(samples)
+            if len(rest) and not is_all:  # The samples that have their splits may be the only ones with this value.
                 evaluate_setting(self._by, samples, stats)
-            unnamed, codes, texts = _texts(self._by, samples.take(rest) if self._from else samples, stats)
+            unnamed, codes, texts = _texts(self._by, samples if is_all else samples.take(rest), stats)
             samples = samples.with_columns(fault=columns.replaced(samples["fault"], rest, unnamed["fault"]))
             names = self._hashed(unnamed, codes, texts, stats)
             is_hashed = columns.is_set(names)
@@ -60,9 +67,14 @@ class Splitter:
         stats.splits.hashed.update(dict(zip(self._shares, np.bincount(numbers[is_counted]).tolist(), strict=False)))
         if self._from and is_counted.any():
             stats.splits.unnamed[self._from.text].add_column(samples["id"].filter(is_counted))
-        replaced = samples["split"].filter(is_counted).drop_null()
-        stats.warn_of("splits replaces the splits that the samples had from their names or tables", replaced)
+        stats.splits.are_grouped |= self._by.text.strip() != "id"
         return columns.taken(columns.from_texts(self._shares), numbers)
+
+
+def held_out(samples: SampleBatch) -> Mask:
+    """Return the samples that are in a split which is not for training."""
+    codes, splits = columns.distinct(samples["split"].cast(columns.BINARY))
+    return columns.spread([not is_training(split and columns.text(split)) for (split,) in splits], codes, bool)
 
 
 def _texts(expression: Expression, samples: SampleBatch, stats: Stats) -> tuple[SampleBatch, Ints, list[str | None]]:
@@ -91,6 +103,29 @@ def _missing_faults(samples: SampleBatch, rows: Ints, expression: Expression) ->
     return {row: Fault("missing_field", detail + hint) for row, hint in zip(rows.tolist(), hints, strict=True)}
 
 
+def unmet_shares(stats: SplitStats) -> str | None:
+    """Say why `splits` has not divided the samples as it was asked to, if so."""
+    total = stats.hashed.total()
+    if stats.held_out.count and not total and not stats.named:
+        return (
+            f"splits divides the training samples alone, and all are in {quote_some(stats.held_out.examples)}. "
+            "To divide those, set input.ignore_splits to true."
+        )
+    if not total or stats.are_grouped:  # A few large groups can give any shares.
+        return None
+    for name, share in sorted(stats.shares.items(), key=lambda pair: pair[1]):
+        found = stats.hashed[name] / total
+        sides = (found, share), (1 - found, 1 - share)
+        # Chernoff's bound, which also holds for small counts.
+        surprise = total * sum(got * math.log(got / asked) for got, asked in sides if got and asked > 0)
+        if surprise > _NO_CHANCE and abs(found - share) > _FAR_RATIO * share:
+            return (
+                f"The split {name} would get {stats.hashed[name]:,} of {plural(total, 'sample')}, though its share is "
+                f"{share:g}. The same hash has split these samples before. Set split_seed to a new number."
+            )
+    return None
+
+
 def split_warnings(stats: SplitStats) -> Iterator[str]:
     """Warn if `splits` decided too much or nothing, and of each split that is empty or far from its share."""
     for value, unnamed in sorted(stats.unnamed.items()):
@@ -103,7 +138,7 @@ def split_warnings(stats: SplitStats) -> Iterator[str]:
         if stats.named:
             yield "splits has no effect, since split_from names the split of every sample"
         return
-    advice = "If an earlier job's splits chose these samples, set split_seed to a new number"
+    advice = "Another split_seed gives another draw"
     for name, given in sorted(stats.shares.items()):
         count, share = stats.hashed[name], min(given, 1.0)
         expected = share * total

@@ -6,6 +6,7 @@ from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
 from tarloom.samples.key_hints import key_hint
+from tarloom.samples.splits import unmet_shares
 from tarloom.samples.usage import check_usage
 from tarloom.sharding.sources import empty_sources
 from tarloom.wording import bullets, plural, printable, quote, quote_some
@@ -75,7 +76,7 @@ def _names(stats: Stats) -> str:
 
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
-    if reason := too_many_rejects(stats, max_rejected):
+    if reason := too_many_rejects(stats, max_rejected) or unmet_shares(stats.splits):
         return reason
     return None if stats.counts["samples_written"] else f"No sample would be written. {_why_nothing(stats)}"
 

@@ -1,20 +1,21 @@
 """From the paths that a user gives to a frozen, ordered list of chunks."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tarloom.errors import ConfigError, DataError, TarloomWarning
+from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
-from tarloom.sources.base import InputFormat, Source
+from tarloom.sources.base import InputFormat
 from tarloom.sources.detect import formats_of
 from tarloom.sources.locate import expand_braces, locate, split_lists
+from tarloom.sources.origins import Origin, origin_of_folder, origins_of_files
 from tarloom.sources.pieces import PiecesGiven as PiecesGiven
 from tarloom.sources.pieces import source_order, with_pieces_joined
 from tarloom.sources.registry import input_format
 from tarloom.sources.search import Search
+from tarloom.sources.split_names import splits_of_files
 from tarloom.sources.tar import ENDS_LIKE_TAR
 from tarloom.specs import InputSpec, Limits
 from tarloom.storage import signatures, urls
@@ -33,6 +34,8 @@ class ListedInput(NamedTuple):
     """In source order."""
     passed_over: list[str]
     """The other files of the folders that were searched, by their paths below them."""
+    origins: list[Origin]
+    """The datasets that it reads."""
 
     @property
     def summary(self) -> str:
@@ -67,30 +70,51 @@ def list_input(
     *,
     has_naming: bool = False,
     ignored: Sequence[str] = (),
+    may_pass_over: bool = False,
 ) -> ListedInput:
     """List an input's chunks. Nothing below `output` is found by a search.
 
     `has_naming` says that the job has a naming rule or `id_scope: chunk`, and so means a dataset's shards as tars.
     `ignored` are URLs and globs of the job's other files and folders, which are not taken as loose files.
+    With `may_pass_over`, a folder may have other data beside the chunks that it gives.
     """
-    limits, search = limits or Limits(), Search(spec, output, ignored, has_naming)
+    limits, search = limits or Limits(), Search(spec, output, ignored, has_naming, may_pass_over)
     paths = [urls.absolute(url) for path in spec.paths for url in expand_braces(path, limits)]
     if spec.chunk_list:
         if spec.format == "files":
             raise ConfigError("input.chunk_list names archives, so it does not go with input.format: files.")
         listed = _listed_chunks(paths, spec)
+        splits = splits_of_files(map(urls.public, listed))
         blobs = locate(list(listed)[:max_chunks], spec.storage_options, literal=True)
         chunks = _file_chunks(blobs, spec, [listed[blob.url] for blob in blobs])
     else:
-        chunks = _found_chunks(paths, search, limits)[:max_chunks]
+        chunks = _found_chunks(paths, search, limits)
+        splits, chunks = splits_of_files(_named_files(chunks)), chunks[:max_chunks]
     if not chunks:
         raise _nothing_found(paths, search)
-    if spec.id_column and all(issubclass(input_format(chunk.format or "tar"), Source) for chunk in chunks):
-        message = "input.id_column has no effect: only Parquet and TFRecord have columns. Names give these ids."
-        warnings.warn(message, TarloomWarning, stacklevel=1)
+    if spec.id_column and not any(chunk.format in ("parquet", "tfrecord") for chunk in chunks):
+        raise ConfigError(
+            "input.id_column names a column of Parquet or TFRecord files, and the input has none. Leave it out: "
+            "a dataset keeps its ids, and members.pattern gives those of archives and loose files."
+        )
+    origins = [*map(origin_of_folder, search.datasets), *origins_of_files(chunks)]
+    for origin in origins:
+        splits |= origin.splits
     stamped = with_stamps([chunk.blob for chunk in chunks])
-    chunks = [chunk.replace(index=index, blob=stamped[index]) for index, chunk in enumerate(chunks)]
-    return ListedInput(chunks, sorted(search.passed_over))
+    chunks = [chunk.replace(index=n, blob=stamped[n], split=splits.get(chunk.url)) for n, chunk in enumerate(chunks)]
+    return ListedInput(chunks, sorted(search.passed_over), origins)
+
+
+def _named_files(chunks: Iterable[Chunk]) -> list[str]:
+    """Return the URLs whose names may say a split. A dataset has its own."""
+    return [chunk.url for chunk in chunks if chunk.format != "dataset"]
+
+
+def splits_among(chunks: Sequence[Chunk], other_urls: Iterable[str] = ()) -> dict[str, str]:
+    """Return the splits that the chunks of several inputs are named for, as they would be in one."""
+    named = _named_files(chunks)
+    found = splits_of_files([*named, *other_urls])
+    return {url: found[url] for url in named if url in found}
 
 
 def _found_chunks(paths: list[str], search: Search, limits: Limits) -> list[Chunk]:

@@ -1,7 +1,6 @@
 """tarloom's own output as a source. Each shard or companion is a chunk, and the manifest describes its samples."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -17,7 +16,8 @@ from tarloom.columns import Array
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
 from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest, require_manifest
-from tarloom.errors import DataError, TarloomWarning
+from tarloom.dataset.ownership import Ownership
+from tarloom.errors import DataError
 from tarloom.fields.registry import field_type
 from tarloom.formats.base import FieldInfos
 from tarloom.hashing import fingerprint
@@ -39,6 +39,7 @@ from tarloom.wording import bullets, plural, quote_some
 
 _IN_FLIGHT = 16
 _ENDING = re.compile(r"\.(?:tar(?:\.\w+)?|parquet|tfrecords)$")
+_DATA = re.compile(r"\.(?:tar(?:\.(?!idx$)\w+)?|tgz|zip|parquet|tfrecords?)$")
 
 
 class _Detail(msgspec.Struct, array_like=True):
@@ -71,7 +72,8 @@ class DatasetSource(RecordSource):
                 f"The dataset {folder} lacks {plural(len(missing), 'shard')}:{bullets(missing[:20])}\n"
                 "Run its job again to repair it."
             )
-        _warn_of_unused(folder, manifest, spec)
+        if spec.format != cls.name:
+            _refuse_other_files(folder, manifest)
         schema, has_splits = _schema_hash(manifest), any(shard.split != DEFAULT_SPLIT for shard in manifest.shards)
         return [
             Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
@@ -177,15 +179,17 @@ def _listed_manifest(folder: Folder, schema: str) -> Manifest:
     return replace(manifest, shards=[], inputs=[], notes=[], files=[])
 
 
-def _warn_of_unused(folder: Folder, manifest: Manifest, spec: InputSpec) -> None:
-    if spec.id_column:
-        message = f"input.id_column has no effect on the dataset {folder}, whose samples keep their ids."
-        warnings.warn(message, TarloomWarning, stacklevel=1)
-    if urls.scheme(folder.url) != "http":  # A web server need not list its files.
-        own = set(manifest.all_files)
-        if others := sorted(name for name in folder.sizes() if name not in own and _ENDING.search(name)):
-            message = f"{folder} is read as a dataset, whose manifest does not list {quote_some(others)}."
-            warnings.warn(f"{message} To read such files, give them with a glob.", TarloomWarning, stacklevel=1)
+def _refuse_other_files(folder: Folder, manifest: Manifest) -> None:
+    """Stop if data lies beside the shards that is neither what they were made of nor the work of a running job."""
+    if urls.scheme(folder.url) == "http":  # A web server need not list its files.
+        return
+    known = {*manifest.all_files, *(urls.basename(each.url) for each in manifest.inputs)}
+    others = {name for name in folder.sizes() if name not in known and _DATA.search(name) and name[0] != "."}
+    if others and (others := others - Ownership(folder).listed_names()):
+        raise DataError(
+            f"{folder} is a dataset, whose manifest does not list {quote_some(sorted(others))}. To read the dataset "
+            "alone, set input.format to dataset. To read those files too, move them out and give them as inputs."
+        )
 
 
 def _with_types(members: MemberBatch, fields: FieldInfos) -> MemberBatch:

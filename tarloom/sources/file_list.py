@@ -27,6 +27,7 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.options import Options
 from tarloom.storage.read import in_order
 from tarloom.storage.retry import storage_errors
+from tarloom.wording import printable, quote_some
 
 _ANY_COUNT = Limits(brace_expansion=1 << 62)
 _IN_HIDDEN_FOLDER = r"(?:.*/)?\.[^/]*/.*"
@@ -50,8 +51,6 @@ class FileList:
     files: Batch
     """Their `name`, `size`, `version` and `stamp`. See `Blob`."""
     passed_over: list[str] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    """Links to folders or to nothing, pipes and devices."""
     commit: str | None = None
 
     @classmethod
@@ -70,24 +69,23 @@ class FileList:
     @classmethod
     def of_tree(cls, tree: Tree, selection: Selection) -> Self:
         outputs = filter(None, (urls.path_below(url, tree.url) for url in tree.outputs))
-        names, passed_over = _partition(tree.names, [*selection.ignored, *map(glob.escape, outputs)], skips_hidden=True)
+        names, passed_over = partition(tree.names, [*selection.ignored, *map(glob.escape, outputs)], skips_hidden=True)
         if urls.is_local(tree.url):
             found = cls._of_local(tree.url, names)
         else:
             is_web = urls.scheme(tree.url) == "http"
             blobs = in_order(tree.blob, names, FILES_IN_FLIGHT) if is_web else map(tree.blob, names)
             found = cls._of_remote(names, blobs)
-        found.passed_over = passed_over
-        found.unreadable += tree.linked_folders
+        found.passed_over += [*passed_over, *tree.repeated]
         return found
 
     @classmethod
     def of_blobs(cls, root: str, blobs: Sequence[Blob], selection: Selection) -> Self:
         by_name = {urls.name_below(blob.url, root): blob for blob in blobs}
-        names, passed_over = _partition(sorted(by_name), selection.ignored, skips_hidden=False)
+        names, passed_over = partition(sorted(by_name), selection.ignored, skips_hidden=False)
         taken = (by_name[name] for name in names)
         found = cls._of_local(root, names) if urls.is_local(root) else cls._of_remote(names, taken)
-        found.passed_over = passed_over
+        found.passed_over += passed_over
         return found
 
     @classmethod
@@ -97,7 +95,9 @@ class FileList:
         sizes, modified, stamps = numbers[:, 1:].T.copy()
         versions = pc.cast(pa.array(modified), pa.large_string()).cast(columns.BINARY)  # As `local_version`.
         files = Batch.of(name=columns.from_texts(names), size=sizes, version=versions, stamp=stamps)
-        return cls(files.filter(is_file), unreadable=[names[row] for row in np.flatnonzero(~is_file).tolist()])
+        others = [names[row] for row in np.flatnonzero(~is_file).tolist()]  # Pipes, devices and broken links.
+        refuse_broken_links(root, others)
+        return cls(files.filter(is_file), others)
 
     @classmethod
     def _of_remote(cls, names: list[str], blobs: Iterable[Blob]) -> Self:
@@ -114,6 +114,13 @@ class FileList:
         numbers = {"size": np.array(sizes, np.int64), "stamp": np.zeros(len(sizes), np.int64)}
         files = Batch.of(name=columns.from_texts(names), version=columns.from_texts(versions), **numbers)
         return cls(files, commit=commit)
+
+
+def refuse_broken_links(root: str, names: Iterable[str]) -> None:
+    """Stop at links to nothing, whose data may lie on a disk that is not mounted."""
+    paths = {name: urls.join(root, name) for name in names if "/." not in f"/{name}"}
+    if broken := [name for name, path in paths.items() if os.path.islink(path) and not os.path.exists(path)]:
+        raise DataError(f"{printable(root)} has links to nothing: {quote_some(broken)}. Repair or remove them.")
 
 
 def _statuses(root: str, names: list[str]) -> list[int]:
@@ -137,7 +144,7 @@ def _statuses(root: str, names: list[str]) -> list[int]:
     return numbers
 
 
-def _partition(names: list[str], ignored: Sequence[str], *, skips_hidden: bool) -> tuple[list[str], list[str]]:
+def partition(names: list[str], ignored: Sequence[str], *, skips_hidden: bool) -> tuple[list[str], list[str]]:
     """Return the names that are taken, and the others."""
     patterns = [glob_translate(pattern + below) for pattern in ignored for below in ("", "/**")]
     if skips_hidden and "/." in "/".join(["", *names]):

@@ -5,13 +5,13 @@ import itertools
 import math
 import os
 import re
-import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from tarloom.dataset.ownership import Ownership
-from tarloom.errors import ConfigError, TarloomWarning
+from tarloom.errors import ConfigError, DataError
 from tarloom.names import is_junk
-from tarloom.sources.tree import Tree
+from tarloom.sources.tree import Tree, glob_local
 from tarloom.specs import Limits
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob, from_listing
@@ -19,7 +19,7 @@ from tarloom.storage.clients import connect_for_listing, url_of
 from tarloom.storage.folder import Folder
 from tarloom.storage.options import Options
 from tarloom.storage.read import IsFolder, in_order, stat
-from tarloom.storage.retry import NotFound, request
+from tarloom.storage.retry import NotFound, request, storage_errors
 from tarloom.storage.snapshot import snapshot
 from tarloom.wording import bullets, plural, printable, quote
 
@@ -136,7 +136,7 @@ def blobs_in(tree: Tree, names: Iterable[str], output: str | None) -> list[Blob]
     for name in itertools.filterfalse(is_junk, names):
         with contextlib.suppress(IsFolder):
             blobs.append(tree.blob(name))
-    _warn_of_earlier_outputs(tree.outputs, blobs)
+    _refuse_earlier_outputs(tree.outputs, blobs)
     return _without_own_output(blobs, Folder(output, tree.options)) if output else blobs
 
 
@@ -144,10 +144,9 @@ def search_glob(
     url: str, options: Options, output: str | None, wanted: Callable[[str], bool] = lambda name: True
 ) -> list[Blob]:
     """Return the files that a glob matches, and the `wanted` ones in the folders that it matches."""
-    fs, path = connect_for_listing(url, options)
     root = urls.parent(_GLOB.split(url)[0] + "x")
     excluded = output if output and urls.is_below(output, root) else None
-    found = request(lambda: fs.glob(path, detail=True), url, options)
+    found, outputs = _matches(url, options, output)
 
     blobs = []
     for name, info in sorted(found.items()):
@@ -155,18 +154,47 @@ def search_glob(
         if is_junk(child) or "/.tarloom/" in f"{child}/" or (excluded and urls.is_below(f"{child}/x", excluded)):
             continue
         try:
-            if info["type"] == "directory":
+            if info.get("type") == "directory":
                 raise IsFolder
             # A local listing rounds times, and a web page gives no sizes.
             is_exact = urls.scheme(child) not in ("file", "http")
             blobs.append(from_listing(child, info, options) if is_exact else stat(child, options))
         except IsFolder:
             if "**" not in url:
-                tree = Tree.of(child, options, output)
+                tree = Tree.of(child, options, output, top=root)
                 blobs += blobs_in(tree, filter(wanted, tree.names), None)
     claims = (url_of(name, root) for name in found if "/.tarloom/claims/" in name)
-    _warn_of_earlier_outputs({claim.partition("/.tarloom/")[0] for claim in claims}, blobs)
+    _refuse_earlier_outputs(outputs.union(claim.partition("/.tarloom/")[0] for claim in claims) - {output}, blobs)
     return _without_own_output(blobs, Folder(output, options)) if output else blobs
+
+
+def _matches(url: str, options: Options, output: str | None) -> tuple[dict[str, dict[str, Any]], set[str]]:
+    """Return what the listing says of each match of a glob, and the outputs of tarloom that it is known to cross."""
+    if urls.is_local(url):
+        with storage_errors(url, {}):
+            paths, outputs = glob_local(url, output)
+        return {path: {} for path in paths}, outputs
+    fs, path = connect_for_listing(url, options)
+    return request(lambda: fs.glob(path, detail=True), url, options), set()
+
+
+def files_named(paths: Sequence[str], options: Options, ending: str) -> Iterator[str]:
+    """Yield the files with this ending that folders and globs stand for, with nothing left out."""
+    found: list[str] = []
+
+    def note(path: str, is_glob: bool) -> list[Blob]:
+        matches = _matches(path, options, None)[0] if is_glob else {}
+        root = fixed_folder(path)
+        places = {url_of(name, root): info.get("type") == "directory" for name, info in matches.items()}
+        for url, is_folder in places.items() if is_glob else [(path, True)]:
+            if is_folder or (urls.is_local(url) and os.path.isdir(url)):
+                found.extend(urls.file_below(url, name) for name in Tree.of(url, options).names)
+            else:
+                found.append(url)
+        return []
+
+    locate(paths, options, search=note)
+    return (url for url in found if urls.basename(url).endswith(ending))
 
 
 def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
@@ -179,10 +207,13 @@ def _without_own_output(blobs: list[Blob], output: Folder) -> list[Blob]:
     return [blob for blob, path in zip(blobs, paths, strict=True) if path not in own] or blobs
 
 
-def _warn_of_earlier_outputs(folders: Collection[str], blobs: list[Blob]) -> None:
-    """Warn if the input takes in another job's shards, which may repeat the chunks beside them."""
-    for folder in sorted(folders):
-        if 0 < (count := sum(blob.url.startswith(f"{folder}/") for blob in blobs)) < len(blobs):
-            message = f"{printable(urls.public(folder))} is an output of tarloom, and the input takes in its"
-            advice = "If that repeats samples, move it away, or give the chunks with a glob."
-            warnings.warn(f"{message} {plural(count, 'file')} too. {advice}", TarloomWarning, stacklevel=1)
+def _refuse_earlier_outputs(folders: Collection[str], blobs: list[Blob]) -> None:
+    """Stop if a search finds another job's shards among other files, from which that job may have made them."""
+    prefixes = tuple(f"{folder}/" for folder in folders)
+    inside = [blob.url for blob in blobs if blob.url.startswith(prefixes)]
+    if 0 < len(inside) < len(blobs):
+        folder = next(prefix for prefix in sorted(prefixes) if inside[0].startswith(prefix))
+        raise DataError(
+            f"{printable(urls.public(folder))} is an output of tarloom, and may repeat the samples of the files "
+            "beside it. To leave it out, give those with a glob. To read both, also give it as an input of its own."
+        )

@@ -15,10 +15,10 @@ from tarloom.names import is_junk
 from tarloom.payloads.content import Span
 from tarloom.payloads.loose import blobs_of
 from tarloom.payloads.unpack import Unpacker
-from tarloom.runtime.stats import ChunkNote, Stats
+from tarloom.runtime.stats import MAX_EXAMPLES, ChunkNote, Stats
 from tarloom.sources.base import Source, Split, SplitEnds
 from tarloom.sources.examine import Examiner
-from tarloom.sources.first_names import MAX_FIELDS, FirstName, note_first_names
+from tarloom.sources.first_names import FirstName, note_first_names
 from tarloom.sources.member_names import junk_names, parse_names
 from tarloom.sources.pieces import looks_like_piece
 from tarloom.sources.registry import archive_format_by_name, has_archive_name, open_chunk, open_source
@@ -76,10 +76,7 @@ class MemberScan:
         self._listed, self._chunk = chunk, chunk.replace()  # Members must not carry a listing of loose files.
         self._settings, self._staging, self._on_progress = settings, staging, on_progress
         self._stats = self.result.stats
-        naming = Naming(settings.naming)
-        self._cuts_at_dots = naming.is_default
-        self._naming = naming.for_chunk(chunk.name, chunk.url)
-        self._opens_zips = False
+        self._naming = Naming(settings.naming).for_chunk(chunk.name, chunk.url)
         self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 
@@ -88,7 +85,7 @@ class MemberScan:
             yield from self._archive(source, "", 0, split)
         self.result.ends = source.ends
         if split is None:
-            note_first_names(self.result.first_names, self._cuts_at_dots, self._stats)
+            note_first_names(self.result.first_names, self._stats)
 
     def links(self, links: Sequence[Entry]) -> Iterator[MemberBatch]:
         """Yield the members for links that the scans of splits have left."""
@@ -97,10 +94,7 @@ class MemberScan:
 
     def _open(self, split: Split | None = None) -> Source:
         unpack = chunk_unpacker(self._chunk, self._settings, self._staging, self._on_progress)
-        source = open_chunk(self._listed, self._settings.limits, unpack, split)
-        # In a tar, `nested: true` has always left zips closed.
-        self._opens_zips = self._settings.nested == "all" or not isinstance(source, TarSource)
-        return source
+        return open_chunk(self._listed, self._settings.limits, unpack, split)
 
     def _archive(self, source: Source, prefix: str, depth: int, split: Split | None = None) -> Iterator[MemberBatch]:
         chunk = self._chunk
@@ -195,7 +189,7 @@ class MemberScan:
         if all(field in first_names for field, _ in kinds):
             return
         for (name, ext), row in zip(kinds, columns.first_rows(codes, len(kinds)).tolist(), strict=True):
-            if name not in first_names and len(first_names) < MAX_FIELDS:
+            if name not in first_names and len(first_names) < MAX_EXAMPLES:
                 first_names[name] = FirstName(columns.text(members["name"][row].as_py()), ext)
 
     def _take_tables(self, files: MemberBatch) -> Mask:
@@ -219,7 +213,7 @@ class MemberScan:
         if not entry.is_readable or is_junk(name) or any(glob.fullmatch(name) for _, glob in self._globs):
             return False
         if format := archive_format_by_name(name):
-            return format == "tar" or (self._opens_zips and not self._is_listed_field(name))
+            return format == "tar" or not self._is_listed_field(name)
         # Only a tar is known by its start: npz, pt and docx files are zips too.
         with source.reader_of(entry) as reader:
             return TarSource.has_start(reader.read(entry.offset, min(BLOCK, entry.size)))

@@ -1,18 +1,17 @@
 """Decides what a folder or a glob gives: a dataset, its archives or record files, or its loose files."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tarloom import columns
-from tarloom.errors import TarloomWarning
+from tarloom.errors import DataError
 from tarloom.model import Chunk
 from tarloom.names import is_junk
 from tarloom.payloads.unpack import is_plain
 from tarloom.sources.base import InputFormat
 from tarloom.sources.detect import plain_head
-from tarloom.sources.file_list import FileList, Selection
+from tarloom.sources.file_list import FileList, Selection, partition, refuse_broken_links
 from tarloom.sources.files import group_files
 from tarloom.sources.locate import blobs_in, fixed_folder, search_glob
 from tarloom.sources.pieces import is_tar_or_piece
@@ -31,7 +30,9 @@ _COMPANION = re.compile(
     re.IGNORECASE,
 )
 """What usually lies beside a dataset's files: notes, tables, checksums, scripts, and hidden files."""
-_OTHER_CONTAINER = re.compile(r"\.(7z|rar|arrow|mds|lmdb|tar\.\w+|zip\.\d+)$", re.IGNORECASE)
+_OTHER_CONTAINER = re.compile(r"\.(7z|rar|arrow|mds|lmdb|tar\.(?!idx$)\w+|zip\.\d+)$", re.IGNORECASE)
+_TABLE = re.compile(r"meta|label|annot|caption|index|manifest|stats", re.IGNORECASE)
+"""A Parquet file with such a name describes other files."""
 _EMPTY_TAR = bytes(BLOCK)
 _FEW = 10
 _MEGABYTE = 1 << 20
@@ -45,9 +46,12 @@ class Search:
     output: str | None = None
     ignored: Sequence[str] = ()
     has_naming: bool = False
+    may_pass_over: bool = False
+    """Whether a folder may have other data beside what it gives."""
     chunks: dict[tuple[str, str], list[Chunk]] = field(default_factory=dict)
     """By folder and by the pattern below it."""
     passed_over: list[str] = field(default_factory=list)
+    datasets: list[Folder] = field(default_factory=list)
 
     def __call__(self, path: str, is_glob: bool) -> list[Blob] | None:
         """Return the files that are chunks, or None if a glob matches nothing."""
@@ -73,6 +77,8 @@ class Search:
         for kind in input_formats() if self.spec.format == "auto" else [input_format(self.spec.format)]:
             if kind.marker and folder.stat(kind.marker) and (chunks := kind.list_folder(folder, self.spec)) is not None:
                 self.chunks[folder.url, ""] = chunks
+                if kind.name == "dataset":
+                    self.datasets.append(folder)
                 return True
         return False
 
@@ -89,12 +95,17 @@ class Search:
             return False
 
         blobs = search_glob(path, options, self.output, is_wanted)
-        if format != "files" and (format != "auto" or _may_be_chunks(blobs)):
+        are_chunks = format != "files" and (format != "auto" or _may_be_chunks(blobs))
+        if are_chunks and not (format == "auto" and skipped):
             self.passed_over += skipped
             return blobs or None
         root, everything = fixed_folder(path), search_glob(path, options, self.output) if skipped else blobs
         by_name = {urls.name_below(blob.url, root): blob for blob in everything}
-        names = self._data_among(list(by_name), lambda name: by_name[name].size)
+        if are_chunks:
+            matched = [urls.name_below(blob.url, root) for blob in blobs]
+            names: list[str] | None = list(dict.fromkeys([*matched, *_zips(list(by_name))]))
+        else:
+            names = self._data_among(list(by_name), lambda name: by_name[name].size)
         if names is None:
             self.take_files(path, list(by_name.values()))
         else:
@@ -114,14 +125,18 @@ class Search:
 
     def _take_loose(self, root: str, selection: Selection, listed: FileList) -> None:
         self.chunks[root, selection.pattern] = group_files(root, self.spec.storage_options, selection, listed)
-        self.passed_over += [*listed.passed_over, *listed.unreadable]
-        if listed.unreadable:
-            cause = "has links to folders or to nothing, or special files, which are not read"
-            _warn(root, f"{cause}: {quote_some(listed.unreadable)}")
-        first_names = columns.to_texts(listed.files["name"][:_FEW])
-        packed = list(filter(_OTHER_CONTAINER.search, first_names))
-        if self.spec.format == "auto" and 2 * len(packed) > len(first_names):
-            _warn(root, f"has files that tarloom does not unpack, so each is one member: {quote_some(packed)}")
+        self.passed_over += listed.passed_over
+        if self.spec.format != "auto" or self.may_pass_over:
+            return
+        names = columns.to_texts(listed.files["name"])
+        packed = _containers(names)
+        others = set(names).difference(packed) if packed else ()
+        if packed := _without_companions(packed, others):
+            raise DataError(
+                f"{printable(urls.public(root))} is read as loose files, but has archives or records: "
+                f"{quote_some(packed)}. To take each as one member, set input.format to files. To read their "
+                "samples, give them as inputs of their own; tarloom unpacks tars and zips."
+            )
 
     def _data_among(self, names: list[str], size_of: Callable[[str], int]) -> list[str] | None:
         """Return the names of the files that are chunks, or None if all are loose files."""
@@ -131,7 +146,7 @@ class Search:
         if format in ("auto", "tar"):
             tars = [name for name in filter(MAY_BE_TAR.search, names) if is_tar_or_piece(name) and not is_junk(name)]
             if tars or format == "tar":
-                return tars
+                return tars if format == "tar" else sorted([*tars, *_zips(names)])
             return _other_data_among(names, size_of)
         if input_format(format).marker:
             return []
@@ -140,16 +155,52 @@ class Search:
         return _named_like(input_format(format), names) or bare
 
     def _pass_over(self, root: str, taken: list[str], names: Iterable[str]) -> None:
+        """Note the files that are not taken, and stop if they may be data too."""
         others = [name for name in sorted(set(names).difference(taken)) if not is_junk(name)]
         self.passed_over += others
-        data = [name for name in others if not _COMPANION.search(name)]
-        if self.spec.format == "auto" and len(data) > 2 * len(taken):
-            rest = f"{plural(len(data), 'other file')} ({quote_some(data)})"
-            _warn(root, f"gives {quote_some(taken)}, and not its {rest}. If those are the data, set input.format")
+        if self.spec.format != "auto" or self.may_pass_over:
+            return
+        others = [name for name in others if "/." not in f"/{name}"]
+        others, _ = partition(others, self._selection(root, "").ignored, skips_hidden=False)
+        if urls.is_local(root):
+            refuse_broken_links(root, others)
+        others = _without_companions(others, taken)
+        rivals = [name for name in others if not (_COMPANION.search(name) or _is_table(name))]
+        if len(others) > 3 * len(taken) + _FEW:
+            data = others
+        else:
+            data = rivals if len(rivals) > min(2 * len(taken), _FEW) else _containers(rivals)
+        if data:
+            raise DataError(
+                f"{printable(urls.public(root))} has {quote_some(taken, 3)}, and {plural(len(data), 'other file')} "
+                f"that may be data too: {quote_some(data, 3)}. To read one kind, set input.format, as to tar, zip, "
+                "parquet or files. To read several, give each with a glob."
+            )
 
 
-def _warn(folder: str, text: str) -> None:
-    warnings.warn(f"{printable(urls.public(folder))} {text}.", TarloomWarning, stacklevel=1)
+def _zips(names: list[str]) -> list[str]:
+    return _named_like(input_format("zip"), names)
+
+
+def _is_table(name: str) -> bool:
+    return input_format("parquet").has_name(name) and bool(_TABLE.search(name))
+
+
+def _containers(names: list[str]) -> list[str]:
+    """Return the files that hold samples, whether or not tarloom can read those."""
+    kinds = (name for kind in input_formats() for name in _named_like(kind, names) if not _is_table(name))
+    return sorted({*kinds, *(name for name in filter(_OTHER_CONTAINER.search, names) if not is_junk(name))})
+
+
+def _without_companions(names: list[str], others: Iterable[str]) -> list[str]:
+    """Leave out the files that belong to one of the others, as `0.parquet` does to `0.tar`."""
+    stems = set(map(_stem, others)) if names else ()
+    return [name for name in names if _stem(name) not in stems]
+
+
+def _stem(name: str) -> tuple[str, str]:
+    folder, _, file = name.rpartition("/")
+    return folder, file.partition(".")[0]
 
 
 def _named_like(kind: type[InputFormat], names: list[str]) -> list[str]:

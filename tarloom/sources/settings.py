@@ -16,7 +16,6 @@ from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import fingerprint
 from tarloom.sources.keys import Key
 from tarloom.specs import Limits, NamingSpec
-from tarloom.specs.input import Nested
 from tarloom.wording import quote
 
 
@@ -66,7 +65,7 @@ class ScanSettings:
     """Like `required`, but a payload that cannot be read only leaves them missing."""
     table_globs: Sequence[str | None] = ()
     """By table; None for a table beside the chunks."""
-    nested: Nested = False
+    nested: bool = False
     limits: Limits = field(default_factory=Limits)
     unoriented: frozenset[str] = frozenset()
     """The `unoriented_fields` of the dataset that the job changes."""

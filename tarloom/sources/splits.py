@@ -21,7 +21,6 @@ from tarloom.sources.first_names import note_first_names
 from tarloom.sources.record_scan import record_source
 from tarloom.sources.scan import MemberScan, ScanResult
 from tarloom.sources.tar import TarSource
-from tarloom.specs.naming import Naming
 from tarloom.storage.read import read
 from tarloom.tar.entries import Entry
 from tarloom.tar.header import BLOCK, padded
@@ -90,8 +89,7 @@ class Stitcher:
                 cursor = self._take(again.result, 0)
         if self._links:
             yield from self._link_members()
-        cuts_at_dots = Naming(self._scanner.settings.naming).is_default
-        note_first_names(self.result.first_names, cuts_at_dots, self.result.stats)
+        note_first_names(self.result.first_names, self.result.stats)
 
     def _take(self, result: ScanResult, entries_before: int) -> Cursor | None:
         """Add a split's result, and return where it ended."""

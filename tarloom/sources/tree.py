@@ -1,9 +1,15 @@
 """Lists all that lies below a folder, cheaply enough for millions of files."""
 
+import fnmatch
+import glob
 import os
+import re
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
+
+from fsspec.utils import glob_translate
 
 from tarloom.errors import ConfigError
 from tarloom.storage import urls
@@ -18,26 +24,27 @@ _STATE = ".tarloom"
 
 @dataclass
 class Tree:
-    """The files below a folder, by their paths from it. Links to folders are not followed."""
+    """The files below a folder, by their paths from it. Links to folders are followed, to each folder once."""
 
     url: str
     options: Options
     names: list[str] = field(default_factory=list)
     """Sorted."""
-    linked_folders: list[str] = field(default_factory=list)
+    repeated: list[str] = field(default_factory=list)
+    """The links that were not followed, since they lead to a folder that is listed already, or to one above."""
     outputs: set[str] = field(default_factory=set)
     """The URLs of the folders in it that a job has claimed."""
     _listed: dict[str, tuple[str, Mapping[str, Any]]] = field(default_factory=dict)
     """The URL of each remote file, and what the listing said of it."""
 
     @classmethod
-    def of(cls, url: str, options: Options, output: str | None = None) -> Self:
-        """List a folder, but for tarloom's own state and for `output`."""
+    def of(cls, url: str, options: Options, output: str | None = None, top: str | None = None) -> Self:
+        """List a folder, but for tarloom's own state and for `output`. `top` is where a wider search began."""
         cls.refuse_output(url, output)
         tree, excluded = cls(url, options), urls.path_below(output, url) if output else None
         if urls.is_local(url):
             with storage_errors(url, {}):
-                tree._walk(excluded)
+                tree._walk(output and urls.canonical(output), [url, top or url])
         else:
             tree._find(excluded)
         tree.names.sort()
@@ -48,16 +55,33 @@ class Tree:
         if output and urls.canonical(url) == urls.canonical(output):
             raise ConfigError(f"{urls.public(url)} is both an input folder and the output. Choose another output.path.")
 
-    def _walk(self, excluded: str | None) -> None:
-        """fsspec's `find` takes many times as long, and rounds the times that it gives."""
+    def _walk(self, output: str | None, tops: list[str]) -> None:
+        """fsspec's `find` takes many times as long, rounds the times that it gives, and follows no links."""
         root = self.url.rstrip("/") + "/"
-        for folder, folders, files in os.walk(root, onerror=on_listing_error):
-            prefix = (folder.rstrip("/") + "/").removeprefix(root)
-            if _STATE in folders and os.path.isdir(f"{root}{prefix}{_STATE}/claims"):
-                self.outputs.add(folder.rstrip("/"))
-            folders[:] = [name for name in folders if name != _STATE and prefix + name != excluded]
-            self.linked_folders += [prefix + name for name in folders if os.path.islink(root + prefix + name)]
-            self.names += [prefix + name for name in files]
+        walked: set[str] = set()
+        # Links wait until all real folders are listed, so that a folder has its own name if it can.
+        starts = deque([""])
+        while starts:
+            start = starts.popleft()
+            real = os.path.realpath(root + start).rstrip("/") + "/"
+            is_above = start and any(f"{os.path.realpath(top)}/".startswith(real) for top in tops)
+            if real in walked or is_above or (output and real.startswith(f"{output}/")):
+                self.repeated.append(start.rstrip("/"))
+                continue
+            for folder, folders, files in os.walk(root + start, onerror=on_listing_error):
+                prefix = (folder.rstrip("/") + "/").removeprefix(root)
+                place, is_hidden = real + prefix.removeprefix(start), "/." in f"/{prefix}"
+                if _STATE in folders and os.path.isdir(f"{root}{prefix}{_STATE}/claims"):
+                    self.outputs.add(folder.rstrip("/"))
+                folders[:] = sorted(
+                    name
+                    for name in folders
+                    if name != _STATE and place + name != output and f"{place}{name}/" not in walked
+                )
+                if not is_hidden:
+                    walked.add(place)
+                    starts += (f"{prefix}{n}/" for n in folders if n[0] != "." and os.path.islink(root + prefix + n))
+                self.names += [prefix + name for name in files]
 
     def _find(self, excluded: str | None) -> None:
         fs, path = connect_for_listing(self.url, self.options)
@@ -78,3 +102,47 @@ class Tree:
         url, info = self._listed[name]
         # A web page gives no sizes.
         return stat(url, self.options) if urls.scheme(url) == "http" else from_listing(url, info, self.options)
+
+
+def glob_local(pattern: str, output: str | None) -> tuple[list[str], set[str]]:
+    """Return the paths that a local glob matches, and the outputs of tarloom that `**` went through.
+
+    fsspec's glob follows no links to folders, and Python's follows cycles and hides unreadable folders.
+    """
+    paths, parts = [""], pattern.strip("/").split("/")
+    for number, part in enumerate(parts):
+        if part == "**":
+            matches = re.compile(glob_translate("/".join(parts[number:]))).match
+            tops = (path or "/" for path in paths if os.path.isdir(path or "/"))
+            # A glob may start at the output, and then finds the files beside the dataset.
+            trees = [Tree.of(top, {}, output if output and urls.is_below(output, top) else None) for top in tops]
+            found = [urls.join(tree.url, name) for tree in trees for name in filter(matches, tree.names)]
+            return found, {folder for tree in trees for folder in tree.outputs}
+        if glob.has_magic(part):
+            named = (f"{path}/{name}" for path in paths for name in fnmatch.filter(_names_in(path or "/"), part))
+            paths = [path for path in named if not _leads_up(path)]
+        else:
+            paths = [f"{path}/{part}" for path in paths if _exists(f"{path}/{part}")]
+    return paths, set()
+
+
+def _leads_up(path: str) -> bool:
+    """Whether this is a link to a folder that holds it."""
+    return os.path.islink(path) and urls.is_below(os.path.dirname(path) + "/x", path)
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError as error:
+        on_listing_error(error)
+        return []
+
+
+def _exists(path: str) -> bool:
+    try:
+        return bool(os.lstat(path))
+    except OSError as error:
+        error.filename = os.path.dirname(path)  # It is the folder that may not be readable.
+        on_listing_error(error)
+        return False

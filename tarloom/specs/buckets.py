@@ -36,7 +36,12 @@ class BucketSpec(Spec):
 
 
 def _as_list(given: Any) -> Any:
+    if given is False:
+        return []
+    if given in ([], ()):
+        raise ValueError("give at least 1 item, or false for no buckets")
     return given if isinstance(given, list | tuple) else [given]
 
 
-BucketBy = Annotated[list[BucketSpec], BeforeValidator(_as_list), Field(min_length=1)]
+BucketBy = Annotated[list[BucketSpec], BeforeValidator(_as_list)]
+"""Empty for `false`, which gives up the buckets of an input."""

@@ -8,7 +8,6 @@ from tarloom.specs.base import Secrets, Spec, Urls
 from tarloom.wording import quote
 
 OnDamage = Literal["fail", "salvage"]
-Nested = bool | Literal["all"]
 
 INPUT_FORMATS = {
     "tar": "tarloom.sources.tar:TarSource",
@@ -31,8 +30,9 @@ class InputSpec(Spec):
     chunk_path: str | None = Field(None, pattern=r"\{chunk\}")
     storage_options: Secrets
     on_damage: OnDamage = "fail"
-    nested: Nested = False
+    nested: bool = False
     join_parts: bool = False
+    ignore_splits: bool = False
 
     @field_validator("format")
     @classmethod

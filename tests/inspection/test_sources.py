@@ -88,7 +88,7 @@ def test_zips_within_an_archive_are_opened(tmp_path):
     findings = inspect([str(tmp_path / "data")]).findings
     assert (findings.nested, findings.extent.samples) == (True, 4)
     write_tar(tmp_path / "tar/a.tar", {"part.zip": (tmp_path / "inner/a.zip").read_bytes()})
-    assert config_of(tmp_path / "tar")["input"]["nested"] == "all"
+    assert config_of(tmp_path / "tar")["input"]["nested"] is True
 
 
 def test_parquet_files_keep_their_splits_and_their_ids_apart(tmp_path):

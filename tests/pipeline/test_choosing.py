@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import warnings
 from collections import Counter
 
 import pytest
@@ -167,10 +166,11 @@ def test_a_field_that_only_another_source_has_is_a_mistake_in_a_filter(mix):
 
 
 @slow
-def test_keys_of_a_sources_config_that_have_no_effect_get_a_warning(mix, tmp_path):
+def test_keys_of_a_sources_config_that_would_have_no_effect_are_refused(mix, tmp_path):
     with open(tmp_path / "books/config.yaml", "a") as file:
         file.write("splits: {a: 1}\n")
-    assert "The config of the source books has splits, which a source does not take" in run(mix)["warnings"]
+    with pytest.raises(ConfigError, match=r"sources\.books\.config has 'splits', which a source does not take"):
+        run(mix)
 
 
 @slow
@@ -229,15 +229,11 @@ def test_a_field_that_no_sample_has_stops_the_job(tmp_path, setting, key):
         run_on(tmp_path, texts(3), **setting)
 
 
-def test_shards_given_as_files_get_a_warning_unless_the_job_gives_splits(tmp_path):
-    run_on(tmp_path, texts(9), splits={"train": 0.5, "test": 0.5})
+def test_shards_given_as_files_keep_their_splits(tmp_path):
+    run_on(tmp_path, texts(9), splits={"train": 0.5, "later": 0.5})
     source = {"input": {"paths": str(tmp_path / "out/*.tar")}}
     for config in (source, {"sources": {"a": source}}):
-        with pytest.warns(tarloom.TarloomWarning, match="all go to train"):
-            Listing.of(load_config(config))
-    with warnings.catch_warnings(action="error"):
-        for keys in ({"splits": {"all": 1}}, {"members": {"chunk_pattern": "{split}-*"}}):
-            Listing.of(load_config({"sources": {"a": source}} | keys))
+        assert [chunk.split for chunk in Listing.of(load_config(config)).chunks] == ["later", "train"]
 
 
 def test_all_that_decides_the_choice_is_in_the_jobs_id(mix, tmp_path):

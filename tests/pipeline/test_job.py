@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tarloom import ConfigError, DataError, TarloomWarning
+from tarloom import ConfigError, DataError
 from tarloom.pipeline import run
 from tests.pipeline.support import run_on, texts
 from tests.support import rejects, shard_bytes, write_tar, written
@@ -35,11 +35,6 @@ def test_ids_that_would_share_a_name_are_duplicates(tmp_path):
     run_on(tmp_path, members, members={"pattern": "{id}.{ext}"}, max_rejected=1)
     assert list(written(tmp_path / "out")) == ["c%2Ed.txt", "\udcff.txt"]
     assert rejects(tmp_path / "out")["a.b"]["reason"] == "duplicate_field"
-
-
-def test_the_default_rule_warns_when_it_cuts_ids(tmp_path):
-    manifest = run_on(tmp_path, {"v1.2.wav": "", "v1.3.wav": ""})
-    assert [warning for warning in manifest["warnings"] if "members.pattern" in warning and "v1.2.wav" in warning]
 
 
 def test_too_many_rejects_stop_the_job_but_are_written(tmp_path):
@@ -147,9 +142,10 @@ def test_a_seed_fixes_the_order(tmp_path):
     assert orders[0] == orders[1] != orders[2] != sorted(orders[2]) == list(texts(50))
 
 
-def test_an_earlier_output_among_the_inputs_gives_a_warning(tmp_path, recwarn):
+def test_an_earlier_output_among_the_inputs_stops_the_job(tmp_path):
     run_on(tmp_path, texts(2), output={"path": tmp_path / "in/v1"})
-    run_on(tmp_path, source={"paths": tmp_path / "in/v1"}, flags={"dry_run": True})
-    assert not [each for each in recwarn if each.category is TarloomWarning]
-    with pytest.warns(TarloomWarning, match="v1 is an output of tarloom"):
+    with pytest.raises(DataError, match="v1/ is an output of tarloom"):
         run_on(tmp_path, members={"id_scope": "chunk"})
+    paths = [tmp_path / "in/*.tar", tmp_path / "in/v1"]
+    manifest = run_on(tmp_path, source={"paths": paths}, members={"id_scope": "chunk"}, flags={"dry_run": True})
+    assert manifest["counts"]["samples_written"] == 4

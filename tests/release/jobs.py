@@ -69,7 +69,7 @@ CONFIGS = {
     "map to parquet": _job("plain", {"format": "parquet", "compress": "zst"}, map="pinned_steps:change"),
     "odd names": _job("odd", members=_BY_EXT),
     "odd names to tfrecord": _job("odd", {"format": "tfrecord", "compress": "gz"}, members=_BY_EXT),
-    "odd names to parquet": _job("odd", {"format": "parquet"}),
+    "odd names to parquet": _job("odd", {"format": "parquet"}, members={"pattern": "{id}.{field}"}),
     "rejects": _job("faulty", {"compress": "xz"}, fields=_STRICT, max_rejected=1),
     "first duplicate": _job("twice", {"compress": "bz2"}, members={"on_duplicate": "first"}),
     "last duplicate by chunk": _job("twice", members={"on_duplicate": "last", "id_scope": "chunk"}),

@@ -1,6 +1,6 @@
 import pytest
 
-from tarloom import ConfigError, get_info, open_dataset
+from tarloom import ConfigError, DataError, get_info, open_dataset
 from tarloom.hashing import unit_hash
 from tests.pipeline.support import run_on, texts
 from tests.support import write_tar
@@ -13,10 +13,10 @@ def earlier_split(share):
     return {name: text for name, text in texts(1000).items() if unit_hash(name.removesuffix(".txt")) < share}
 
 
-def test_splitting_a_split_again_warns_and_a_seed_mends_it(tmp_path):
-    far, empty = sorted(run_on(tmp_path / "same", earlier_split(0.8), splits=SHARES)["warnings"], reverse=True)
-    assert empty.startswith("The split test is empty, though its share is 0.2.") and "split_seed" in empty
-    assert far.startswith("The split train got") and "(100.0%), far from its share of 0.8" in far
+def test_splitting_a_split_again_stops_and_a_seed_mends_it(tmp_path):
+    with pytest.raises(DataError, match=r"The split test would get 0 of .* Set split_seed"):
+        run_on(tmp_path / "same", earlier_split(0.8), splits=SHARES)
+    assert not list(tmp_path.glob("same/out/*.tar"))
 
     assert run_on(tmp_path / "seeded", earlier_split(0.8), splits=SHARES, split_seed=0)["warnings"] == []
     assert 120 < len(open_dataset(tmp_path / "seeded/out", split="test")) < 200
@@ -31,11 +31,9 @@ def test_splits_without_effect_warns(tmp_path):
     assert manifest["warnings"] == ["splits has no effect, since split_from names the split of every sample"]
 
 
-def test_splits_that_replace_a_name_group_warn(tmp_path):
-    manifest = run_on(
-        tmp_path, {"dev/a.txt": ""}, splits={"train": 1, "no": 0}, members={"pattern": "{split}/{id}.txt"}
-    )
-    assert manifest["warnings"] == ["splits replaces the splits that the samples had from their names or tables: 'dev'"]
+def test_splits_with_nothing_to_divide_stops(tmp_path):
+    with pytest.raises(DataError, match=r"all are in 'dev'.*input\.ignore_splits"):
+        run_on(tmp_path, {"dev/a.txt": ""}, splits=SHARES, members={"pattern": "{split}/{id}.txt"})
 
 
 @pytest.mark.filterwarnings("error::tarloom.TarloomWarning")

@@ -1,13 +1,14 @@
 """What paths give: the rules of `input.format: auto`, and lists joined by `::`."""
 
 import gzip
+import os
 import warnings
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tarloom import ConfigError, DataError, TarloomWarning
+from tarloom import ConfigError, DataError, StorageError
 from tarloom.sharding.preflight import check_scan
 from tarloom.sources.chunks import list_input
 from tarloom.sources.locate import expand_braces
@@ -37,17 +38,15 @@ def listed(path, **source):
 @pytest.mark.parametrize(
     ("files", "source", "taken", "passed_over"),
     [
-        ({"a.tar": TAR, "b.zip": ZIP, **NOTES}, {}, "1 tar archive", 5),
+        ({"a.tar": TAR, "b.zip": ZIP, **NOTES}, {}, "1 tar archive and 1 zip archive", 4),
+        ({"a.tar": TAR, "metadata.parquet": PARQUET, "a.tar.idx": "", "teaser.png": ""}, {}, "1 tar archive", 3),
         ({"a.tar": TAR, "b.zip": ZIP}, {"format": "zip"}, "1 zip archive", 1),
         ({"a.tar": TAR, **PHOTOS}, {"format": "files"}, "4 loose files", 0),
         ({"a.zip": ZIP, "deep/b.ZIP": ZIP, **NOTES}, {}, "2 zip archives", 4),
         ({"a.zip": LARGE, "preview.png": "picture"}, {}, "1 zip archive", 1),
-        ({"backup.zip": ZIP, **PHOTOS}, {}, "4 loose files", 0),
-        ({"backup.zip": LARGE, **{f"{n}.txt": "" for n in range(20)}}, {}, "21 loose files", 0),
         ({"a.zip": ZIP, "a.jpg": "", "b.zip": ZIP, "b.jpg": ""}, {}, "4 loose files", 0),
         ({"data/0.parquet": PARQUET, "data/1.parquet": PARQUET, **NOTES}, {}, "2 Parquet files", 4),
         ({"metadata.parquet": PARQUET, **PHOTOS}, {}, "4 loose files", 0),
-        ({"a.zip": ZIP, "train.parquet": PARQUET, "test.parquet": PARQUET}, {}, "1 zip archive", 2),
         ({"0.tar": TAR, "0.parquet": PARQUET, "0_stats.json": ""}, {}, "1 tar archive", 2),
         ({"a.tfrecord-00000-of-00001": "", "features.json": ""}, {}, "1 TFRecord file", 1),
         ({"000000_0": PARQUET, "_SUCCESS": ""}, {"format": "parquet"}, "1 Parquet file", 1),
@@ -64,8 +63,7 @@ def test_what_a_folder_gives(tmp_path, files, source, taken, passed_over):
 
 def test_the_summary_names_what_was_passed_over(tmp_path):
     write_files(tmp_path, {"old.tar": TAR, **PHOTOS})
-    with pytest.warns(TarloomWarning, match=r"gives .old\.tar., and not its 3 other files.*set input\.format"):
-        summary = listed(tmp_path).summary
+    summary = listed(tmp_path, format="tar").summary
     assert summary == """1 tar archive (10.2 kB); passed over 3 files: 'cat/0.jpg', 'cat/1.jpg', 'cat/2.jpg'"""
 
 
@@ -77,6 +75,7 @@ def test_the_summary_names_what_was_passed_over(tmp_path):
         ({"0.tar": PARQUET}, "1 Parquet file"),
         ({"0.bin": ZIP}, "1 zip archive"),
         ({"a/0.zip": ZIP, "b/0.zip": ZIP}, "2 zip archives"),
+        ({"a/0.tar": TAR, "b/1.zip": ZIP}, "1 tar archive and 1 zip archive"),
         ({"0.npz": ZIP, "0.npy.gz": gzip.compress(npy(1))}, "2 loose files"),
         (PHOTOS, "3 loose files"),
     ],
@@ -95,12 +94,63 @@ def test_nothing_to_take(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "source", "warning"),
-    [({"a.7z": ""}, {}, "does not unpack"), ({"a.zip": ZIP}, {"id_column": "name"}, "id_column has no effect")],
+    "files",
+    [
+        {"old.tar": TAR, **PHOTOS},
+        {"old.tar": TAR, **{f"{n}.txt": "" for n in range(20)}},
+        {"a.tar": TAR, "b.7z": ""},
+        {"a.tar": TAR, "b.parquet": PARQUET},
+        {"a.tar": TAR, "b.tfrecord": ""},
+        {"a.zip": ZIP, "train.parquet": PARQUET, "test.parquet": PARQUET},
+        {"a.parquet": PARQUET, "b.tfrecord": ""},
+        {"backup.zip": ZIP, **PHOTOS},
+        {"backup.zip": LARGE, **{f"{n}.txt": "" for n in range(20)}},
+        {"a.7z": ""},
+    ],
 )
-def test_warnings(tmp_path, files, source, warning):
-    with pytest.warns(TarloomWarning, match=warning):
-        listed(write_files(tmp_path, files), **source)
+def test_a_folder_with_several_kinds_of_data_stops_the_job(tmp_path, files):
+    with pytest.raises(DataError, match=r"set input\.format"):
+        listed(write_files(tmp_path, files))
+
+
+def test_the_tables_of_a_job_are_no_other_data(tmp_path):
+    spec = InputSpec.of({"paths": [write_files(tmp_path, {"a.tar": TAR, "b.parquet": PARQUET})]})
+    assert list_input(spec, ignored=[f"{tmp_path}/*.parquet"]).passed_over == ["b.parquet"]
+
+
+@pytest.mark.parametrize("pattern", ["", "/*", "/*/*.jpg", "/**/*.jpg"])
+def test_linked_folders_are_read_once(tmp_path, pattern):
+    write_files(tmp_path, {"in/cat/0.jpg": "cat", "disk/dog/0.jpg": "dog"})
+    (tmp_path / "in/dog").symlink_to("../disk/dog")
+    (tmp_path / "disk/dog/back").symlink_to("../../in")
+    (tmp_path / "in/cat/self").symlink_to(".")
+    (tmp_path / "in/up").symlink_to("..")
+    assert payloads(scan(f"{tmp_path}/in{pattern}", tmp_path)[0]) == {"cat/0.jpg": b"cat", "dog/0.jpg": b"dog"}
+
+
+@pytest.mark.parametrize("files", [PHOTOS, {"a.tar": TAR}])
+def test_a_link_to_nothing_stops_the_job(tmp_path, files):
+    (write_files(tmp_path, files) / "more").symlink_to("unmounted")
+    with pytest.raises(DataError, match="links to nothing: 'more'"):
+        listed(tmp_path)
+
+
+@pytest.mark.parametrize("pattern", ["", "/*/*.jpg", "/**/*.jpg"])
+def test_an_unreadable_folder_stops_the_job(tmp_path, monkeypatch, pattern):
+    write_files(tmp_path, {**PHOTOS, "dog/0.jpg": ""})
+
+    def refusing(list_folder):
+        def listing(path):
+            if str(path).endswith("/dog"):
+                raise PermissionError(13, "Permission denied", path)
+            return list_folder(path)
+
+        return listing
+
+    for name in ("scandir", "listdir"):
+        monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+    with pytest.raises(StorageError, match="dog cannot be read"):
+        listed(f"{tmp_path}{pattern}")
 
 
 @pytest.mark.parametrize(

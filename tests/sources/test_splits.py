@@ -167,6 +167,7 @@ def test_a_job_gives_the_same_dataset(tmp_path, monkeypatch):
     )
     config = {
         "input": {"paths": tmp_path / "in", "on_damage": "salvage"},
+        "members": {"pattern": "{id}.{field}"},
         "tables": [{"member": "*.csv", "many": True, "required": False}],
         "output": {"path": tmp_path / "out", "shard_samples": 10},
     }

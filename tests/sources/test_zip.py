@@ -178,12 +178,11 @@ def test_nested(scan_zip, method):
         assert stats.skipped["nested_archive"].count == 3
 
 
-@pytest.mark.parametrize("nested", [True, "all"])
-def test_a_zip_in_a_tar_is_opened_only_on_request(tmp_path, nested):
+def test_a_zip_in_a_tar_is_opened(tmp_path):
     inner = zip_bytes({"0.txt": b"leaf"})
     (tmp_path / "x.tar").write_bytes(tar_bytes({"a.zip": inner}))
-    members, _ = scan(tmp_path / "x.tar", tmp_path, nested=nested)
-    assert payloads(members) == ({"a.zip/0.txt": b"leaf"} if nested == "all" else {"a.zip": inner})
+    members, _ = scan(tmp_path / "x.tar", tmp_path, nested=True)
+    assert payloads(members) == {"a.zip/0.txt": b"leaf"}
 
 
 def test_a_cached_scan_does_without_a_lost_copy(tmp_path):

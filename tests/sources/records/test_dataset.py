@@ -6,10 +6,9 @@ import warnings
 import pytest
 
 from tarloom import open_dataset
-from tarloom.errors import ConfigError, DataError, StorageError, TarloomWarning
+from tarloom.errors import ConfigError, DataError, StorageError
 from tarloom.pipeline import run
 from tarloom.sources.chunks import list_chunks
-from tarloom.sources.records.lost_splits import warn_of_lost_splits
 from tarloom.specs import InputSpec
 from tests.formats import test_version_1 as version_1
 from tests.formats.support import (
@@ -24,7 +23,7 @@ from tests.formats.support import (
     reshard,
     values_of,
 )
-from tests.sources.records.support import scan, write_parquet
+from tests.sources.records.support import scan
 from tests.support import npy, read_manifest, shard_bytes, write_tar
 
 
@@ -101,8 +100,9 @@ def test_other_manifests_and_other_files(tmp_path):
     (folder / "manifest.json").write_text('{"shards": 1}')
     assert scan(tmp_path, folder).samples == {"a": {"txt": "a"}}
     shutil.copytree(version_1.FROZEN / "parquet", folder, dirs_exist_ok=True)
-    with pytest.warns(TarloomWarning, match=r"does not list 'a\.tar'"):
-        assert len(scan(tmp_path, folder).samples) == 5
+    with pytest.raises(DataError, match=r"does not list 'a\.tar'.*input\.format"):
+        scan(tmp_path, folder)
+    assert len(list_chunks(InputSpec.of({"paths": [folder], "format": "dataset"}))) == 2
     (folder / "manifest.json").write_bytes((folder / "manifest.json").read_bytes()[:300])
     with pytest.raises(DataError, match="not a tarloom manifest"):
         scan(tmp_path, folder)
@@ -114,23 +114,11 @@ def test_a_dataset_is_not_its_own_output(tmp_path):
         convert(folder, folder)
 
 
-def lost_splits(*paths):
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        warn_of_lost_splits(list_chunks(InputSpec.of({"paths": list(map(str, paths))})))
-    return [str(warning.message) for warning in caught]
-
-
 @pytest.mark.parametrize("format", FORMATS)
-def test_shards_as_files_get_a_warning_if_splits_are_lost(format):
-    folder = version_1.FROZEN / format
-    (message,) = lost_splits(folder / "t*")
-    assert "splits 'train', 'test' all go to train" in message
-    assert lost_splits(folder / "train*") == lost_splits(folder) == []
-
-
-def test_files_that_are_named_for_splits_get_a_warning(tmp_path):
-    paths = [write_parquet(tmp_path / f"{name}-00000-of-00001.parquet", {"a": [1]}) for name in ("train", "test")]
-    assert "members.chunk_pattern" in lost_splits(*paths)[0] and lost_splits(paths[1]) == []
+def test_shards_as_files_keep_their_splits(format):
+    for pattern, splits in (("t*", ["test", "train"]), ("test*", ["test"])):
+        chunks = list_chunks(InputSpec.of({"paths": [version_1.FROZEN / format / pattern]}))
+        assert [chunk.split for chunk in chunks] == splits
 
 
 @pytest.mark.slow

@@ -1,0 +1,122 @@
+"""Gives samples the splits that their chunks, or the folders and files in those, are named for."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+import pyarrow.compute as pc
+
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.columns import Array, Ints, Mask
+from tarloom.errors import DataError
+from tarloom.model import Fault
+from tarloom.runtime.stats import Counted
+from tarloom.sources.member_names import folders_and_files, is_from_archive
+from tarloom.sources.split_names import MAY_NAME_SPLIT, SplitPath, divide, is_training, split_named
+from tarloom.wording import quote_some
+
+_NEARLY_ALL = 0.9
+_MAX_DEPTH = 3
+
+
+@dataclass
+class SplitCensus:
+    """The splits in the names of all members that have none yet. It merges in any order."""
+
+    counts: Counter[SplitPath] = field(default_factory=Counter)
+    plain: Counter[str] = field(default_factory=Counter)
+    """The members in a folder such as `val` or `test2017`, whose name says nothing but its split."""
+    held_out: Counted = field(default_factory=Counted)
+    """The names of those that are not for training."""
+
+    def add(self, members: MemberBatch) -> None:
+        names = members["name"].filter(_lacks_split(members))
+        codes, kinds = _kinds_of(names)
+        for (path, plain), count in zip(kinds, np.bincount(codes).tolist(), strict=False):
+            self.counts[path] += count
+            if plain:
+                self.plain[plain] += count
+        if not all(is_training(plain) for _, plain in kinds):
+            self.held_out.add_column(names.filter(columns.spread([not is_training(p) for _, p in kinds], codes, bool)))
+
+    def merge(self, other: "SplitCensus") -> None:
+        self.counts.update(other.counts)
+        self.plain.update(other.plain)
+        self.held_out.merge(other.held_out)
+
+    def splits(self) -> dict[SplitPath, str]:
+        """Return the split of each path. Stop if a folder such as `test` may be a split as well as a class."""
+        total, found = self.counts.total(), divide(self.counts)
+        if found and (len(self.plain) > 1 or sum(map(self.counts.__getitem__, found)) >= _NEARLY_ALL * total):
+            return found
+        if self.held_out.count and max(self.plain.values()) < _NEARLY_ALL * total:
+            raise DataError(
+                f"Files such as {quote_some(self.held_out.examples[:3])} lie in a folder that is named for a held-out "
+                "split, but the other files are not divided into splits. If it is a split, name it with {split} in "
+                "members.pattern, or give it as an input of its own. If not, set input.ignore_splits to true."
+            )
+        return {}
+
+
+def with_named_splits(samples: SampleBatch, by_path: Mapping[SplitPath, str]) -> SampleBatch:
+    """Give a split to the samples that no naming rule gave one. Their members must agree on it."""
+    members = samples.members
+    if not (by_path or any(chunk.split for chunk in members.chunks)):
+        return samples
+    splits = columns.taken(columns.from_texts(chunk.split for chunk in members.chunks), members.numbers("chunk"))
+    if by_path:
+        rows = np.flatnonzero(_lacks_split(members))
+        codes, kinds = _kinds_of(members["name"].take(rows))
+        splits = columns.replaced(splits, rows, columns.from_texts(by_path.get(path) for path, _ in kinds).take(codes))
+    is_named = columns.is_set(splits) & ~columns.is_set(samples["split"])[samples.owners]
+    firsts, (codes, _) = samples.first_member(is_named), columns.codes_of(splits)
+    faults = {}
+    for row in np.flatnonzero(is_named & (codes != codes[firsts][samples.owners])).tolist():
+        pair = np.array([firsts[samples.owners[row]], row])
+        found, names = (quote_some(columns.to_texts(each.take(pair))) for each in (splits, members["name"]))
+        faults[int(samples.owners[row])] = Fault("conflicting_group", f"expected one split, found {found} for {names}")
+    named = pc.coalesce(samples["split"].cast(columns.BINARY), columns.taken(splits, firsts))
+    return samples.with_columns(split=named).with_faults(faults)
+
+
+def _lacks_split(members: MemberBatch) -> Mask:
+    """Return the members of archives and folders that have no split from their chunk or from a naming rule."""
+    lacks: Mask = is_from_archive(members) & columns.at(
+        np.array([chunk.split is None for chunk in members.chunks], np.bool_), members.numbers("chunk"), False
+    )
+    if members["groups"].null_count < len(members):
+        codes, groups = columns.distinct(members["groups"])
+        lacks &= columns.spread([not (own and "split" in packing.unpack(own)) for (own,) in groups], codes, bool)
+    return lacks
+
+
+def _kinds_of(names: Array) -> tuple[Ints, list[tuple[SplitPath, str | None]]]:
+    """Return a code for each name, and for each code the splits in it and that of its first plain folder."""
+    letters = columns.offsets_and_bytes(names)[1].tobytes().lower()
+    if not any(word in letters for word in (b"train", b"test", b"val", b"dev", b"ldout")):  # The usual case.
+        return np.zeros(len(names), np.int64), [((), None)]
+    folders, files = folders_and_files(names)
+    codes, distinct = columns.distinct(folders)
+    kinds = [_of_folder(columns.text(folder)) for (folder,) in distinct]
+    # A file's name counts only where its folders say nothing. Without their numbers, few names are different.
+    rows = np.flatnonzero(columns.spread([not path for path, _ in kinds], codes, bool))
+    rows = rows[columns.to_mask(pc.match_substring_regex(files.take(rows), MAY_NAME_SPLIT))]
+    if len(rows):
+        file_codes, distinct = columns.distinct(pc.replace_substring_regex(files.take(rows), r"[0-9]+|\..*", " "))
+        codes = codes.copy()
+        codes[rows] = len(kinds) + file_codes
+        kinds += [((own.split,) if (own := split_named(columns.text(file))) else (), None) for (file,) in distinct]
+    return codes, kinds
+
+
+@lru_cache(maxsize=1 << 14)
+def _of_folder(folder: str) -> tuple[SplitPath, str | None]:
+    parts = folder.split("/") if re.search(MAY_NAME_SPLIT, folder) else ()
+    names = [named for named in map(split_named, parts) if named][:_MAX_DEPTH]
+    plain = [named.split for named in names if not named.rest]
+    # Of `train/val/1.jpg`, the held-out one.
+    return tuple(named.split for named in names), min(plain, key=is_training, default=None)
