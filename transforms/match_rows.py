@@ -28,14 +28,14 @@ class KeySender(PartitionSender):
         super().__init__("key", spill, tag)
 
     def send(self, batch: Batch, partitions: int) -> list[Keyed]:
-        return self.buffer.add(batch, _keys_of(batch["key"], partitions))
+        return self.buffer.add(batch, keys_of(batch["key"], partitions))
 
 
-def _keys_of(values: Array, partitions: int) -> Ints:
+def keys_of(values: Array, partitions: int) -> Ints:
     return partitions_of(values, partitions) + (partitions << _COUNT_SHIFT)
 
 
-def _partition_count(partition: Group) -> int:
+def partition_count(partition: Group) -> int:
     return int(partition[0]) >> _COUNT_SHIFT
 
 
@@ -79,7 +79,7 @@ class _MatchFn(_MatchSender):
         if not rows:
             return
         stats.rows += len(rows)
-        partitions = _partition_count(partition)
+        partitions = partition_count(partition)
         claims = gather_if_any(partition[1], Batch, OTHER_SIDE)
         claims = claims and join.exact_claims(claims)
         yield from self._send_matches(rows, claims, partitions)
@@ -88,8 +88,8 @@ class _MatchFn(_MatchSender):
         stats.rows_without_sample.add_column(rest["key"].filter(~may_fit))
         if rest := rest.filter(may_fit):
             guesses = loose_keys.guesses_of(rest)
-            yield from _tagged("unclaimed", self._unclaimed.add(rest, _keys_of(rest["key"], partitions)))
-            yield from _tagged("guesses", self._guesses.add(guesses, _keys_of(guesses["guess"], partitions)))
+            yield from _tagged("unclaimed", self._unclaimed.add(rest, keys_of(rest["key"], partitions)))
+            yield from _tagged("guesses", self._guesses.add(guesses, keys_of(guesses["guess"], partitions)))
 
     def flush(self) -> Iterator[Any]:
         yield from super().flush()
@@ -105,7 +105,7 @@ class _GuessFn(KeySender):
     def process(self, partition: Group, *_: Any) -> Iterator[Keyed]:
         guesses = gather_if_any(partition[1], Batch)
         if guesses and (claims := gather_if_any(partition[1], Batch, OTHER_SIDE)):
-            yield from self.send(loose_keys.claims_on_guesses(guesses, claims), _partition_count(partition))
+            yield from self.send(loose_keys.claims_on_guesses(guesses, claims), partition_count(partition))
 
 
 class _MatchLooselyFn(_MatchSender):
@@ -113,4 +113,4 @@ class _MatchLooselyFn(_MatchSender):
         rows, claims = gather(partition[1], Batch), gather_if_any(partition[1], Batch, OTHER_SIDE)
         unclaimed = rows["key"].filter(~join.is_claimed(rows, claims))
         self.stats.tables[self._table.into].rows_without_sample.add_column(unclaimed)
-        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims), _partition_count(partition))
+        yield from self._send_matches(rows, claims and loose_keys.without_repeats(claims), partition_count(partition))

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch
+from tarloom.changes.append import removed_ids
 from tarloom.changes.claim import unfinished_changes
-from tarloom.columns import Array
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
@@ -20,11 +20,14 @@ from tarloom.pipeline.config import Config
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
+from tarloom.samples.id_lists import entries_of
 from tarloom.samples.stored_choice import condition_on
+from tarloom.samples.stored_ids import listed_ids
 from tarloom.samples.table_rows import id_batches
 from tarloom.sources.side_files import side_files
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.tables.id_lists import Role, Spelling
 from tarloom.transforms.changes.remove import RemoveSamples, Unwanted
 
 Ids = str | os.PathLike[str] | Iterable[str]
@@ -44,7 +47,7 @@ def remove(
 ) -> dict[str, Any]:
     """Remove samples from a dataset, and return its manifest. Ids that it does not have give a warning.
 
-    `ids` is a list of ids, or the path of a file that has one on each line. `where` is an expression, as in `filter`.
+    `ids` is a list of ids, or the path of a file as for `drop_ids`. `where` is an expression, as in `filter`.
     The other arguments are those of `run`.
     """
     place = {"path": os.fspath(output), "storage_options": dict(storage_options or {})}
@@ -58,7 +61,7 @@ def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: R
     """Remove samples from the config's output. With neither `ids` nor `where`, finish a removal that was stopped."""
     if ids is not None and where is not None:
         raise ConfigError("Give either ids (--ids) or where (--where), not both.")
-    listed = None if ids is None else _read_ids(ids, config)
+    listed = None if ids is None else _read_entries(ids, config)
     session = Session.open("remove", _key(listed, where, config), config, runner, flags)
     if finished := session.finished_before():
         return finished
@@ -66,7 +69,11 @@ def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: R
     condition = None if where is None else condition_on(old.manifest, where)
 
     def graph(stage: Stage) -> None:
-        file = None if listed is None else stage.run_folder.write("ids", Batch.of(id=listed).encode())
+        file = None
+        if listed is not None and not stage.change.is_planned():
+            removed = (removed_ids(old.folder, name) for name in old.manifest.removed_lists)
+            found = listed_ids(listed, old.folder, old.manifest, removed)
+            file = stage.run_folder.write("ids", Batch.of(id=found).encode())
         stage.begin | RemoveSamples(stage.change, old, Unwanted(file, condition), stage.run_folder, stage.ledger)
 
     # The shards stand for the work, by which the runner chooses its workers.
@@ -75,28 +82,27 @@ def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: R
     return session.run(listing, graph, replace(listing, chunks=[]))
 
 
-def _read_ids(ids: Ids, config: Config) -> Array:
-    """Return each id once, in order."""
+def _read_entries(ids: Ids, config: Config) -> Batch:
     if isinstance(ids, str | os.PathLike):
         path, output = os.fspath(ids), config.output
         is_same_store = urls.scheme(path) == urls.scheme(output.path or "")
         files = side_files(path, output.storage_options if is_same_store else {}, "id list")
-        parts = [batch["id"] for file in files for batch in id_batches(file)]
+        parts = [batch for file in files for batch in id_batches(file)]
     else:
         texts = list(ids)
         if others := [id for id in texts if not isinstance(id, str)]:
             raise ConfigError(f"ids: an id is a str, not {type(others[0]).__name__}.")
-        parts = [columns.from_texts(texts)]
-    unique = pc.unique(columns.concat([columns.binary(()), *parts]))
-    if not len(unique):
+        parts = [entries_of([Spelling(id, id, Role.KEY) for id in texts])]
+    if not any(parts):
         raise ConfigError("The list of ids is empty.")
-    return unique.take(pc.sort_indices(unique))
+    return Batch.concat(parts)
 
 
-def _key(ids: Array | None, where: str | None, config: Config) -> str:
-    """Hash what is asked for. A list counts by its ids, so it may be made again for a later try."""
-    if ids is not None:
-        offsets, data = columns.offsets_and_bytes(ids)
+def _key(entries: Batch | None, where: str | None, config: Config) -> str:
+    """Hash what is asked for. A list counts by its entries, so it may be made again for a later try."""
+    if entries is not None:
+        unique = pc.unique(entries["entry"])
+        offsets, data = columns.offsets_and_bytes(unique.take(pc.sort_indices(unique)))
         return fingerprint([hashlib.sha256(part.data).hexdigest() for part in (offsets, data)])
     if where is not None:
         return fingerprint(where.strip())

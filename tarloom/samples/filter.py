@@ -32,15 +32,10 @@ def judge(samples: SampleBatch, condition: Expression, stats: Stats) -> Evaluate
     return found
 
 
-def filter_by_ids(samples: SampleBatch | None, lists: dict[str, Array], stats: Stats) -> SampleBatch | None:
+def filter_by_ids(samples: SampleBatch, lists: dict[str, Array], stats: Stats) -> SampleBatch:
     """Apply `drop_ids` and then `keep_ids`, as far as `lists` has them. All belong to one partition."""
-    ids = samples["id"] if samples else columns.binary(())
-    for key, listed in lists.items():
-        unknown = pc.unique(listed.filter(pc.invert(pc.is_in(listed, ids))))
-        if len(unknown):
-            stats.unknown_ids[key].add_column(unknown)
     for key in ("drop_ids", "keep_ids"):
-        if samples and key in lists:
+        if key in lists:
             is_kept = columns.to_mask(pc.is_in(samples["id"], lists[key])) == (key == "keep_ids")
             stats.filter_out(samples.filter(~is_kept), key)
             samples = samples.filter(is_kept)

@@ -21,6 +21,7 @@ from tarloom.model import Fault
 from tarloom.names import clean_name, key_text
 from tarloom.runtime.stats import Stats, TableStats
 from tarloom.samples.loose_keys import (
+    ANY_SPLIT,
     BY_ID,
     BY_NAME,
     BY_NAME_PART,
@@ -28,7 +29,9 @@ from tarloom.samples.loose_keys import (
     RANKS_PER_DISTANCE,
     RESPELLED,
     differs_at_both_starts,
+    folders_of,
     respelled,
+    splits_in,
 )
 from tarloom.specs import TableSpec
 from tarloom.wording import quote, quote_some
@@ -39,7 +42,7 @@ _ROW_BYTES = 64
 
 
 def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection[bool]) -> Batch:
-    """Return the `key` and `rank` of each claim, and the `id` of its sample.
+    """Return the `key` and `rank` of each claim, and the `id` of its sample and the `splits` it may be of.
 
     A table inside a chunk speaks of that chunk alone under `id_scope: chunk`. `scopes` says whether that holds for
     the table's files.
@@ -72,7 +75,11 @@ def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection
         keys, owners = columns.concat([keys, other.take(rows)]), np.append(owners, owners[rows])
         ranks = np.append(ranks, ranks[rows] + RESPELLED * RANKS_PER_DISTANCE)
     best = columns.first_rows(*columns.codes_of(keys, owners))
-    return Batch.of(key=keys.take(best), rank=ranks[best], id=samples["id"].take(owners[best]))
+    first_names = columns.taken(members["name"], samples.first_member(is_entry))
+    splits = splits_in(samples["split"]) | splits_in(folders_of(first_names))
+    splits[splits == 0] = ANY_SPLIT
+    owners = owners[best]
+    return Batch.of(key=keys.take(best), rank=ranks[best], id=samples["id"].take(owners), splits=splits[owners])
 
 
 def exact_claims(claims: Batch) -> Batch:
@@ -139,10 +146,6 @@ def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, all_sta
     counts, stats = np.zeros(len(samples), np.int64), all_stats.tables[spec.into]
     if matches is not None:
         matches = _nearest(matches, stats)
-        all_stats.warn_of(
-            f"In the table {spec.into}, some keys share only their last folders with their members. Check a few",
-            matches["key"].filter(differs_at_both_starts(matches.numbers("rank"))),
-        )
         codes, id_count = columns.codes_of(columns.concat([samples["id"], matches["id"]]))
         sample_ids, match_ids = codes[: len(samples)], codes[len(samples) :]
         order = np.lexsort((matches.numbers("number"), matches.numbers("file"), match_ids))
@@ -161,7 +164,7 @@ def attach(samples: SampleBatch, matches: Batch | None, spec: TableSpec, all_sta
         return samples
 
     starts, owners = columns.starts_of(counts), np.repeat(np.arange(len(samples)), counts)
-    samples = samples.with_faults(_rival_faults(matches, owners, spec))
+    samples = samples.with_faults(_rival_faults(matches, owners, spec) | _folder_faults(matches, owners, spec))
     if not spec.many:
         samples = samples.with_faults(_variant_faults(matches, owners, starts, spec))
     samples = _with_splits(samples, matches, owners, spec)
@@ -206,6 +209,20 @@ def _rival_faults(matches: Batch, owners: Ints, spec: TableSpec) -> dict[int, Fa
     return {
         owner: Fault("ambiguous_row", f"{spec.into}: expected the key {quote(key)} to fit one sample, found {rivals}")
         for key, owner, rivals in sorted(found, reverse=True)  # A sample's first key is the one that stays.
+    }
+
+
+def _folder_faults(matches: Batch, owners: Ints, spec: TableSpec) -> dict[int, Fault]:
+    """A key such as `/data/v1/wavs/a.wav` may name a moved copy of `v2/wavs/a.wav`, or another file."""
+    is_doubtful = differs_at_both_starts(matches.numbers("rank"))
+    advice = "if it means this sample, set key_prefix to the folders in front, as the table spells them"
+    keys = columns.to_texts(matches["key"].filter(is_doubtful))
+    return {
+        owner: Fault(
+            "ambiguous_row",
+            f"{spec.into}: expected a key of this sample, found {quote(key)}, of another folder; {advice}",
+        )
+        for key, owner in sorted(zip(keys, owners[is_doubtful].tolist(), strict=True), reverse=True)
     }
 
 

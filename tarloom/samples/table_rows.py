@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch
+from tarloom.columns import Array
 from tarloom.hashing import raw
 from tarloom.payloads.content import Content
+from tarloom.samples.id_lists import entries_of
 from tarloom.samples.loose_keys import is_rooted
 from tarloom.sources.side_files import TableFile
 from tarloom.specs import TableSpec
@@ -18,7 +20,7 @@ from tarloom.specs.tables import split_in_name
 from tarloom.storage.range_reader import RangeReader
 from tarloom.storage.read import stream
 from tarloom.tables.encoded import in_lists, read_encoded_rows
-from tarloom.tables.lists import read_ids
+from tarloom.tables.id_lists import read_ids
 from tarloom.tables.source import TableSource
 from tarloom.tar.entries import clean_names
 from tarloom.wording import quote
@@ -46,7 +48,8 @@ def row_batches(file: TableFile, spec: TableSpec, warn: Callable[[str], None]) -
     split, prefix, done = columns.from_texts([_split_of(file, spec)]), raw(file.id_prefix), 0
     with _open(file) as source:
         for rows in read_encoded_rows(source, spec, warn):
-            count, keys = len(rows.keys), clean_names(rows.keys)
+            given = _without_prefix(rows.keys, spec.key_prefix) if spec.key_prefix else rows.keys
+            count, keys = len(given), clean_names(given)
             if prefix:
                 keys = pc.if_else(columns.lengths(rows.keys) > 0, columns.joined(prefix, keys), keys)
             yield Batch.of(
@@ -56,9 +59,14 @@ def row_batches(file: TableFile, spec: TableSpec, warn: Callable[[str], None]) -
                 data=rows.data,
                 split=split.take(np.zeros(count, np.int64)),
                 prefix_length=np.full(count, len(prefix), np.int32),
-                is_rooted=is_rooted(rows.keys),
+                is_rooted=is_rooted(given),
             )
             done += count
+
+
+def _without_prefix(keys: Array, prefix: str) -> Array:
+    start = raw(prefix)
+    return pc.if_else(pc.starts_with(keys, start), pc.binary_replace_slice(keys, 0, len(start), ""), keys)
 
 
 def _split_of(file: TableFile, spec: TableSpec) -> str | None:
@@ -66,6 +74,6 @@ def _split_of(file: TableFile, spec: TableSpec) -> str | None:
 
 
 def id_batches(file: TableFile) -> Iterator[Batch]:
+    """Yield the entries of an id list, as `id_lists.entries_of` gives them."""
     with _open(file) as source:
-        for ids in in_lists(read_ids(source), len):
-            yield Batch.of(id=columns.from_texts(ids))
+        yield from map(entries_of, in_lists(read_ids(source), lambda spelling: len(spelling.text)))

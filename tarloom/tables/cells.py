@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,15 +24,18 @@ _MAX_DIGITS = 4000
 
 
 def finite_or_null(warnings: Warnings, where: str = "a value") -> FloatParser:
-    """Return a parser of numbers. JSON has no NaN and no infinity, so they are null, the latter with a warning."""
+    """Return a parser of numbers. JSON has no NaN and no infinity, so they become null and the largest float."""
 
     def parse_float(number: str | float) -> float | None:
         value = float(number)
         if math.isfinite(value):
             return value
-        if math.isinf(value):
-            warnings.once(f"infinity in {where}", f"{where} is infinite, which JSON cannot hold, so it becomes null.")
-        return None
+        if math.isnan(value):
+            return None
+        # Null would make a comparison false, as if the value were absent.
+        message = f"{where} is infinite, which JSON cannot hold, so it becomes the largest float."
+        warnings.once(f"infinity in {where}", message)
+        return math.copysign(sys.float_info.max, value)
 
     return parse_float
 

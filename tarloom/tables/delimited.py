@@ -2,20 +2,20 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tarloom.errors import DataError
 from tarloom.specs import TableSpec
 from tarloom.tables.columns import key_column, normalize, resolve_header, unique_name
 from tarloom.tables.dialect import BLANKS, Dialect, find_dialect
 from tarloom.tables.format import Record, Warnings
+from tarloom.tables.quoting import has_quoted_cells
 from tarloom.tables.source import TableSource
 from tarloom.tables.text import MAX_LINE_LENGTH
 from tarloom.wording import plural, quote
 
 _LINES_AHEAD = 50
-_SPREADSHEET_QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)++"')
 
 NumberedCells = Iterator[tuple[int, list[str]]]
 
@@ -24,7 +24,7 @@ def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> 
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     lines = source.lines(spec.encoding)
-    first = _read_ahead(lines)
+    first = read_ahead(lines)
     if not any(map(str.strip, first)):
         return
     dialect = find_dialect(first, source, spec)
@@ -32,26 +32,70 @@ def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> 
         skipped = plural(dialect.start, "line")
         warnings.once("title", f"skipped {skipped} above the table, starting with {quote(dialect.title, 60)}.")
 
-    lines = itertools.chain(first[dialect.start :], lines)
+    rows = split_rows(itertools.chain(first[dialect.start :], lines), dialect, source, spec)
+    yield from records_of(rows, spec, source.place, warnings)
+
+
+def split_rows(
+    lines: Iterator[str], dialect: Dialect, source: TableSource, spec: TableSpec | None = None
+) -> NumberedCells:
+    """Yield the number and the cells of each row. `lines` begin at the dialect's `start`."""
+    first = next(lines)
+    lines, columns = itertools.chain([first], lines), spec.columns if spec else None
     if dialect.has_quoting:
         rows = _split_quoted(lines, dialect, source.place)
     elif dialect.delimiter == " ":
-        rows = _split_on_blanks(lines, dialect, len(spec.columns or first[dialect.start].split()))
+        rows = _split_on_blanks(lines, dialect, len(columns or first.split()))
     else:
-        rows = _split_unquoted(lines, dialect, warnings)
-    if dialect.is_padded:
-        rows = ((number, [cell.strip(" ") for cell in cells]) for number, cells in rows)
-    header = spec.columns or [name.strip() for name in next(rows)[1]]
+        rows = _split_unquoted(lines, dialect, source, spec, len(columns or first.split(dialect.delimiter)))
+    return ((number, [cell.strip(" ") for cell in cells]) for number, cells in rows) if dialect.is_padded else rows
+
+
+def records_of(
+    rows: NumberedCells, spec: TableSpec, place: str, warnings: Warnings, *, is_grid: bool = False
+) -> Iterator[Record]:
+    """Read the header, and yield the rows below it. In a grid, such as a sheet, no cell can be in a wrong column."""
+    header = spec.columns or [name.strip() for name in next(rows, (0, []))[1]]
     try:
-        names = resolve_header(header, spec, source.place, warnings)
+        names = resolve_header(header, spec, place, warnings)
     except DataError as error:
         if spec.columns or normalize(key_column(spec)) in map(normalize, header):
             raise
         raise DataError(f"{error} If the table has no header, give its names as columns.") from None
-    yield from _make_records(rows, header, names, key_column(spec), warnings)
+    if not is_grid:
+        rows = _checked(rows, names, bool(spec.columns), place, warnings)
+    yield from _make_records(rows, header, names, key_column(spec))
 
 
-def _read_ahead(lines: Iterator[str]) -> list[str]:
+def _checked(rows: NumberedCells, names: list[str], are_given: bool, place: str, warnings: Warnings) -> NumberedCells:
+    """Refuse a row with surplus cells: a delimiter in its text has cut a cell, and moved the others."""
+    width = needed = len(names)
+    no_rows = ("", normalize("".join(names)))
+    wide = 0  # The line that has shown the table to be wider than its names.
+    while not names[needed - 1]:
+        needed -= 1
+    for number, cells in rows:
+        count = len(cells)
+        if are_given and any(cells):  # `columns` may name only the first few, so the first row tells.
+            width, wide, are_given = max(width, count), number if "".join(cells[width:]).strip() else 0, False
+        if count > width and "".join(cells[width:]).strip():
+            raise _surplus(place, number, count, width)
+        if wide and count < width and any(cells):
+            raise _surplus(place, wide, width, len(names))
+        if count < needed and "short" not in warnings.given and normalize("".join(cells).strip()) not in no_rows:
+            found = f"line {number:,} has {plural(count, 'cell')} for {needed:,} columns"
+            warnings.once("short", f"{found}. Missing cells are read as empty; check the delimiter and the line.")
+        yield number, cells
+
+
+def _surplus(place: str, number: int, count: int, width: int) -> DataError:
+    return DataError(
+        f"{place}, line {number:,}: the line has {count:,} cells for {plural(width, 'column')}. "
+        "Put a cell that holds the delimiter in quotes, or name every column in the header or in columns."
+    )
+
+
+def read_ahead(lines: Iterator[str]) -> list[str]:
     """Take the first lines. Blank ones do not count towards the limit."""
     first, count = [], 0
     for line in lines:
@@ -88,23 +132,24 @@ def _split_on_blanks(lines: Iterator[str], dialect: Dialect, width: int) -> Numb
         yield number, BLANKS.split(text, width - 1) if width > 1 else [text]
 
 
-def _split_unquoted(lines: Iterator[str], dialect: Dialect, warnings: Warnings) -> NumberedCells:
+def _split_unquoted(
+    lines: Iterator[str], dialect: Dialect, source: TableSource, spec: TableSpec | None, width: int
+) -> NumberedCells:
+    """If the quoting is open, the whole table decides it once a cell starts with a quote. Until then both agree."""
+    delimiter, is_open = dialect.delimiter, dialect.has_quoting is None
     for number, line in enumerate(lines, dialect.start + 1):
-        cells = line.split(dialect.delimiter)
-        if '""' in line and "quotes" not in warnings.given and any(map(_SPREADSHEET_QUOTED.fullmatch, cells)):
-            warnings.once(
-                "quotes",
-                f"line {number:,} has a cell that is quoted as in CSV. In this kind of table quotes are text, so they "
-                "are kept. To have them removed, name the file .csv and give no delimiter.",
-            )
-        yield number, cells
+        if is_open and '"' in line and f'{delimiter}"' in delimiter + line:
+            is_open = False
+            if has_quoted_cells(source, spec.encoding if spec else None, delimiter, dialect.start, width):
+                rest = itertools.chain([line], lines)
+                yield from _split_quoted(rest, replace(dialect, start=number - 1), source.place)
+                return
+        yield number, line.split(delimiter)
 
 
-def _make_records(
-    rows: NumberedCells, header: list[str], names: list[str], key: str, warnings: Warnings
-) -> Iterator[Record]:
+def _make_records(rows: NumberedCells, header: list[str], names: list[str], key: str) -> Iterator[Record]:
     """Yield a record for each row that is not blank and not a header. This loop runs once a row, so it is kept flat."""
-    # Nameless columns at the end come from trailing delimiters. Cells under them count as surplus.
+    # Nameless columns at the end come from trailing delimiters. Cells under them are kept if they are filled.
     while not names[-1]:
         names = names[:-1]
     taken = set(names)
@@ -122,14 +167,7 @@ def _make_records(
         if may_be_header and normalize("".join(cells)) == header_text:
             continue
         row = dict(zip(names, cells, strict=False))
-        if count < width and "short" not in warnings.given:
-            found = f"line {number:,} has {plural(count, 'cell')} for {width:,} columns"
-            warnings.once("short", f"{found}. Missing cells are read as empty; check the delimiter and the line.")
         for at in range(width, count):
             if cells[at].strip():
-                name = unique_name(f"column_{at + 1}", taken)
-                row[name] = cells[at]
-                if "surplus" not in warnings.given:
-                    found = f"line {number:,} has {count:,} cells for {plural(width, 'column')}"
-                    warnings.once("surplus", f"{found}. Surplus cells are kept, as {name} and so on.")
+                row[unique_name(f"column_{at + 1}", taken)] = cells[at]
         yield Record("line", number, cells[key_at], row)

@@ -25,8 +25,8 @@ class Dialect:
     delimiter: str
     start: int = 0
     """The number of lines above the header, or above the first row if there is no header."""
-    has_quoting: bool = False
-    """Whether `"` encloses a cell. Otherwise it is a character like any other."""
+    has_quoting: bool | None = False
+    """Whether `"` encloses a cell. Otherwise it is a character like any other. None leaves it to the rows."""
     is_padded: bool = False
     """Whether blanks around a cell are layout, as in `id, label`."""
     title: str = ""
@@ -56,9 +56,11 @@ def find_dialect(lines: Sequence[str], source: TableSource, spec: TableSpec) -> 
     return replace(dialect, has_quoting=has_quoting, is_padded=is_padded)
 
 
-def _has_quoting(first_line: str, delimiter: str, source: TableSource, spec: TableSpec) -> bool:
-    # Speech corpora put bare quotes in tab-separated text and in LJSpeech's headerless id|text. A writer that does
-    # quote such a table shows it in the header or in the key.
+def _has_quoting(first_line: str, delimiter: str, source: TableSource, spec: TableSpec) -> bool | None:
+    if spec.quotes is not None:
+        return spec.quotes
+    # Speech corpora put bare quotes in tab-separated text and in LJSpeech's headerless id|text. A writer that
+    # quotes all text shows it in the header or in the key.
     is_tsv = delimiter == "\t" and (spec.delimiter is not None or source.ending != ".csv")
     if not is_tsv and not (delimiter == "|" and spec.columns):
         return True
@@ -66,7 +68,7 @@ def _has_quoting(first_line: str, delimiter: str, source: TableSource, spec: Tab
     if spec.columns:
         key = normalize(key_column(spec))
         cells = [cell for name, cell in zip(spec.columns, cells, strict=False) if normalize(name) == key]
-    return any(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells)
+    return any(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells) or None
 
 
 def _is_padded(line: str, delimiter: str) -> bool:

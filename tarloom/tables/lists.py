@@ -1,29 +1,13 @@
-"""Reads id lists and chunk lists."""
+"""Reads chunk lists."""
 
 import json
-from collections.abc import Iterator
 
 from tarloom.errors import DataError
 from tarloom.tables.json_parser import parse_json
-from tarloom.tables.source import TableSource
 from tarloom.tables.text import decode, split_lines
 from tarloom.wording import quote
 
 _CHUNK_LIST_FORM = 'Write a JSON list such as ["chunk_0", "chunk_1"], or one name a line.'
-
-
-def read_ids(source: TableSource) -> Iterator[str]:
-    """Yield the id on each line that is not blank, without the blanks around it."""
-    lines = split_lines(decode(source.pieces(), source.place), source.place)
-    ids = filter(None, map(str.strip, lines))
-    first = next(ids, None)
-    if first is None:
-        return
-    # Read as lines, these would match no sample, and a list of ids to drop would drop nothing.
-    if first in ("[", "{") or first.startswith(('["', '{"')) or (source.ending == ".json" and first[0] in "[{"):
-        raise DataError(f"{source.place} is JSON. Write an id list as plain text, one id a line.")
-    yield first
-    yield from ids
 
 
 def read_chunk_list(data: bytes, place: str) -> list[str]:

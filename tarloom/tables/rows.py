@@ -12,6 +12,7 @@ from tarloom.tables.format import Record, TableFormat, Warnings
 from tarloom.tables.json_document import read_json
 from tarloom.tables.json_lines import read_json_lines
 from tarloom.tables.source import TableSource
+from tarloom.tables.workbook import WORKBOOK_ENDINGS, read_workbook
 from tarloom.wording import quote
 
 
@@ -28,6 +29,7 @@ _FORMATS: dict[str, TableFormat] = {
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
     ".parquet": _read_parquet,
+    **dict.fromkeys(WORKBOOK_ENDINGS, read_workbook),
 }
 
 
@@ -40,8 +42,8 @@ def read_rows(
     """
     warnings = Warnings(source.place, warn)
     read = _FORMATS.get(source.ending) or _detect_format(source, spec)
-    if spec.rows is not None and read is not read_json:
-        warnings.once("rows", "rows applies only to a JSON document, so it is ignored.")
+    if spec.rows is not None and read not in (read_json, read_workbook):
+        raise DataError(f"{source.place}: rows applies only to a JSON document or a workbook. Leave it out.")
     types = [
         (name, cell_type(kind, finite_or_null(warnings, f"a cell of {quote(name)}")))
         for name, kind in spec.types.items()

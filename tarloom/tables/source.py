@@ -47,6 +47,6 @@ class TableSource:
         with closing(self.pieces()) as pieces:
             return compression.peek(pieces, size)[0][:size]
 
-    def lines(self, encoding: str | None = None) -> Iterator[str]:
+    def lines(self, encoding: str | None = None, *, is_table: bool = True) -> Iterator[str]:
         """Yield a table's lines, without their ends."""
-        return split_lines(decode(self.pieces(), self.place, encoding, is_table=True), self.place)
+        return split_lines(decode(self.pieces(), self.place, encoding, is_table=is_table), self.place)

@@ -12,8 +12,8 @@ from tarloom.storage.compression import peek
 MAX_LINE_LENGTH = 128 << 20
 _HEAD_SIZE = 256
 _NOT_TEXT = (
-    (b"PK\x03\x04", "a zip file or an Excel workbook, not text. Unpack it, or export it as CSV UTF-8"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook or another Office file, not text. Export it as CSV UTF-8"),
+    (b"PK\x03\x04", "a zip file or an Excel workbook, not text. Unpack it, or end its name with .xlsx"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook or another Office file, not text. Save it as .xlsx or CSV UTF-8"),
     (b"version https://git-lfs", "a Git LFS pointer, not the file itself. Fetch it with: git lfs pull"),
     (b"<!doctype html", "an HTML page, perhaps a server's error or login page. Check the address and your access"),
 )

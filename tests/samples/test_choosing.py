@@ -104,7 +104,7 @@ def test_an_unknown_field_in_a_filter(tmp_path, fields):
 
 
 def test_dropped_ids_are_not_validated(tmp_path):
-    (tmp_path / "keep.txt").write_bytes("000\r\n\r\n001\r\n002\r\n7\r\n".encode("utf-16"))
+    (tmp_path / "keep.txt").write_bytes("000\r\n\r\n001\r\n002\r\n9\r\n".encode("utf-16"))
     (tmp_path / "drop.txt").write_text("001")
     lists = {"keep_ids": tmp_path / "keep.txt", "drop_ids": tmp_path / "drop.txt"}
     manifest = run_on(
@@ -112,7 +112,7 @@ def test_dropped_ids_are_not_validated(tmp_path):
     )
     assert ids_by_split(tmp_path) == {"train": ["000", "002"]}
     assert manifest["counts"]["samples_filtered"] == 6
-    assert manifest["warnings"] == ["keep_ids lists 1 id that no sample has, such as '7'"]
+    assert manifest["warnings"] == ["keep_ids lists 1 id that no sample has, such as '9'"]
 
 
 def test_a_sample_keeps_its_split_when_the_dataset_grows(tmp_path):

@@ -60,10 +60,20 @@ def test_the_most_exact_fit_wins_and_equal_ones_are_ambiguous(tmp_path):
     assert unused == ["old/a.wav", "old/val/d.wav", "old/é.wav", "val/d.wav"]
 
 
-def test_an_absolute_key_may_share_only_its_last_folders_with_a_warning(tmp_path):
-    manifest, found = join(tmp_path, ["v2/wavs/a.wav", "v2/wavs/b.wav"], ["/data/v1/wavs/a.wav", "v1/wavs/b.wav"])
-    assert found == {"v2/wavs/a": 0}
-    assert any("only their last folders" in warning and "v1/wavs/a.wav" in warning for warning in manifest["warnings"])
+def test_a_key_that_shares_only_its_last_folders_needs_key_prefix(tmp_path):
+    names, keys = ["v2/wavs/a.wav", "v2/wavs/b.wav", "c.wav"], ["/data/v1/wavs/a.wav", "v1/wavs/b.wav", "c.wav"]
+    assert join(tmp_path, names, keys)[1] == {"c": 2}
+    assert reasons(tmp_path) == {"v2/wavs/a": "ambiguous_row", "v2/wavs/b": "missing_row"}
+    (tmp_path / "again").mkdir()
+    assert join(tmp_path / "again", names, keys, table={"key_prefix": "/data/v1/"})[1] == {"v2/wavs/a": 0, "c": 2}
+
+
+def test_a_row_of_one_split_labels_no_sample_of_another(tmp_path):
+    names = ["train/cat/1.jpg", "train/cat/2.jpg", "train/cat/3.jpg", "valid/cat/4.jpg"]
+    keys = ["/data/val/cat/1.jpg", "C:\\val2017\\cat\\2", "/home/test/cat/3", "/data/val/cat/4"]
+    _, found = join(tmp_path, names, keys, members={"pattern": "*/{id}.{ext}"})
+    assert found == {"cat/3": 2, "cat/4": 3}
+    assert reasons(tmp_path) == {"cat/1": "missing_row", "cat/2": "missing_row"}
 
 
 @pytest.mark.slow

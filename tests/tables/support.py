@@ -1,5 +1,7 @@
 import io
 
+import openpyxl
+
 from tarloom.specs import TableSpec
 from tarloom.tables.rows import read_rows
 from tarloom.tables.source import TableSource
@@ -21,3 +23,14 @@ def quiet(name, data, **settings):
     rows, warnings = read(name, data, **settings)
     assert warnings == []
     return rows
+
+
+def workbook(sheets):
+    """The bytes of an .xlsx file, from the rows of each sheet."""
+    book, buffer = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer)
+    return buffer.getvalue()

@@ -78,15 +78,23 @@ def test_repeated_and_nameless_columns_lose_nothing():
     assert "two columns are named 'x'" in warning
 
 
-def test_short_and_long_rows_warn_once_each():
-    rows, warnings = read("t.csv", "id,x\na\nb,1,2\nc\n,3,,4\n")
-    assert rows == [
-        ("a", {"id": "a", "x": ""}),
-        ("b", {"id": "b", "x": "1", "column_3": "2"}),
-        ("c", {"id": "c", "x": ""}),
-        ("", {"id": "", "x": "3", "column_4": "4"}),
-    ]
-    assert [warning[:26] for warning in warnings] == ["t.csv: line 2 has 1 cell f", "t.csv: line 3 has 3 cells "]
+def test_short_rows_warn_once():
+    rows, [warning] = read("t.csv", "id,x\na\nb,1,,\nc\n")
+    assert rows == [("a", {"id": "a", "x": ""}), ("b", {"id": "b", "x": "1"}), ("c", {"id": "c", "x": ""})]
+    assert warning.startswith("t.csv: line 2 has 1 cell f")
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "line"),
+    [("id,x\na,a cat, asleep\n", None, 2), ("a,b\nc,d, e\n", ["id", "x"], 2), ("c,d, e\na,b\n", ["id", "x"], 1)],
+)
+def test_a_delimiter_that_cuts_a_cell_is_an_error(text, columns, line):
+    with pytest.raises(DataError, match=f"line {line}: the line has 3 cells for 2 columns"):
+        read("t.csv", text, columns=columns)
+
+
+def test_columns_may_name_only_the_first_few():
+    assert quiet("t.csv", "a,1\nb,2\n", columns=["id"])[1] == ("b", {"id": "b", "column_2": "2"})
 
 
 @pytest.mark.parametrize(("name", "mark"), [("t.tsv", "\t"), ("t.txt", "\t"), ("metadata.csv", "|")])
@@ -96,11 +104,37 @@ def test_quotes_in_speech_tables_are_text(name, mark):
     assert [row["text"] for _, row in quiet(name, data, columns=["id", "text"])] == texts
 
 
-def test_tsv_is_unquoted_only_if_its_header_is_quoted():
+def test_a_quoted_header_shows_that_a_tsv_is_quoted():
     assert quiet("t.tsv", '"id"\t"x"\n"a"\t"5"" \tdisk"\n') == [("a", {"id": "a", "x": '5" \tdisk'})]
-    rows, [warning] = read("t.tsv", 'id\tx\na\t"5"" disk"\n')
-    assert rows == [("a", {"id": "a", "x": '"5"" disk"'})]
-    assert "line 2 has a cell that is quoted as in CSV" in warning
+
+
+def tsv(cells, end):
+    return "".join(f"{id}\t{cell}{end}" for id, cell in [("id", "x"), *enumerate(cells)])
+
+
+@pytest.mark.parametrize(
+    ("cells", "end", "wanted"),
+    [
+        (["plain", '"a cat, asleep"', "0,5"], "\r\n", ["plain", "a cat, asleep", "0,5"]),
+        (['"5"" disk"', "a, b"], "\n", ['5" disk', "a, b"]),
+        ([*["plain"] * 60, '"two\nlines"', '"a\ttab"'], "\n", [*["plain"] * 60, "two\nlines", "a\ttab"]),
+        (['"Yes, sir."', "Well, no."], "\n", None),
+        (['"Yes, sir."', '"Go," he said.'], "\r\n", None),
+        (['"Go."', "plain"], "\n", None),
+        (['"It opens', "plain", 'and closes."'], "\n", None),
+        (['"""Twice"""', '"It opens', "plain"], "\n", None),
+    ],
+)
+def test_the_rows_show_whether_a_tsv_is_quoted(cells, end, wanted):
+    assert [row["x"] for _, row in quiet("t.tsv", tsv(cells, end))] == (wanted or cells)
+
+
+@pytest.mark.parametrize(("cells", "end"), [(['"Yes, sir."', "plain"], "\n"), (['"a"', '"b"'], "\r\n")])
+def test_quotes_that_may_be_either_need_a_setting(cells, end):
+    with pytest.raises(DataError, match=r"line 2 may or may not .* quotes to true"):
+        read("t.tsv", tsv(cells, end))
+    assert quiet("t.tsv", tsv(cells, end), quotes=False)[0][1]["x"] == cells[0]
+    assert quiet("t.tsv", tsv(cells, end), quotes=True)[0][1]["x"] == cells[0].strip('"')
 
 
 @pytest.mark.parametrize("rest", ["c,3\n", 'c,"3"\nd,4\n'])

@@ -1,4 +1,5 @@
 import io
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,14 +18,14 @@ def parquet():
     ("name", "data", "types", "where"),
     [
         ("t.csv", "id,x\na,inf\nb,-1e999\n", {"x": "float"}, "a cell of 'x'"),
-        ("t.csv", "id,x\na,Infinity\nb,1e999\n", {"x": "json"}, "a cell of 'x'"),
+        ("t.csv", "id,x\na,Infinity\nb,-1e999\n", {"x": "json"}, "a cell of 'x'"),
         ("t.jsonl", '{"id": "a", "x": 1e999}\n{"id": "b", "x": -Infinity}', {}, "a value"),
         ("t.parquet", parquet(), {}, "a cell of 'x'"),
     ],
     ids=["float", "json", "lines", "parquet"],
 )
-def test_infinity_becomes_null_with_one_warning(name, data, types, where):
+def test_infinity_becomes_the_largest_float_with_one_warning(name, data, types, where):
     rows, warnings = read(name, data, types=types)
 
-    assert [row["x"] for _, row in rows] == [None, None]
-    assert warnings == [f"{name}: {where} is infinite, which JSON cannot hold, so it becomes null."]
+    assert [row["x"] for _, row in rows] == [sys.float_info.max, -sys.float_info.max]
+    assert warnings == [f"{name}: {where} is infinite, which JSON cannot hold, so it becomes the largest float."]

@@ -1,25 +1,7 @@
-import gzip
-
 import pytest
 
 from tarloom.errors import DataError
-from tarloom.tables.lists import read_chunk_list, read_ids
-from tests.tables.support import source
-
-TEXT = "007\r\n\r\n  a b/é \t\r\n#1"
-
-
-@pytest.mark.parametrize(
-    "data", [TEXT, TEXT.replace("\n", ""), TEXT.encode("utf-8-sig"), gzip.compress(TEXT.encode("utf-16"))], ids=range(4)
-)
-def test_ids(data):
-    assert list(read_ids(source("ids.txt", data))) == ["007", "a b/é", "#1"]
-
-
-def test_an_id_list_may_be_empty_but_not_json():
-    assert list(read_ids(source("ids.txt", "\n"))) == []
-    with pytest.raises(DataError, match="one id a line"):
-        list(read_ids(source("ids.txt", '["a", "b"]')))
+from tarloom.tables.lists import read_chunk_list
 
 
 @pytest.mark.parametrize("text", ['["007", 1.10, 2e3]', "# chunks\r\n007\r\n\r\n 1.10 \r\n2e3"])
