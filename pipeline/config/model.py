@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
@@ -39,10 +39,11 @@ class StagingSpec(Spec):
     path: Url | None = None
     storage_options: Secrets
 
-    @model_validator(mode="after")
-    def _check_path(self) -> Self:
-        refuse_hub(self.path, "staging.path")
-        return self
+    @field_validator("path")
+    @classmethod
+    def _check_path(cls, path: str | None) -> str | None:
+        refuse_hub(path)
+        return path
 
 
 class Config(SourceKeys, SplitSpec):

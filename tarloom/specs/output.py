@@ -47,7 +47,7 @@ class OutputSpec(Spec):
     @field_validator("path")
     @classmethod
     def _check_path(cls, path: str | None) -> str | None:
-        refuse_hub(path, "output.path")
+        refuse_hub(path)
         return path
 
     @field_validator("shuffle", mode="before")

@@ -13,8 +13,8 @@ _HUB_URL = re.compile(
 )
 
 
-def refuse_hub(url: str | None, key: str) -> None:
-    """Raise `ConfigError` for an `hf://` URL. `key` is the setting that has it."""
+def refuse_hub(url: str | None) -> None:
+    """Raise `ConfigError` for an `hf://` URL."""
     if url is None or not (place := _HUB_URL.match(urls.public(url).rstrip("/"))):
         return
     if place["kind"] == "bucket":
@@ -25,6 +25,6 @@ def refuse_hub(url: str | None, key: str) -> None:
         command += ["--repo-type", place["kind"] or "model"]
         command += ["--revision", unquote(place["revision"])] if place["revision"] else []
     raise ConfigError(
-        f"{key}: tarloom does not write to the Hugging Face Hub{cause}. Give a folder or a bucket. Then upload the "
+        f"tarloom does not write to the Hugging Face Hub{cause}. Give a folder or a bucket. Then upload the "
         f"finished dataset without its private state:\n  {shlex.join([*command, '--exclude', '.tarloom/*'])}"
     )

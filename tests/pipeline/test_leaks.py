@@ -73,6 +73,6 @@ def test_the_findings_in_a_manifest_are_redacted():
 )
 @pytest.mark.parametrize("key", ["output", "staging"])
 def test_the_hub_is_refused_as_a_place_to_write(key, url, command):
-    with pytest.raises(ConfigError, match=f"{key}.path: tarloom does not write to the Hugging Face Hub") as caught:
+    with pytest.raises(ConfigError, match=f"^{key}.path: tarloom does not write to the Hugging Face Hub") as caught:
         Config.of({"input": {"paths": "in.tar"}, key: {"path": url}})
     assert str(caught.value).endswith(f"\n  {command} --exclude '.tarloom/*'")
