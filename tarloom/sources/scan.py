@@ -17,6 +17,7 @@ from tarloom.payloads.loose import blobs_of
 from tarloom.payloads.unpack import Unpacker
 from tarloom.runtime.stats import MAX_EXAMPLES, ChunkNote, Stats
 from tarloom.sources.base import Source, Split, SplitEnds
+from tarloom.sources.dotted_names import DotCensus
 from tarloom.sources.examine import Examiner
 from tarloom.sources.first_names import FirstName, note_first_names
 from tarloom.sources.member_names import junk_names, parse_names
@@ -77,6 +78,9 @@ class MemberScan:
         self._settings, self._staging, self._on_progress = settings, staging, on_progress
         self._stats = self.result.stats
         self._naming = Naming(settings.naming).for_chunk(chunk.name, chunk.url)
+        # `RegroupById` judges the dots of the members that reach it, and those that `fields` leaves out do not.
+        is_default = not (settings.naming.pattern or settings.naming.regex)
+        self._unlisted_dots = DotCensus() if is_default and settings.fields else None
         self._examiner = Examiner(settings, needs, self._stats)
         self._globs = [(n, compile_pattern(glob, "member")) for n, glob in enumerate(settings.table_globs) if glob]
 
@@ -84,6 +88,8 @@ class MemberScan:
         with self._open(split) as source:
             yield from self._archive(source, "", 0, split)
         self.result.ends = source.ends
+        if self._unlisted_dots and not (split and split.start):  # A later split may have begun within a payload.
+            self._unlisted_dots.check()
         if split is None:
             note_first_names(self.result.first_names, self._stats)
 
@@ -181,6 +187,7 @@ class MemberScan:
         is_match, parsed = parse_names(files["name"], self._naming)
         members = self._examiner.skip(files, ~is_match, "no_match").with_columns(**parsed)
         self._keep_first_names(members)
+        self._note_unlisted_dots(members)
         if members := self._examiner.keep_listed(members):
             yield from self._examiner.examine(members, reader)
 
@@ -191,6 +198,13 @@ class MemberScan:
         for (name, ext), row in zip(kinds, columns.first_rows(codes, len(kinds)).tolist(), strict=True):
             if name not in first_names and len(first_names) < MAX_EXAMPLES:
                 first_names[name] = FirstName(columns.text(members["name"][row].as_py()), ext)
+
+    def _note_unlisted_dots(self, members: MemberBatch) -> None:
+        """Note names such as `St. Louis.jpg`, which a job that lists `jpg` skips only because of the dot."""
+        if self._unlisted_dots:
+            (codes, kinds), owner = members.kinds, self._examiner.rules.owner
+            counts = [name == ext or bool(owner(ext) and not owner(name)) for name, ext in kinds]
+            self._unlisted_dots.add(members.filter(columns.spread(counts, codes, bool)))
 
     def _take_tables(self, files: MemberBatch) -> Mask:
         is_table = np.zeros(len(files), np.bool_)

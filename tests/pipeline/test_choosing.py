@@ -107,10 +107,10 @@ def test_a_table_that_one_source_does_not_write_is_written_by_another(mix, tmp_p
 
 
 @slow
-def test_a_field_that_the_name_of_its_source_hides_gets_a_warning(tmp_path):
+def test_a_field_that_the_name_of_its_source_hides_stops_the_job(tmp_path):
     source = {"input": {"paths": write_tar(tmp_path / "0.tar", {"a.source.txt": "spam", "b.source.txt": "wiki"})}}
-    hidden = run({"sources": {"pile": source | {"filter": "source != 'spam'"}}}, dry_run=True)
-    assert any(text.startswith("In expressions, source is the name pile") for text in hidden["warnings"])
+    with pytest.raises(ConfigError, match="may mean the name pile or a field"):
+        run({"sources": {"pile": source | {"filter": "source != 'spam'"}}}, dry_run=True)
     renamed = {"fields": {"site": {"from": "source.txt", "type": "text"}}, "filter": "site != 'spam' and source"}
     plan = run({"sources": {"pile": source | renamed}}, dry_run=True)
     assert (plan["filtered"], plan["warnings"]) == ({"filter": 1}, [])

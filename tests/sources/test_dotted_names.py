@@ -1,6 +1,7 @@
 import pytest
 
-from tarloom import DataError
+from tarloom import DataError, columns
+from tarloom.fields.spec import field_specs
 from tarloom.sources.dotted_names import DotCensus
 from tests.pipeline.support import run_on
 from tests.sources.zips import scan
@@ -50,6 +51,16 @@ def test_fields_with_dots_are_read(tmp_path, names):
 def test_ids_with_dots_stop_the_job(tmp_path, names):
     with pytest.raises(DataError, match=r'several dots.*"\{id\}\.\{ext\}".*"\{id\}\.\{field\}"'):
         check(tmp_path, names)
+
+
+def test_fields_does_not_skip_a_file_for_the_dot_in_its_id(tmp_path):
+    def names_with(other):
+        path = write_tar(tmp_path / f"{other}.tar", dict.fromkeys([*PHOTOS, other], ""))
+        return columns.to_texts(scan(path, tmp_path, fields=field_specs({"jpg": {}}))[0]["name"])
+
+    assert names_with("ann.small.jpg") == names_with("j.doe.txt") == PHOTOS
+    with pytest.raises(DataError, match="several dots"):
+        names_with("j.doe.jpg")
 
 
 def test_each_reading_has_its_pattern(tmp_path):

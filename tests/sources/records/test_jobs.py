@@ -2,12 +2,11 @@
 
 import random
 import signal
-import warnings
 
 import pytest
 
 from tarloom import open_dataset
-from tarloom.errors import DataError, StorageError, TarloomWarning
+from tarloom.errors import DataError, StorageError
 from tarloom.pipeline import run
 from tarloom.sources.records import parquet_file
 from tests.formats import test_version_1 as version_1
@@ -20,13 +19,9 @@ from tests.support import npy, read_manifest, shard_bytes
 pytestmark = pytest.mark.slow
 
 
-def test_only_a_job_without_splits_is_warned(tmp_path):
+def test_shards_as_files_keep_their_splits(tmp_path):
     shards = version_1.FROZEN / "webdataset/*.tar.gz"
-    with pytest.warns(TarloomWarning, match="all go to train"):
-        convert(shards, tmp_path / "merged")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        convert(shards, tmp_path / "apart", {"members": {"chunk_pattern": "{split}-*"}})
-    assert not [warning for warning in caught if "go to train" in str(warning.message)]
+    assert [shard["split"] for shard in read_manifest(convert(shards, tmp_path))["shards"]] == ["train", "test"]
 
 
 @pytest.mark.parametrize(("format", "kind"), [*zip(FORMATS, ("web", "gcs", "s3"), strict=True)])
@@ -46,10 +41,10 @@ def test_a_remote_dataset_is_fetched_once(request, tmp_path, monkeypatch, format
     assert fetched < 1.15 * sum(map(len, shard_bytes(first).values()))
 
 
-def test_remote_shards_as_files_get_the_warning(web, tmp_path):
+def test_remote_shards_as_files_keep_their_splits(web, tmp_path):
     paths = [web.put(f"ds/{name}", data) for name, data in files_in(version_1.FROZEN / "webdataset").items()]
-    with pytest.warns(TarloomWarning, match="splits 'train', 'test' all go to train"):
-        convert("", tmp_path / "out", {"input": {"paths": [path for path in paths if ".tar" in path]}})
+    output = convert("", tmp_path / "out", {"input": {"paths": [path for path in paths if ".tar" in path]}})
+    assert [shard["split"] for shard in read_manifest(output)["shards"]] == ["train", "test"]
 
 
 def test_a_shard_that_is_not_the_indexed_one_is_refused(tmp_path):
