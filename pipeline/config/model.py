@@ -13,7 +13,7 @@ from tarloom.formats import format_for
 from tarloom.pipeline.config.sources import SourceKeys, SourceSpec, source_settings
 from tarloom.samples.classes import fixed_classes
 from tarloom.sources.keys import Key
-from tarloom.sources.settings import Needs, fields_by_source, value_sources
+from tarloom.sources.settings import Needs, check_value_sources, fields_by_source, value_sources
 from tarloom.specs import (
     InputSpec,
     Limits,
@@ -80,6 +80,7 @@ class Config(SourceKeys, SplitSpec):
         """Check the keys that a source has too."""
         try:
             fields_by_source(self.fields)
+            check_value_sources(self.fields, [table.into for table in self.tables])
             for number, table in enumerate(table_specs(self.tables)):
                 for pattern in table.members:
                     compile_pattern(pattern, f"tables.{number}.member")

@@ -30,7 +30,7 @@ from tarloom.errors import ConfigError
 
 # An editable install maps each of these to a folder of its own.
 _PACKAGES = ("tarloom", "tarloom.pipeline", "tarloom.transforms", "tarloom.configs")
-_WORKER_EXTRAS = ("s3", "hub", "image", "audio")
+_WORKER_EXTRAS = ("s3", "hub", "image", "audio", "xlsx")
 _NAMES_TARLOOM = re.compile(r"(^|/)tarloom($|-\d|[^\w-])", re.MULTILINE)
 
 

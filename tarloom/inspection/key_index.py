@@ -74,7 +74,12 @@ class KeyIndex:
             is_rooted=loose_keys.is_rooted(columns.from_texts(key.text for key in texts)),
         )
         rows = rows.filter(loose_keys.may_fit_loosely(rows["key"]))
-        return _winners(loose_keys.claims_on_guesses(loose_keys.guesses_of(rows), self._claims)) if rows else {}
+        if not rows:
+            return {}
+        claims = loose_keys.claims_on_guesses(loose_keys.guesses_of(rows), self._claims)
+        return _winners(
+            claims.filter(~loose_keys.differs_at_both_starts(claims.numbers("rank")))
+        )  # A job rejects those.
 
 
 def _winners(claims: Batch) -> dict[str, tuple[int, set[str]]]:

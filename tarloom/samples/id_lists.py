@@ -107,7 +107,13 @@ def _near(guesses: Batch) -> list[Batch]:
     splits = np.where(guesses.numbers("max_rank") == BY_NAME_PART, guesses.numbers("splits"), ANY_SPLIT)
     near = guesses.with_columns(guess=_folded(guesses["guess"]), distance=np.full(len(guesses), _NEAR), splits=splits)
     rounded = near.filter(_fits(near["guess"], "^[0-9]{15}0+$"))
-    return [near, rounded.with_columns(guess=_first_digits(rounded["guess"]))]
+    has_thousands = _fits(guesses["guess"], r"^[0-9]{1,3}(\.[0-9]{3})+$")  # As much of Europe writes them.
+    digits = pc.replace_substring(guesses["guess"].filter(has_thousands), ".", "")
+    return [
+        near,
+        near.filter(has_thousands).with_columns(guess=digits),
+        rounded.with_columns(guess=_first_digits(rounded["guess"])),
+    ]
 
 
 def _fits(texts: Array, pattern: str) -> columns.Mask:

@@ -6,7 +6,8 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 
-from tarloom.runtime.stats import TableStats
+from tarloom.errors import DataError
+from tarloom.runtime.stats import Stats, TableStats
 from tarloom.wording import plural, quote
 
 _MIN_SHARE = 0.5
@@ -71,6 +72,21 @@ def key_hint(table: TableStats) -> str:
 
     key, name = max(itertools.product(keys, names), key=likeness)
     return f"The key {quote(key)} and the name {quote(name)} {_comparison(key, name)}"
+
+
+def check_keys(stats: Stats) -> None:
+    """Raise if an optional table has a row without a sample whose key is nearly the name of a sample without a row."""
+    if stats.rejected["missing_row"]:  # The rejects of a required table say so.
+        return
+    for into, table in sorted(stats.tables.items()):
+        for key, name in itertools.product(table.rows_without_sample.examples, table.names_without_row.examples):
+            ways = _differences(key, name)
+            # Punctuation alone may tell two ids apart, as in 1-23 and 12-3.
+            if ways and "their folders" not in ways and ("punctuation" not in ways or not table.samples_matched):
+                raise DataError(
+                    f"In the table {into}, the key {quote(key)} fits no sample, and {quote(name)} has no row. "
+                    f"They {_comparison(key, name)}. Correct the keys, or set match to an expression that gives them."
+                )
 
 
 def table_warnings(tables: Mapping[str, TableStats]) -> Iterator[str]:

@@ -8,6 +8,7 @@ import re
 import unicodedata
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tarloom import columns
@@ -77,6 +78,8 @@ def splits_in(folders: Array) -> Ints:
 
 
 def folders_of(paths: Array) -> Array:
+    if not columns.contains(paths, b"/").any():
+        return pa.nulls(len(paths))
     return pc.replace_substring_regex(paths.cast(columns.BINARY), "[^/]+$", "", max_replacements=1)
 
 

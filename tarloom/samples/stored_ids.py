@@ -51,6 +51,8 @@ def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, removed: Iter
         ]
         found += resolve(rest, Batch.concat(hits), "ids")
     unique = pc.unique(columns.concat(found))
+    if not len(unique):
+        raise ConfigError("The list of ids is empty: it has only a header or comments.")
     return unique.take(pc.sort_indices(unique))
 
 

@@ -4,12 +4,15 @@ import itertools
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.columns import Ints
-from tarloom.expressions.evaluate import evaluate
+from tarloom.columns import Array, Ints, Mask
+from tarloom.expressions.evaluate import Evaluated, evaluate
 from tarloom.expressions.paths import MISSING
+from tarloom.expressions.texts import is_blank
 from tarloom.fields.base import NamedSizes
 from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import raw
@@ -18,6 +21,7 @@ from tarloom.runtime.stats import Stats, histogram_bin
 from tarloom.samples.classes import fixed_classes, with_label_faults
 from tarloom.samples.extensions import with_extensions
 from tarloom.samples.on_demand import with_payload_faults
+from tarloom.samples.usage import field_usage
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs, value_sources
 from tarloom.specs import Limits
@@ -34,13 +38,45 @@ class Validator:
         """Return the valid samples with all of their fields, and the others as they came, with their faults."""
         checked = samples
         for name, spec in self._fields.items():
-            checked = self._with_field(checked, name, spec)
+            checked = self._with_field(self._without_outranked(checked, name, spec, stats), name, spec)
         if checked.members["facts"].null_count < len(checked.members):
             checked = with_label_faults(with_payload_faults(checked), self._classes)
             checked = self._with_constraint_faults(checked, stats)
         is_faulty = checked.is_faulty
         valid = with_extensions(checked.filter(~is_faulty), self._fields, stats)
         return valid, samples.with_columns(fault=checked["fault"]).filter(is_faulty)
+
+    def _without_outranked(self, samples: SampleBatch, name: str, spec: FieldSpec, stats: Stats) -> SampleBatch:
+        """Set aside each member of this field for which `from` lists a value first, if the sample has that value."""
+        sources, members = [source.strip() for source in spec.sources or ()], samples.members
+        # A mistake in the only source of a required field rejects every sample, and needs no check here.
+        if not self._value_sources[name] or (len(sources) == 1 and spec.required):
+            return samples
+        rows = samples.first_member(members.has_field(name))
+        places = self._places_in(sources, name, columns.taken(members["name"], rows))
+        is_outranked = np.zeros(len(samples), np.bool_)
+        for expression in self._value_sources[name]:
+            found = evaluate(expression, samples)
+            usage = field_usage(expression.paths, samples, found.seen)
+            if usage.keys or not usage.unknown_paths:  # A table lacks that column. Other names may be those of members.
+                stats.usage[f"fields.{name}.from"].merge(usage)
+            is_earlier = (rows >= 0) & (sources.index(expression.text) < places)
+            is_outranked |= is_earlier & (_is_given(found) | np.isin(found.codes, list(found.faults)))
+        aside = rows[is_outranked]
+        unset = {
+            key: columns.replaced(members[key], aside, pa.nulls(len(aside))) for key in ("field", "facts", "value")
+        }
+        return samples.with_members(members.with_columns(**unset)) if len(aside) else samples
+
+    def _places_in(self, sources: list[str], field: str, names: Array) -> Ints:
+        """Return the place in `from` that each member came by. The scan has renamed them, so their names must tell."""
+        places = np.full(len(names), len(sources) - 1)
+        for place, source in reversed(list(enumerate(map(str.lower, sources[:-1])))):
+            if source == field or (source.isidentifier() and source not in self._fields):
+                places[:] = place
+            else:
+                places[columns.to_mask(pc.ends_with(names.cast(columns.BINARY), source, ignore_case=True))] = place
+        return places
 
     def _with_field(self, samples: SampleBatch, name: str, spec: FieldSpec) -> SampleBatch:
         """Complete the samples in which the scan did not give this field as `spec` wants it."""
@@ -68,8 +104,11 @@ class Validator:
 
         lacking = np.flatnonzero(is_open & (rows < 0))
         for expression in self._value_sources[name]:
-            codes, values, *_ = evaluate(expression, samples.take(lacking))
-            is_found = columns.spread([value is not MISSING and value is not None for value in values], codes, bool)
+            found = evaluate(expression, samples.take(lacking))
+            codes, values, is_found = found.codes, found.values, _is_given(found)
+            samples = samples.with_faults_by_code(lacking, codes, found.faults)
+            if expression is self._value_sources[name][-1] and (spec.required or spec.type in ("text", "json")):
+                is_found |= columns.spread(list(map(is_blank, values)), codes, bool)
             samples = _adding_values(samples, lacking[is_found], codes[is_found], values, name, spec)
             lacking = lacking[~is_found]
         return samples.with_faults(_missing_faults(samples, lacking, name, spec)) if spec.required else samples
@@ -105,6 +144,12 @@ class Validator:
                 for label, (size, _) in sizes.items():
                     stats.named_sizes[label][histogram_bin(size)] += count
         return samples.with_faults_by_code(open_rows, codes, faults)
+
+
+def _is_given(found: Evaluated) -> Mask:
+    """Return which samples have a value. An empty cell leaves the choice to the next entry of `from`."""
+    is_given = [value is not MISSING and value is not None and not is_blank(value) for value in found.values]
+    return columns.spread(is_given, found.codes, bool)
 
 
 def _adding_values(

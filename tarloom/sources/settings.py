@@ -1,7 +1,7 @@
 """What a scan looks for."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -40,8 +40,26 @@ def value_sources(spec: FieldSpec) -> list[Expression]:
     found = []
     for source in spec.sources or ():
         with contextlib.suppress(ConfigError):  # A member's field need not be a valid expression.
-            found.append(Expression(source))
+            found.append(Expression(source, "from"))
     return found
+
+
+def check_value_sources(fields: Fields, tables: Collection[str]) -> None:
+    """Refuse a `from` that names a key of a row or of JSON, in a field whose type cannot take a value."""
+    holders = {
+        *tables,
+        *(name for name, spec in fields.items() if field_type(spec.type or type_by_extension(name)).has_keys),
+    }
+    for name, spec in fields.items():
+        for source in () if spec.field_type.is_value else spec.sources or ():
+            holder, _, key = source.lower().replace("[", ".").partition(".")
+            # `meta.json` is the name of a member.
+            is_member = holder not in tables and suggested_type(key.rpartition(".")[2]) not in (None, "text", "int")
+            if key and holder in holders - {name} and not is_member and key not in ("json", "txt", "cls"):
+                raise ConfigError(
+                    f"fields.{name}.from: {quote(source)} is a value, "
+                    "so give the field the type text, int, class or json."
+                )
 
 
 def fields_by_source(fields: Fields) -> dict[str, str]:

@@ -33,7 +33,7 @@ def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> 
         warnings.once("title", f"skipped {skipped} above the table, starting with {quote(dialect.title, 60)}.")
 
     rows = split_rows(itertools.chain(first[dialect.start :], lines), dialect, source, spec)
-    yield from records_of(rows, spec, source.place, warnings)
+    yield from records_of(rows, spec, source.place, warnings, dialect.delimiter)
 
 
 def split_rows(
@@ -52,9 +52,9 @@ def split_rows(
 
 
 def records_of(
-    rows: NumberedCells, spec: TableSpec, place: str, warnings: Warnings, *, is_grid: bool = False
+    rows: NumberedCells, spec: TableSpec, place: str, warnings: Warnings, delimiter: str | None = None
 ) -> Iterator[Record]:
-    """Read the header, and yield the rows below it. In a grid, such as a sheet, no cell can be in a wrong column."""
+    """Read the header, and yield the rows below it. Without a delimiter, no cell can be in a wrong column."""
     header = spec.columns or [name.strip() for name in next(rows, (0, []))[1]]
     try:
         names = resolve_header(header, spec, place, warnings)
@@ -62,12 +62,16 @@ def records_of(
         if spec.columns or normalize(key_column(spec)) in map(normalize, header):
             raise
         raise DataError(f"{error} If the table has no header, give its names as columns.") from None
-    if not is_grid:
-        rows = _checked(rows, names, bool(spec.columns), place, warnings)
+    if delimiter:
+        # `columns` may name only the first few, and a header that was typed may have a blank in place of a tab.
+        may_be_wider = bool(spec.columns) or (delimiter == "\t" and " " in header[-1])
+        rows = _checked(rows, names, may_be_wider, place, warnings)
     yield from _make_records(rows, header, names, key_column(spec))
 
 
-def _checked(rows: NumberedCells, names: list[str], are_given: bool, place: str, warnings: Warnings) -> NumberedCells:
+def _checked(
+    rows: NumberedCells, names: list[str], may_be_wider: bool, place: str, warnings: Warnings
+) -> NumberedCells:
     """Refuse a row with surplus cells: a delimiter in its text has cut a cell, and moved the others."""
     width = needed = len(names)
     no_rows = ("", normalize("".join(names)))
@@ -76,8 +80,8 @@ def _checked(rows: NumberedCells, names: list[str], are_given: bool, place: str,
         needed -= 1
     for number, cells in rows:
         count = len(cells)
-        if are_given and any(cells):  # `columns` may name only the first few, so the first row tells.
-            width, wide, are_given = max(width, count), number if "".join(cells[width:]).strip() else 0, False
+        if may_be_wider and any(cells):  # The first row tells.
+            width, wide, may_be_wider = max(width, count), number if "".join(cells[width:]).strip() else 0, False
         if count > width and "".join(cells[width:]).strip():
             raise _surplus(place, number, count, width)
         if wide and count < width and any(cells):

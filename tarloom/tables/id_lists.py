@@ -22,7 +22,8 @@ from tarloom.wording import quote, quote_some
 _ID_NAMES = ("id", "sampleid", "ids", "key")
 _FILE_NAMES = ("filename", "file", "filepath", "path", "name", "sample", "image", "imageid", "clipid", "videoid")
 _LIKE_AN_ID = re.compile(r"id$|key|file|name|path|sample")
-_SEPARATORS = re.compile(r"[\s,;|]+")
+_SEPARATORS = re.compile(r"(?:\x1b\[[0-9;]*m|</?[a-z]+>|&[a-z]+;|[\s,;|*<>\[\]\x00-\x1f])+")
+"""What sets words apart, with the markup that comes along when an id is copied from a page or a terminal."""
 _DELIMITERS = "\t,;|"
 _ROWS_AHEAD = 50
 
@@ -78,7 +79,7 @@ def _from_text(first: list[str], rest: Iterator[str], source: TableSource) -> It
         if (column := _id_column(names)) is not None:
             dialect = find_dialect(first, source, TableSpec(path="ids", key=names[column].strip()))
             if dialect.delimiter == delimiter and first[dialect.start] == line:
-                above = (Spelling(text, text, Role.HEADER) for text in map(str.strip, first[: dialect.start]) if text)
+                above = _titles(split_cells(text, delimiter) for text in first[: dialect.start])
                 rows = split_rows(itertools.islice(lines, dialect.start, None), dialect, source)
                 return itertools.chain(above, _from_cells(cells for _, cells in rows))
     # Without a header, a comma separates cells only in a file whose name says so.
@@ -103,7 +104,7 @@ def _from_cells(rows: Iterable[list[str]]) -> Iterator[Spelling]:
     for at, names in enumerate(first):
         column = _id_column(names)
         if column is not None and len(names) > 1:
-            yield from _without_header(((" ".join(cells), cells) for cells in first[:at]), Role.HEADER)
+            yield from _titles([*first[:at], [name for name in names if _id_column([name]) is None]])
             for cells in itertools.chain(first[at + 1 :], rows):
                 if cells != names:
                     yield from _from_row(cells, column, names)
@@ -111,6 +112,13 @@ def _from_cells(rows: Iterable[list[str]]) -> Iterator[Spelling]:
         if sum(map(bool, names)) > 1:
             break
     yield from _without_header((",".join(cells), cells) for cells in itertools.chain(first, rows))
+
+
+def _titles(rows: Iterable[list[str]]) -> Iterator[Spelling]:
+    """Yield what was taken for a title or a header. If it names a sample, it was a row with a note such as `image`."""
+    for cells in rows:
+        filled = [text for cell in cells if (text := cell.strip())]
+        yield from (Spelling(" ".join(filled), cell, Role.OTHER) for cell in filled)
 
 
 def _from_row(cells: Sequence[str], column: int, names: Sequence[str]) -> Iterator[Spelling]:
@@ -124,7 +132,7 @@ def _from_row(cells: Sequence[str], column: int, names: Sequence[str]) -> Iterat
             yield Spelling(entry, cell, Role.OTHER)
 
 
-def _without_header(rows: Iterable[tuple[str, list[str]]], role: Role = Role.KEY) -> Iterator[Spelling]:
+def _without_header(rows: Iterable[tuple[str, list[str]]]) -> Iterator[Spelling]:
     """Take the first cell of each line for its id."""
     is_first = True
     for line, cells in rows:
@@ -136,7 +144,7 @@ def _without_header(rows: Iterable[tuple[str, list[str]]], role: Role = Role.KEY
             yield Spelling(entry, key, Role.HEADER)
         else:
             is_first = False
-            yield Spelling(entry, key, role)
+            yield Spelling(entry, key, Role.KEY)
             if entry != key:
                 yield Spelling(entry, entry, Role.LINE)
             yield from _words(entry, key)

@@ -34,7 +34,7 @@ def read_workbook(source: TableSource, spec: TableSpec, warnings: Warnings) -> I
         if wanted in (name, None):
             # Without the key column, the first row is what the error lists.
             filled = _from_header(rows, spec) if name in names else (row for row in rows if any(row[1]))
-            yield from records_of(filled, spec, source.place, warnings, is_grid=True)
+            yield from records_of(filled, spec, source.place, warnings)
             return
     raise DataError(f"{source.place} has no sheet {quote(wanted or '')}. Its tables are {quote_some(names) or 'none'}.")
 

@@ -116,3 +116,26 @@ def test_ext_renames_members_and_keeps_their_bytes(tmp_path):
     assert [warning for warning in manifest["warnings"] if ".ext" in warning] == [
         "fields.jpg.ext names png members jpg, but does not convert them: 'c'"
     ]
+
+
+def captions(tmp_path, sources, **spec):
+    (tmp_path / "t.csv").write_text("id,caption\na,new a\nb,\nd,new d\n")
+    members = {"a.txt": b"\xff", "b.txt": "old b", "c.txt": "old c", "d.cls": "1"}
+    if sources[0] == "txt":
+        members["a.txt"] = "old a"
+    table = {"path": tmp_path / "t.csv", "into": "row", "required": False, "write": False}
+    fields = {"caption": {"from": sources, **spec}, "cls": {"required": False}}
+    run_on(tmp_path, members, tables=[table], fields=fields, dedupe="caption", filter="len(caption) == 5")
+    return [sample["caption"] for sample in open_dataset(tmp_path / "out")]
+
+
+@pytest.mark.parametrize(("sources", "first"), [(["row.caption", "txt"], "new a"), (["txt", "row.caption"], "old a")])
+def test_the_first_entry_of_from_that_a_sample_has_decides(tmp_path, sources, first):
+    assert captions(tmp_path, sources, type="text") == [first, "old b", "old c", "new d"]
+
+
+def test_an_entry_of_from_that_cannot_act_is_an_error(tmp_path):
+    with pytest.raises(ConfigError, match=r"from: no sample has 'row\.captoin'\. Did you mean"):
+        captions(tmp_path, ["row.captoin", "txt"], type="text")
+    with pytest.raises(ConfigError, match="give the field the type text"):
+        captions(tmp_path, ["row.caption", "txt"])

@@ -1,6 +1,5 @@
 """Which samples an id list names, in a job and in a removal."""
 
-
 import pytest
 
 from tarloom import columns, open_dataset
@@ -68,6 +67,9 @@ def test_an_entry_that_fits_nothing_is_unknown():
             (text, "nearly that of 'img_1'")
             for text in ("IMG_1", "'img_1'", "img_01", "img_1\u200b", "- img_1", "img_1.raw")
         ),
+        ("img_1,image", "in another place"),
+        ("1.234", "nearly that of '1234'"),
+        *((text, "in another place") for text in ("<b>img_1</b>", "img_1\0", "\x1b[32mimg_1\x1b[0m")),
         ("/old/cat/4.jpg", "nearly that of 'train/cat/4'"),
         ("1234567890123450000", "nearly that of '1234567890123456789'"),
         *((text, "that a spreadsheet has made") for text in ("1.23457E+18", "3-Mar")),

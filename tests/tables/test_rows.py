@@ -35,8 +35,8 @@ def test_libritts(corpus):
     with tarfile.open(corpus / "datasets/tfds/libritts/dev-clean.tar.gz") as tar:
         speakers = tar.extractfile("LibriTTS/speakers.tsv").read()
         chapter = tar.extractfile("LibriTTS/dev-clean/12/02/12_02.trans.tsv").read()
-    with pytest.raises(DataError, match="4 cells for 3 columns"):  # Its header has a blank in place of a tab.
-        read("speakers.tsv", speakers, key="reader")
+    rows = quiet("speakers.tsv", speakers, key="reader")
+    assert rows[0] == ("11", {"reader": "11", "GENDER": "F", "SUBSET NAME": "dev-clean", "column_4": "Wolverine"})
     named = quiet("speakers.tsv", speakers, key="reader", columns=["reader", "gender", "subset", "name"])
     assert named[0] == ("11", {"reader": "11", "gender": "F", "subset": "dev-clean", "name": "Wolverine"})
     assert quiet("12_02.trans.tsv", chapter, columns=["id", "text", "normalized"])[0][0] == "12_02_0000_000"
