@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Protocol
 
 from tarloom.hashing import fingerprint
 from tarloom.storage import signatures, urls
@@ -15,6 +15,20 @@ from tarloom.storage.retry import storage_errors
 _VERSION_KEYS = (
     "generation", "ETag", "etag", "sha256", "blob_id", "mtime", "modify", "last_modified", "LastModified", "created",
 )  # fmt: skip
+
+
+class Tracker(Protocol):
+    """Knows a file by its content, and finds it again after it has been moved."""
+
+    @property
+    def url(self) -> str:
+        """The file's usual place."""
+
+    @property
+    def checksum(self) -> str: ...
+
+    def find(self, lost: "Blob") -> "Blob | None":
+        """Return the file at its present place, or None if nothing has moved it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +49,8 @@ class Blob:
     """The commit of a repository that it is read from. No part of its identity: other files change it too."""
     file_count: int = 0
     """If not 0, it stands for so many files below the folder `url`, and its version is a hash of their listing."""
+    tracker: Tracker | None = field(default=None, compare=False)
+    """Set for the files of a dataset, which a later version may move aside while they are read."""
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"
@@ -55,6 +71,13 @@ class Blob:
     @property
     def is_folder(self) -> bool:
         return self.file_count > 0
+
+    def relocated(self, error: Exception) -> "Blob":
+        """Return the same content at its new place. Raise `error`, the failure of a read, if it has none."""
+        found = self.tracker.find(self) if self.tracker else None
+        if found is None:
+            raise error
+        return replace(found, ranged=self.ranged)
 
     def file(self, name: str, size: int, version: str | None) -> "Blob":
         """Return one of a folder's files."""

@@ -15,8 +15,17 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.clients import connect
 from tarloom.storage.options import Options
 from tarloom.storage.read import in_order, stat, stream
-from tarloom.storage.retry import NotFound, request, retrying, storage_errors
-from tarloom.storage.upload import Upload, begin_upload, make_durable
+from tarloom.storage.retry import (
+    Conflict,
+    NotFound,
+    TransientError,
+    UploadDeleted,
+    conflict,
+    request,
+    retrying,
+    storage_errors,
+)
+from tarloom.storage.upload import ABSENT, Upload, begin_upload, is_at_version, make_durable
 from tarloom.wording import byte_size
 
 T = TypeVar("T")
@@ -45,20 +54,66 @@ class Folder:
     def url_of(self, name: str) -> str:
         return urls.join(self.url, name)
 
-    def publish(self, name: str, produce: Callable[[Upload], T], expected_size: int = 0) -> T:
-        """Write a file through `produce`, which is called anew if the upload breaks."""
+    def publish(
+        self, name: str, produce: Callable[[Upload], T], expected_size: int = 0, expected: str | None = None
+    ) -> T:
+        """Write a file through `produce`, which is called anew if the upload breaks.
+
+        With `expected`, a version or `ABSENT`, raise `Conflict` if the store has another at that moment.
+        """
+        url = self.url_of(name)
 
         def attempt() -> T:
-            with begin_upload(
-                self.url_of(name), self.options, scratch=self.scratch, fsync=self.fsync, expected_size=expected_size
-            ) as upload:
-                return produce(upload)
+            nonlocal expected
+            settings: dict[str, Any] = {"scratch": self.scratch, "fsync": self.fsync, "expected_size": expected_size}
+            try:
+                with begin_upload(url, self.options, expected=expected, **settings) as upload:
+                    return produce(upload)
+            except UploadDeleted:
+                expected = None if expected is None else ABSENT
+                raise
+            except TransientError:
+                raise
+            except StorageError:
+                # Each store has its own answers to a condition that fails, so ask what is there.
+                if expected is not None and not is_at_version(url, self.options, expected):
+                    raise conflict(url) from None
+                raise
 
         return retrying(attempt, self.options)
 
-    def write(self, name: str, data: Buffer) -> Blob:
-        self.publish(name, lambda upload: upload.write(data))
+    def write(self, name: str, data: Buffer, expected: str | None = None) -> Blob:
+        try:
+            self.publish(name, lambda upload: upload.write(data), expected=expected)
+        except Conflict:
+            if self.read(name) != data:  # Equal bytes may be this very write, whose answer was lost.
+                raise
         return Blob(self.url_of(name), len(data), options=self.options)
+
+    def duplicate(self, source: str, target: str) -> None:
+        """Give a file a second name: by a hard link on a disk that has them, and else by a copy within the store."""
+        url = self.url_of(source)
+        (fs, path), (_, target_path) = connect(url, self.options), connect(self.url_of(target), self.options)
+        if urls.scheme(url) in ("gs", "s3"):
+            request(lambda: fs.cp_file(path, target_path), url, self.options)
+            return
+        if self.is_local:
+            with contextlib.suppress(OSError):
+                os.makedirs(os.path.dirname(target_path), exist_ok=True)
+                self.delete([target])
+                os.link(os.path.realpath(path), target_path)
+                return
+        self.copy(stat(url, self.options), target)
+
+    def move(self, source: str, target: str) -> None:
+        """Rename a file. At every moment, it is whole under at least one of the two names."""
+        if not self.is_local:
+            self.duplicate(source, target)
+            self.delete([source])
+            return
+        with storage_errors(self.url_of(source), {}):
+            os.makedirs(os.path.dirname(self.url_of(target)), exist_ok=True)
+            os.replace(self.url_of(source), self.url_of(target))
 
     def copy(self, blob: Blob, name: str) -> None:
         def produce(upload: Upload) -> None:

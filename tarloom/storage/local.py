@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 
 from tarloom.storage.blob import Blob, local_version
-from tarloom.storage.retry import changed, storage_errors
+from tarloom.storage.retry import InputChanged, NotFound, changed, storage_errors
 
 _MAX_OPEN = 16
 _MAX_BUFFERS = 1022  # Of the 1,024 that Linux and macOS take in one call.
@@ -64,18 +64,29 @@ class LocalFiles:
 
     def read(self, blob: Blob, ranges: list[tuple[int, int]]) -> list[bytes]:
         """The bytes of each (offset, size)."""
-        with storage_errors(blob.url, {}):
-            descriptor = self._descriptor(blob.url)
-            found = [os.pread(descriptor, size, offset) for offset, size in ranges]
-            _check(blob, descriptor, sum(map(len, found)) == sum([size for _, size in ranges]))
+        try:
+            with storage_errors(blob.url, {}):
+                descriptor = self._descriptor(blob.url)
+                found = [os.pread(descriptor, size, offset) for offset, size in ranges]
+                _check(blob, descriptor, sum(map(len, found)) == sum([size for _, size in ranges]))
+        except (InputChanged, NotFound) as error:
+            return self.read(self._relocated(blob, error), ranges)
         return found
 
     def read_into(self, blob: Blob, piece: memoryview, copies: list[tuple[int, int, int]]) -> None:
         """Fill each `piece[begin:end]` from its offset, for each (offset, begin, end)."""
-        with storage_errors(blob.url, {}):
-            descriptor = self._descriptor(blob.url)
-            missing = [size - os.preadv(descriptor, buffers, offset) for offset, size, buffers in _runs(piece, copies)]
-            _check(blob, descriptor, not any(missing))
+        try:
+            with storage_errors(blob.url, {}):
+                descriptor, runs = self._descriptor(blob.url), _runs(piece, copies)
+                missing = [size - os.preadv(descriptor, buffers, offset) for offset, size, buffers in runs]
+                _check(blob, descriptor, not any(missing))
+        except (InputChanged, NotFound) as error:
+            self.read_into(self._relocated(blob, error), piece, copies)
+
+    def _relocated(self, blob: Blob, error: Exception) -> Blob:
+        if blob.url in self._open:  # Its name may stand for another file by now.
+            os.close(self._open.pop(blob.url))
+        return blob.relocated(error)
 
     def _descriptor(self, path: str) -> int:
         if path in self._open:

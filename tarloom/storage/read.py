@@ -82,12 +82,16 @@ def check_unchanged(blob: Blob) -> None:
     for listed in blob.objects:
         if listed.commit or listed.is_folder:  # Each of a folder's files was checked when it was read.
             continue
-        try:
-            now = stat(listed.url, listed.options)
-        except NotFound:
-            raise changed(listed.url) from None
-        if now.size != listed.size or (listed.version and not download.is_same_version(now.version, listed.version)):
-            raise changed(listed.url)
+        if not _is_in_place(listed):
+            listed.relocated(changed(listed.url))
+
+
+def _is_in_place(blob: Blob) -> bool:
+    try:
+        now = stat(blob.url, blob.options)
+    except NotFound:
+        return False
+    return now.size == blob.size and (not blob.version or download.is_same_version(now.version, blob.version))
 
 
 def in_order(action: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
@@ -107,11 +111,12 @@ def _fsspec_body(blob: Blob, start: int, end: int | None) -> Iterator[bytes]:
     if end is None:
         with fs.open(path, "rb") as file:
             yield from iter(lambda: file.read(REMOTE_PIECE), b"")
-        check_unchanged(blob)
+        if not _is_in_place(blob):
+            raise changed(blob.url)
         return
     data = fs.cat_file(path, start=start, end=end)
-    if blob.version or len(data) > end - start:
-        check_unchanged(blob)
+    if (blob.version or len(data) > end - start) and not _is_in_place(blob):
+        raise changed(blob.url)
     if len(data) > end - start:
         raise StorageError(f"{urls.public(blob.url)}: the store ignored a byte range. Check any proxy in front of it.")
     yield data
@@ -156,6 +161,8 @@ def _read_remote(blob: Blob, start: int, end: int) -> bytes:
                 raise TransientError(f"{urls.public(blob.url)}: the answer ended {end - start} bytes early")
         except TransientError as fault:
             _back_off(blob, backoff, fault)
+        except (InputChanged, NotFound) as error:
+            blob = blob.relocated(error)
     return b"".join(pieces)
 
 
@@ -189,6 +196,8 @@ def _stream_unranged(blob: Blob) -> Iterator[bytes]:
                 backoff.wait(fault)
         except TransientError as fault:
             _back_off(blob, backoff, fault)
+        except (InputChanged, NotFound) as error:
+            blob = blob.relocated(error)
 
 
 def read(blob: Blob, offset: int, size: int) -> bytes:

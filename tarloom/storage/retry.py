@@ -61,14 +61,27 @@ class InputChanged(StorageError):
     """An object is no longer the version that was listed."""
 
 
+class Conflict(StorageError):
+    """A conditional write found another version of the file than it expected."""
+
+
+class UploadDeleted(TransientError):
+    """The store kept a damaged upload, and tarloom has deleted it. Nothing is at its name now."""
+
+
+def conflict(url: str) -> Conflict:
+    return Conflict(f"{urls.public(url)} was written by someone else just now. Run one job a folder.")
+
+
 def changed(url: str) -> InputChanged:
     return InputChanged(
         f"{urls.public(url)} changed while the job was reading it. Run the job again once the input is at rest."
     )
 
 
-def damaged_upload(url: str) -> TransientError:
-    return TransientError(f"{urls.public(url)}: the store did not receive the bytes that were sent")
+def damaged_upload(url: str, *, deleted: bool = False) -> TransientError:
+    kind = UploadDeleted if deleted else TransientError
+    return kind(f"{urls.public(url)}: the store did not receive the bytes that were sent")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -1,9 +1,10 @@
 """Writes that appear whole or not at all."""
 
 import contextlib
+import fcntl
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol, Self
 
 from tarloom.errors import ConfigError, StorageError
@@ -13,7 +14,11 @@ from tarloom.storage.backends import gcs, s3
 from tarloom.storage.clients import connect
 from tarloom.storage.leftovers import temporary_name
 from tarloom.storage.options import Options
-from tarloom.storage.retry import storage_errors
+from tarloom.storage.read import stat
+from tarloom.storage.retry import NotFound, conflict, storage_errors
+
+ABSENT = ""
+"""As the version that a conditional write expects: there must be no file of that name."""
 
 _PART = 16 << 20  # GCS takes multiples of 256 KiB, and S3 at least 5 MiB.
 # For a larger write Linux takes huge pages for its cache. In a virtual machine that hands free memory back to its
@@ -84,12 +89,32 @@ def make_durable(path: str) -> None:
         os.close(descriptor)
 
 
+def is_at_version(url: str, options: Options, expected: str) -> bool:
+    try:
+        return stat(url, options).version == expected
+    except NotFound:
+        return expected == ABSENT
+
+
+@contextlib.contextmanager
+def _sole_writer(path: str) -> Iterator[None]:
+    """Keep other conditional writes off a local file. On a file system without locks, this does nothing."""
+    with contextlib.ExitStack() as stack:
+        try:
+            fcntl.flock(stack.enter_context(open(path, "r+b")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise conflict(path) from None
+        except OSError:
+            pass
+        yield
+
+
 class _RenamedFile(Upload):
     """An upload that is written under a temporary name, then renamed."""
 
-    def __init__(self, url: str, options: Options, scratch: str, fsync: bool) -> None:
+    def __init__(self, url: str, options: Options, scratch: str, fsync: bool, expected: str | None) -> None:
         super().__init__(url, options)
-        self._fsync = fsync and urls.is_local(url)
+        self._fsync, self._expected = fsync and urls.is_local(url), expected
         with storage_errors(url, options):
             self._fs, self._path = connect(url, options)
             _, self._temporary = connect(urls.join(scratch, f".{temporary_name()}.part"), options)
@@ -107,12 +132,30 @@ class _RenamedFile(Upload):
             self._file.flush()
             os.fsync(self._file.fileno())
         self._file.close()
-        if urls.is_local(self.url):
-            os.replace(self._temporary, self._path)  # fsspec's mv would copy, in the open, across devices.
-        else:
+        if not urls.is_local(self.url):
+            self._check_version()
             self._fs.mv(self._temporary, self._path)
+        elif self._expected is None:
+            os.replace(self._temporary, self._path)  # fsspec's mv would copy, in the open, across devices.
+        elif not (self._expected == ABSENT and self._link()):
+            with _sole_writer(self._path):
+                self._check_version()
+                os.replace(self._temporary, self._path)
         if self._fsync:
             make_durable(os.path.dirname(self._path))
+
+    def _check_version(self) -> None:
+        if self._expected is not None and not is_at_version(self.url, self._options, self._expected):
+            raise conflict(self.url)
+
+    def _link(self) -> bool:
+        """Give the file its name if that is free, in one step. Return False if it is not, or if links are refused."""
+        try:
+            os.link(self._temporary, self._path)
+        except OSError:
+            return False
+        os.remove(self._temporary)
+        return True
 
     def _discard(self) -> None:
         try:
@@ -158,13 +201,22 @@ class _BucketObject(Upload):
 
 
 def begin_upload(
-    url: str, options: Options, *, scratch: str | None = None, fsync: bool = False, expected_size: int = 0
+    url: str,
+    options: Options,
+    *,
+    scratch: str | None = None,
+    fsync: bool = False,
+    expected_size: int = 0,
+    expected: str | None = None,
 ) -> Upload:
-    """Start writing a file. `scratch` is the folder for its temporary name, on the same device; by default, its own."""
+    """Start writing a file. `scratch` is the folder for its temporary name, on the same device; by default, its own.
+
+    With `expected`, the write fails unless it replaces that version of the file.
+    """
     if urls.scheme(url) == "http":
         raise ConfigError(f"{urls.public(url)}: HTTP can be read but not written. Use a folder or a bucket.")
     if urls.scheme(url) == "gs":
-        return _BucketObject(url, options, gcs.Transfer(url, options))
+        return _BucketObject(url, options, gcs.Transfer(url, options, expected))
     if urls.scheme(url) == "s3":
-        return _BucketObject(url, options, s3.Transfer(url, options, expected_size))
-    return _RenamedFile(url, options, scratch or urls.parent(url), fsync)
+        return _BucketObject(url, options, s3.Transfer(url, options, expected_size, expected))
+    return _RenamedFile(url, options, scratch or urls.parent(url), fsync, expected)

@@ -56,8 +56,9 @@ def get(blob: Blob, byte_range: str | None) -> Request:
 class Transfer:
     """One upload. gcsfs's own send no checksum, so a damaged one would replace the object unnoticed."""
 
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: Options, expected: str | None = None) -> None:
         self._url, self._options = url, options
+        self._conditions = {} if expected is None else {"ifGenerationMatch": expected or "0"}
         self._fs, self._path = connect(url, options)
         bucket, _, self._key = self._path.partition("/")
         self._endpoint = self._fs.upload_url(bucket)
@@ -67,7 +68,7 @@ class Transfer:
     def send(self, part: bytes) -> None:
         if self._session is None:
             start = {"uploadType": "resumable", "name": self._key, "json": {"name": self._key, "contentType": _BINARY}}
-            self._session = self._call("POST", self._endpoint, **start)[0]["Location"]
+            self._session = self._call("POST", self._endpoint, **start, **self._conditions)[0]["Location"]
         self._put(part, "*", {})
 
     def finish(self, rest: bytes, crc: int) -> None:
@@ -80,7 +81,7 @@ class Transfer:
         metadata = json.loads(stored)
         if int(metadata.get("size", 0)) != size or metadata.get("crc32c", checksum) != checksum:
             request(partial(self._fs.rm_file, self._path), self._url, self._options)
-            raise damaged_upload(self._url)
+            raise damaged_upload(self._url, deleted=True)
 
     def abort(self) -> None:
         if self._session is not None:
@@ -97,7 +98,8 @@ class Transfer:
         head += f"--{boundary}\r\nContent-Type: {_BINARY}\r\n\r\n"
         body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
         headers = {"Content-Type": f"multipart/related; boundary={boundary}"}
-        return bytes(self._call("POST", self._endpoint, uploadType="multipart", headers=headers, data=body)[1])
+        query = {"uploadType": "multipart", **self._conditions}
+        return bytes(self._call("POST", self._endpoint, headers=headers, data=body, **query)[1])
 
     def _put(self, part: bytes, total: str, headers: dict[str, str]) -> bytes:
         """Send a part to the session. GCS ignores bytes that it has already, and may keep fewer than it was sent."""

@@ -24,6 +24,9 @@ from tarloom.storage.retry import NotFound, damaged_upload, request
 _MD5_HEADER = re.compile(r"content.?md5", re.IGNORECASE)
 _buckets_without_md5: set[tuple[str, str]] = set()
 """The endpoints and names of the buckets that have refused `Content-MD5` and taken a CRC-32."""
+_buckets_without_conditions: set[tuple[str, str]] = set()
+"""Those that have refused a conditional write and taken a plain one."""
+_LAST_REQUESTS = ("put_object", "complete_multipart_upload")
 
 
 class _Md5Refused(StorageError):
@@ -73,14 +76,22 @@ def _crc32(body: io.BufferedIOBase) -> bytes:
     return crc.to_bytes(4)
 
 
+def _response_of(error: OSError) -> dict[str, Any]:
+    return getattr(error.__cause__, "response", None) or {}
+
+
+def _status_of(error: OSError) -> int | None:
+    status: int | None = _response_of(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status
+
+
 def _refuses_md5(error: OSError) -> bool:
     """Tell whether s3fs's error is a refusal of `Content-MD5` itself. S3's directory buckets answer it with 501."""
-    response = getattr(error.__cause__, "response", None) or {}
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    status = _status_of(error)
     if status == 400:
-        cause = response.get("Error", {})
+        cause = _response_of(error).get("Error", {})
         return cause.get("Code") != "BadDigest" and bool(_MD5_HEADER.search(cause.get("Message") or ""))
-    return bool(status == 501)
+    return status == 501
 
 
 class Transfer:
@@ -89,12 +100,15 @@ class Transfer:
     Each request carries one checksum: MD5, which nearly all stores check, or CRC-32 for a store that refuses it.
     """
 
-    def __init__(self, url: str, options: Options, expected_size: int) -> None:
+    def __init__(self, url: str, options: Options, expected_size: int, expected: str | None = None) -> None:
         self._url, self._options, self._expected_size = url, options, expected_size
         self._fs, path = connect(url, options)
         self._bucket, _, self._key = path.partition("/")
         self._endpoint: str = request(lambda: self._fs.s3.meta.endpoint_url, url, options)
         self._uses_md5 = (self._endpoint, self._bucket) not in _buckets_without_md5
+        self._conditions = {}
+        if expected is not None and (self._endpoint, self._bucket) not in _buckets_without_conditions:
+            self._conditions = {"IfMatch": expected} if expected else {"IfNoneMatch": "*"}
         self._deadline = upload_deadline(options)
         self._upload_id: str | None = None
         self._parts: list[dict[str, Any]] = []
@@ -169,7 +183,19 @@ class Transfer:
             self._parts.append({"PartNumber": number} | part_entry)
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        return self._fs.call_s3(method, Bucket=self._bucket, Key=self._key, timeout=self._deadline, **arguments)
+        call = partial(self._fs.call_s3, method, Bucket=self._bucket, Key=self._key, timeout=self._deadline)
+        if not (self._conditions and method in _LAST_REQUESTS):
+            return call(**arguments)
+        try:
+            return call(**arguments, **self._conditions)
+        except OSError as error:
+            if _status_of(error) != 501:
+                raise
+        if "Body" in arguments:
+            arguments["Body"].seek(0)
+        answer = call(**arguments)
+        _buckets_without_conditions.add((self._endpoint, self._bucket))
+        return answer
 
     def _request(self, call: partial[Any]) -> Any:
         try:
@@ -193,7 +219,7 @@ class Transfer:
         if self._shows_damage(stored, body, digest):
             if self._upload_id is None:
                 request(partial(self._call, "delete_object"), self._url, self._options)
-            raise damaged_upload(self._url)
+            raise damaged_upload(self._url, deleted=self._upload_id is None)
         part_entry = {"ETag": stored.get("ETag", "")}
         if not self._uses_md5:
             _buckets_without_md5.add((self._endpoint, self._bucket))
