@@ -14,8 +14,9 @@ from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.model import Chunk
 from tarloom.pipeline.config.file import load_config
+from tarloom.pipeline.driver import Driver
 from tarloom.pipeline.flags import Flags
-from tarloom.pipeline.job import dry_run_of
+from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import Runner
 from tarloom.sources.base import Split
@@ -48,12 +49,15 @@ class MadeUp(RecordSource):
 
 def plan(chunks: int, shuffle: int | None) -> None:
     INPUT_FORMATS[MadeUp.name] = "benchmarks.plan:MadeUp"
-    config = load_config({"input": {"paths": ["unread"]}, "output": {"num_shards": chunks, "shuffle": shuffle}})
+    output = {"path": "unwritten", "num_shards": chunks, "shuffle": shuffle}
+    config = load_config({"input": {"paths": ["unread"]}, "output": output})
     blobs = (Blob(f"/no-such-bucket/some-dataset/{n:07d}.tar", _CHUNK_BYTES, str(10**15 + n)) for n in range(chunks))
     with Runner(workers=2) as runner:
         runner.start_workers()
         listed = [Chunk.of(blob, number).replace(format=MadeUp.name) for number, blob in enumerate(blobs)]
-        manifest = dry_run_of(Listing(config, listed, {}), runner, Flags(dry_run=True)).manifest
+        listing, driver = Listing(config, listed, {}), Driver(config, runner, Flags(dry_run=True))
+        manifest = driver.run(listing, lambda begin, ledger: resharded(begin, listing, ledger, False), None).manifest
+    assert manifest is not None
     found = manifest.counts["members_written"], [shard.samples for shard in manifest.shards]
     if found != (chunks * _MEMBERS, [_SAMPLES] * chunks):
         sys.exit(f"The plan is wrong: it has {found[0]:,} members in {len(found[1]):,} shards.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from apache_beam.pvalue import PBegin
 
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.dataset.folder import Receipt
+from tarloom.dataset.index import planned_part
 from tarloom.model import CHUNK_SHIFT, Chunk, Member, Sample, Shard
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.graph import resharded
@@ -22,9 +22,10 @@ from tarloom.runtime.stats import Stats
 from tarloom.runtime.workspace import Workspace, temporary_folder
 from tarloom.samples.regroup import regroup
 from tarloom.sharding.boundaries import Cutter, Sizing, Total
-from tarloom.sharding.plan import Job, make_plan
-from tarloom.sharding.write import Written
+from tarloom.sharding.plan import make_plan
 from tarloom.storage.blob import Blob
+from tarloom.transaction.draft import Prepared, Receipt
+from tarloom.transaction.write import Written
 from tarloom.transforms.ledger import ledger_with
 
 T = TypeVar("T")
@@ -90,13 +91,19 @@ def _plan_costs() -> Iterator[tuple[str, float]]:
     yield "Side input for a range", len(pickle.dumps(cutter))
     stats, spec = Stats(), load_config(_CONFIG).output
     stats.counts["samples_written"] = _COUNT
-    plan, peak = _with_peak(lambda: make_plan(stats, _totals(), Job("job"), spec, {}, 0))
+    plan, peak = _with_peak(lambda: make_plan(stats, _totals(), spec, {}, 0))
     yield "Memory for a shard, in the plan", peak
     yield "Plan element for a shard", len(pickle.dumps(plan))
     shards = (Shard(s.path, s.split, s.samples, s.bytes, f"{s.bytes:08x}") for s in plan.manifest.shards)
-    results = [pickle.dumps(Written(n, Receipt(shard, str(10**15 + n)), 0.0, 0.0)) for n, shard in enumerate(shards)]
+    results = [pickle.dumps(Written(_receipt(shard), 0.0, 0.0)) for shard in shards]
     yield "Memory for a shard's receipt, in the commit", _with_peak(lambda: list(map(pickle.loads, results)))[1]
     yield "Manifest for a shard", len(plan.manifest.as_bytes())
+
+
+def _receipt(shard: Shard) -> Receipt:
+    part = planned_part(shard.path).path
+    files = [Prepared(name, name, shard.crc32c, shard.bytes, str(10**15 + shard.bytes)) for name in (shard.path, part)]
+    return Receipt((shard.path, ""), shard, files)
 
 
 def _graph_size() -> int:

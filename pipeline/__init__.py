@@ -4,15 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tarloom.pipeline.changes.add_fields import add_fields
-    from tarloom.pipeline.changes.remove import remove
     from tarloom.pipeline.config import Config
     from tarloom.pipeline.job import run
+    from tarloom.pipeline.new_fields import add_fields
+    from tarloom.pipeline.takedown import remove
+    from tarloom.pipeline.versions import log, prune, restore, tag
 
-__all__ = ["Config", "add_fields", "remove", "run"]
+__all__ = ["Config", "add_fields", "log", "prune", "remove", "restore", "run", "tag"]
 
 # Loaded on first use, so that `tarloom --help` does not wait for Beam.
-_HOMES = {"Config": "config", "add_fields": "changes.add_fields", "remove": "changes.remove", "run": "job"}
+_HOMES = {"Config": "config", "add_fields": "new_fields", "remove": "takedown", "run": "job"}
+_HOMES |= dict.fromkeys(("log", "prune", "restore", "tag"), "versions")
 
 
 def __getattr__(name: str) -> Any:

@@ -30,12 +30,12 @@ from tarloom.transforms import (
 )
 from tarloom.transforms.account import account_of, declared_fields
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.changes.append import CheckNewIds, DedupeAgainst
-from tarloom.transforms.changes.old_samples import OldSamples
 from tarloom.transforms.check_source import CheckSource
 from tarloom.transforms.ledger import context_of, ledger_with
 from tarloom.transforms.split_samples import ForgetSplits
 from tarloom.transforms.step import Transform
+from tarloom.transforms.stored.known import CheckNewIds, DedupeAgainst
+from tarloom.transforms.stored.shards import OldSamples
 
 
 def chosen_samples(
@@ -55,7 +55,7 @@ def chosen_samples(
     if old and not config.map:
         samples |= CheckNewIds(old, ledger)
     if config.dedupe and old:
-        samples |= DedupeAgainst(config.dedupe, old, ledger)
+        samples |= DedupeAgainst(config.dedupe, config.split_from, old, ledger)
     elif config.dedupe:
         samples |= DedupeSamples(config.dedupe, split_from=config.split_from, ledger=ledger)
     if config.weights:
@@ -141,8 +141,6 @@ class _ReadSource(Transform[PBegin, PCollection[Sample]]):
 
 
 def resharded(begin: PBegin, listing: Listing, ledger: Ledger, overwrite: bool) -> PCollection[dict[str, Any]]:
-    if overwrite:
-        listing.refuse_unread_output()
     config, samples = listing.config, chosen_samples(begin, listing, ledger)
     if config.map:
         samples |= map_step(listing, ledger)

@@ -1,46 +1,21 @@
 """Runs a job from start to end."""
 
 import os
-import warnings
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
-from tarloom.changes.claim import unfinished_changes
-from tarloom.dataset.folder import OutputFolder
-from tarloom.dataset.manifest import Manifest, require_manifest
-from tarloom.dataset.ownership import BACKUPS
-from tarloom.dataset.verify import bad_files, bad_shards
-from tarloom.errors import ConfigError, DataError, StorageError, TarloomWarning
-from tarloom.pipeline import work_folders
-from tarloom.pipeline.changes.append import append
-from tarloom.pipeline.changes.rerun import rerun
-from tarloom.pipeline.changes.session import Changed
-from tarloom.pipeline.cli.terminal import show_progress
+from tarloom.dataset.versions import Versions
+from tarloom.errors import ConfigError
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
+from tarloom.pipeline.driver import Driver, Result, warn
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.graph import resharded
-from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.new_chunks import append_new_chunks
+from tarloom.pipeline.rerun import rerun
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
-from tarloom.sharding.dry_run import DryRun
-from tarloom.storage import urls
-from tarloom.transforms.ledger import ledger_with
-from tarloom.wording import quote_some
-
-
-@dataclass(frozen=True)
-class Result:
-    manifest: Manifest | None
-    """None if the runner only wrote a template."""
-    dry_run: DryRun | None = None
-    was_finished: bool = False
-    repaired: frozenset[str] = frozenset()
-    """The shards of a finished job that were written again."""
-    inputs: Sequence[str] = ()
-    """What was taken of each input."""
-    appended: Changed | None = None
+from tarloom.runtime.workspace import temporary_folder
+from tarloom.transaction.begin import tags_error
+from tarloom.transaction.plan import another_job_error
 
 
 def run(
@@ -65,110 +40,37 @@ def run(
     cache = os.fspath(cache_dir) if cache_dir else None
     flags = Flags(overwrite, repair, dry_run, max_chunks, cache, progress, append, take_over)
     with Runner(options, workers) as runner:
-        result = run_job(load_config(config), runner, flags)
-    if result.dry_run and result.dry_run.stop:
-        raise DataError(result.dry_run.stop)
-    return result.manifest.as_dict() if result.manifest else {}
+        return run_job(load_config(config), runner, flags).as_dict()
 
 
 def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
-    if flags.take_over and not flags.append:
-        raise ConfigError("--take-over goes with --append. To replace a dataset, use --overwrite.")
+    if flags.take_over and flags.overwrite:
+        raise ConfigError("--overwrite takes the folder over by itself, so leave --take-over out.")
     if flags.append and (flags.overwrite or flags.repair):
         raise ConfigError("--append goes with neither --overwrite nor --repair.")
-    if flags.append and _has_dataset(config):
-        appended = append(_list_inputs(config, flags), runner, flags)
-        return Result(appended.manifest, appended.dry_run, appended=appended)
-    if flags.dry_run:
-        listing = _list_inputs(config, flags)
-        plan = dry_run_of(listing, runner, flags)
-        return Result(plan.manifest, plan, inputs=listing.summaries)
-    output = OutputFolder(config.output)
-    listing = _list_inputs(config, flags)
-    workspace = work_folders.workspace_for(config, runner.is_local)
-    finished = output.manifest()
-    if not flags.overwrite and ((finished and finished.history) or unfinished_changes(config.output)):
-        manifest, repaired = rerun(listing, runner, flags)
-        return Result(manifest, was_finished=not repaired, repaired=frozenset(repaired), inputs=listing.summaries)
-    if finished and "remove" in finished.filtered:
-        _warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
-    # A folder keeps the id that it was finished under, also while a repair has withdrawn its manifest.
-    earlier = finished or output.previous_manifest()
-    is_same_job = earlier is not None and listing.is_job(earlier)
-    job_id = earlier.job if earlier and is_same_job else listing.job_id
-    if finished and not is_same_job:  # The first release could give another job this very id.
-        if not flags.overwrite:
-            raise output.other_dataset_error(listing.describe_changed(finished))
-        finished = None
-    output.check_free(job_id, flags.overwrite)
+    if flags.dry_run and config.output.path is None:  # A plan needs no place.
+        config = config.model_copy(update={"output": config.output.model_copy(update={"path": temporary_folder().url})})
+    driver = Driver(config, runner, flags)
+    head = None if flags.dry_run and not flags.append else driver.head()
+    listing = driver.list_inputs()
+    if flags.append:
+        if head:
+            return append_new_chunks(driver, listing)
+        warn(f"{driver.output.folder} has no dataset to append to, so this job writes one.")
 
-    bad: set[str] = set()
-    backups = output.backups()
-    if finished:
-        bad = set(bad_shards(output.folder, finished, checksums=flags.repair))
-        lacks_index = any(getattr(config.output, key) != has for key, has in finished.reader_indexes.items())
-        lacks_files = bad_files(output.folder, finished, contents=flags.repair)
-        if not (bad or lacks_index or lacks_files) and not output.has_conflicting_job(job_id):
-            # The last run may have been cut off just after its commit. The dataset is whole even if this fails, as it
-            # does on a read-only disk.
-            with suppress(StorageError):
-                output.clean_up(finished)
-                if workspace.staging:
-                    workspace.staging.clear()
-            return Result(finished, was_finished=True, inputs=listing.summaries)
-        output.reopen(finished, bad.union(lacks_files))
+    def write() -> Result:
+        return driver.run(listing, lambda begin, ledger: resharded(begin, listing, ledger, flags.overwrite), head)
 
-    with work_folders.run_folder(config, runner.is_local) as folder:
-        workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
-        context = work_folders.context_for(
-            listing, workspace if runner.waits else replace(workspace, progress=None, lists=output.state / "template")
-        )
-        job = replace(context.job, id=job_id, is_repeatable=context.job.is_repeatable and is_same_job)
-        ledger = ledger_with(replace(context, job=job))
-        with show_progress(workspace.progress if flags.progress else None, listing):
-            runner.run(lambda begin: resharded(begin, listing, ledger, flags.overwrite), listing, workspace)
-    if not runner.waits:
-        return Result(None)
-    manifest = require_manifest(output.folder)
-    if manifest.job != job_id:
-        raise DataError(f"Another job has replaced the dataset in {output.folder}. Run one job a folder.")
-    if new := sorted(output.backups() - backups):
-        _warn(f"Replaced files that may have been edited. Copies are in {output.state}/{BACKUPS}: {quote_some(new)}.")
-    if finished:
-        before = {(shard.path, shard.crc32c) for shard in finished.shards}
-        if changed := [shard.path for shard in manifest.shards if (shard.path, shard.crc32c) not in before]:
-            _warn(f"The job now gives other bytes than when it was finished, so {quote_some(changed)} changed.")
-            bad.update(changed)
-    return Result(manifest, repaired=frozenset(bad), inputs=listing.summaries)
-
-
-def _has_dataset(config: Config) -> bool:
-    output = OutputFolder(config.output)
-    if output.manifest() or unfinished_changes(config.output):
-        return True
-    _warn(f"{output.folder} has no dataset to append to, so this job writes one.")
-    return False
-
-
-def _list_inputs(config: Config, flags: Flags) -> Listing:
-    return Listing.of(config, flags.max_chunks, [urls.absolute(flags.cache_dir)] if flags.cache_dir else [])
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TarloomWarning, stacklevel=1)
-
-
-def dry_run_of(listing: Listing, runner: Runner, flags: Flags) -> DryRun:
-    config = listing.config
-    with ExitStack() as stack:
-        folder = stack.enter_context(work_folders.run_folder(config, runner.is_local))
-        workspace = stack.enter_context(work_folders.passing_workspace(config, folder))
-        workspace = work_folders.for_run(workspace, folder, runner.is_local, flags.cache_dir)
-        if config.output.path is None:  # A plan needs no place.
-            output = config.output.model_copy(update={"path": folder.url})
-            listing = replace(listing, config=config.model_copy(update={"output": output}))
-        context = work_folders.context_for(listing, workspace)
-        ledger = ledger_with(replace(context, job=replace(context.job, dry_run=folder)))
-        with show_progress(workspace.progress if flags.progress else None, listing):
-            runner.run(lambda begin: resharded(begin, listing, ledger, overwrite=False), listing, workspace)
-        return DryRun.stored_in(folder)
+    if head is None:
+        return write()._replace(inputs=tuple(listing.summaries))
+    recipe = listing.recipe
+    if recipe.has_made(head) and not (flags.overwrite and head.history):
+        return rerun(driver, listing, head, write)._replace(inputs=tuple(listing.summaries))
+    if not flags.overwrite:
+        raise another_job_error(driver.output.folder, recipe.why_not(head))
+    if tags := Versions(driver.output.folder, head).tags():
+        raise tags_error(driver.output, tags)
+    listing.refuse_unread_output(head)
+    if "remove" in head.filtered:
+        warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
+    return write()._replace(inputs=tuple(listing.summaries))

@@ -1,13 +1,13 @@
-"""A job's inputs, listed once and frozen, and the id that follows from them."""
+"""A job's inputs, listed once and frozen."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from tarloom.dataset.manifest import Manifest, read_manifest
-from tarloom.dataset.versions import is_among, versions_of
+from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.recipe import Recipe
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
@@ -15,7 +15,7 @@ from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.added_fields import FieldsConfig
 from tarloom.pipeline.config.function import code_hash
 from tarloom.pipeline.inherited import with_buckets, with_split_seed
-from tarloom.sharding.plan import shard_settings
+from tarloom.pipeline.recipe import recipe_of
 from tarloom.sources.chunks import list_input, splits_among
 from tarloom.sources.locate import expand_braces, files_named, split_lists
 from tarloom.sources.origins import Origin
@@ -27,13 +27,6 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.storage.snapshot import snapshot
 from tarloom.wording import quote_some
-
-# The listing stands for the paths. The limits and output settings that change shards are added by themselves.
-_NOT_IN_ID: dict[str, Any] = {
-    "input": {"paths", "chunk_list", "chunk_path"},
-    "tables": {"__all__": {"path"}},
-    **dict.fromkeys(("sources", "keep_ids", "drop_ids", "max_rejected", "staging", "limits", "output"), True),
-}
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,8 @@ class Listing:
     """For each input, what was taken and what was passed over."""
     origins: Sequence[Origin] = ()
     """The datasets that it reads."""
+    given: Config | None = None
+    """The config before it inherited from those."""
 
     @classmethod
     @snapshot()
@@ -63,6 +58,7 @@ class Listing:
         for name, source in listing.sources.items():
             _refuse_idle_rules(config.sources[name].members, source.chunks, f"sources.{name}.")
         _refuse_idle_rules(config.members, listing.chunks, "")
+        listing = replace(listing, given=config)
         config = with_split_seed(config, listing.origins)
         if writes and not isinstance(config, FieldsConfig):
             config = with_buckets(config, listing.origins, listing.chunks)
@@ -102,12 +98,9 @@ class Listing:
         sources = {name: source._with_splits(splits) for name, source in self.sources.items()}
         return replace(self, chunks=chunks, sources=sources)
 
-    def refuse_unread_output(self) -> None:
+    def refuse_unread_output(self, manifest: Manifest) -> None:
         """Stop an overwrite that would delete shards which the input names, and which a search has left out."""
         output = Folder(urls.absolute(self.config.output.path or ""), self.config.output.storage_options)
-        manifest = read_manifest(output)
-        if manifest is None or not manifest.shards or (self.is_job(manifest) and not manifest.history):
-            return
         unread = {urls.canonical(output.url_of(shard.path)) for shard in manifest.shards}
         unread -= {urls.canonical(chunk.blob.url) for chunk in self.chunks}
         ending = manifest.shards[0].path.rpartition(".")[2] if manifest.format != "tfrecord" else ""
@@ -130,60 +123,26 @@ class Listing:
     def blobs(self) -> tuple[Blob, ...]:
         return (*self.side_blobs, *(chunk.blob for chunk in self.chunks))
 
-    def describe_changed(self, manifest: Manifest) -> str:
-        """Return a sentence, after a space, on the inputs that are not as the dataset read them. Empty if none is."""
-        read, known = versions_of(manifest.inputs), {each.url for each in manifest.inputs}
-        blobs = (blob for whole in self.blobs for blob in whole.objects)
-        changed = [blob.public_url for blob in blobs if blob.public_url in known and not is_among(blob, read)]
-        if not changed:
-            return ""
-        return f" These have another size, version or time than in its manifest: {quote_some(changed, 3)}."
-
     @cached_property
     def code_hash(self) -> str | None:
         """The hash of the code of `map`, frozen like the inputs."""
         return code_hash(self.config)
 
     @cached_property
+    def recipe(self) -> Recipe:
+        return recipe_of(self)
+
+    @cached_property
     def job_id(self) -> str:
-        """A hash of all that decides the shards. Defaults are left out, so that a new key changes no job's id."""
-        parts = self._id_parts(lambda blob: blob.identity)
-        # Appended only where they apply, so that all other jobs keep the ids of release 0.1.0.
-        if limits := _deciding_limits(self.config.public()):
-            parts.append(limits)
-        return fingerprint(parts)
+        """A hash of all that decides the shards: the recipe, and what the listing has found out about each chunk."""
+        readings = [(chunk.name, chunk.split, chunk.reading) for chunk in self.chunks]
+        groups = [file.groups for files in self.side_files.values() for file in files]
+        return fingerprint([self.recipe.id, readings, groups])
 
     @property
     def work(self) -> int:
         """An estimate in bytes of the work of reading the inputs. Opening a file counts as 64 KiB, a loose one as 1."""
         return sum(blob.size + (64 << 10) + (1 << 10) * blob.file_count for blob in self.blobs)
-
-    def is_job(self, manifest: Manifest) -> bool:
-        """Whether this job wrote the manifest, under today's id or under the one that release 0.1.0 gave it."""
-        # That release left the limits out of its ids, but its manifests have them.
-        if _deciding_limits(manifest.config) != _deciding_limits(self.config.public()):
-            return False
-        if manifest.job == self.job_id:
-            return True
-        return manifest.tarloom_version == "0.1.0" and manifest.job == fingerprint(self._id_parts(_first_identity))
-
-    def _id_parts(self, identity: Callable[[Blob], str]) -> list[Any]:
-        config = self.config
-        paths = [path for table in config.tables for path in table.paths or [""]]
-        paths += [config.keep_ids or "", config.drop_ids or ""]
-        beside = [self.side_files[path] if path else [] for path in paths]
-        readings = [chunk.reading for chunk in self.chunks]
-        sources = [(name, config.weights.get(name), own._id_parts(identity)) for name, own in self.sources.items()]
-        return [
-            [(identity(chunk.blob), chunk.name * (config.members.id_scope == "chunk")) for chunk in self.chunks],
-            [[(identity(file.chunk.blob), file.groups) for file in files] for files in beside],
-            config.model_dump(mode="json", exclude=_NOT_IN_ID, exclude_defaults=True),
-            [*config.fields, *(config.splits or ())],  # Their order counts.
-            shard_settings(config.output),
-            self.code_hash,
-            *([readings] if any(readings) else ()),  # Tars have none, and keep their ids.
-            *sources,
-        ]
 
 
 def _refuse_idle_rules(naming: NamingSpec, chunks: Sequence[Chunk], where: str) -> None:
@@ -203,29 +162,6 @@ def _borrowed_options(config: Config, path: str) -> dict[str, Any]:
         if urls.is_local(path) or urls.scheme(path) in map(urls.scheme, spec.paths):
             return spec.storage_options
     return {}
-
-
-def _deciding_limits(config: Mapping[str, Any]) -> dict[str, int]:
-    """The limits that were set and that can leave samples out. The others only stop a job."""
-    names = {"parsed_member", "decoded_pixels", "decoded_member"}
-    inputs = (keys.get("input", {}) for keys in (config, *config.get("sources", {}).values()))
-    if any(spec.get("on_damage") == "salvage" for spec in inputs):
-        names |= {"extended_header", "unpacked_chunk"}  # A member past these counts as damage.
-    return {name: value for name, value in config.get("limits", {}).items() if name in names}
-
-
-def _first_identity(blob: Blob) -> str:
-    """`Blob.identity` in release 0.1.0: with a version no user and no query counted, and without one all did."""
-
-    def place(url: str) -> str:
-        if urls.is_local(url):
-            return url
-        path, mark, query = re.sub(r"://[^/\s?]*@", "://", url, count=1).partition("?")
-        return path if "=" in query or urls.scheme(url) == "http" else path + mark + query
-
-    return fingerprint(
-        [(place(part.url) if part.version else part.url, part.size, part.version) for part in blob.objects]
-    )
 
 
 def _input_paths(config: Config) -> list[str]:

@@ -10,11 +10,13 @@ from tarloom.errors import StorageError
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.report import render_report
+from tarloom.runtime.stored_list import store_if_long
 from tarloom.runtime.workspace import Workspace, local_staging, staging_name, temporary_folder
-from tarloom.sharding.plan import Job
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.storage.leftovers import remove_leftovers
+from tarloom.storage.writable import refuse_hub
+from tarloom.transaction.job import Job
 from tarloom.transforms.ledger import JobContext
 
 
@@ -69,6 +71,7 @@ def passing_workspace(config: Config, run: Folder) -> Iterator[Workspace]:
 
 
 def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir: str | None) -> Workspace:
+    refuse_hub(cache_dir)
     cache = Folder(urls.absolute(cache_dir)) if cache_dir else None
     scans, spill = cache / "scans" if cache else workspace.scans, run.url if is_local_runner else None
     # The lists outlast the commit here, so that a runner can still restart the job when a worker dies during it.
@@ -78,7 +81,14 @@ def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir:
 
 def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     config = listing.config
-    job = Job(listing.job_id, config.public(), listing.side_blobs, report=render_report, is_repeatable=not config.map)
+    recipe = listing.recipe
+    job = Job(
+        listing.job_id,
+        recipe=replace(recipe, inputs=store_if_long(recipe.inputs, workspace)),
+        inputs=store_if_long(listing.blobs, workspace),
+        is_repeatable=not config.map,
+        report=render_report,
+    )
     if config.input and any(chunk.format == "dataset" for chunk in listing.chunks):
         from tarloom.sources.dataset import removed_lists  # It is slow to import.
 

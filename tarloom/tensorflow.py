@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tarloom.dataset.companions import Layer, added_layers, layer_manifest
-from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
+from tarloom.dataset.manifest import MANIFEST, Manifest
 from tarloom.dataset.reader import folder_at, shards_for_trainer, shards_of
 from tarloom.dataset.shards import stat_shard
+from tarloom.dataset.versions import VersionName, find_version
 from tarloom.errors import ConfigError, DataError, require
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
@@ -20,6 +21,7 @@ from tarloom.formats.tfrecord.records import records_in
 from tarloom.model import FieldInfo, Shard
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
+from tarloom.storage.read import where_now
 
 __all__ = ["load"]
 
@@ -36,16 +38,20 @@ class _Feature(NamedTuple):
 
 
 def load(
-    source: str | os.PathLike[str], *, split: str | None = None, storage_options: Mapping[str, Any] | None = None
+    source: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    version: VersionName | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Load an output folder, or one shard in it, as a `tf.data.Dataset` of dicts.
 
     A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, and a string otherwise.
     A field that some samples lack is empty or 0 in those, and comes with the bool `NAME/present`.
-    A folder with several splits needs `split`, which may be "*" for all.
+    A folder with several splits needs `split`, which may be "*" for all. `version` is as in `open_dataset`.
     """
     tf = require("tensorflow", "tensorflow", "tarloom.tensorflow")
-    folder, manifest, shards = _find_shards(folder_at(source, storage_options), split)
+    folder, manifest, shards = _find_shards(folder_at(source, storage_options), split, version)
     if manifest.format != TFRecord.name:
         raise ConfigError(f"{folder} holds {manifest.format} shards, not TFRecord. Use tarloom.open_dataset.")
     if len(shards) > 1:  # One shard, as when `source` names it, has one split.
@@ -66,15 +72,17 @@ def _samples(tf: Any, folder: Folder, manifest: Manifest, shards: list[Shard]) -
     return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _find_shards(place: Folder, split: str | None) -> tuple[Folder, Manifest, list[Shard]]:
+def _find_shards(place: Folder, split: str | None, version: VersionName | None) -> tuple[Folder, Manifest, list[Shard]]:
     """Return the folder, manifest and shards for the path of an output folder or of one shard."""
-    if not os.path.isfile(place.url) and (whole := read_manifest(place)):
-        return place, whole, shards_of(whole, split)
+    if not os.path.isfile(place.url):
+        folder, whole = find_version(place, version)
+        if whole:
+            return folder, whole, shards_of(whole, split)
     parts = place.url.split("/")
     root_parts = 0 if place.is_local else 2  # A URL's scheme and the gap in its two slashes.
     for depth in range(1, min(_MAX_FOLDERS_UP, len(parts) - root_parts)):
         folder = Folder("/".join(parts[:-depth]) or "/", place.options)
-        if manifest := read_manifest(folder):
+        if manifest := find_version(folder, version)[1]:
             name = "/".join(parts[-depth:])
             if shards := [shard for shard in shards_of(manifest, split) if shard.path == name]:
                 return folder, manifest, shards
@@ -88,7 +96,11 @@ def _find_shards(place: Folder, split: str | None) -> tuple[Folder, Manifest, li
 def _records(tf: Any, blobs: list[Blob], is_gzipped: bool) -> Any:
     """Return a `tf.data.Dataset` of serialized Examples."""
     if all(blob.is_local for blob in blobs):
-        return tf.data.TFRecordDataset([blob.url for blob in blobs], compression_type="GZIP" if is_gzipped else "")
+        # Each is looked up when its turn comes, since a later version may have moved it by then.
+        paths = tf.data.Dataset.from_generator(
+            lambda: (where_now(blob).url for blob in blobs), output_signature=tf.TensorSpec((), tf.string)
+        )
+        return tf.data.TFRecordDataset(paths, compression_type="GZIP" if is_gzipped else "")
 
     # TensorFlow's own file systems know neither storage_options nor most of fsspec's stores.
     def generate() -> Iterator[bytes]:

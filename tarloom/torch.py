@@ -40,6 +40,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         output: str | os.PathLike[str],
         *,
         split: str | None = None,
+        version: int | str | None = None,
         shuffle: int | None = None,
         epoch: int = 0,
         rank: int | None = None,
@@ -54,6 +55,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._reader = EpochReader(
             output,
             split=split,
+            version=version,
             shuffle=shuffle,
             decode=decode,
             fields=fields,
@@ -73,6 +75,11 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._loaded_counts = torch.full((_MAX_WORKERS,), _UNSET).share_memory_()
         self._is_read_by_workers = torch.tensor(False).share_memory_()
         self._reader.warn_if_too_few(self._rank()[1])
+
+    @property
+    def version(self) -> int:
+        """The version of the dataset that it reads."""
+        return self._reader.version
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.

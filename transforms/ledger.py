@@ -7,10 +7,10 @@ from typing import Any
 from tarloom.fields.decodings import unoriented_fields
 from tarloom.model import FieldInfo
 from tarloom.runtime.workspace import Workspace
-from tarloom.sharding.plan import Job
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile
 from tarloom.specs import Limits
+from tarloom.transaction.job import Job
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The second half of `WriteShards`: a task for each shard, and a payload shuffle where requests would be too many."""
+"""The write stage: a task for each shard, and a payload shuffle where requests would be too many."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -9,30 +9,33 @@ from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 from tarloom import packing
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.dataset.folder import OutputFolder
 from tarloom.formats import format_for
 from tarloom.runtime.progress import WRITE, Gauge, Meter
 from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather, gather_if_any
 from tarloom.sharding import payload_shuffle
 from tarloom.sharding.payload_shuffle import LocalCopies, Route
-from tarloom.sharding.plan import Assignment, Plan, WriteContext
-from tarloom.sharding.write import Redirect, ShardStore, Written
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
+from tarloom.transaction.begin import Begun, WriteContext
+from tarloom.transaction.write import Assignment, Redirect, Written, kept_shard, write_shard
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.shuffle import Sender, flatten, group_by_key
 
 _REQUESTS, _ASSIGNMENT = -1, -2  # A segment's tag is its rank.
 
 
-def assignments(plan: Plan) -> Iterator[Keyed]:
-    return ((key, (_ASSIGNMENT, packing.pack(assignment))) for key, assignment in plan.assignments())
+def assignments(begun: Begun) -> Iterator[Keyed]:
+    return ((key, (_ASSIGNMENT, packing.pack(assignment))) for key, assignment in begun.assignments())
 
 
 def store_shards(
-    segments: PCollection[Keyed], assigned: PCollection[Keyed], context: AsSingleton, spec: OutputSpec, branch: Branch
+    segments: PCollection[Keyed],
+    assigned: PCollection[Keyed],
+    context: AsSingleton,
+    spec: OutputSpec,
+    staging: Folder,
+    branch: Branch,
 ) -> PCollection[Written]:
-    staging = branch.context.workspace.staging or OutputFolder(spec).staging
     expected_shards = spec.num_shards or branch.input_bytes() // (spec.shard_size or format_for(spec).default_size)
     passes = payload_shuffle.passes_for(expected_shards, staging) if branch.context.may_be_remote else 0
 
@@ -61,14 +64,14 @@ def _segments(values: list[Tagged]) -> Iterator[SampleBatch]:
 class _WriteFn(Sender):
     def __init__(self, spec: OutputSpec, passes: int, branch: Branch) -> None:
         super().__init__(branch.spill, _REQUESTS)
-        self._store, self._passes, self._progress = ShardStore(spec), passes, branch.context.workspace.progress
+        self._spec, self._passes, self._progress = spec, passes, branch.context.workspace.progress
 
     def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
         values = list(shard[1])
         assignment = _assignment(values)
-        if assignment is None:  # The job was stopped.
+        if assignment is None or context.draft is None or context.draft.is_over():
             return
-        kept = self._store.kept(context, assignment, lambda: _segments(values))
+        kept = kept_shard(context.draft, assignment.shard, context.fields, lambda: _segments(values))
         is_shuffled = self._passes and payload_shuffle.is_worthwhile(_segments(values), self._passes)
         if is_shuffled:
             route = Route(self._passes, context.shards, context.size)
@@ -89,8 +92,9 @@ class _WriteFn(Sender):
     def _write(
         self, context: WriteContext, assignment: Assignment, values: list[Tagged], redirect: Redirect = iter
     ) -> Any:
-        gauge = self._gauge(assignment)
-        written = self._store.write_shard(context, assignment, lambda: _segments(values), gauge.reach, redirect)
+        assert context.draft is not None
+        gauge, format, segments = self._gauge(assignment), format_for(self._spec), partial(_segments, values)
+        written = write_shard(context.draft, assignment, format, context.fields, segments, gauge.reach, redirect)
         gauge.finish()
         self.stats.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)
@@ -109,8 +113,9 @@ class _StageFn(Sender):
         self._resumes = has_versions and not branch.context.has_user_steps
 
     def process(self, task: Group, context: WriteContext) -> list[Keyed]:
+        assert context.draft is not None
         route, following = Route(self._passes, context.shards, context.size), self._step + 1
-        folder = self._folder / (context.job if self._resumes else context.attempt)
+        folder = self._folder / (context.draft.job if self._resumes else context.draft.attempt)
         requests = gather(task[1], MemberBatch, _REQUESTS)
         moved = payload_shuffle.stage(requests, route.groups(following), folder, self._spill, self.stats)
         if following < self._passes:

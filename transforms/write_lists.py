@@ -1,4 +1,4 @@
-"""The part of `WriteShards` that lists the samples which are not written: `rejects/` and `duplicates/`."""
+"""The part of a write that lists the samples which are not written: `rejects/` and `duplicates/`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,25 +9,27 @@ from tarloom.batches import Batch
 from tarloom.runtime.shuffle import Group, Keyed, gather, partitions_of
 from tarloom.samples.dedupe import duplicate_lines
 from tarloom.samples.rejects import published_lines
-from tarloom.sharding.plan import WriteContext
-from tarloom.sharding.write import ShardStore
+from tarloom.transaction.begin import WriteContext
+from tarloom.transaction.steps import WrittenList, write_list
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.shuffle import Sender, flatten, group_by_key
 from tarloom.transforms.step import Step
 
 
-def write_lists(store: ShardStore, context: AsSingleton, branch: Branch) -> PCollection[int]:
-    """Write the files that the plan names, and return how many lines each has."""
+def write_lists(output: str, context: AsSingleton, branch: Branch) -> PCollection[WrittenList]:
+    """Write the files that the plan names. `output` is the URL of the dataset."""
     rejects = flatten("Rejects", [each for posting in branch.postings for each in posting.rejects])
     sent = branch.apply(rejects, "SendRejects", _SendRejectsFn(branch.spill), Keyed, context)
     if parts := [each for posting in branch.postings for each in posting.duplicates]:
         duplicates = flatten("Duplicates", parts)
         sent += branch.apply(duplicates, "SendDuplicates", _SendDuplicatesFn(branch.spill), Keyed, context)
-    return branch.apply(group_by_key("File", *sent), "WriteRejects", _WriteFn(store), int, context)[0]
+    return branch.apply(group_by_key("File", *sent), "WriteRejects", _WriteFn(output), WrittenList, context)[0]
 
 
 class _SendRejectsFn(Sender):
     def process(self, rejects: Any, context: WriteContext) -> list[Keyed]:
+        if not context.reject_files:
+            return []  # There is nothing to commit.
         return self.buffer.add(rejects, partitions_of(rejects["id"], len(context.reject_files)))
 
 
@@ -40,11 +42,11 @@ class _SendDuplicatesFn(Sender):
 
 
 class _WriteFn(Step):
-    def __init__(self, store: ShardStore) -> None:
-        self._store = store
+    def __init__(self, output: str) -> None:
+        self._output = output
 
-    def process(self, file: Group, context: WriteContext) -> Iterator[int]:
+    def process(self, file: Group, context: WriteContext) -> Iterator[WrittenList]:
         number, lines = int(file[0]), gather(file[1], Batch)["line"].to_pylist()
         if number < len(context.reject_files):
-            lines = published_lines(lines, self._store.output.folder.url)
-        yield self._store.write_list(context, number, lines)
+            lines = published_lines(lines, self._output)
+        yield write_list(context, number, lines)

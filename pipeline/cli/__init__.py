@@ -111,7 +111,7 @@ def run(
 @_workers
 @_debug
 def remove(output: str, arguments: Sequence[str], **flags: Any) -> None:
-    """Take samples out of a dataset.
+    """Take samples out of a dataset, and out of its earlier versions.
 
     Only the shards that held them are written again. Other options, such as --runner, go to Beam.
     """
@@ -139,6 +139,59 @@ def add_fields(output: str, arguments: Sequence[str], **flags: Any) -> None:
     from tarloom.pipeline.cli.commands import change as command
 
     command.add_fields(output, arguments, **flags)
+
+
+@tarloom.command()
+@click.argument("output")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each version.")
+@_storage_options
+@_debug
+def log(output: str, **flags: Any) -> None:
+    """List a dataset's versions, and what the old ones cost.
+
+    Wherever a dataset is read, OUTPUT@3 is its version 3, and OUTPUT@NAME the one with that tag.
+    """
+    from tarloom.pipeline.cli.commands import versions as command
+
+    command.log(output, **flags)
+
+
+@tarloom.command()
+@click.argument("output", metavar="OUTPUT[@VERSION]")
+@click.argument("name")
+@click.option("--delete", is_flag=True, help="Take the tag away.")
+@_storage_options
+@_debug
+def tag(output: str, name: str, **flags: Any) -> None:
+    """Name a version, and so keep it from prune and --overwrite."""
+    from tarloom.pipeline.cli.commands import versions as command
+
+    command.tag(output, name, **flags)
+
+
+@tarloom.command()
+@click.argument("output", metavar="OUTPUT@VERSION")
+@_take_over
+@_storage_options
+@_debug
+def restore(output: str, **flags: Any) -> None:
+    """Commit a new version with the samples and fields of an earlier one."""
+    from tarloom.pipeline.cli.commands import versions as command
+
+    command.restore(output, **flags)
+
+
+@tarloom.command()
+@click.argument("output")
+@click.option("--keep", type=click.IntRange(1), default=1, metavar="N", help="Keep the last N versions. Default: 1.")
+@_take_over
+@_storage_options
+@_debug
+def prune(output: str, **flags: Any) -> None:
+    """Give up old versions that have no tag, and delete the files that only they need."""
+    from tarloom.pipeline.cli.commands import versions as command
+
+    command.prune(output, **flags)
 
 
 @tarloom.command()
@@ -223,7 +276,7 @@ def diff(a: str, b: str, **flags: Any) -> None:
 @_storage_options
 @_debug
 def verify(output: str, **flags: Any) -> None:
-    """Check a dataset's shards against its manifest."""
+    """Check a dataset's shards against its manifest. OUTPUT@VERSION checks an earlier version."""
     from tarloom.pipeline.cli.commands import verify as command
 
     command.main(output, **flags)

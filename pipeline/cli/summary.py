@@ -78,7 +78,7 @@ def _table(rows: list[tuple[str, str]]) -> list[str]:
     return [f"  {label:9}{printable(text)}" for label, text in rows]
 
 
-def _shard_patterns(manifest: Manifest, location: str) -> list[tuple[str, str]]:
+def shard_patterns(manifest: Manifest, location: str) -> list[tuple[str, str]]:
     """Return a row with the brace pattern of each split's shards."""
     texts = []
     for split, shards in by_split(manifest.shards).items():
@@ -93,7 +93,7 @@ def _shard_patterns(manifest: Manifest, location: str) -> list[tuple[str, str]]:
 def run_summary(manifest: Manifest, location: str, opening: str, inputs: Sequence[str] = ()) -> str:
     """Return `opening`, then the job's counts and how to open its dataset."""
     rows = [*(("input", text) for text in inputs), *_details(manifest)]
-    rows += _shard_patterns(manifest, location)
+    rows += shard_patterns(manifest, location)
     files = [f"{location}/rejects/"] if manifest.rejected else []
     if "dedupe" in manifest.filtered:
         files.append(f"{location}/duplicates/")

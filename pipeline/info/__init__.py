@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tarloom
+from tarloom.dataset.reader import folder_at
+from tarloom.dataset.versions import split_version
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.pipeline.config import Config
@@ -54,7 +56,7 @@ def _open_source(source: object) -> Config | Output | Indexed:
 def is_output(source: str) -> bool:
     if source in shipped_names():  # A dataset's input folder may well have its config's name.
         return os.path.isfile(os.path.join(source, "manifest.json"))
-    return not urls.is_local(source) or os.path.isdir(urls.absolute(source))
+    return not urls.is_local(source) or os.path.isdir(split_version(folder_at(source, None))[0].url)
 
 
 def columns_of(

@@ -8,8 +8,9 @@ from typing import Any
 import tarloom
 from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.index.values import fields_at, is_in_index, is_size, with_labels
-from tarloom.dataset.manifest import MANIFEST, format_of, read_manifest
+from tarloom.dataset.manifest import MANIFEST, format_of
 from tarloom.dataset.reader import Dataset, folder_at
+from tarloom.dataset.versions import find_version
 from tarloom.errors import DataError
 from tarloom.expressions.evaluate import evaluate
 from tarloom.expressions.expression import Expression
@@ -28,8 +29,7 @@ from tarloom.wording import quote
 
 class Output:
     def __init__(self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> None:
-        folder = folder_at(path, storage_options)
-        manifest = read_manifest(folder)
+        folder, manifest = find_version(folder_at(path, storage_options))
         if manifest is None:
             raise DataError(
                 f"{folder} has no {MANIFEST}, so it is no output folder. "
@@ -82,7 +82,9 @@ class Output:
     def _read_shards(
         self, expressions: Sequence[Expression], paths: list[FieldPath], seen: set[FieldPath], n_jobs: int
     ) -> list[Column]:
-        decoded, stored = (Dataset(self._folder, None, decode, allow_pickle=False) for decode in (True, False))
+        decoded, stored = (
+            Dataset(self._folder, self._manifest, None, decode, allow_pickle=False) for decode in (True, False)
+        )
         used = {name: field for field_path in paths for name, field in fields_at(field_path, self._fields).items()}
 
         def row_at(index: int) -> list[Any]:

@@ -8,10 +8,12 @@ def history_of(manifest: Manifest) -> list[str]:
     """Return a sentence for the first job and one for each change, or none if there was no change."""
     if not manifest.history:
         return []
+    sentences = list(map(_sentence, manifest.history))
+    if any(change.restored for change in manifest.history):  # The counts no longer tell what the first job wrote.
+        return ["Wrote the first version.", *sentences]
     appended = sum(change.samples for change in manifest.history if change.kind == "append")
     removed = sum(change.samples for change in manifest.history if change.kind == "remove")
-    first = manifest.counts["samples_written"] - appended + removed
-    return [f"Wrote {plural(first, 'sample')}.", *map(_sentence, manifest.history)]
+    return [f"Wrote {plural(manifest.samples - appended + removed, 'sample')}.", *sentences]
 
 
 def _sentence(change: Change) -> str:

@@ -15,8 +15,8 @@ from tarloom.pipeline.report.charts import Histogram, histogram
 from tarloom.pipeline.report.contents import contents_of
 from tarloom.pipeline.report.history import history_of
 from tarloom.pipeline.report.previews import previews_of
-from tarloom.sharding.plan import Outcome
 from tarloom.storage import urls
+from tarloom.transaction.job import Outcome
 from tarloom.wording import byte_size, plural, printable
 
 if TYPE_CHECKING:

@@ -17,8 +17,9 @@ import msgspec
 from tarloom import columns
 from tarloom.dataset.content import Contents
 from tarloom.dataset.index.layout import id_hash
-from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.samples import SampleReader
+from tarloom.dataset.versions import open_version
 from tarloom.errors import DataError
 from tarloom.hashing import raw
 from tarloom.storage.folder import Folder
@@ -66,7 +67,7 @@ class Difference:
 
 
 def diff(first: Folder, second: Folder) -> Difference:
-    old, new = require_manifest(first), require_manifest(second)
+    (first, old), (second, new) = open_version(first), open_version(second)
     samples = max(sum(shard.samples for shard in manifest.shards) for manifest in (old, new))
     partitions, found = samples // _SAMPLES_PER_PARTITION + 1, Difference()
     with storage_errors(tempfile.gettempdir(), {}), tempfile.TemporaryDirectory(prefix="tarloom-") as scratch:

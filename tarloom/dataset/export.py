@@ -6,13 +6,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tarloom.dataset.ownership import checksum
 from tarloom.errors import DataError
 from tarloom.fields import npy
 from tarloom.formats.base import Cell, Stored
 from tarloom.hashing import crc32c, fingerprint, raw
 from tarloom.names import member_suffix
 from tarloom.storage.folder import Folder
+from tarloom.storage.read import checksum
 from tarloom.storage.upload import Upload
 
 _UNSAFE_IN_ID = re.compile(r"[^\w-]|^-")

@@ -1,9 +1,10 @@
-"""`manifest.json`: what an output folder holds. Later releases must read every version that was ever written."""
+"""`manifest.json`: what one version of a dataset holds. Later releases must read every format of it."""
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,7 @@ from tarloom.formats.base import Format
 from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import ChunkNote
 from tarloom.specs import OutputSpec
+from tarloom.specs.map import args_hash
 from tarloom.storage.folder import Folder
 from tarloom.wording import plural, quote, quote_some
 
@@ -23,9 +25,8 @@ REMOVED = "removed"
 """The folder that lists the ids of removed samples."""
 INHERITED = f"{REMOVED}/inherited-"
 """Starts the names of the lists that came from a dataset which was the input."""
-FORMAT_VERSION = 1
-VERSION_WITH_COMPANIONS = 2
-"""A reader of version 1 would pass over the companions, and give the fields that they replace."""
+_LISTS = ("rejects/", "duplicates/", f"{REMOVED}/", "added/")
+FORMAT_VERSION = 3
 COUNTS = (
     *(f"members_{outcome}" for outcome in ("read", "written", "rejected", "filtered", "skipped")),
     *(f"samples_{outcome}" for outcome in ("written", "rejected", "filtered")),
@@ -38,6 +39,10 @@ class Input(Struct, omit_defaults=True):
     version: str | None
     revision: int = 0
     """The append that read it, as in `Shard`."""
+    place: str = ""
+    """A hash of its full URL, which tells apart files whose `url` is the same. Empty before format version 3."""
+    role: str | None = None
+    """The config key that named it, such as `input` or `drop_ids`. None before format version 3."""
 
 
 class Kind(Struct):
@@ -62,17 +67,14 @@ class SourceReport(Struct):
     filtered: dict[str, int]
 
 
-ChangeKind = Literal["append", "remove", "add-fields", "repair"]
-
-
 class Change(Struct, kw_only=True, omit_defaults=True):
     """An entry of the manifest's `history`. It has no time, so that the same change gives the same bytes."""
 
     kind: str
-    """A `ChangeKind`, or one of a later release."""
-    samples: int
+    """The operation, such as `append`."""
+    samples: int = 0
     """How many were added, removed or given fields."""
-    shards: int
+    shards: int = 0
     """How many files of samples were written."""
     key: str = ""
     """A hash of what was asked for."""
@@ -89,10 +91,15 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     not_found: Kind | None = None
     """The ids that were to be removed, and that no sample had."""
     emptied: dict[str, int] = {}
-    """How many shards of each split were left without samples, and deleted. Their numbers are not given again."""
+    """How many shards of each split were left without samples, and deleted."""
+    only_in_old_versions: int = 0
+    """How many more samples a removal found in earlier versions."""
+    restored: int = 0
+    """The version that `restore` went back to."""
     tables: list[TableReport] = []
     warnings: list[str] = []
     config: dict[str, Any] = {}
+    code: str | None = None
 
     @property
     def described(self) -> str:
@@ -103,6 +110,7 @@ class Change(Struct, kw_only=True, omit_defaults=True):
             "append": f"Appended {samples} in {shards}.",
             "remove": f"Removed {samples}. Wrote {plural(self.shards, 'file')} again{deleted}.",  # Companions too.
             "add-fields": f"Added {quote_some(self.fields)} to {samples}, beside {shards}.{replaced}",
+            "restore": f"Restored version {self.restored}, which has {samples}.",
             "repair": f"Repaired {shards}.",
         }.get(self.kind, f"Changed {samples} by {quote(self.kind)}.")
 
@@ -112,7 +120,11 @@ class Manifest(Struct, kw_only=True):
     format: str
     counts: dict[str, int]
     shards: list[Shard]
+    version: int = 1
     job: str = ""
+    """A hash of the requests that led to this version."""
+    past: str = ""
+    """Names the records of the earlier versions, if a takedown or a repair has rewritten them."""
     tarloom_version: str = ""
     compress: str | None = None
     layout: str | None = None
@@ -126,8 +138,14 @@ class Manifest(Struct, kw_only=True):
     notes: list[ChunkNote] = []
     warnings: list[str] = []
     files: list[str] = []
-    """All that tarloom wrote beside the shards and their indexes for DALI and Energon."""
+    """The files that belong to no shard: lists of samples, the report, and what tells other readers of the shards."""
+    checksums: dict[str, str] = {}
+    """The CRC-32C of each list in `files`. Lists that were written before format version 3 have none."""
+    emptied: dict[str, int] = {}
+    """How many shards of each split were deleted by removals. Their numbers are not given again."""
     config: dict[str, Any] = {}
+    code: str | None = None
+    """A hash of the code of the first job's `map`."""
     inputs: list[Input] = []
     history: list[Change] = []
     own_fields: dict[str, FieldInfo] | None = None
@@ -137,6 +155,21 @@ class Manifest(Struct, kw_only=True):
     def first_job(self) -> str:
         """The job that wrote the dataset. Each change gives `job` a new value."""
         return self.history[0].previous_job if self.history else self.job
+
+    @property
+    def samples(self) -> int:
+        return sum(shard.samples for shard in self.shards)
+
+    @property
+    def lists(self) -> list[str]:
+        """The files that list rejects, duplicates and removed ids."""
+        return [name for name in self.files if name.startswith(_LISTS)]
+
+    @property
+    def data_files(self) -> dict[str, str]:
+        """The CRC-32C of each file that a version keeps. All others can be made again from the manifest."""
+        files = dict(file for shard in self.shards for file in checksums_of(shard))
+        return files | {name: self.checksums.get(name, "") for name in self.lists}
 
     @property
     def removed_lists(self) -> list[str]:
@@ -156,7 +189,7 @@ class Manifest(Struct, kw_only=True):
 
     @property
     def index_parts(self) -> list[str]:
-        """The files of the dataset's index. `files` lists them too, so that earlier releases know whose they are."""
+        """The files of the dataset's index."""
         files = (each for shard in self.shards for each in (shard, *shard.companions))
         return [each.sample_index.path for each in files if each.sample_index]
 
@@ -188,37 +221,58 @@ def is_safe_name(name: str) -> bool:
     return "://" not in name and all(part not in ("", ".", "..") for part in name.split("/"))
 
 
-def read_manifest(folder: Folder, file: str = MANIFEST) -> Manifest | None:
-    data = folder.read(file)
-    if data is None:
-        return None
+def read_manifest(folder: Folder) -> Manifest | None:
+    data = folder.read(MANIFEST)
+    return None if data is None else parse_manifest(data, f"{folder}/{MANIFEST}")
+
+
+def parse_manifest(data: bytes, place: str) -> Manifest:
+    """Read a manifest of any format version. `place` names it in errors."""
     try:
         document = json.loads(data)
         version = document.get("format_version") if isinstance(document, dict) else None
-        has_companions = version == VERSION_WITH_COMPANIONS and document.get("own_fields") is not None
-        is_newer = isinstance(version, int) and version > FORMAT_VERSION and not has_companions
+        is_newer = isinstance(version, int) and version > FORMAT_VERSION
         manifest = None if is_newer else msgspec.convert(document, Manifest)
     except (ValueError, msgspec.ValidationError) as error:
-        raise DataError(f"{folder}/{file} is not a tarloom manifest: {error}") from None
+        raise DataError(f"{place} is not a tarloom manifest: {error}") from None
     if manifest is None:
-        raise DataError(f"{folder}/{file} has format version {version}, which needs a newer tarloom.")
+        raise DataError(f"{place} has format version {version}, which needs a newer tarloom.")
     for name in manifest.all_files:
         if not is_safe_name(name):
-            raise DataError(f"{folder}/{file} lists {quote(name)}, which lies outside the folder.")
+            raise DataError(f"{place} lists {quote(name)}, which lies outside the folder.")
     for companion in (companion for shard in manifest.shards for companion in shard.companions):
         change = manifest.history[companion.revision - 1] if 0 < companion.revision <= len(manifest.history) else None
         if manifest.own_fields is None or not (change and change.fields):
-            raise DataError(f"{folder}/{file} is damaged: it does not say which fields {quote(companion.path)} has.")
+            raise DataError(f"{place} is damaged: it does not say which fields {quote(companion.path)} has.")
+    if manifest.format_version < FORMAT_VERSION:
+        _upgrade(manifest)
     return manifest
+
+
+def _upgrade(manifest: Manifest) -> None:
+    """Give the keys of format versions 1 and 2 the meaning that they have today."""
+    parts = set(manifest.index_parts)
+    manifest.files = [name for name in manifest.files if name not in parts]
+    manifest.emptied = dict(sum((Counter(change.emptied) for change in manifest.history), Counter[str]()))
+    for config in (manifest.config, *(change.config for change in manifest.history)):
+        if isinstance(setting := config.get("map"), dict) and isinstance(setting.get("args"), dict):
+            setting["args"] = args_hash(setting["args"])
+        for keys in (config, *config.get("sources", {}).values()):
+            if keys.get("input", {}).get("nested") == "all":
+                keys["input"]["nested"] = True
 
 
 def require_manifest(folder: Folder) -> Manifest:
     manifest = read_manifest(folder)
     if manifest is None:
-        if folder.is_local and not os.path.exists(folder.url):
-            raise DataError(f"{folder} does not exist, so it has no {MANIFEST}.")
-        raise DataError(f"{folder} has no {MANIFEST}, so it is no dataset. If a job stopped there, run it again.")
+        raise no_dataset(folder)
     return manifest
+
+
+def no_dataset(folder: Folder) -> DataError:
+    if folder.is_local and not os.path.exists(folder.url):
+        return DataError(f"{folder} does not exist, so it has no {MANIFEST}.")
+    return DataError(f"{folder} has no {MANIFEST}, so it is no dataset. If a job stopped there, run it again.")
 
 
 def format_of(manifest: Manifest) -> Format:

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsIndex
 
-from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.samples import SampleReader
+from tarloom.dataset.versions import VersionName, open_version
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats.base import Cell, Stored
 from tarloom.formats.cells import info_of, value_of
@@ -56,12 +57,17 @@ def _listed_splits(manifest: Manifest) -> str:
 class Dataset:
     """The samples of an output folder, in the order of its shards. It can be pickled, and shared by threads."""
 
-    def __init__(self, folder: Folder, split: str | None, decode: bool, allow_pickle: bool) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, split: str | None, decode: bool, allow_pickle: bool) -> None:
         self._folder, self._decode, self._allow_pickle = folder, decode, allow_pickle
-        self._manifest = require_manifest(folder)
+        self._manifest = manifest
         self._shards = shards_of(self._manifest, split)
         self._starts = list(itertools.accumulate((shard.samples for shard in self._shards), initial=0))
         self._open: SampleReader | None = None
+
+    @property
+    def version(self) -> int:
+        """The version that was opened. Later changes to the folder do not change what this reads."""
+        return self._manifest.version
 
     def __repr__(self) -> str:
         return f"<tarloom dataset of {plural(len(self), 'sample')} in {self._folder}>"
@@ -134,13 +140,15 @@ def open_dataset(
     output: str | os.PathLike[str],
     *,
     split: str | None = None,
+    version: VersionName | None = None,
     decode: bool = True,
     allow_pickle: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Open an output folder, or one split of it. The result also serves as a map-style PyTorch dataset.
 
+    `version` is a number or a tag, and may also follow the folder's name after `@`. The default is the latest.
     Without `decode`, a field is what the shard stores: bytes, or in TFRecord and Parquet also an array or an int.
     A pickled payload stays bytes unless `allow_pickle` is set.
     """
-    return Dataset(folder_at(output, storage_options), split, decode, allow_pickle)
+    return Dataset(*open_version(folder_at(output, storage_options), version), split, decode, allow_pickle)

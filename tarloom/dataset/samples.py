@@ -67,7 +67,7 @@ class SampleReader:
         if added[0] != sample[0]:
             raise DataError(
                 f"{self._folder}/{printable(self._shards[number].path)} has {quote(added[0])} where its shard has "
-                f"{quote(sample[0])}. Open the dataset again if it has changed, or check it with tarloom verify."
+                f"{quote(sample[0])}. Check the dataset with tarloom verify."
             )
         return sample[0], sample[1] | {name: cell for name, cell in added[1].items() if name != PLACEHOLDER}
 
@@ -107,11 +107,7 @@ class SampleReader:
 
     def _reader(self, number: int, open_blob: Callable[[Blob], ShardReader]) -> ShardReader:
         if number not in self._blobs:
-            shard = self._shards[number]
-            # Unless the index vouches for each read, all reads must be of one version.
-            is_checked = self._is_light and self._uses_index(number)
-            known = self.index.files.blob(shard.path, shard.bytes) if is_checked else None
-            self._blobs[number] = known or stat_shard(self._folder, shard)
+            self._blobs[number] = stat_shard(self._folder, self._shards[number])  # All reads are of this version.
         blob = self._blobs[number]
         return (self._light if self._is_light and blob.ranged else self._heavy).get(number, lambda: open_blob(blob))
 
@@ -131,7 +127,7 @@ def check_id(folder: Folder, shard: Shard, id: str, expected_hash: int | None) -
     if expected_hash not in (None, id_hash(raw(id))):
         raise DataError(
             f"{folder}/{printable(shard.path)} has {quote(id)} where the index has another sample. "
-            "Open the dataset again if it has changed, or check it with tarloom verify."
+            "Check the dataset with tarloom verify."
         )
 
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from tarloom.dataset.files import locate
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import DataError
 from tarloom.formats.base import ShardReader
@@ -18,7 +19,8 @@ T = TypeVar("T")
 
 
 def stat_shard(folder: Folder, shard: Shard) -> Blob:
-    blob = folder.stat(shard.path)
+    """Return the shard where it lies now. Reads of it follow it if a later version moves it."""
+    blob = locate(folder, shard.path, shard.crc32c)
     if blob is None or (blob.ranged and blob.size != shard.bytes):
         found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"
         raise DataError(f"{folder}/{printable(shard.path)} {found}. Run its job again to repair it.")
@@ -33,29 +35,6 @@ def open_shard(folder: Folder, manifest: Manifest, shard: Shard, blob: Blob | No
             f"{folder}/{printable(shard.path)} holds {plural(len(reader), 'sample')}, not {shard.samples:,}."
         )
     return reader
-
-
-class KnownFiles:
-    """Gives the blobs of files whose sizes the manifest states.
-
-    Once a store is seen to serve ranges, its other files are not looked up: every read checks the size anyway.
-    """
-
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._serves_ranges = folder, False
-
-    def blob(self, name: str, size: int) -> Blob | None:
-        if self._serves_ranges:
-            return Blob(self._folder.url_of(name), size, options=self._folder.options)
-        return self.look_up(name, size)
-
-    def look_up(self, name: str, size: int) -> Blob | None:
-        """Return the file as it is now, or None if it is missing or has another size."""
-        blob = self._folder.stat(name)
-        if blob is None or (blob.ranged and blob.size != size):
-            return None
-        self._serves_ranges = blob.ranged and not blob.is_local
-        return blob
 
 
 class OpenCache(Generic[T]):

@@ -1,22 +1,34 @@
-"""Checks an output folder against its manifest."""
+"""Checks the files of one version against its manifest."""
 
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from tarloom.dataset.companions import with_companions
+from tarloom.dataset.files import locate_all, read_publication
 from tarloom.dataset.index.layout import FOLDER
-from tarloom.dataset.manifest import COUNTS, INHERITED, MANIFEST, REMOVED, Manifest, format_of
-from tarloom.dataset.ownership import checksum
+from tarloom.dataset.manifest import (
+    COUNTS,
+    INHERITED,
+    MANIFEST,
+    REMOVED,
+    Manifest,
+    checksums_of,
+    format_of,
+    read_manifest,
+)
 from tarloom.dataset.verify_samples import sample_faults
 from tarloom.formats import shard_name_regex
 from tarloom.formats.card import CARD
+from tarloom.formats.energon import SETTINGS
 from tarloom.model import Shard
 from tarloom.storage import urls
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import in_order
+from tarloom.storage.read import checksum, in_order, stream
 
 _SHARDS_IN_FLIGHT = 8
 
@@ -36,10 +48,28 @@ class Verification:
 def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
     found = Verification()
     checked = manifest
-    if manifest.index_parts and not any(map(folder.stat, manifest.index_parts)):  # As after `cp OUTPUT/* COPY`.
+    if manifest.index_parts and not any(
+        _located(folder, manifest, manifest.index_parts)
+    ):  # As after `cp OUTPUT/* COPY`.
         found.warnings.append(f"{FOLDER}/ is missing. No sample depends on it, but readers have to build it.")
         checked = replace(manifest, shards=list(map(_without_index, manifest.shards)))
     found.damaged = bad_shards(folder, checked, checksums=True)
+    if read_publication(folder, folder.read(MANIFEST) or b""):
+        found.warnings.append(
+            "The last change is committed, but other readers may not see it yet. If it was stopped, run it again."
+        )
+    elif read_manifest(folder) == manifest:  # Other readers see only the latest version.
+        _check_for_readers(folder, manifest, found)
+    miscount = _count_fault(manifest)
+    if deep:
+        found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
+        miscount = miscount or _lists_fault(folder, manifest)
+    if miscount:
+        found.inconsistent[MANIFEST] = miscount
+    return found
+
+
+def _check_for_readers(folder: Folder, manifest: Manifest, found: Verification) -> None:
     indexes = _indexes(manifest)
     for name, fault in bad_files(folder, manifest, contents=True).items():
         if name in indexes:
@@ -50,13 +80,11 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
         found.warnings.append("A web server gives no listing, so unlisted shards were not looked for.")
     else:
         found.orphans = orphan_shards(folder, manifest)
-    miscount = _count_fault(manifest)
-    if deep:
-        found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
-        miscount = miscount or _lists_fault(folder, manifest)
-    if miscount:
-        found.inconsistent[MANIFEST] = miscount
-    return found
+
+
+def _located(folder: Folder, manifest: Manifest, names: Iterable[str]) -> list[Blob | None]:
+    checksums = manifest.data_files
+    return locate_all(folder, [(name, checksums[name]) for name in names], may_be_gone=True)
 
 
 def _without_index(shard: Shard) -> Shard:
@@ -65,9 +93,11 @@ def _without_index(shard: Shard) -> Shard:
 
 def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[str, str]:
     """Return what is wrong with each bad shard or companion, by its path. The files that index one count with it."""
+    files = [file for shard in manifest.shards for file in checksums_of(shard)]
+    blobs = dict(zip(files, locate_all(folder, files, may_be_gone=True), strict=True))
 
     def file_fault(name: str, size: int | None, crc: str) -> str | None:
-        blob = folder.stat(name)
+        blob = blobs[name, crc]
         if blob is None:
             return "is missing"
         if blob.ranged and size not in (None, blob.size):
@@ -91,18 +121,23 @@ def bad_shards(folder: Folder, manifest: Manifest, *, checksums: bool) -> dict[s
     return {shard.path: found for shard, found in zip(shards, faults, strict=True) if found}
 
 
+def bad_contents(folder: Folder, manifest: Manifest, shards: Iterable[Shard], *, checksums: bool) -> dict[str, str]:
+    """Like `bad_shards`, for these files without their indexes and companions."""
+    bare = [Shard(shard.path, shard.split, shard.samples, shard.bytes, shard.crc32c) for shard in shards]
+    return bad_shards(folder, replace(manifest, shards=bare), checksums=checksums)
+
+
 def _indexes(manifest: Manifest) -> dict[str, bytes]:
-    # The card is left out, since its owner is meant to add to it.
-    return {name: data for name, data in format_of(manifest).index_files(manifest.shards).items() if name != CARD}
+    # Users are meant to edit the card and Energon's settings.
+    files = format_of(manifest).index_files(manifest.shards)
+    return {name: data for name, data in files.items() if name not in (CARD, SETTINGS)}
 
 
 def bad_files(folder: Folder, manifest: Manifest, *, contents: bool) -> dict[str, str]:
     """Return what is wrong with each file beside the shards. With `contents`, also compare the index files."""
     indexes = _indexes(manifest) if contents else {}
-    faults, parts = {}, set(manifest.index_parts)
+    faults = {}
     for name in manifest.files:
-        if name in parts:  # `bad_shards` checks these.
-            continue
         if folder.stat(name) is None:
             faults[name] = "it is missing"
         elif name in indexes and folder.read(name) != indexes[name]:
@@ -141,15 +176,16 @@ def _count_fault(manifest: Manifest) -> str | None:
 
 
 def _lists_fault(folder: Folder, manifest: Manifest) -> str | None:
+    removals = [change for change in manifest.history if change.kind == "remove"]
     lists = (
         ("rejects/", "samples_rejected", manifest.counts.get("samples_rejected", 0)),
         ("duplicates/", "filtered.dedupe", manifest.filtered.get("dedupe", 0)),
-        (f"{REMOVED}/", "the history's count", sum(c.samples for c in manifest.history if c.kind == "remove")),
+        (f"{REMOVED}/", "the history's count", sum(c.samples + c.only_in_old_versions for c in removals)),
     )
     own = [name for name in manifest.files if not name.startswith(INHERITED)]
     for prefix, key, count in lists:
-        files = (folder.read(name) for name in own if name.startswith(prefix))
-        lines = [-1 if data is None else data.count(b"\n") for data in files]
+        blobs = _located(folder, manifest, [name for name in own if name.startswith(prefix)])
+        lines = [-1 if blob is None else sum(piece.count(b"\n") for piece in stream(blob)) for blob in blobs]
         if -1 not in lines and sum(lines) != count:
             return f"{key} is {count:,}, but {prefix} lists {sum(lines):,}"
     return None

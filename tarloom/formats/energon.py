@@ -8,6 +8,7 @@ import numpy as np
 from tarloom.formats.card import by_split
 from tarloom.model import Shard
 
+SETTINGS = ".nv-meta/dataset.yaml"
 _DATASET = b"__module__: megatron.energon\n__class__: CrudeWebdataset\n"
 
 
@@ -30,7 +31,7 @@ def metadata_files(shards: Sequence[Shard]) -> dict[str, bytes]:
     return {
         ".nv-meta/.info.json": _json({"shard_counts": {shard.path: shard.samples for shard in shards}}),
         ".nv-meta/split.yaml": _json({"split_parts": splits, "exclude": []}),
-        ".nv-meta/dataset.yaml": _DATASET,
+        SETTINGS: _DATASET,
     }
 
 

@@ -19,7 +19,6 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints, Mask
-from tarloom.dataset.ownership import checksum
 from tarloom.errors import TarloomError
 from tarloom.hashing import raw
 from tarloom.model import Chunk
@@ -27,6 +26,7 @@ from tarloom.payloads.fetch import PayloadReader, fetch_whole, tar_layout
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
+from tarloom.storage.read import checksum
 from tarloom.storage.retry import storage_errors
 from tarloom.storage.upload import Upload
 from tarloom.tar.header import BLOCK

@@ -1,21 +1,18 @@
-"""What a job will write: every shard by name, decided before any payload moves."""
+"""What a job's samples come to: every shard by name, decided before any payload moves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 import tarloom
-from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, INHERITED, Input, Manifest
+from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import energon, format_for
 from tarloom.formats.dali import index_path
-from tarloom.hashing import fingerprint
-from tarloom.model import FieldInfo, Shard
+from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
 from tarloom.samples.classes import Classes
 from tarloom.sharding import preflight, summary
@@ -23,9 +20,6 @@ from tarloom.sharding.boundaries import ShardKey, Total, parse_key, parse_series
 from tarloom.sharding.buckets import bucket_counts, bucket_label, bucket_order
 from tarloom.sharding.sources import empty_sources, source_reports
 from tarloom.specs import OutputSpec
-from tarloom.storage import urls
-from tarloom.storage.blob import Blob
-from tarloom.storage.folder import Folder
 from tarloom.wording import quote_some
 
 _LINES_PER_FILE = 50_000
@@ -33,112 +27,13 @@ _MAX_LIST_FILES = 4096
 _MAX_SPLITS = 1000
 
 
-class Outcome(NamedTuple):
-    """What a report is made from."""
-
+class ShardPlan(NamedTuple):
     manifest: Manifest
-    stats: Stats
-    location: str
-    stop: str | None
-    folder: Folder | None = None
-    """Where the shards and their index lie."""
-
-
-Report = Callable[[Outcome], bytes]
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a whole job knows beyond its samples."""
-
-    id: str = ""
-    """A hash of the inputs' versions and the settings that affect shard bytes. If empty, the samples give one."""
-    config: dict[str, Any] = field(default_factory=dict)
-    inputs: Sequence[Blob] = ()
-    shared_stagings: tuple[Folder, ...] = ()
-    """Folders that other writes may share. The last commit removes them."""
-    staging: Folder | None = None
-    """The job's own, which its commit removes."""
-    report: Report | None = None
-    dry_run: Folder | None = None
-    """If set, the plan is stored there and nothing else is written."""
-    is_repeatable: bool = True
-    """False if two tries may get other samples under one id, as with a `map`."""
-    removed_lists: tuple[Blob, ...] = ()
-    """Those of the datasets that it reads. Its output takes them over, so that an append keeps those ids out."""
-
-    @property
-    def copied_files(self) -> dict[str, Blob]:
-        return {f"{INHERITED}{number:05d}.jsonl": blob for number, blob in enumerate(self.removed_lists)}
-
-
-class Assignment(Struct):
-    """One shard of the plan, for the task that writes it."""
-
-    number: int
-    shard: Shard
-    committed: Shard | None = None
-    """Its entry in the manifest, if the job was finished before."""
-    replaces: str | None = None
-    """The version of another job's unedited shard at its name."""
-
-
-class WriteContext(NamedTuple):
-    """The part of the plan that every task gets. It does not grow with the shards."""
-
-    job: str
-    fields: dict[str, FieldInfo]
-    reject_files: list[str]
-    destination: Folder
-    attempt: str = ""
-    was_finished: bool = False
-    is_same_plan: bool = False
-    """The job was finished before, and is known to have the same samples now."""
-    duplicate_files: tuple[str, ...] = ()
-    shards: int = 0
-    size: int = 0
-    """Of all shards, as planned."""
-
-    @property
-    def list_files(self) -> list[str]:
-        """The files that list samples which are not written."""
-        return [*self.reject_files, *self.duplicate_files]
-
-
-@dataclass
-class Plan:
-    manifest: Manifest
-    """With planned sizes, and without checksums, config or inputs."""
+    """Of these samples alone. It has planned sizes, and no job, config, inputs or files."""
     numbers: dict[ShardKey, int]
     """Each shard key's place in `manifest.shards`."""
-    reject_files: list[str]
     stop: str | None
     """Why no shard is written, if none is."""
-    destination: Folder | None = None
-    """Where rejects and the report go. None in a dry run."""
-    attempt: str = ""
-    """Tells this try from others of the same job."""
-    was_claimed: bool = False
-    """By an earlier try or job, which may still be running."""
-    committed: dict[str, Shard] = field(default_factory=dict)
-    """The shards in the manifest, by path, if the job was finished before."""
-    is_same_plan: bool = False
-    replaces: dict[str, str | None] = field(default_factory=dict)
-    duplicate_files: tuple[str, ...] = ()
-
-    def write_context(self) -> WriteContext:
-        assert self.destination is not None
-        job, fields = self.manifest.job, self.manifest.fields
-        context = WriteContext(
-            job, fields, self.reject_files, self.destination, self.attempt, bool(self.committed), self.is_same_plan
-        )
-        sizes = [shard.bytes for shard in self.manifest.shards]
-        return context._replace(duplicate_files=self.duplicate_files, shards=len(sizes), size=sum(sizes))
-
-    def assignments(self) -> Iterator[tuple[ShardKey, Assignment]]:
-        for key, number in self.numbers.items():
-            shard = self.manifest.shards[number]
-            yield key, Assignment(number, shard, self.committed.get(shard.path), self.replaces.get(shard.path))
 
 
 def shard_settings(spec: OutputSpec) -> dict[str, Any]:
@@ -149,12 +44,11 @@ def shard_settings(spec: OutputSpec) -> dict[str, Any]:
 def make_plan(
     stats: Stats,
     segments: Iterable[Total],
-    job: Job,
     spec: OutputSpec,
     declared: Fields,
     max_rejected: float,
     classes: Classes | None = None,
-) -> Plan:
+) -> ShardPlan:
     """Run the preflight checks and name the shards. `segments` has the key, count and size of each segment."""
     preflight.check_scan(stats)
     if stats.counts["chunks"]:
@@ -174,14 +68,11 @@ def make_plan(
                 f"output.bucket_by has no effect, since all samples are in the bucket {quote_some(buckets)}"
             )
 
-    reject_files = list_files("rejects", stats.counts["samples_rejected"])
-    duplicate_files = [] if stop else list_files("duplicates", stats.filtered["dedupe"])
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         format=spec.format,
         counts={name: stats.counts[name] for name in COUNTS},
         shards=shards,
-        job=job.id or fingerprint([stats.sample_hashes, shard_settings(spec)]),
         tarloom_version=tarloom.__version__,
         compress=spec.compress,
         layout=spec.layout,
@@ -193,19 +84,14 @@ def make_plan(
         tables=summary.table_reports(stats),
         notes=sorted(stats.notes),
         warnings=[*empty_sources(stats), *warnings],
-        files=[*reject_files, *duplicate_files, *(format_for(spec).index_files(shards) if shards else ())],
     )
-    return Plan(manifest, numbers, reject_files, stop, duplicate_files=tuple(duplicate_files))
+    return ShardPlan(manifest, numbers, stop)
 
 
 def list_files(folder: str, lines: int, first: int = 0) -> list[str]:
     """Name the files for so many lines, with numbers from `first`."""
     count = min(_MAX_LIST_FILES, -(-lines // _LINES_PER_FILE))
     return [f"{folder}/{number:05d}.jsonl" for number in range(first, first + count)]
-
-
-def listed_inputs(job: Job) -> list[Input]:
-    return [Input(urls.public(blob.url), blob.size, blob.version) for whole in job.inputs for blob in whole.objects]
 
 
 def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[ShardKey, int], list[Shard]]:
@@ -239,9 +125,8 @@ def _named_shards(segments: Iterable[Total], spec: OutputSpec) -> tuple[dict[Sha
 def with_path(shard: Shard, path: str, spec: OutputSpec) -> Shard:
     """Name a shard, and the indexes of it that other readers need."""
     dali_index = index_path(path) if spec.dali_index else None
-    return replace(
-        shard, path=path, index=dali_index, energon_index=energon.offsets_path(path) if spec.energon else None
-    )
+    energon_index = energon.offsets_path(path) if spec.energon else None
+    return replace(shard, path=path, index=dali_index, energon_index=energon_index)
 
 
 def _shard_order(key: ShardKey) -> tuple[Any, int]:

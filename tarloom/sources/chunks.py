@@ -125,6 +125,7 @@ def _found_chunks(paths: list[str], search: Search, limits: Limits) -> list[Chun
             if files := locate(expand_braces(path, limits), spec.storage_options, search=search):
                 search.take_files(path, files)
     else:
+        paths = [path for path in paths if not search.takes_version(path)]
         found = locate(paths, spec.storage_options, search=search)
         blobs = with_pieces_joined(sorted(found, key=source_order), spec.join_parts)
     groups = {(chunk.blob.url, ""): [chunk] for chunk in _file_chunks(blobs, spec)} | _folder_chunks(search)

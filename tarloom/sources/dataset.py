@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -14,13 +13,14 @@ from tarloom import columns, packing
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.files import locate_all
 from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest, require_manifest
 from tarloom.dataset.ownership import Ownership
+from tarloom.dataset.versions import open_version, read_outline, split_version
 from tarloom.errors import DataError
 from tarloom.fields.registry import field_type
 from tarloom.formats.base import FieldInfos
-from tarloom.hashing import fingerprint
 from tarloom.model import DEFAULT_SPLIT, Chunk, Facts, FieldInfo, Shard
 from tarloom.runtime.input_fields import InputField
 from tarloom.sources.base import Split
@@ -32,12 +32,11 @@ from tarloom.specs import InputSpec
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import in_order, stat
-from tarloom.storage.retry import NotFound, changed
+from tarloom.storage.read import stat
+from tarloom.storage.retry import NotFound
 from tarloom.tar.header import Damage
 from tarloom.wording import bullets, plural, quote_some
 
-_IN_FLIGHT = 16
 _ENDING = re.compile(r"\.(?:tar(?:\.\w+)?|parquet|tfrecords)$")
 _DATA = re.compile(r"\.(?:tar(?:\.(?!idx$)\w+)?|tgz|zip|parquet|tfrecords?)$")
 
@@ -48,8 +47,8 @@ class _Detail(msgspec.Struct, array_like=True):
     shard: Shard
     """A shard or a companion. Its `companions` are those that may replace its fields."""
     format: str
-    schema: str
-    """A hash of all else that the manifest says of the samples."""
+    version: tuple[int, str]
+    """The number and the job of the version that was listed."""
     has_splits: bool
 
 
@@ -58,29 +57,15 @@ class DatasetSource(RecordSource):
 
     @classmethod
     def list_folder(cls, folder: Folder, spec: InputSpec) -> list[Chunk] | None:
-        manifest = require_manifest(folder) if spec.format == cls.name else own_manifest(folder)
-        if manifest is None:
+        if spec.format != cls.name and not own_manifest(split_version(folder)[0]):
             return None
+        plain, manifest = open_version(folder)
         format_of(manifest)  # Refuses a format of a later release.
         if not manifest.shards:
             raise DataError(f"The dataset {folder} has no shards. If its job stopped, mend that and run it again.")
-        files = [(shard, file) for shard in manifest.shards for file in _layers_of(shard)]
-        paths = [file.path for _, file in files]
-        blobs = list(map(folder.stat, paths) if folder.is_local else in_order(folder.stat, paths, _IN_FLIGHT))
-        if missing := [path for path, blob in zip(paths, blobs, strict=True) if blob is None]:
-            raise NotFound(
-                f"The dataset {folder} lacks {plural(len(missing), 'shard')}:{bullets(missing[:20])}\n"
-                "Run its job again to repair it."
-            )
-        if spec.format != cls.name:
+        if spec.format != cls.name and plain == folder:
             _refuse_other_files(folder, manifest)
-        schema, has_splits = _schema_hash(manifest), any(shard.split != DEFAULT_SPLIT for shard in manifest.shards)
-        return [
-            Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
-                format=cls.name, detail=packing.pack(_Detail(file, manifest.format, schema, has_splits))
-            )
-            for (shard, file), blob in zip(files, filter(None, blobs), strict=True)
-        ]
+        return dataset_chunks(plain, manifest)
 
     @classmethod
     def split_starts(cls, chunk: Chunk, size: int) -> list[int]:
@@ -88,9 +73,9 @@ class DatasetSource(RecordSource):
 
     @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
-        chunk, (shard, _, schema, has_splits) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
+        chunk, (shard, _, version, has_splits) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
         folder = _folder_of(chunk)
-        manifest = _listed_manifest(folder, schema)
+        manifest = read_outline(folder, *version)
         layer = layer_manifest(manifest, shard)
         fields = format_of(layer).stored_fields(layer.fields)
         if has_splits:  # Otherwise its samples are like those of any input without splits.
@@ -115,6 +100,24 @@ class DatasetSource(RecordSource):
             raise Damage(f"it has {plural(rows.count, 'sample')}, and the manifest says {shard.samples:,}. {advice}")
 
 
+def dataset_chunks(folder: Folder, manifest: Manifest) -> list[Chunk]:
+    """Return a chunk for each shard and companion of a version."""
+    files = [(shard, file) for shard in manifest.shards for file in _layers_of(shard)]
+    blobs = locate_all(folder, [(file.path, file.crc32c) for _, file in files])
+    if missing := [file.path for (_, file), blob in zip(files, blobs, strict=True) if blob is None]:
+        raise NotFound(
+            f"The dataset {folder} lacks {plural(len(missing), 'shard')}:{bullets(missing[:20])}\n"
+            "Run its job again to repair it."
+        )
+    version, has_splits = (manifest.version, manifest.job), any(each.split != DEFAULT_SPLIT for each in manifest.shards)
+    return [
+        Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
+            format=DatasetSource.name, detail=packing.pack(_Detail(file, manifest.format, version, has_splits))
+        )
+        for (shard, file), blob in zip(files, filter(None, blobs), strict=True)
+    ]
+
+
 def removed_lists(chunks: Iterable[Chunk]) -> tuple[Blob, ...]:
     """Return the files of removed ids, in the datasets that these chunks are of."""
     folders = dict.fromkeys(_folder_of(chunk) for chunk in chunks if chunk.format == DatasetSource.name)
@@ -123,7 +126,7 @@ def removed_lists(chunks: Iterable[Chunk]) -> tuple[Blob, ...]:
 
 
 def _folder_of(chunk: Chunk) -> Folder:
-    url = chunk.blob.url
+    url = chunk.blob.usual_url
     for _ in _detail_of(chunk).shard.path.split("/"):
         url = urls.parent(url)
     return Folder(url, chunk.blob.options)
@@ -164,28 +167,13 @@ def _detail_of(chunk: Chunk) -> _Detail:
     return msgspec.convert(packing.unpack(chunk.detail), _Detail)
 
 
-def _schema_hash(manifest: Manifest) -> str:
-    fields = [(name, replace(info, samples=0, bytes=0)) for name, info in manifest.fields.items()]
-    layers = [] if manifest.own_fields is None else [manifest.job]
-    return fingerprint([manifest.format, manifest.compress, manifest.layout, msgspec.to_builtins(fields), *layers])
-
-
-@lru_cache(maxsize=16)
-def _listed_manifest(folder: Folder, schema: str) -> Manifest:
-    """Return the manifest as it was listed, without the parts that grow with the dataset."""
-    manifest = require_manifest(folder)
-    if _schema_hash(manifest) != schema:
-        raise changed(folder.url_of(MANIFEST))
-    return replace(manifest, shards=[], inputs=[], notes=[], files=[])
-
-
 def _refuse_other_files(folder: Folder, manifest: Manifest) -> None:
     """Stop if data lies beside the shards that is neither what they were made of nor the work of a running job."""
     if urls.scheme(folder.url) == "http":  # A web server need not list its files.
         return
     known = {*manifest.all_files, *(urls.basename(each.url) for each in manifest.inputs)}
     others = {name for name in folder.sizes() if name not in known and _DATA.search(name) and name[0] != "."}
-    if others and (others := others - Ownership(folder).listed_names()):
+    if others and (others := others - Ownership(folder).written_names()):
         raise DataError(
             f"{folder} is a dataset, whose manifest does not list {quote_some(sorted(others))}. To read the dataset "
             "alone, set input.format to dataset. To read those files too, move them out and give them as inputs."

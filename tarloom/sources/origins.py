@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest, require_manifest
-from tarloom.errors import TarloomError
+from tarloom.dataset.files import read_publication
+from tarloom.dataset.manifest import MANIFEST, Manifest, read_manifest
+from tarloom.dataset.versions import open_version
+from tarloom.errors import DataError, TarloomError
 from tarloom.model import DEFAULT_SPLIT, Chunk
 from tarloom.sources.split_names import split_named
 from tarloom.storage import urls
@@ -27,7 +29,7 @@ class Origin(NamedTuple):
 
 
 def origin_of_folder(folder: Folder) -> Origin:
-    return Origin(folder, require_manifest(folder), {})
+    return Origin(*open_version(folder), {})
 
 
 def origins_of_files(chunks: Sequence[Chunk]) -> Iterator[Origin]:
@@ -46,7 +48,17 @@ def origins_of_files(chunks: Sequence[Chunk]) -> Iterator[Origin]:
         if manifest := _manifest_in(folder):
             given = by_folder[folder]
             if splits := {given[shard.path]: shard.split for shard in manifest.shards if shard.path in given}:
+                _refuse_half_published(folder)
                 yield Origin(folder, manifest, splits)
+
+
+def _refuse_half_published(folder: Folder) -> None:
+    publication = read_publication(folder, folder.read(MANIFEST) or b"")
+    if publication and (publication.moves or publication.dropped):
+        raise DataError(
+            f"The files in {folder} are of two versions, since its last change is not finished. Give the folder itself "
+            "as the input, or run that change again."
+        )
 
 
 def _may_have_splits(files: list[Chunk]) -> bool:

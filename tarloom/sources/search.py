@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tarloom import columns
-from tarloom.errors import DataError
+from tarloom.dataset.versions import split_version
+from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
 from tarloom.names import is_junk
 from tarloom.payloads.unpack import is_plain
@@ -70,6 +71,19 @@ class Search:
             return []
         self._pass_over(url, names, tree.names)
         return blobs_in(tree, names, self.output)
+
+    def takes_version(self, path: str) -> bool:
+        """Take `OUTPUT@VERSION`, which names no file, if that is what the path is."""
+        named = Folder(path, self.spec.storage_options)
+        folder, version = split_version(named)
+        if version is None:
+            return False
+        Tree.refuse_output(folder.url, self.output)
+        if self.spec.format not in ("auto", "dataset") or (self.has_naming and self.spec.format == "auto"):
+            raise ConfigError(f"{named} is read as a dataset, so it takes no other input.format and no naming rule.")
+        self.chunks[path, ""] = input_format("dataset").list_folder(named, self.spec) or []
+        self.datasets.append(named)
+        return True
 
     def _takes_by_marker(self, folder: Folder) -> bool:
         if self.spec.format == "auto" and self.has_naming:

@@ -24,9 +24,6 @@ class Tracker(Protocol):
     def url(self) -> str:
         """The file's usual place."""
 
-    @property
-    def checksum(self) -> str: ...
-
     def find(self, lost: "Blob") -> "Blob | None":
         """Return the file at its present place, or None if nothing has moved it."""
 
@@ -60,9 +57,21 @@ class Blob:
         return urls.basename(self.url)
 
     @property
+    def usual_url(self) -> str:
+        """Where it lies unless it has been moved aside."""
+        return self.tracker.url if self.tracker else self.url
+
+    @property
     def public_url(self) -> str:
         """The URL without secrets."""
-        return urls.public(self.url)
+        return urls.public(self.usual_url)
+
+    @property
+    def location(self) -> str:
+        """The URL without what changes when it is signed anew."""
+        if not self.version and signatures.token_may_name_file(self.usual_url):
+            return self.usual_url  # Nothing else tells it from the next file.
+        return signatures.unsigned(self.usual_url)
 
     @property
     def is_local(self) -> bool:
@@ -90,7 +99,7 @@ class Blob:
     @property
     def identity(self) -> str:
         """A hash of the place, size and version, for job ids. A URL that is signed anew keeps its identity."""
-        return fingerprint([(_location(blob), blob.size, blob.version) for blob in self.objects])
+        return fingerprint([(blob.location, blob.size, blob.version) for blob in self.objects])
 
     @property
     def cache_key(self) -> str:
@@ -101,12 +110,6 @@ class Blob:
     def has_version(self) -> bool:
         """Whether a replaced file can be told from the old one. If not, nothing about it may be cached."""
         return bool(self.stamp) if self.is_folder else all(blob.version for blob in self.objects)
-
-
-def _location(blob: Blob) -> str:
-    if not blob.version and signatures.token_may_name_file(blob.url):
-        return blob.url  # Nothing else tells it from the next file.
-    return signatures.unsigned(blob.url)
 
 
 def with_stamps(blobs: Sequence[Blob]) -> list[Blob]:

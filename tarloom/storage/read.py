@@ -82,8 +82,12 @@ def check_unchanged(blob: Blob) -> None:
     for listed in blob.objects:
         if listed.commit or listed.is_folder:  # Each of a folder's files was checked when it was read.
             continue
-        if not _is_in_place(listed):
-            listed.relocated(changed(listed.url))
+        where_now(listed)
+
+
+def where_now(blob: Blob) -> Blob:
+    """Return the file at its present place. Raise if it has changed."""
+    return blob if _is_in_place(blob) else blob.relocated(changed(blob.url))
 
 
 def _is_in_place(blob: Blob) -> bool:
@@ -233,3 +237,15 @@ def stream(blob: Blob, offset: int = 0, size: int | None = None) -> Iterator[byt
 
     starts = range(offset, end, step)
     return map(piece, starts) if blob.is_local or len(starts) < 2 else in_order(piece, starts, ahead=3)
+
+
+def checksum(blob: Blob) -> str:
+    """Read a whole blob, and return its CRC-32C in hex."""
+    crc = 0
+    for piece in stream(blob):
+        crc = crc32c(piece, crc)
+    return f"{crc:08x}"
+
+
+def checksum_of(data: bytes) -> str:
+    return f"{crc32c(data):08x}"

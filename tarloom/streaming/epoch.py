@@ -14,8 +14,9 @@ import numpy as np
 
 from tarloom.columns import Ints
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
-from tarloom.dataset.manifest import Manifest, format_of, require_manifest
+from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.dataset.reader import Values, folder_at, shards_for_trainer
+from tarloom.dataset.versions import VersionName, open_version
 from tarloom.errors import ConfigError, DataError, TarloomWarning
 from tarloom.formats.base import Cell, Stored
 from tarloom.formats.cells import value_of
@@ -68,6 +69,7 @@ class EpochReader:
         output: str | os.PathLike[str],
         *,
         split: str | None,
+        version: VersionName | None,
         shuffle: int | None,
         decode: bool,
         fields: Iterable[str] | None,
@@ -80,14 +82,17 @@ class EpochReader:
         self._shuffle = None if shuffle is None or shuffle is False else whole_number("shuffle", shuffle, None)
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         self._decode, self._allow_pickle = decode, allow_pickle
-        self._folder = folder_at(output, storage_options)
-        self._manifest = require_manifest(self._folder)
+        self._folder, self._manifest = open_version(folder_at(output, storage_options), version)
         self._shards = shards_for_trainer(self._manifest, split)
         self._fields = None if fields is None else self._known_fields([fields] if isinstance(fields, str) else fields)
         has_buckets = any(shard.bucket is not None for shard in self._shards)
         self._item_size = (self._batch_size or 1) if has_buckets else 1
         self.items_per_batch = (self._batch_size or 1) // self._item_size
         self._items = len(self._order(0))
+
+    @property
+    def version(self) -> int:
+        return self._manifest.version
 
     def _known_fields(self, fields: Iterable[str]) -> frozenset[str]:
         known, wanted = format_of(self._manifest).stored_fields(self._manifest.fields), frozenset(fields)

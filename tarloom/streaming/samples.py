@@ -25,6 +25,7 @@ def stream(
     output: str | os.PathLike[str],
     *,
     split: str | None = None,
+    version: int | str | None = None,
     shuffle: int | None = None,
     epoch: int = 0,
     rank: int = 0,
@@ -38,7 +39,7 @@ def stream(
 ) -> Stream:
     """Read one epoch of an output folder, or of one split. Samples are as `open_dataset` gives them.
 
-    A dataset with several splits needs `split`, which may be "*" for all.
+    A dataset with several splits needs `split`, which may be "*" for all. `version` is as in `open_dataset`.
 
     The order depends only on the dataset, `split`, the seed `shuffle` and `epoch`. A rank gets its positions
     `start + rank`, `start + rank + world_size` and so on, and all ranks get equally many. To resume, give as `start`
@@ -49,6 +50,7 @@ def stream(
     reader = EpochReader(
         output,
         split=split,
+        version=version,
         shuffle=shuffle,
         decode=decode,
         fields=fields,

@@ -4,14 +4,17 @@ import json
 import multiprocessing
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 import tarloom
+from tarloom.dataset.files import retired_name
 from tarloom.dataset.manifest import format_of, require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import Verification, verify
+from tarloom.dataset.versions import Versions, open_version
 from tests.support import npy, write_tar
 
 FORMATS = ["webdataset", "tfrecord", "parquet"]
@@ -61,9 +64,14 @@ def table(path, rows):
 
 def contents(output, **options):
     """Every sample by id, in order, with lists for arrays and labels for classes."""
-    fields = require_manifest(folder_at(output, options.get("storage_options"))).fields
+    fields = open_version(folder_at(output, options.get("storage_options")), options.get("version"))[1].fields
+    return by_id(tarloom.open_dataset(output, **options), fields)
+
+
+def by_id(dataset, fields):
     samples = {}
-    for values in tarloom.open_dataset(output, **options):
+    for values in dataset:
+        assert values["id"] not in samples
         own = samples[values.pop("id")] = {}
         del values["__key__"]
         for name, value in values.items():
@@ -92,12 +100,17 @@ def assert_sound(output, storage_options=None):
         assert folder.read(name) == data
     present = set(folder.sizes(deep=True))
     assert {name for name in present if not name.startswith(".tarloom/")} == {"manifest.json", *manifest.all_files}
-    assert not [name for name in present if name.startswith((".tarloom/changes/", ".tarloom/staging/"))]
+    lasting = ("claims/files/", "versions/", "tags/", "retired/", "backups/")
+    assert [name for name in present if name.startswith(".tarloom/") and not name[9:].startswith(lasting)] == []
+    needed = set()
+    for old, _ in Versions(folder, manifest).all().values():
+        assert verify(folder, old, deep=True) == Verification()
+        needed |= old.data_files.items() - manifest.data_files.items()
+    assert {name for name in present if name.startswith(".tarloom/retired/")} == {retired_name(*f) for f in needed}
     return manifest
 
 
 def _run_until(step, name, arguments, keywords):
-    from tarloom import pipeline
     from tarloom.storage.folder import Folder
     from tarloom.storage.upload import Upload
 
@@ -105,16 +118,28 @@ def _run_until(step, name, arguments, keywords):
 
     def counted(action, url_of):
         def wrapper(self, *arguments):
-            if "/progress" not in url_of(self) and not next(steps):
+            if "/progress" not in url_of(self) and not next(steps, 0):
                 os.kill(os.getpid(), signal.SIGKILL)
             return action(self, *arguments)
 
         return wrapper
 
     Upload.commit = counted(Upload.commit, lambda upload: upload.url)
+    Folder.move = counted(Folder.move, lambda folder: folder.url)
+    Folder.duplicate = counted(Folder.duplicate, lambda folder: folder.url)
     Folder.delete = counted(Folder.delete, lambda folder: folder.url)
     Folder.clear = counted(Folder.clear, lambda folder: folder.url)
-    getattr(pipeline, name)(*arguments, workers=1, **keywords)
+    call(name, arguments, keywords)
+
+
+def call(name, arguments, keywords):
+    """Call a function of `tarloom.pipeline`, with any graph in this process."""
+    from tarloom import pipeline
+
+    workers = {"workers": 1} if name in ("run", "remove", "add_fields") else {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", tarloom.TarloomWarning)
+        return getattr(pipeline, name)(*arguments, **workers, **keywords)
 
 
 def killed(step, name, *arguments, **keywords):
@@ -123,7 +148,7 @@ def killed(step, name, *arguments, **keywords):
     Return False if it ended before that.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tarloom.pipeline.job", "tarloom.pipeline.changes.add_fields", "pyarrow.parquet"])
+    context.set_forkserver_preload(["tarloom.pipeline.job", "tarloom.pipeline.new_fields", "pyarrow.parquet"])
     process = context.Process(target=_run_until, args=(step, name, arguments, keywords))
     process.start()
     process.join()

@@ -1,18 +1,24 @@
-"""Random sequences of changes, with kills, against a dict."""
+"""Random sequences of operations, with kills, open readers and other settings and code, against a dict a version."""
 
 import copy
+import os
 import random
 import shutil
-import warnings
+import uuid
+from dataclasses import dataclass
 
 import pytest
 
-from tarloom import pipeline
-from tarloom.errors import DataError, TarloomWarning
+import tarloom
+from tarloom import TarloomError, pipeline
+from tarloom.dataset.reader import folder_at
+from tarloom.dataset.versions import open_version
 from tarloom.hashing import unit_hash
 from tests.changes.support import (
     FORMATS,
     assert_sound,
+    by_id,
+    call,
     chunk,
     config,
     contents,
@@ -23,6 +29,7 @@ from tests.changes.support import (
     write_chunk,
 )
 
+SEEDS = int(os.environ.get("MODEL_SEEDS", "2"))
 OUTPUTS = {
     "webdataset": [{"dali_index": True}, {"compress": "gz", "shuffle": 3}],
     "tfrecord": [{"shuffle": 1, "dali_index": True}, {"compress": "gz"}],
@@ -30,40 +37,87 @@ OUTPUTS = {
 }
 
 
+@dataclass
+class Reader:
+    """A dataset and a stream that were opened earlier, and what they must give."""
+
+    dataset: object
+    stream: object
+    first: dict
+    fields: dict
+    expected: dict
+    may_fail: bool = False
+
+
 class Model:
-    """Each change returns the call that makes it, and updates `samples`."""
+    """Each operation returns the call that makes it, and updates `versions`."""
 
     def __init__(self, folder, format, seed):
         self.folder, self.out, self.random = folder, folder / "out", random.Random(f"{format} {seed}")
         self.job = config(folder, format, OUTPUTS[format][seed % 2], splits={"train": 0.7, "test": 0.3}, max_rejected=1)
-        self.samples, self.removed, self.next, self.round = chunk(folder, range(9)), set(), 9, 0
+        self.module = f"model_steps_{uuid.uuid4().hex}"
+        self.has_map = seed % 2 == 1
+        if self.has_map:
+            self.job["map"] = f"{self.module}:keep"
+        self.write_code(self.module, "def keep(sample):\n    return sample\n")
+        self.next, self.round, self.readers = 9, 0, []
+        self.versions, self.tags, self.removed = {1: chunk(folder, range(9))}, {}, set()
+
+    def write_code(self, module, text):
+        (self.folder / f"{module}.py").write_text(text)
+
+    @property
+    def samples(self):
+        return self.versions[max(self.versions)]
+
+    def _next_version(self, samples=None):
+        self.versions[max(self.versions) + 1] = copy.deepcopy(self.samples if samples is None else samples)
+
+    def _files_may_go(self):
+        for reader in self.readers:
+            reader.may_fail = True
 
     def some_ids(self, most):
         return self.random.sample(sorted(self.samples), self.random.randint(1, min(most, len(self.samples) - 1)))
 
-    def append(self):
-        first, self.next = self.next, self.next + self.random.randint(1, 6)
+    def _new_chunks(self, least=1):
+        first, self.next = self.next, self.next + self.random.randint(least, least + 5)
         new = chunk(self.folder, range(first, self.next), self.random.choice([None, "ant", "bee"]))
+        return new, [str(self.folder / f"in/{min(new)}.tar")]
+
+    def append(self):
+        new, paths = self._new_chunks()
         known = [int(id[1:]) for id in [*self.some_ids(2), *sorted(self.removed)[:2]]]
-        chunk(self.folder, known, "wrong", name=f"again{first}")
-        self.samples |= new
-        return "run", (self.job,), {"append": True}
+        chunk(self.folder, known, "wrong", name=f"again{self.next}")
+        job = self.job | {"input": {"paths": [*paths, str(self.folder / f"in/again{self.next}.tar")]}}
+        job |= {"filter": f"json.n % {(divisor := self.random.choice([3, 1000]))} != 2"}
+        job["output"] = job["output"] | {"shard_samples": self.random.choice([2, 4, 50])}
+        self._next_version(self.samples | {id: own for id, own in new.items() if own["json"]["n"] % divisor != 2})
+        return "run", (job,), {"append": True}
 
     def remove_ids(self):
-        return self._removal(ids := self.some_ids(5), ids=[*ids, "unknown"])
+        only_earlier = sorted({id for samples in self.versions.values() for id in samples} - self.samples.keys())
+        ids = [*self.some_ids(5), *only_earlier[:1]]
+        return self._removal(ids, ids=[*ids, "unknown"])
 
     def remove_where(self):
         rest = self.samples[self.some_ids(1)[0]]["json"]["n"] % 5
-        ids = [id for id, values in self.samples.items() if values["json"]["n"] % 5 == rest]
-        return self._removal(ids, where=f"json.n % 5 == {rest}") if len(ids) < len(self.samples) - 1 else self.append()
+        ids = {id for samples in self.versions.values() for id, own in samples.items() if own["json"]["n"] % 5 == rest}
+        return (
+            self._removal(ids, where=f"json.n % 5 == {rest}") if len(self.samples.keys() - ids) > 1 else self.append()
+        )
 
     def _removal(self, gone, **keywords):
         self.removed.update(gone)
-        self.samples = {id: values for id, values in self.samples.items() if id not in gone}
+        for number, samples in self.versions.items():
+            self.versions[number] = {id: values for id, values in samples.items() if id not in gone}
+        self._next_version()
+        self._files_may_go()
         return "remove", (self.out,), keywords
 
     def _new_values(self):
         self.round += 1
+        self._next_version()
         name, ids = self.random.choice(["txt", "caption"]), self.random.choice([self.some_ids(6), list(self.samples)])
         values = {id: secret(id, f"{name} {self.round}") for id in ids}
         for id, value in values.items():
@@ -84,50 +138,125 @@ class Model:
         return "add_fields", (self.out, {"input": {"paths": [str(path)]}, "fields": fields}), {}
 
     def add_from_map(self):
+        """The command is the same each time, and only its code differs."""
         self.round += 1
+        self._next_version()
         for values in self.samples.values():
             values["count"] = values.get("count", 0) + self.round
-        return "add_fields", (self.out, {"map": {"function": f"{__name__}:count_up", "args": {"by": self.round}}}), {}
+        code = f"def count_up(sample):\n    return {{'count': sample.get('count', 0) + {self.round}}}\n"
+        self.write_code(f"{self.module}_count", code)
+        return "add_fields", (self.out, {"map": f"{self.module}_count:count_up"}), {}
+
+    def restore(self):
+        earlier = [number for number, samples in self.versions.items() if len(samples) > 1 and samples != self.samples]
+        if not earlier:
+            return self.append()
+        number = self.random.choice(earlier)
+        self._next_version(self.versions[number])
+        name = next((name for name, tagged in self.tags.items() if tagged == number), number)
+        return "restore", (f"{self.out}@{name}",), {}
+
+    def prune(self):
+        keep = self.random.randint(1, 3)
+        kept = {*sorted(self.versions)[-keep:], *self.tags.values()}
+        self.versions = {number: samples for number, samples in self.versions.items() if number in kept}
+        self._files_may_go()
+        return "prune", (self.out,), {"keep": keep}
+
+    def overwrite(self):
+        new, paths = self._new_chunks(least=5)
+        job = self.job | {"input": {"paths": paths}}
+        if self.tags:
+            self.assert_refused("has tags", "run", (job,), {"overwrite": True})
+        for name in self.tags:
+            pipeline.tag(self.out, name, delete=True)
+        self.versions, self.tags, self.removed = {1: new}, {}, set()
+        self._files_may_go()
+        return "run", (job,), {"overwrite": True}
+
+    def assert_refused(self, message, *request):
+        before = files(self.out, hidden=True)
+        with pytest.raises(TarloomError, match=message):
+            call(*request)
+        assert files(self.out, hidden=True) == before
+
+    def try_another_job(self):
+        job = self.job | {"input": {"paths": self._new_chunks()[1]}}
+        self.assert_refused("another job", "run", (self.job | {"sample": {"share": 0.5}},), {})
+        self.assert_refused("split_seed", "run", (job | {"split_seed": 5},), {"append": True})
+        if self.has_map:
+            code = (self.folder / f"{self.module}.py").read_text()
+            self.write_code(self.module, code.replace("sample\n", "sample | {'txt': 'edited'}\n"))
+            self.assert_refused("was edited", "run", (job,), {"append": True})
+            self.write_code(self.module, code)
+
+    def tag(self):
+        name, number = f"tag{len(self.tags)}", self.random.choice(sorted(self.versions))
+        self.tags[name] = pipeline.tag(f"{self.out}@{number}", name)
+        assert self.tags[name] == number
+
+    def open_reader(self):
+        number = self.random.choice([number for number, samples in self.versions.items() if samples])
+        dataset = tarloom.open_dataset(self.out, version=number)
+        stream = iter(tarloom.stream(f"{self.out}@{number}", split="*", shuffle=1))
+        assert dataset.version == number and dataset[0]["id"] in self.versions[number]
+        fields = open_version(folder_at(self.out, None), number)[1].fields
+        self.readers.append(Reader(dataset, stream, next(stream), fields, copy.deepcopy(self.versions[number])))
 
     def change(self):
+        for aside in (self.tag, self.try_another_job, self.open_reader, self.open_reader):
+            if self.random.random() < 0.3:
+                aside()
         kinds = [self.remove_ids, self.remove_where, self.add_from_table, self.add_from_input, self.add_from_map]
-        return self.random.choice([self.append, self.append, *kinds] if len(self.samples) > 3 else [self.append])()
+        kinds += [self.append, self.append, self.restore, self.restore, self.prune]
+        kinds += [self.overwrite] if self.random.random() < 0.5 else []
+        return self.random.choice(kinds if len(self.samples) > 3 else [self.append])()
 
 
-def count_up(sample, by):
-    return {"count": sample.get("count", 0) + by}
+def all_versions(out):
+    return {line["version"]: contents(f"{out}@{line['version']}") for line in pipeline.log(out)}
 
 
-def call(name, arguments, keywords):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", TarloomWarning)
-        getattr(pipeline, name)(*arguments, workers=1, **keywords)
-
-
-def assert_old_or_new(out, old, new):
-    try:
-        assert contents(out) in (old, new)
-    except DataError as error:
-        assert "has no manifest.json" in str(error)
+def assert_old_or_new(model, old, name):
+    """After a kill, every version is as before the operation, or every version is as after it."""
+    if name == "prune":  # Which of the versions that it gives up are still there is left open.
+        assert {number: contents(model.out, version=number) for number in model.versions} == model.versions
+    else:
+        assert all_versions(model.out) in (old, model.versions)
 
 
 def finish_after_kills(model, steps, name, arguments, keywords, old):
     """Make the change undisturbed, and again from the same start with a kill after each of `steps`."""
     out, saved = model.out, model.folder / "saved"
-    shutil.copytree(out, saved)
+    out.rename(saved)
+    shutil.copytree(saved, out)
     call(name, arguments, keywords)
     undisturbed = files(out)
     shutil.rmtree(out)
     saved.rename(out)
     for step in steps:
         killed(step, name, *arguments, **keywords)
-        assert_old_or_new(out, old, model.samples)
+        assert_old_or_new(model, old, name)
+        assert_readers_keep_their_versions(model)
     call(name, arguments, keywords)
     assert files(out) == undisturbed
 
 
+def assert_readers_keep_their_versions(model):
+    for reader in list(model.readers):
+        try:
+            assert by_id(reader.dataset, reader.fields) == reader.expected
+            if model.random.random() < 0.5:
+                model.readers.remove(reader)
+                assert by_id([reader.first, *reader.stream], reader.fields) == reader.expected
+        except TarloomError as error:
+            assert reader.may_fail and "A takedown, prune or --overwrite has deleted it" in str(error)
+
+
 def assert_agrees(model):
-    assert contents(model.out) == model.samples
+    assert all_versions(model.out) == model.versions
+    assert {name: line["version"] for line in pipeline.log(model.out) for name in line["tags"]} == model.tags
+    assert_readers_keep_their_versions(model)
     manifest = assert_sound(model.out)
     assert manifest.counts["members_written"] == 4 * len(model.samples)
     for split in {shard.split for shard in manifest.shards}:
@@ -136,16 +265,23 @@ def assert_agrees(model):
     assert not [id for id in model.removed if f" of {id}".encode() in everything]
 
 
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A job finds its `map` there, in a process that is to be killed too.
+    monkeypatch.syspath_prepend(tmp_path)
+    return tmp_path
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("format", FORMATS)
-def test_random_changes_with_kills(tmp_path, format, seed):
-    model = Model(tmp_path, format, seed)
+def test_random_changes_with_kills(folder, format, seed):
+    model = Model(folder, format, seed)
     call("run", (model.job,), {})
-    for _ in range(6):
-        old, change = copy.deepcopy(model.samples), model.change()
-        if model.random.random() < 0.5:
-            finish_after_kills(model, [model.random.randrange(45)], *change, old)
+    for _ in range(8):
+        old, change = copy.deepcopy(model.versions), model.change()
+        if model.random.random() < 0.4:
+            finish_after_kills(model, [model.random.randrange(60)], *change, old)
         else:
             call(*change)
         assert_agrees(model)
@@ -156,7 +292,10 @@ def kill_everywhere(folder, format, kind, stride):
     model = Model(folder, format, 0)
     call("run", (model.job,), {})
     call(*model.add_from_table())
-    old, (name, arguments, keywords) = copy.deepcopy(model.samples), getattr(model, kind)()
+    call(*model.append())
+    if kind != "restore":
+        call(*model.restore())
+    old, (name, arguments, keywords) = copy.deepcopy(model.versions), getattr(model, kind)()
     shutil.copytree(model.out, folder / "start")
     call(name, arguments, keywords)
     undisturbed, step = files(model.out), 0
@@ -165,7 +304,7 @@ def kill_everywhere(folder, format, kind, stride):
         shutil.copytree(folder / "start", model.out)
         if not killed(step := step + stride, name, *arguments, **keywords):
             return step
-        assert_old_or_new(model.out, old, model.samples)
+        assert_old_or_new(model, old, name)
         call(name, arguments, keywords)
         assert files(model.out) == undisturbed, step
         assert_agrees(model)
@@ -174,7 +313,15 @@ def kill_everywhere(folder, format, kind, stride):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "kind", "stride"),
-    [("webdataset", "remove_ids", 7), ("parquet", "append", 9), ("tfrecord", "add_from_map", 13)],
+    [
+        ("webdataset", "remove_ids", 17),
+        ("parquet", "append", 11),
+        ("tfrecord", "add_from_map", 13),
+        ("tfrecord", "restore", 9),
+        ("parquet", "overwrite", 13),
+        ("webdataset", "prune", 5),
+    ],
 )
-def test_kills_all_through_a_change(tmp_path, format, kind, stride):
-    assert kill_everywhere(tmp_path, format, kind, stride) > 3 * stride
+def test_kills_all_through_a_change(folder, format, kind, stride):
+    stride = int(os.environ.get("MODEL_STRIDE", stride))
+    assert kill_everywhere(folder, format, kind, stride) > 3 * stride

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tarloom.changes.remove import describe_not_found
 from tarloom.dataset.manifest import COUNTS, Change
 from tarloom.errors import ConfigError, DataError
+from tarloom.operations.remove import describe_not_found
 from tarloom.pipeline.cli.commands.launch import split_arguments, started_runner
-from tarloom.pipeline.cli.summary import describe_contents
+from tarloom.pipeline.cli.summary import describe_contents, shard_patterns
+from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.added_fields import FieldsConfig
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.flags import Flags
+from tarloom.storage import urls
 from tarloom.wording import plural, printable, quote
 
 if TYPE_CHECKING:
-    from tarloom.pipeline.changes.session import Changed
+    from tarloom.pipeline.driver import Result
 
 
 def remove(
@@ -40,10 +42,10 @@ def remove(
             )
     config = load_config(None, [output], output, changes)
     with started_runner(config, beam_flags, workers) as runner:
-        from tarloom.pipeline.changes.remove import remove_samples
+        from tarloom.pipeline.takedown import remove_samples
 
         changed = remove_samples(config, ids, where, runner, Flags(progress=True, **flags))
-    print_change(changed, started)
+    print_change(changed, config, started)
 
 
 def add_fields(
@@ -58,29 +60,34 @@ def add_fields(
     source, files, beam_flags = split_arguments(arguments, bool(inputs))
     config = load_config(source, [*inputs, *files], output, changes, kind=FieldsConfig)
     with started_runner(config, beam_flags, workers) as runner:
-        from tarloom.pipeline.changes.add_fields import add_to_dataset
+        from tarloom.pipeline.new_fields import add_to_dataset
 
         changed = add_to_dataset(config, runner, Flags(progress=True, **flags))
-    print_change(changed, started)
+    print_change(changed, config, started)
 
 
-def print_change(changed: "Changed", started: float) -> None:
-    entry = changed.entry
-    if entry is None:
+def print_change(changed: "Result", config: Config, started: float) -> None:
+    entry, manifest = changed.change, changed.manifest
+    assert entry is not None and manifest is not None
+    location = urls.public(config.output.path or "").rstrip("/")
+    if changed.was_finished and not entry.key:
         opening = "The dataset has all of these chunks already, so nothing was written."
     elif changed.dry_run:
         opening = "Dry run: the change would stop." if changed.dry_run.stop else f"Dry run: {entry.described}"
     elif changed.was_finished:
         opening = f"This change was finished already, so nothing was written. It said: {entry.described}"
-    elif entry.kind == "remove" and not entry.samples:
+    elif entry.kind == "remove" and not (entry.samples or entry.only_in_old_versions):
         opening = "Found no sample to remove, so nothing was written."
     else:
         opening = f"{entry.described} It took {time.monotonic() - started:.1f} s."
     click.echo(opening)
-    for label, text in _details(entry) if entry else ():
+    for label, text in _details(entry):
         click.echo(f"  {label:9}{printable(text)}")
     if not (changed.dry_run and changed.dry_run.stop):
-        click.echo(f"The dataset {'would have' if changed.dry_run else 'has'} {describe_contents(changed.manifest)}.")
+        verb = "would have" if changed.dry_run else "has"
+        click.echo(f"The dataset {verb} {describe_contents(manifest)}, as version {manifest.version}.")
+        for label, text in [] if changed.dry_run else shard_patterns(manifest, location):
+            click.echo(f"  {label:9}{printable(text)}")
     if changed.dry_run and changed.dry_run.stop:
         raise DataError(changed.dry_run.stop)
 
@@ -96,6 +103,10 @@ def _details(entry: Change) -> Iterator[tuple[str, str]]:
         yield "filtered", plural(filtered, "sample")
     for name, field in entry.fields.items():
         yield "field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"
+    if entry.only_in_old_versions:
+        yield "versions", f"removed {entry.only_in_old_versions:,} more that only earlier versions had"
+    if entry.replaced:
+        yield "versions", "the old values stay in the earlier versions until tarloom prune"
     if entry.not_found:
         yield "warning", describe_not_found(entry.not_found)
     for warning in entry.warnings:

@@ -30,8 +30,8 @@ def run_and_print(config: Config, beam_flags: Sequence[str] = (), workers: int |
         from tarloom.pipeline.job import run_job
 
         result = run_job(config, runner, Flags(progress=True, **flags))
-    if result.appended:
-        print_change(result.appended, started)
+    if result.change:
+        print_change(result, config, started)
     elif result.dry_run:
         click.echo(plan_summary(result.dry_run, result.inputs))
         if result.dry_run.stop:

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from tarloom.dataset.export import save_sample
-from tarloom.dataset.manifest import Manifest, require_manifest
+from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.samples import SampleReader
+from tarloom.dataset.versions import open_version
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats.base import Cell
 from tarloom.formats.cells import Description, info_of
@@ -27,8 +28,7 @@ def main(
 ) -> None:
     if save is not None and not urls.is_local(save):
         raise ConfigError(f"--save takes a local folder, not {urls.public(save)}.")
-    folder = output_folder(output, changes, "show")
-    manifest = require_manifest(folder)
+    folder, manifest = open_version(output_folder(output, changes, "show"))
     reader, saved = SampleReader(folder, manifest, manifest.shards), 0
     if ids:
         found = {id: reader.index.find(id) for id in list(dict.fromkeys(ids))[:limit]}

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.verify import verify
+from tarloom.dataset.versions import open_version
 from tarloom.errors import DataError
 from tarloom.pipeline.cli.commands.arguments import output_folder
 from tarloom.pipeline.cli.summary import describe_contents
@@ -18,8 +18,8 @@ def _section(title: str, lines: Iterable[str], advice: str) -> list[str]:
 
 
 def main(output: str, deep: bool, changes: Sequence[str]) -> None:
-    folder = output_folder(output, changes, "verify")
-    manifest = require_manifest(folder)
+    named = output_folder(output, changes, "verify")
+    folder, manifest = open_version(named)
     found = verify(folder, manifest, deep=deep)
     for warning in found.warnings:
         click.echo(f"warning: {printable(warning)}", err=True)
@@ -37,6 +37,6 @@ def main(output: str, deep: bool, changes: Sequence[str]) -> None:
         *_section("Unlisted shards", found.orphans, "The manifest does not list them. Move them out of the folder."),
     ]
     if sections:
-        raise DataError("\n".join([f"{folder} is not sound.", *sections]))
+        raise DataError("\n".join([f"{named} is not sound.", *sections]))
     checked = "sizes, samples" if deep else "sizes"
-    click.echo(f"{folder} is sound: {describe_contents(manifest)}. Checked {checked} and checksums.")
+    click.echo(f"{named} is sound: {describe_contents(manifest)}. Checked {checked} and checksums.")

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple, TypeVar
 
@@ -13,16 +14,19 @@ from numpy.typing import NDArray
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.dataset.companions import added_layers, layer_manifest, overlaid
+from tarloom.dataset.files import locate
 from tarloom.dataset.index.build import BuiltParts
 from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count, id_hash
 from tarloom.dataset.index.reader import BadIndex, PartReader
 from tarloom.dataset.manifest import Manifest
-from tarloom.dataset.shards import KnownFiles, stat_shard
-from tarloom.errors import StorageError, TarloomWarning
+from tarloom.dataset.shards import stat_shard
+from tarloom.errors import TarloomWarning
 from tarloom.hashing import raw
 from tarloom.model import Shard
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order, read
+from tarloom.storage.retry import InputChanged, NotFound
 
 T = TypeVar("T")
 
@@ -54,7 +58,8 @@ class DatasetIndex:
         self._folder, self._manifest, self._shards = folder, layer_manifest(manifest), shards
         self._added = [DatasetIndex(folder, *layer) for layer in added_layers(manifest, shards)]
         self._starts = list(itertools.accumulate((shard.samples for shard in shards), initial=0))
-        self.files = KnownFiles(folder)
+        self._located: dict[int, Blob] = {}
+        self._serves_ranges = False
         self._built = BuiltParts(folder, self._manifest)
         self._bad: set[int] = set()
         keeps_all = not folder.is_local and self._starts[-1] <= _MAX_CACHED_PLACES
@@ -173,7 +178,7 @@ class DatasetIndex:
         shard = self._shards[number]
         if self.is_stored(number):
             try:
-                return action(PartReader(partial(self._read_stored, shard), shard, self._manifest.fields))
+                return self._with_stored_part(number, action)
             except BadIndex as error:
                 stat_shard(self._folder, shard)  # If the shard has changed too, that is the error.
                 self._bad.add(number)
@@ -182,16 +187,23 @@ class DatasetIndex:
                 warnings.warn(message, TarloomWarning, stacklevel=1)
         return action(self._built.get(shard, with_facts))
 
-    def _read_stored(self, shard: Shard, offset: int, size: int) -> bytes:
+    def _with_stored_part(self, number: int, action: Callable[[PartReader], T]) -> T:
+        shard, fields = self._shards[number], self._manifest.fields
         part = shard.sample_index
         assert part is not None
+        # A part has checksums that fit only its own shard, so whatever lies at its name may be tried without a look-up.
+        if number not in self._located and (self._folder.is_local or self._serves_ranges):
+            unchecked = Blob(self._folder.url_of(part.path), part.bytes, options=self._folder.options)
+            with suppress(BadIndex, InputChanged, NotFound):
+                return action(PartReader(partial(read, unchecked), shard, fields))
+        blob = self._located.get(number) or locate(self._folder, part.path, part.crc32c)
+        if blob is None or (blob.ranged and blob.size != part.bytes):
+            raise BadIndex("is incomplete")
+        self._located[number], self._serves_ranges = blob, blob.ranged
         try:
-            if blob := self.files.blob(part.path, part.bytes):
-                return read(blob, offset, size)
-        except StorageError:
-            if self.files.look_up(part.path, part.bytes):
-                raise
-        raise BadIndex("is incomplete")
+            return action(PartReader(partial(read, blob), shard, fields))
+        except (InputChanged, NotFound):
+            raise BadIndex("is incomplete") from None
 
 
 def _runs(start: int, stop: int) -> Iterator[range]:

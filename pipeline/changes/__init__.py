@@ -1,1 +1,0 @@
-"""Runs the changes to a finished dataset."""

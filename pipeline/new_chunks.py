@@ -1,0 +1,102 @@
+"""`tarloom run --append`: finds the chunks that are new to the dataset, and runs the job on them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from apache_beam.pvalue import PBegin
+
+from tarloom.dataset.index.values import fields_at
+from tarloom.dataset.manifest import Change, Manifest, format_of
+from tarloom.dataset.recipe import InputIndex, inputs_of
+from tarloom.errors import ConfigError, DataError
+from tarloom.model import Chunk
+from tarloom.operations.append import START_ANEW, Append, check_recipe
+from tarloom.pipeline.config import Config
+from tarloom.pipeline.driver import Driver, Request, Result
+from tarloom.pipeline.graph import chosen_samples
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.map_step import map_step
+from tarloom.sources.keys import Key
+from tarloom.storage import urls
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.stored.known import CheckNewIds
+from tarloom.transforms.write_shards import AppendShards
+from tarloom.wording import bullets, plural, quote
+
+_MAX_NAMED = 10
+
+
+def append_new_chunks(driver: Driver, listing: Listing) -> Result:
+    old, config = driver.base(), listing.config
+    recipe = listing.recipe
+    warnings = check_recipe(recipe, config.output, old.manifest) + _check_steps(config, old.manifest)
+    # A lone `test-0.tar` is of another split than the `train-0.tar` that the dataset has read.
+    listing = listing.beside(
+        urls.absolute(each.url, old.folder.url if old.folder.is_local else None) for each in old.manifest.inputs
+    )
+    request, new = Request(Append.kind, listing.job_id), _new_chunks_of(listing, old.manifest, old.folder.url)
+    if not new.chunks:
+        return driver.finished_change(old.manifest, request) or Result(
+            old.manifest, Change(kind=Append.kind), was_finished=True
+        )
+
+    def graph(begin: PBegin, ledger: Ledger) -> None:
+        samples = chosen_samples(begin, new, ledger, old)
+        if config.map:  # It may give other ids.
+            samples = samples | map_step(new, ledger) | CheckNewIds(old, ledger)
+        samples | AppendShards(config.output, config.max_rejected, warnings, recipe.config, ledger)
+
+    return driver.run(new, graph, old.manifest, request)
+
+
+def has_read(inputs: InputIndex, chunk: Chunk, output: str) -> bool:
+    return all(inputs.find(each) is not None for each in inputs_of(chunk.blob, output))
+
+
+def only_chunks(listing: Listing, is_kept: Callable[[Chunk], bool]) -> Listing:
+    """Leave out the other chunks, and the sources that are left without any."""
+    narrowed = {name: only_chunks(source, is_kept) for name, source in listing.sources.items()}
+    sources = {name: source for name, source in narrowed.items() if source.chunks}
+    config = listing.config.model_copy(update={"sources": {name: listing.config.sources[name] for name in sources}})
+    return replace(listing, chunks=list(filter(is_kept, listing.chunks)), sources=sources, config=config)
+
+
+def _new_chunks_of(listing: Listing, manifest: Manifest, output: str) -> Listing:
+    """Leave out the chunks that the dataset has read, and refuse those that have changed since."""
+    read = InputIndex(manifest.inputs)
+    new = only_chunks(listing, lambda chunk: not has_read(read, chunk, output))
+    changed = dict.fromkeys(
+        f"{chunk.url} (its files)" if chunk.blob.is_folder else chunk.url
+        for chunk in new.chunks
+        if any(map(read.has_place, inputs_of(chunk.blob, output)))
+    )
+    if changed:
+        raise DataError(
+            f"{plural(len(changed), 'input')} changed in size or version since the dataset read "
+            f"{'it' if len(changed) == 1 else 'them'}:{bullets(list(changed)[:_MAX_NAMED])}\n"
+            f"Give only the new chunks as the input, and new loose files as a folder of their own. {START_ANEW}"
+        )
+    return new
+
+
+def _check_steps(config: Config, manifest: Manifest) -> list[str]:
+    """Refuse the steps that cannot work on the new samples alone. Return warnings."""
+    if config.weights or (config.sample and config.sample.count):
+        key = "The weights of sources" if config.weights else "sample.count"
+        raise ConfigError(f"{key} must see all samples at once, so it does not go with --append. {START_ANEW}")
+    _check_dedupe(config, manifest)
+    if config.dedupe and config.map:
+        return ["dedupe compares the new samples before the map with the old ones after it"]
+    return []
+
+
+def _check_dedupe(config: Config, manifest: Manifest) -> None:
+    fields = format_of(manifest).stored_fields(manifest.fields)
+    for key in map(Key, config.dedupe or ()):
+        is_field = any(key.names_field(name, ext) for name, field in fields.items() for ext in ("", *field.extensions))
+        is_value = key.expression and all(path.is_built_in or fields_at(path, fields) for path in key.paths)
+        if not (is_field or is_value):
+            raise ConfigError(
+                f"dedupe: the dataset does not hold {quote(key.text)}, so new samples cannot be compared with the old "
+                f"ones. Leave dedupe out. {START_ANEW}"
+            )

@@ -1,0 +1,103 @@
+"""`tarloom run` on a dataset that the job has made. It writes lost files again, and undoes no change."""
+
+import dataclasses
+from collections.abc import Callable
+
+from apache_beam.pvalue import PBegin
+
+from tarloom.dataset.companions import with_companions
+from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.recipe import InputIndex, Recipe, is_chunk
+from tarloom.dataset.verify import bad_contents, bad_files, bad_shards
+from tarloom.errors import DataError
+from tarloom.operations.repair import Repair
+from tarloom.pipeline.driver import Driver, Request, Result, warn, warn_of_backups
+from tarloom.pipeline.graph import chosen_samples
+from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.map_step import map_step
+from tarloom.pipeline.new_chunks import has_read, only_chunks
+from tarloom.pipeline.versions import change_here
+from tarloom.transaction.lock import Lock
+from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.stored.refill import RepairShards
+from tarloom.transforms.stored.shards import OldSamples
+from tarloom.wording import quote_some
+
+
+def rerun(driver: Driver, listing: Listing, before: Manifest, write: Callable[[], Result]) -> Result:
+    """Repair the dataset if it needs that. `write` runs the job itself, for a dataset that has had no change."""
+    output, spec, checksums = driver.output, listing.config.output, driver.flags.repair
+    folder, holder = output.folder, Lock(output.folder).holder()
+    bad = set(bad_shards(folder, before, checksums=checksums or bool(holder and holder.kind == Repair.kind)))
+    lost = bad_files(folder, before, contents=checksums)
+    has_other_indexes = any(getattr(spec, key) != has for key, has in before.reader_indexes.items())
+    if not (bad or lost or has_other_indexes or holder):
+        return driver.finished(before)
+
+    suspects = [shard for shard in with_companions(before.shards) if shard.path in bad]
+    damaged = bad_contents(folder, before, suspects, checksums=True)
+    head: Manifest | None = before
+    if not before.history and (
+        damaged or not lost.keys().isdisjoint(before.lists) or (holder and driver.flags.overwrite)
+    ):
+        head = write().manifest
+    else:
+        head = _repair_shards(driver, listing, before, set(damaged))
+        backups = output.files.backups()
+        reindexed = bad.union(shard.path for shard in before.shards if has_other_indexes) - damaged.keys()
+        head = change_here(output, head, Repair(frozenset(reindexed), spec))
+        warn_of_backups(output, backups)
+    if head is None:
+        return Result(None)
+    if missing := bad_files(folder, head, contents=False):
+        warn(f"After a change, these cannot be written again: {quote_some(missing)}.")
+    checksums_before = {shard.crc32c for shard in before.shards}
+    if differing := [shard.path for shard in head.shards if shard.crc32c not in checksums_before]:
+        warn(f"The job now gives other bytes for {quote_some(differing)} than when it was finished.")
+    return Result(head, was_finished=not bad, repaired=frozenset(bad))
+
+
+def _repair_shards(driver: Driver, listing: Listing, head: Manifest, damaged: set[str]) -> Manifest:
+    """Write the damaged shards from the ids in their index, with one run for each job that wrote some."""
+    folder = driver.output.folder
+    if companions := sorted(damaged - {shard.path for shard in head.shards}):
+        raise DataError(
+            f"{folder} has damaged companions, which this job did not write: {quote_some(companions)}. Restore them "
+            "from a copy, or give all samples their fields again with tarloom add-fields."
+        )
+    revisions = {shard.revision for shard in head.shards if shard.path in damaged}
+    jobs = {revision: _as_at(listing, head, revision, damaged) for revision in sorted(revisions)}
+    for revision, own in jobs.items():
+        numbers = [n for n, shard in enumerate(head.shards) if shard.path in damaged and shard.revision == revision]
+        graph = _refilling(own, OldSamples(folder, head), numbers)
+        head = driver.run(own, graph, head, Request(Repair.kind, "")).manifest or head
+    return head
+
+
+def _refilling(listing: Listing, old: OldSamples, numbers: list[int]) -> Callable[[PBegin, Ledger], None]:
+    def graph(begin: PBegin, ledger: Ledger) -> None:
+        samples = chosen_samples(begin, listing, ledger)
+        if listing.config.map:
+            samples |= map_step(listing, ledger)
+        samples | RepairShards(listing.config.output, old, numbers, ledger)
+
+    return graph
+
+
+def _as_at(listing: Listing, manifest: Manifest, revision: int, damaged: set[str]) -> Listing:
+    """Return the job that wrote some shards, without the steps that choose among samples: the index has chosen."""
+    stored, recipe = Recipe.of_revision(manifest, revision), listing.recipe
+    inputs, output = InputIndex(stored.inputs), listing.config.output.path or ""
+    own = only_chunks(listing, lambda chunk: has_read(inputs, chunk, output))
+    # A table that is newer than the shard would give its samples other values.
+    known = InputIndex([each for each in manifest.inputs if each.revision <= revision])
+    has_its_tables = all(known.find(each) is not None for each in recipe.inputs if not is_chunk(each))
+    if not own.chunks or recipe.differences(stored) or not has_its_tables:
+        paths = quote_some(
+            shard.path for shard in manifest.shards if shard.path in damaged and shard.revision == revision
+        )
+        writer = f"change {revision} in the manifest's history" if revision else "the dataset's first job"
+        raise DataError(f"{paths} came from {writer}. Run that command with --repair, and without --append.")
+    sources = {name: source.model_copy(update={"weight": None}) for name, source in own.config.sources.items()}
+    config = own.config.model_copy(update={"dedupe": None, "sample": None, "sources": sources})
+    return dataclasses.replace(own, config=config)

@@ -1,1 +1,0 @@
-"""Append, remove and add-fields. Each plans a dataset's next manifest, and a `Transaction` commits it."""

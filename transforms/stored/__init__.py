@@ -1,0 +1,1 @@
+"""The transforms that read the dataset which a change builds on."""

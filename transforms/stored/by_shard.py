@@ -1,0 +1,64 @@
+"""Gathers samples by the shard of a dataset that each belongs to."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from apache_beam.pvalue import PCollection, TaggedOutput
+
+from tarloom.batches import SampleBatch
+from tarloom.columns import Ints
+from tarloom.model import CHUNK_SHIFT, Shard
+from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.samples.rejects import RejectBatch
+from tarloom.sharding.boundaries import Ordering, Total
+from tarloom.specs import OutputSpec
+from tarloom.transforms.branch import Branch
+from tarloom.transforms.cut_shards import MeasureFn
+from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.step import Step
+from tarloom.transforms.stored.shards import shards_in
+from tarloom.transforms.write_version import staging_for
+
+_SHARD = 1
+_SEGMENT_SAMPLES = 1 << 15
+
+
+class ShardFn(Sender):
+    """Turns the samples of one shard into the segments of a file."""
+
+    def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, Any]:
+        """Return the file's samples in order, and what the plan needs to know of it."""
+        raise NotImplementedError
+
+    def process(self, group: Group) -> Iterator[Any]:
+        key, values = group[0], list(group[1])
+        ((number, shard),) = shards_in((key, [value for value in values if value[0] == _SHARD]))
+        samples, total = self.arrange(number, shard, gather_if_any(values, SampleBatch))
+        for start in range(0, len(samples), _SEGMENT_SAMPLES):
+            yield self.buffer.element(key, samples.slice(start, min(len(samples), start + _SEGMENT_SAMPLES)), start)
+        yield TaggedOutput("totals", total)
+
+
+def by_shard(
+    samples: PCollection[SampleBatch], shards: PCollection[Group], step: ShardFn, spec: OutputSpec, branch: Branch
+) -> list[PCollection[Any]]:
+    """Measure samples whose positions start with their shards' numbers. Return the segments and totals of `step`."""
+    measure = MeasureFn(spec, staging_for(spec, branch), branch)
+    sent, _, rejects = branch.apply(
+        samples, "Measure", measure, Keyed, _ByShard(None), totals=Total, rejects=RejectBatch
+    )
+    branch.posting.rejects.append(rejects)
+    (keyed,) = branch.apply(shards, "KeyShards", _KeyShardsFn(), Keyed)
+    return branch.apply(group_by_key("Number", sent, keyed), "Arrange", step, Keyed, totals=Any)
+
+
+class _ByShard(Ordering):
+    def ranges(self, sort_keys: Ints) -> Ints:
+        return sort_keys >> CHUNK_SHIFT
+
+
+class _KeyShardsFn(Step):
+    def process(self, group: Group) -> Iterator[Keyed]:
+        for value in group[1]:
+            ((number, _),) = shards_in((group[0], [value]))
+            yield str(number), (_SHARD, value[1])
