@@ -6,6 +6,7 @@ Each chunk claims 1 GB, and has 250 samples of four members. The job makes as ma
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def plan(chunks: int, shuffle: int | None) -> None:
         runner.start_workers()
         listed = [Chunk.of(blob, number).replace(format=MadeUp.name) for number, blob in enumerate(blobs)]
         listing, driver = Listing(config, listed, {}), Driver(config, runner, Flags(dry_run=True))
-        manifest = driver.run(listing, lambda begin, ledger: resharded(begin, listing, ledger, False), None).manifest
+        manifest = driver.run(listing, partial(resharded, overwrite=False), None).manifest
     assert manifest is not None
     found = manifest.counts["members_written"], [shard.samples for shard in manifest.shards]
     if found != (chunks * _MEMBERS, [_SAMPLES] * chunks):

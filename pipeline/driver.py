@@ -29,7 +29,7 @@ from tarloom.transforms.ledger import Ledger, ledger_with
 from tarloom.transforms.stored.shards import OldSamples
 from tarloom.wording import quote_some
 
-Graph = Callable[[PBegin, Ledger], object]
+Graph = Callable[[PBegin, Listing, Ledger], object]
 
 
 class Result(NamedTuple):
@@ -124,6 +124,7 @@ class Driver:
             lasting = (
                 workspace if runner.waits else replace(workspace, progress=None, lists=output_folder.state / "template")
             )
+            listing = listing.for_graph(lasting)
             context = work_folders.context_for(listing, lasting)
             job = replace(context.job, dry_run=flags.dry_run, checksums=flags.repair, overwrite=flags.overwrite)
             if request and head:
@@ -136,7 +137,7 @@ class Driver:
             with show_progress(
                 workspace.progress if flags.progress else None, listing if scans else replace(listing, chunks=[])
             ):
-                runner.run(lambda begin: graph(begin, ledger), listing, workspace)
+                runner.run(lambda begin: graph(begin, listing, ledger), listing, workspace)
             planned = DryRun.stored_in(folder, is_required=flags.dry_run)
         if planned:
             change = planned.manifest.history[-1] if request else None

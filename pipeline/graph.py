@@ -6,7 +6,7 @@ from typing import Any
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import SampleBatch
-from tarloom.model import Sample
+from tarloom.dataset.folder import OutputFolder
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.listing import Listing
@@ -40,7 +40,7 @@ from tarloom.transforms.stored.shards import OldSamples
 
 def chosen_samples(
     begin: PBegin, listing: Listing, ledger: Ledger, old: OldSamples | None = None
-) -> PCollection[Sample]:
+) -> PCollection[SampleBatch]:
     """Return the job's samples before its `map`. `old` is the dataset that they are to be appended to."""
     config = listing.config
     if config.sources:
@@ -73,7 +73,7 @@ def chosen_samples(
     return samples
 
 
-def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[SampleBatch]:
     config = listing.config
     assert config.input
     chunks = begin | ReadChunks(listing.chunks, ledger=ledger)
@@ -89,7 +89,7 @@ def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection
     # A table that lists a file for each split may call them otherwise than the folders do.
     named_splits = config.heeds_input_splits and not any(map(_gives_splits, config.tables))
     regroup = RegroupById(config.members.on_duplicate, named_splits=named_splits, ledger=ledger)
-    samples: PCollection[Sample] = members | regroup
+    samples: PCollection[SampleBatch] = members | regroup
     return samples
 
 
@@ -97,7 +97,7 @@ def _gives_splits(table: TableSpec) -> bool:
     return table.has_file_per_split or any("{split}" in place for place in (*table.members, *table.paths))
 
 
-def _join(samples: PCollection[Sample], config: Config, ledger: Ledger) -> PCollection[Sample]:
+def _join(samples: PCollection[SampleBatch], config: Config, ledger: Ledger) -> PCollection[SampleBatch]:
     """Apply the id lists and the tables."""
     if config.keep_ids or config.drop_ids:
         samples |= "FilterByIds" >> FilterSamples(keep_ids=config.keep_ids, drop_ids=config.drop_ids, ledger=ledger)
@@ -106,7 +106,7 @@ def _join(samples: PCollection[Sample], config: Config, ledger: Ledger) -> PColl
     return samples
 
 
-def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[Sample]:
+def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[SampleBatch]:
     """Return the valid samples of all sources, with the job's own id lists and tables applied."""
     config = listing.config
     sources = {name: begin | f"Source {name}" >> _ReadSource(name, listing, ledger) for name in config.sources}
@@ -119,7 +119,7 @@ def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
     return branch.output(SampleBatch, *branch.input_parts(SampleBatch))
 
 
-class _ReadSource(Transform[PBegin, PCollection[Sample]]):
+class _ReadSource(Transform[PBegin, PCollection[SampleBatch]]):
     """One source, as far as its filter. It has a context of its own, since its scan looks for other things."""
 
     def __init__(self, name: str, job: Listing, ledger: Ledger) -> None:
@@ -128,10 +128,10 @@ class _ReadSource(Transform[PBegin, PCollection[Sample]]):
         needs = self._listing.config.needs.union(job.config.needs)
         self._context = replace(context_of(ledger), side_files=self._listing.side_files, required=needs)
 
-    def expand(self, begin: PBegin) -> PCollection[Sample]:
+    def expand(self, begin: PBegin) -> PCollection[SampleBatch]:
         config, ledger = self._listing.config, ledger_with(self._context)
         fields = {name: spec for name, spec in config.fields.items() if name not in self._job.fields_from_tables}
-        samples: PCollection[Sample] = _join(read_samples(begin, self._listing, ledger), config, ledger)
+        samples: PCollection[SampleBatch] = _join(read_samples(begin, self._listing, ledger), config, ledger)
         samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
         if config.filter:
             samples |= FilterSamples(config.filter, ledger=ledger)
@@ -155,9 +155,13 @@ class Reshard(Transform[PBegin, PCollection[dict[str, Any]]]):
 
     def __init__(self, config: ConfigLike, *, overwrite: bool = False) -> None:
         super().__init__()
-        self._config, self._overwrite = load_config(config), overwrite
+        listing, self._overwrite = Listing.of(load_config(config)), overwrite
+        head = OutputFolder(listing.config.output).manifest() if overwrite else None
+        if head and not listing.recipe.has_made(head):
+            listing.refuse_unread_output(head)
+        workspace = workspace_for(listing.config, is_local_runner=False)
+        self._listing = listing.for_graph(workspace)
+        self._context = context_for(self._listing, workspace)
 
     def expand(self, begin: PBegin) -> PCollection[dict[str, Any]]:
-        listing = Listing.of(self._config)
-        ledger = ledger_with(context_for(listing, workspace_for(self._config, is_local_runner=False)))
-        return resharded(begin, listing, ledger, self._overwrite)
+        return resharded(begin, self._listing, ledger_with(self._context), self._overwrite)

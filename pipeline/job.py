@@ -1,6 +1,7 @@
 """Runs a job from start to end."""
 
 import os
+from functools import partial
 from typing import Any
 
 from tarloom.dataset.versions import Versions
@@ -59,7 +60,7 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         warn(f"{driver.output.folder} has no dataset to append to, so this job writes one.")
 
     def write() -> Result:
-        return driver.run(listing, lambda begin, ledger: resharded(begin, listing, ledger, flags.overwrite), head)
+        return driver.run(listing, partial(resharded, overwrite=flags.overwrite), head)
 
     if head is None:
         return write()._replace(inputs=tuple(listing.summaries))

@@ -16,6 +16,8 @@ from tarloom.pipeline.config.added_fields import FieldsConfig
 from tarloom.pipeline.config.function import code_hash
 from tarloom.pipeline.inherited import with_buckets, with_split_seed
 from tarloom.pipeline.recipe import recipe_of
+from tarloom.runtime.stored_list import store_if_long
+from tarloom.runtime.workspace import Workspace
 from tarloom.sources.chunks import list_input, splits_among
 from tarloom.sources.locate import expand_braces, files_named, split_lists
 from tarloom.sources.origins import Origin
@@ -32,8 +34,8 @@ from tarloom.wording import quote_some
 @dataclass(frozen=True)
 class Listing:
     config: Config
-    chunks: list[Chunk]
-    side_files: dict[str, list[TableFile]]
+    chunks: Sequence[Chunk]
+    side_files: Mapping[str, Sequence[TableFile]]
     """Tables and id lists, by their path in the config."""
     sources: "dict[str, Listing]" = field(default_factory=dict)
     """Each of the config's `sources`. `chunks` then has the chunks of all."""
@@ -43,6 +45,8 @@ class Listing:
     """The datasets that it reads."""
     given: Config | None = None
     """The config before it inherited from those."""
+    code_hash: str | None = None
+    """The hash of the code of `map`, frozen like the inputs."""
 
     @classmethod
     @snapshot()
@@ -62,7 +66,7 @@ class Listing:
         config = with_split_seed(config, listing.origins)
         if writes and not isinstance(config, FieldsConfig):
             config = with_buckets(config, listing.origins, listing.chunks)
-        listing = replace(listing, config=config)
+        listing = replace(listing, config=config, code_hash=code_hash(config) if writes else None)
         return listing.beside(()) if listing.sources else listing
 
     @classmethod
@@ -98,6 +102,15 @@ class Listing:
         sources = {name: source._with_splits(splits) for name, source in self.sources.items()}
         return replace(self, chunks=chunks, sources=sources)
 
+    def for_graph(self, workspace: Workspace) -> Self:
+        """Put the long lists into files, if the graph may be sent to a cluster."""
+        return replace(
+            self,
+            chunks=self.chunks if self.sources else store_if_long(self.chunks, workspace),
+            side_files={path: store_if_long(files, workspace) for path, files in self.side_files.items()},
+            sources={name: source.for_graph(workspace) for name, source in self.sources.items()},
+        )
+
     def refuse_unread_output(self, manifest: Manifest) -> None:
         """Stop an overwrite that would delete shards which the input names, and which a search has left out."""
         output = Folder(urls.absolute(self.config.output.path or ""), self.config.output.storage_options)
@@ -122,11 +135,6 @@ class Listing:
     @property
     def blobs(self) -> tuple[Blob, ...]:
         return (*self.side_blobs, *(chunk.blob for chunk in self.chunks))
-
-    @cached_property
-    def code_hash(self) -> str | None:
-        """The hash of the code of `map`, frozen like the inputs."""
-        return code_hash(self.config)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -178,7 +186,7 @@ def _own_files(config: Config) -> list[str]:
     return [url for pattern in patterns for url in expand_braces(pattern, config.limits)]
 
 
-def _input_folders(config: Config, chunks: list[Chunk]) -> list[str]:
+def _input_folders(config: Config, chunks: Sequence[Chunk]) -> list[str]:
     """Each input that is a folder, and the folder of each other one."""
     files = {urls.join(b.url, "*") if b.is_folder else b.url for chunk in chunks for b in chunk.blob.objects}
     folders = []

@@ -10,7 +10,6 @@ from tarloom.samples.map.checkpoints import VERSION
 from tarloom.specs import OutputSpec
 from tarloom.specs.map import MapOptions, map_spec
 from tarloom.storage.folder import Folder
-from tarloom.storage.leftovers import remove_leftovers
 from tarloom.transforms import Ledger, MapSamples
 from tarloom.transforms.branch import Branch
 
@@ -44,7 +43,4 @@ class _JobMap(MapSamples):
         uses_cache = workspace.cache and self._may_cache and not branch.context.job.dry_run
         folder = workspace.cache if uses_cache else workspace.staging
         assert folder is not None
-        folder = folder / "map" / fingerprint([self._key, sorted(branch.context.unoriented)])
-        if folder.is_local:
-            remove_leftovers(folder.url)
-        return folder
+        return folder / "map" / fingerprint([self._key, sorted(branch.context.unoriented)])

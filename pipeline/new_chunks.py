@@ -40,7 +40,7 @@ def append_new_chunks(driver: Driver, listing: Listing) -> Result:
             old.manifest, Change(kind=Append.kind), was_finished=True
         )
 
-    def graph(begin: PBegin, ledger: Ledger) -> None:
+    def graph(begin: PBegin, new: Listing, ledger: Ledger) -> None:
         samples = chosen_samples(begin, new, ledger, old)
         if config.map:  # It may give other ids.
             samples = samples | map_step(new, ledger) | CheckNewIds(old, ledger)

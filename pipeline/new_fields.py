@@ -17,6 +17,7 @@ from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.driver import Driver, Request, Result, for_dataset
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.graph import read_samples
+from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
 from tarloom.sources.dataset import dataset_chunks
@@ -67,14 +68,15 @@ def add_to_dataset(config: Config, runner: Runner, flags: Flags) -> Result:
     chunks, stride = _dataset_chunks(old) if config.map else ([], 1)
     whole = replace(listing, chunks=[*chunks, *listing.chunks])
 
-    def graph(begin: PBegin, ledger: Ledger) -> None:
+    def graph(begin: PBegin, whole: Listing, ledger: Ledger) -> None:
         if config.map:
-            samples = begin | ReadOldSamples(chunks, stride, hidden, ledger)
+            samples = begin | ReadOldSamples(whole.chunks[: len(chunks)], stride, hidden, ledger)
         else:
             sourced = (source.text for spec in config.fields.values() for source in value_sources(spec))
             samples = begin | ReadOldRows(old, Needs(config.needs.expressions.union(sourced)), hidden, ledger)
         if config.input:
-            samples = (samples, read_samples(begin, listing, ledger)) | JoinInput(old, ledger)
+            inputs = replace(whole, chunks=whole.chunks[len(chunks) :])
+            samples = (samples, read_samples(begin, inputs, ledger)) | JoinInput(old, ledger)
         if config.tables:
             samples |= JoinTables(config.tables, ledger=ledger)
         samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)

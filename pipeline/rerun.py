@@ -11,7 +11,7 @@ from tarloom.dataset.recipe import InputIndex, Recipe, is_chunk
 from tarloom.dataset.verify import bad_contents, bad_files, bad_shards
 from tarloom.errors import DataError
 from tarloom.operations.repair import Repair
-from tarloom.pipeline.driver import Driver, Request, Result, warn, warn_of_backups
+from tarloom.pipeline.driver import Driver, Graph, Request, Result, warn, warn_of_backups
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
@@ -69,13 +69,13 @@ def _repair_shards(driver: Driver, listing: Listing, head: Manifest, damaged: se
     jobs = {revision: _as_at(listing, head, revision, damaged) for revision in sorted(revisions)}
     for revision, own in jobs.items():
         numbers = [n for n, shard in enumerate(head.shards) if shard.path in damaged and shard.revision == revision]
-        graph = _refilling(own, OldSamples(folder, head), numbers)
+        graph = _refilling(OldSamples(folder, head), numbers)
         head = driver.run(own, graph, head, Request(Repair.kind, "")).manifest or head
     return head
 
 
-def _refilling(listing: Listing, old: OldSamples, numbers: list[int]) -> Callable[[PBegin, Ledger], None]:
-    def graph(begin: PBegin, ledger: Ledger) -> None:
+def _refilling(old: OldSamples, numbers: list[int]) -> Graph:
+    def graph(begin: PBegin, listing: Listing, ledger: Ledger) -> None:
         samples = chosen_samples(begin, listing, ledger)
         if listing.config.map:
             samples |= map_step(listing, ledger)

@@ -89,7 +89,7 @@ def remove_samples(config: Config, ids: Ids | None, where: str | None, runner: R
     chunks = [Chunk.of(Blob(old.folder.url_of(shard.path), shard.bytes)) for shard in old.manifest.shards]
     listing = Listing(for_dataset(config, old.manifest), chunks, {})
 
-    def graph(begin: PBegin, ledger: Ledger) -> None:
+    def graph(begin: PBegin, listing: Listing, ledger: Ledger) -> None:
         mailbox = context_of(ledger).job.mailbox
         assert mailbox is not None
         ids_file = None if listed is None else mailbox.write("ids", Batch.of(id=listed).encode())

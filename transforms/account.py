@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection
 
-from tarloom.batches import Batch, SampleBatch
+from tarloom.batches import Batch, MemberBatch, SampleBatch
 from tarloom.expressions.expression import TextColumns
 from tarloom.fields.spec import Fields
-from tarloom.model import Chunk
+from tarloom.model import Chunk, Member, Sample
 from tarloom.runtime.partitions import Found
 from tarloom.runtime.stats import Stats
 from tarloom.samples.rejects import RejectBatch
@@ -17,6 +17,10 @@ from tarloom.sources.settings import ScanSettings
 from tarloom.sources.side_files import TableFile
 from tarloom.storage.folder import Folder
 from tarloom.transforms.ledger import Ledger
+
+Samples = PCollection[Sample] | PCollection[SampleBatch]
+"""What passes between transforms: objects in a user's pipeline, and batches in a job, which has no other steps."""
+Members = PCollection[Member] | PCollection[MemberBatch]
 
 _ATTRIBUTE = "_tarloom_output"
 

@@ -11,13 +11,14 @@ from tarloom.batches import Batch
 from tarloom.model import Chunk
 from tarloom.runtime import partitions
 from tarloom.runtime.partitions import Found
+from tarloom.runtime.shuffle import Keyed
 from tarloom.runtime.stats import Stats
 from tarloom.sources.chunks import expected_bytes
 from tarloom.storage.folder import Folder
 from tarloom.transforms.account import Output, Posting, account_of, mark, output_of
 from tarloom.transforms.elements import to_batches, to_elements
 from tarloom.transforms.ledger import Ledger, context_of
-from tarloom.transforms.shuffle import flatten
+from tarloom.transforms.shuffle import SendFn, flatten
 from tarloom.transforms.step import STATS, Step, UntypedDoFn
 
 T = TypeVar("T")
@@ -31,7 +32,6 @@ class Branch:
         """`account` replaces the one that the elements carry."""
         self.posting = Posting(ledger or Ledger())
         self.context = context_of(self.posting.ledger)
-        self.spill = self.context.workspace.spill
         self._elements, self._input = elements, output_of(elements)
         self._account = [*(account_of(elements) if account is None else account), self.posting]
 
@@ -83,6 +83,7 @@ class Branch:
         self, elements: Any, label: str, step: Step, makes: Any, *side_inputs: Any, **side_outputs: Any
     ) -> list[PCollection[Any]]:
         """Apply a step and post its stats. Return the main output, of the type `makes`, then each side output."""
+        step.spill, step.progress = self.context.workspace.spill, self.context.workspace.progress
         outputs = elements | label >> beam.ParDo(step, *side_inputs).with_outputs(STATS, *side_outputs, main="main")
         self.posting.stats.append(outputs[STATS])
         types = {"main": makes, **side_outputs}
@@ -90,10 +91,17 @@ class Branch:
             outputs[tag].element_type = beam.typehints.typehints.normalize(element_type)
         return [outputs[tag] for tag in types]
 
+    def send(
+        self, batches: PCollection[Any], label: str, column: str, partitions: PartitionCount, side: int = 0
+    ) -> PCollection[Keyed]:
+        """Send batches to a shuffle by their values in one column."""
+        return self.apply(batches, label, SendFn(column, side), Keyed, partitions)[0]
+
     def output(
         self, kind: type[Batch], *batches: PCollection[Any], has_unique_ids: bool | None = None
     ) -> PCollection[Any]:
-        """Return batches as the transform's output, whose elements are objects to any step but tarloom's."""
+        """Return batches as the transform's output: as objects in a user's pipeline, and else as they are."""
+        # Of several parts, a job gets the first as a handle on all. A `Flatten` would cost a copy of them.
         elements = to_elements(batches, kind) if self.context.has_user_steps else batches[0]
         is_unique = self.has_unique_ids if has_unique_ids is None else has_unique_ids
         mark(elements, Output(self._account, batches, is_unique))

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 
-from apache_beam.pvalue import PCollection
-
 from tarloom.batches import SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import SOURCE, FieldPath
 from tarloom.fields.spec import Fields
-from tarloom.model import Sample
 from tarloom.samples.mixing import with_source
 from tarloom.samples.validate import Validator
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
 
 
-class CheckSource(Transform[PCollection[Sample], PCollection[Sample]]):
+class CheckSource(Transform[Samples, Samples]):
     """Gives samples their source, and a fault if they do not fit `fields`.
 
     They are rejected only after the sources are mixed, since the job's own id lists come before validation.
@@ -27,7 +25,7 @@ class CheckSource(Transform[PCollection[Sample], PCollection[Sample]]):
         super().__init__()
         self._name, self._fields, self._unused_keys, self._ledger = name, fields, unused_keys, ledger
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         branch.posting.fields = self._fields
         paths = (path for text in branch.context.required.expressions for path in Expression(text).paths)

@@ -10,7 +10,7 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 from tarloom.batches import SampleBatch
 from tarloom.formats import format_for
 from tarloom.runtime.partitions import Found, chunks_per_range, for_members
-from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.runtime.shuffle import Keyed
 from tarloom.samples.classes import Classes, fixed_classes, with_label_faults
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, Total, range_totals
@@ -22,7 +22,7 @@ from tarloom.sources.chunks import expected_bytes
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.shuffle import Sender, group_by_key, impulse
+from tarloom.transforms.shuffle import Gather, group_by_key, impulse
 from tarloom.transforms.step import Step
 
 
@@ -44,10 +44,10 @@ def cut_shards(samples: PCollection[SampleBatch], spec: OutputSpec, staging: Fol
     totals = totals | "AddUpRanges" >> beam.CombinePerKey(_add_totals)
     sizing = Sizing(spec.shard_size or format_for(spec).default_size, spec.shard_samples, spec.num_shards)
     (cutter,) = branch.apply(
-        impulse(samples.pipeline, "Sums"), "PrefixSums", _PrefixSumsFn(sizing), Any, AsIter(totals)
+        impulse(samples.pipeline, "Sums"), "PrefixSums", _PrefixSumsFn(sizing), Cutter, AsIter(totals)
     )
     ranges = group_by_key("Range", sent)
-    return Segments(*branch.apply(ranges, "Cut", _CutFn(branch.spill), Keyed, AsSingleton(cutter), totals=Total))
+    return Segments(*branch.apply(ranges, "Cut", _CutFn(), Keyed, AsSingleton(cutter), totals=Total))
 
 
 def _ordering(seed: int | None, least_ranges: int, largest_chunk: int | None, found: Found) -> Ordering:
@@ -70,11 +70,10 @@ def _add_totals(totals: Iterable[tuple[int, int]]) -> tuple[int, int]:
     return count, size
 
 
-class MeasureFn(Sender):
+class MeasureFn(Step):
     """Counts and sizes the samples that can be written, and sends them to their ranges."""
 
     def __init__(self, spec: OutputSpec, staging: Folder, branch: Branch) -> None:
-        super().__init__(branch.spill)
         self._spec, self._staging = spec, staging
         self._has_job_id, self._is_dry_run = bool(branch.context.job.id), bool(branch.context.job.dry_run)
         self._unwritten, self._classes = unwritten_fields(branch), classes_of(branch)
@@ -98,7 +97,7 @@ class MeasureFn(Sender):
         ranges = ordering.ranges(order)
         yield from (TaggedOutput("totals", total) for total in range_totals(samples, ranges))
         samples = samples.with_columns(order=order, digest=sample_digests(samples))
-        yield from self.buffer.add(slimmed(samples, self._staging), ranges)
+        yield from self.send(slimmed(samples, self._staging), ranges)
 
 
 class _PrefixSumsFn(Step):
@@ -109,11 +108,12 @@ class _PrefixSumsFn(Step):
         yield Cutter(totals, self._sizing)
 
 
-class _CutFn(Sender):
+class _CutFn(Gather):
     stage = "plan"
+    sides = (SampleBatch,)
 
-    def process(self, group: Group, cutter: Cutter) -> Iterator[Any]:
+    def gathered(self, samples: SampleBatch, cutter: Cutter) -> Iterator[Any]:
         self.stats.counts["ranges_cut"] += 1  # The report times only steps that count something.
-        for segment in cutter.cut(int(group[0]), gather(group[1], SampleBatch)):
-            yield self.buffer.element(segment.key, segment.samples, segment.rank)
+        for segment in cutter.cut(int(self.key), samples):
+            yield self.send_whole(segment.key, segment.samples, segment.rank)
             yield TaggedOutput("totals", segment.total)

@@ -8,19 +8,19 @@ import pyarrow.compute as pc
 from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.batches import Batch, SampleBatch
-from tarloom.model import Sample
-from tarloom.runtime.shuffle import Group, Keyed, batches_in, gather_if_any, partitions_of
+from tarloom.runtime.shuffle import Group, Keyed, batches_in, gather, partition_keys, partitions_of
 from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
 from tarloom.samples.splits import Splitter
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
 from tarloom.specs import SplitFrom, SplitSpec
 from tarloom.specs.choosing import ChoiceSpec
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch, PartitionCount
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import order_reads
 from tarloom.transforms.probe import probe_if_needed
-from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.shuffle import group_by_key
 from tarloom.transforms.step import Step, Transform
 
 EARLIER = 1
@@ -28,7 +28,7 @@ EARLIER = 1
 _MAX_BYTES = 16 << 20
 
 
-class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
+class DedupeSamples(Transform[Samples, Samples]):
     """Keeps one of the samples that agree in all of `keys`: a held-out one if there is any, and else the first.
 
     `split_from` says where samples have their splits, if a later `SplitSamples` assigns them.
@@ -46,7 +46,7 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         self._keys, self._ledger = list(map(Key, ChoiceSpec.of({"dedupe": keys}).dedupe)), ledger
         self._splits = SplitSpec.of({"split_from": split_from})
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         batches = branch.input(SampleBatch)
         if not branch.has_unique_ids:  # It may be a `Flatten` of reads, each of which counts its chunks from 0.
@@ -55,7 +55,7 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         splitter = Splitter(self._splits) if self._splits.split_from else None
         batches = probe_if_needed(batches, needs, branch)
         count = self._partition_count(branch)
-        sent = branch.apply(batches, "Send", _SendFn(self._keys, splitter, branch.spill), Keyed, count)
+        sent = branch.apply(batches, "Send", _SendFn(self._keys, splitter), Keyed, count)
         partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, count, branch))
         kept, duplicates = branch.apply(partitions, "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
         branch.posting.duplicates.append(duplicates)
@@ -65,26 +65,27 @@ class DedupeSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         return branch.partition_count()
 
     def _earlier_keys(
-        self, samples: PCollection[Sample], partitions: PartitionCount, branch: Branch
+        self, samples: PCollection[Any], partitions: PartitionCount, branch: Branch
     ) -> list[PCollection[Keyed]]:
         return []
 
 
-class _SendFn(Sender):
-    def __init__(self, keys: Sequence[Key], splitter: Splitter | None, spill: str | None) -> None:
-        super().__init__(spill)
+class _SendFn(Step):
+    def __init__(self, keys: Sequence[Key], splitter: Splitter | None) -> None:
         self._keys, self._splitter = keys, splitter
 
     def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
         samples = with_keys(samples, self._keys, self.stats, self._splitter)
-        return self.buffer.add(samples, partitions_of(pc.coalesce(samples["key"], samples["id"]), partitions))
+        return self.send(
+            samples, partition_keys(partitions_of(pc.coalesce(samples["key"], samples["id"]), partitions), partitions)
+        )
 
 
 class _KeepFn(Step):
     stage = "dedupe"
 
     def process(self, partition: Group) -> Iterator[Any]:
-        earlier = gather_if_any(partition[1], Batch, EARLIER)
+        earlier = gather(partition[1], Batch, EARLIER)
         # One key, such as that of a blank picture, may have any number of samples. So they are streamed, twice.
         firsts = first_of_each_key(itertools.chain([earlier] if earlier else [], _bounded_batches(partition)))
         for samples in _bounded_batches(partition):

@@ -2,20 +2,19 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from apache_beam.pvalue import AsIter, PCollection
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.runtime.shuffle import Group, Keyed, gather
+from tarloom.runtime.shuffle import Keyed
 from tarloom.samples.loading import load
 from tarloom.samples.map.apply import apply_results
 from tarloom.samples.map.caller import Caller, Function, Replies
 from tarloom.samples.map.checkpoints import Checkpoint, Checkpoints
 from tarloom.samples.map.estimate import Trial, choose_trial
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.shuffle import Gather, group_by_key
 from tarloom.transforms.step import Step
 from tarloom.wording import plural
 
@@ -23,23 +22,25 @@ from tarloom.wording import plural
 def estimate_map(
     samples: PCollection[SampleBatch], function: Function, checkpoints: Checkpoints, branch: Branch
 ) -> PCollection[SampleBatch]:
-    (sent,) = branch.apply(samples, "Choose", _ChooseFn(None), Keyed)
-    (trials,) = branch.apply(group_by_key("Trial", sent), "Try", _TryFn(function, checkpoints), Any)
+    (sent,) = branch.apply(samples, "Choose", _ChooseFn(), Keyed)
+    (trials,) = branch.apply(group_by_key("Trial", sent), "Try", _TryFn(function, checkpoints), Trial)
     estimate_fn = _EstimateFn(branch.context.required.types)
     return branch.apply(samples, "Estimate", estimate_fn, SampleBatch, AsIter(trials))[0]
 
 
-class _ChooseFn(Sender):
+class _ChooseFn(Step):
     def process(self, samples: SampleBatch) -> Iterator[Keyed]:
-        yield self.buffer.element("trial", choose_trial(samples), 0)
+        yield self.send_whole("trial", choose_trial(samples))
 
 
-class _TryFn(Step):
+class _TryFn(Gather):
+    sides = (SampleBatch,)
+
     def __init__(self, function: Function, checkpoints: Checkpoints) -> None:
         self._function, self._checkpoints = function, checkpoints
 
-    def process(self, group: Group) -> Iterator[Trial]:
-        samples, options = choose_trial(gather(group[1], SampleBatch)), self._function.options
+    def gathered(self, chosen: SampleBatch) -> Iterator[Trial]:
+        samples, options = choose_trial(chosen), self._function.options
         caller, replies, checkpoint = Caller.of(self._function), Replies(), Checkpoint()  # In one worker only.
         loaded = load(samples, options)
         while batch := list(itertools.islice(loaded, options.batch_size or 1)):

@@ -10,9 +10,8 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError
 from tarloom.fields.spec import FieldsLike, field_specs
-from tarloom.model import Chunk, Member
+from tarloom.model import Chunk
 from tarloom.runtime.stats import ChunkNote
-from tarloom.runtime.workspace import temporary_folder
 from tarloom.sharding.preflight import damage_error
 from tarloom.sources.cache import Scanner
 from tarloom.sources.settings import ScanSettings
@@ -20,15 +19,15 @@ from tarloom.specs import Limits, NamingSpec, OnDamage, TableSpec, table_specs
 from tarloom.specs.tables import member_patterns
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
-from tarloom.transforms.account import Scan
+from tarloom.transforms.account import Members, Scan
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.ledger import Ledger, own_staging
 from tarloom.transforms.scan_chunks import scan_chunks
 from tarloom.transforms.shuffle import flatten
 from tarloom.transforms.step import Transform
 
 
-class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
+class ExplodeMembers(Transform[PCollection[Chunk], Members]):
     """Reads each chunk's headers, names its members, and examines the payloads of typed `fields`.
 
     The arguments are the config's keys of the same names. Compressed chunks are unpacked into a new folder below
@@ -53,7 +52,9 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
         super().__init__()
         if on_damage not in ("fail", "salvage"):
             raise ConfigError(f"on_damage can be fail or salvage, not {on_damage!r}")
-        self._ledger, self._on_damage, self._staging = ledger, on_damage, staging
+        self._ledger, self._on_damage, self._staging = ledger, on_damage, own_staging(ledger)
+        if staging and self._staging:
+            self._staging = Folder(urls.absolute(staging)) / urls.basename(self._staging.url)
         naming = {"pattern": pattern, "regex": regex, "chunk_pattern": chunk_pattern, "id_scope": id_scope}
         self._settings = ScanSettings(
             naming=NamingSpec.of(naming, "members"),
@@ -63,14 +64,11 @@ class ExplodeMembers(Transform[PCollection[Chunk], PCollection[Member]]):
             limits=Limits.of(limits, "limits"),
         )
 
-    def expand(self, chunks: PCollection[Chunk]) -> PCollection[Member]:
+    def expand(self, chunks: PCollection[Chunk]) -> Members:
         branch = Branch(chunks, self._ledger)
-        context, staging = branch.context, branch.context.workspace.staging
-        if staging is None:
-            staging = temporary_folder()
-            if self._staging:
-                staging = Folder(urls.absolute(self._staging)) / urls.basename(staging.url)
-            branch.posting.staging = staging
+        branch.posting.staging = self._staging
+        context, staging = branch.context, self._staging or branch.context.workspace.staging
+        assert staging is not None
         settings = replace(
             self._settings, required=context.required, optional=context.optional, unoriented=context.unoriented
         )

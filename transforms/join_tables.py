@@ -1,8 +1,9 @@
 """`JoinTables`: adds table rows to samples."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from apache_beam.pvalue import PCollection
@@ -10,28 +11,29 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
-from tarloom.model import CHUNK_SHIFT, Sample
+from tarloom.model import CHUNK_SHIFT
 from tarloom.runtime.partitions import for_table
-from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.samples import join
 from tarloom.samples.table_rows import row_batches
 from tarloom.samples.usage import evaluate_keys
 from tarloom.sources.settings import Needs
-from tarloom.sources.side_files import TableFile, side_files
+from tarloom.sources.side_files import TableFile
 from tarloom.specs import TableSpec, table_specs
 from tarloom.specs.tables import text_columns
 from tarloom.storage import urls
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.match_rows import OTHER_SIDE, KeySender, match_rows
+from tarloom.transforms.ledger import Ledger, listed_files
+from tarloom.transforms.match_rows import match_rows
 from tarloom.transforms.order_reads import chunks_before_reads
 from tarloom.transforms.probe import probe_if_needed
-from tarloom.transforms.shuffle import PartitionSender, as_task, create_tasks, group_by_key, tasks_in
+from tarloom.transforms.shuffle import OTHER_SIDE, Gather, as_task, create_tasks, group_by_key, tasks_in
 from tarloom.transforms.step import Step, Transform
 from tarloom.wording import quote, quote_some
 
 
-class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
+class JoinTables(Transform[Samples, Samples]):
     """A shuffle join for each table, in order, so that no table has to fit in a worker.
 
     A table is a dict with the keys of the config's `tables`. For one inside the chunks, give the same tables and the
@@ -48,48 +50,49 @@ class JoinTables(Transform[PCollection[Sample], PCollection[Sample]]):
         super().__init__()
         if not tables:
             raise ConfigError("JoinTables needs at least one table.")
-        self._tables, self._options, self._ledger = table_specs(tables), dict(storage_options or {}), ledger
+        self._tables, self._ledger = table_specs(tables), ledger
+        self._files = [
+            [listed_files(ledger, path, storage_options, "table", may_lack=bool(table.member)) for path in table.paths]
+            for table in self._tables
+        ]
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         batches = branch.input(SampleBatch)
-        for table in self._tables:
-            batches = batches | f"Join {table.into}" >> _JoinTable(table, self._files_beside(table, branch), branch)
+        for table, files in zip(self._tables, self._files, strict=True):
+            batches = batches | f"Join {table.into}" >> _JoinTable(table, partial(_files_beside, table, files), branch)
         branch.posting.text_columns = text_columns(self._tables)
         branch.posting.unwritten = [table.into for table in self._tables if not table.write]
         return branch.output(SampleBatch, batches)
 
-    def _files_beside(self, table: TableSpec, branch: Branch) -> list[TableFile]:
-        """Return the table's files beside the chunks, each once, with positions in the order of its paths."""
-        files: dict[str, TableFile] = {}
-        for path in table.paths:
-            listed = branch.context.side_files.get(path)
-            if listed is None:
-                listed = side_files(path, self._options, "table", may_lack=bool(table.member))
-            for file in listed:
-                files.setdefault(file.chunk.blob.url, replace(file, table=table.paths.index(path)))
-        first = min((file.position for file in files.values()), default=0)
-        return [replace(file, position=position) for position, file in enumerate(files.values(), first)]
+
+def _files_beside(table: TableSpec, listed: Sequence[Sequence[TableFile]]) -> list[TableFile]:
+    """Return a table's files beside the chunks, each once, with positions in the order of its paths."""
+    files: dict[str, TableFile] = {}
+    for path, own in zip(table.paths, listed, strict=True):
+        for file in own:
+            files.setdefault(file.chunk.blob.url, replace(file, table=table.paths.index(path)))
+    first = min((file.position for file in files.values()), default=0)
+    return [replace(file, position=position) for position, file in enumerate(files.values(), first)]
 
 
 class _JoinTable(Transform[PCollection[SampleBatch], PCollection[SampleBatch]]):
-    def __init__(self, table: TableSpec, beside: list[TableFile], branch: Branch) -> None:
+    def __init__(self, table: TableSpec, beside: Callable[[], list[TableFile]], branch: Branch) -> None:
         super().__init__()
         self._table, self._beside, self._branch = table, beside, branch
 
     def expand(self, samples: PCollection[SampleBatch]) -> PCollection[SampleBatch]:
-        table, branch, spill = self._table, self._branch, self._branch.spill
-        partitions = branch.partition_count(for_table(sum(file.span.size for file in self._beside)))
+        table, branch, beside = self._table, self._branch, self._beside()
+        partitions = branch.partition_count(for_table(sum(file.span.size for file in beside)))
         if table.match:
             samples = probe_if_needed(samples, Needs(frozenset([table.match])), branch)
         tasks, scopes = self._files_inside()
-        if self._beside:
-            workspace = branch.context.workspace
-            tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size, workspace))
-        (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table, spill), Keyed, partitions)
-        (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes, spill), Keyed, partitions)
+        if beside:
+            tasks.append(create_tasks(samples.pipeline, "Files", self._beside, lambda file: file.span.size))
+        (rows,) = branch.apply(group_by_key("File", *tasks), "ReadRows", _ReadRowsFn(table), Keyed, partitions)
+        (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(table, scopes), Keyed, partitions)
         found = match_rows(rows, claims, table, branch)
-        (sent,) = branch.apply(samples, "Send", PartitionSender("id", spill), Keyed, partitions)
+        sent = branch.send(samples, "Send", "id", partitions)
         return branch.apply(group_by_key("Id", sent, *found), "Attach", _AttachFn(table), SampleBatch)[0]
 
     def _files_inside(self) -> tuple[list[PCollection[Keyed]], list[bool]]:
@@ -134,11 +137,10 @@ class _OwnFilesFn(Step):
             yield as_task(f"member {position}", own)
 
 
-class _ReadRowsFn(KeySender):
+class _ReadRowsFn(Step):
     stage = "join"
 
-    def __init__(self, table: TableSpec, spill: str | None) -> None:
-        super().__init__(spill)
+    def __init__(self, table: TableSpec) -> None:
         self._table = table
 
     def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
@@ -147,33 +149,33 @@ class _ReadRowsFn(KeySender):
         self.stats.tables[self._table.into].files.update(_places(self._table)[file.table] for file in matched)
         for rows in row_batches(matched[0], self._table, self.stats.warn):
             self.stats.counts["rows_read"] += len(rows)
-            yield from self.send(rows, partitions)
+            yield from self.send_by("key", rows, partitions)
 
 
-class _ClaimKeysFn(KeySender):
-    def __init__(self, table: TableSpec, scopes: list[bool], spill: str | None) -> None:
-        super().__init__(spill, OTHER_SIDE)
+class _ClaimKeysFn(Step):
+    def __init__(self, table: TableSpec, scopes: list[bool]) -> None:
         self._match, self._scopes = Expression(table.match, "match") if table.match else None, scopes
 
     def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
-        return self.send(join.claims_of(samples, self._match, self._scopes), partitions)
+        return self.send_by("key", join.claims_of(samples, self._match, self._scopes), partitions, side=OTHER_SIDE)
 
 
-class _AttachFn(Step):
+class _AttachFn(Gather):
     stage = "join"
+    sides = (SampleBatch, Batch)
 
     def __init__(self, table: TableSpec) -> None:
         self._table = table
         self._match = Expression(table.match, f"match of the table {table.into}") if table.match else None
 
-    def process(self, partition: Group) -> Iterator[SampleBatch]:
+    def gathered(self, samples: SampleBatch | None, rows: Batch | None) -> Iterator[SampleBatch]:
         stats = self.stats.tables[self._table.into]
         for place in _places(self._table):
             stats.files[place] += 0  # So that a place with no file is noticed.
-        if samples := gather_if_any(partition[1], SampleBatch):
+        if samples:
             if self._match:
                 samples = evaluate_keys(self._match, samples, self.stats).with_faults(samples)
-            yield join.attach(samples, gather_if_any(partition[1], Batch, OTHER_SIDE), self._table, self.stats)
+            yield join.attach(samples, rows, self._table, self.stats)
 
     def flush(self) -> Iterator[Any]:
         stats = self.stats.tables[self._table.into]

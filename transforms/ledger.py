@@ -1,15 +1,16 @@
 """The public handle that ties the transforms of one job together, and the context behind it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tarloom.fields.decodings import unoriented_fields
 from tarloom.model import FieldInfo
-from tarloom.runtime.workspace import Workspace
+from tarloom.runtime.workspace import Workspace, temporary_folder
 from tarloom.sources.settings import Needs
-from tarloom.sources.side_files import TableFile
+from tarloom.sources.side_files import TableFile, side_files
 from tarloom.specs import Limits
+from tarloom.storage.folder import Folder
 from tarloom.transaction.job import Job
 
 
@@ -19,7 +20,7 @@ class JobContext:
 
     job: Job = field(default_factory=Job)
     workspace: Workspace = field(default_factory=Workspace)
-    side_files: Mapping[str, list[TableFile]] = field(default_factory=dict)
+    side_files: Mapping[str, Sequence[TableFile]] = field(default_factory=dict)
     """Tables and id lists that are listed already, by their path in the config."""
     required: Needs = field(default_factory=Needs)
     """What the scan must find out for later steps."""
@@ -61,3 +62,16 @@ def ledger_with(context: JobContext) -> Ledger:
 
 def context_of(ledger: Ledger) -> JobContext:
     return ledger._context
+
+
+def listed_files(
+    ledger: Ledger | None, path: str, options: Mapping[str, Any] | None, what: str, *, may_lack: bool = False
+) -> Sequence[TableFile]:
+    """Return the files of a table or an id list, as the job has listed them. For a user's pipeline, list them now."""
+    listed = context_of(ledger).side_files.get(path) if ledger else None
+    return side_files(path, dict(options or {}), what, may_lack=may_lack) if listed is None else listed
+
+
+def own_staging(ledger: Ledger | None) -> Folder | None:
+    """Make a local staging folder for a transform in a user's pipeline. A job has one already."""
+    return None if ledger and context_of(ledger).workspace.staging else temporary_folder()

@@ -10,10 +10,10 @@ from tarloom import columns, packing
 from tarloom.batches import SampleBatch
 from tarloom.dataset.reader import Values
 from tarloom.errors import DataError
-from tarloom.model import Sample
 from tarloom.samples.loading import load
 from tarloom.samples.unchanged import HASHES, hash_loaded
 from tarloom.specs.map import LoadOptions
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
@@ -22,7 +22,7 @@ from tarloom.wording import quote
 _MEMBERS_AT_ONCE = 20_000
 
 
-class LoadSamples(Transform[PCollection[Sample], PCollection[Values]]):
+class LoadSamples(Transform[Samples, PCollection[Values]]):
     """Reads and decodes payloads. A dict has a key for each field, the id as `id` and `__key__`, and any `__split__`.
 
     `fields` names the only ones to read, and without `decode` they stay bytes. A later `WriteShards` keeps the bytes of
@@ -40,7 +40,7 @@ class LoadSamples(Transform[PCollection[Sample], PCollection[Values]]):
         super().__init__()
         self._options, self._ledger = LoadOptions.of({"fields": fields, "decode": decode}), ledger
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Values]:
+    def expand(self, samples: Samples) -> PCollection[Values]:
         branch = Branch(samples, self._ledger)
         branch.posting.fields = {}  # The steps that follow may change any shape.
         load_fn = _LoadFn(self._options)

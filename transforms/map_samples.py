@@ -12,11 +12,9 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.hashing import raw
-from tarloom.model import Sample
 from tarloom.runtime.partitions import chunks_per_range
-from tarloom.runtime.progress import MAP_TOTAL, Meter
-from tarloom.runtime.shuffle import Group, Keyed, gather
-from tarloom.runtime.workspace import temporary_folder
+from tarloom.runtime.progress import MAP_TOTAL
+from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.samples.loading import SPLIT_KEY
 from tarloom.samples.map.caller import Caller, Function, is_model
 from tarloom.samples.map.checkpoints import Checkpoints
@@ -28,15 +26,17 @@ from tarloom.sharding.digest import sample_digests
 from tarloom.sources.chunks import expected_bytes
 from tarloom.specs.map import MapOptions
 from tarloom.storage.folder import Folder
+from tarloom.storage.leftovers import remove_leftovers
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.estimate_map import estimate_map
-from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.shuffle import PartitionSender, Sender, flatten, group_by_key
+from tarloom.transforms.ledger import Ledger, own_staging
+from tarloom.transforms.shuffle import Gather, flatten, group_by_key
 from tarloom.transforms.step import Step, Transform
 from tarloom.wording import quote, quote_some, suggestion
 
 
-class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
+class MapSamples(Transform[Samples, Samples]):
     """Calls `function` with each sample as a dict. It returns a dict, a list of dicts, or None to drop the sample.
 
     A class is made once in each worker, and then called. The keywords are the keys of the config's `map`. If the
@@ -62,30 +62,32 @@ class MapSamples(Transform[PCollection[Sample], PCollection[Sample]]):
         self._function, self._args, self._ledger = function, dict(args or {}), ledger
         self._module_digests: Mapping[str, str] = {}
         _check_call(function, self._args)
+        self._staging, self._token = own_staging(ledger), uuid.uuid4().hex
 
     def _checkpoint_folder(self, branch: Branch) -> Folder:
         """Return where the results go. Nothing tells this function from another, so no later run finds them."""
         staging = branch.context.workspace.staging or next(iter(branch.stagings), None)
         if staging is None:
-            staging = branch.posting.staging = temporary_folder()
-        return staging / "map" / uuid.uuid4().hex
+            staging = branch.posting.staging = self._staging
+        assert staging is not None
+        return staging / "map" / self._token
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         branch.posting.fields = {}  # The function may change any shape.
-        function = Function(self._function, self._args, self._options, uuid.uuid4().hex)
+        function = Function(self._function, self._args, self._options, self._token)
         checkpoints = Checkpoints(self._checkpoint_folder(branch), self._module_digests)
         sound, faulty, names = branch.apply(
-            branch.input(SampleBatch), "Sort", _SortOutFn(), SampleBatch, faulty=SampleBatch, names=Any
+            branch.input(SampleBatch), "Sort", _SortOutFn(), SampleBatch, faulty=SampleBatch, names=frozenset[bytes]
         )
         if self._options.fields:
             (sound,) = branch.apply(sound, "Check", _CheckFieldsFn(self._options.fields), SampleBatch, AsIter(names))
         if branch.context.job.dry_run:
             mapped = estimate_map(sound, function, checkpoints, branch)
         else:
-            map_fn = _MapFn(function, checkpoints, branch)
+            map_fn = _MapFn(function, checkpoints, branch.context.required.types)
             (mapped,) = branch.apply(_units(sound, self._options, branch), "Map", map_fn, SampleBatch)
-        (sent,) = branch.apply(mapped, "SendToId", PartitionSender("id", branch.spill), Keyed, branch.partition_count())
+        sent = branch.send(mapped, "SendToId", "id", branch.partition_count())
         (unique,) = branch.apply(group_by_key("NewId", sent), "CheckIds", _CheckIdsFn(), SampleBatch)
         return branch.output(SampleBatch, flatten("Results", [unique, faulty]))
 
@@ -112,8 +114,8 @@ def _units(samples: PCollection[SampleBatch], options: MapOptions, branch: Branc
     sizes = [expected_bytes([chunk.blob]) for read in branch.reads for chunk in read]
     ordering = Ordering(None, chunks_per_range=chunks_per_range(max(sizes, default=None)))
     range_count = max(1, -(-len(sizes) // ordering.chunks_per_range))
-    (sent,) = branch.apply(samples, "Send", _SendToRangeFn(ordering, options, branch.spill), Keyed)
-    (units,) = branch.apply(group_by_key("Range", sent), "Cut", _CutFn(range_count, options, branch), Keyed)
+    (sent,) = branch.apply(samples, "Send", _SendToRangeFn(ordering, options), Keyed)
+    (units,) = branch.apply(group_by_key("Range", sent), "Cut", _CutFn(range_count, options), Keyed)
     return group_by_key("Unit", units)
 
 
@@ -153,44 +155,44 @@ class _CheckFieldsFn(Step):
         yield samples
 
 
-class _SendToRangeFn(Sender):
-    def __init__(self, ordering: Ordering, options: MapOptions, spill: str | None) -> None:
-        super().__init__(spill)
+class _SendToRangeFn(Step):
+    def __init__(self, ordering: Ordering, options: MapOptions) -> None:
         self._ordering, self._fields = ordering, options.fields
 
     def process(self, samples: SampleBatch) -> list[Keyed]:
-        return self.buffer.add(samples, self._ordering.ranges(read_positions(samples, self._fields)))
+        return self.send(samples, self._ordering.ranges(read_positions(samples, self._fields)))
 
 
-class _CutFn(Sender):
-    def __init__(self, range_count: int, options: MapOptions, branch: Branch) -> None:
-        super().__init__(branch.spill)
-        self._range_count, self._options, self._progress = range_count, options, branch.context.workspace.progress
+class _CutFn(Gather):
+    sides = (SampleBatch,)
 
-    def process(self, group: Group) -> Iterator[Keyed]:
-        samples, meter = gather(group[1], SampleBatch), Meter.of(self._progress)
-        meter.add(MAP_TOTAL, len(samples))
-        meter.flush()
+    def __init__(self, range_count: int, options: MapOptions) -> None:
+        self._range_count, self._options = range_count, options
+
+    def gathered(self, samples: SampleBatch) -> Iterator[Keyed]:
+        self.meter.add(MAP_TOTAL, len(samples))
+        self.meter.flush()
         for number, unit in enumerate(cut_units(samples, self._range_count, self._options)):
-            yield self.buffer.element(f"{group[0]}/{number}", unit, 0)
+            yield self.send_whole(f"{self.key}/{number}", unit)
 
 
-class _MapFn(Step):
+class _MapFn(Gather):
     stage = "map"
+    sides = (SampleBatch,)
 
-    def __init__(self, function: Function, checkpoints: Checkpoints, branch: Branch) -> None:
-        self._function, self._checkpoints = function, checkpoints
-        self._inferred_types, self._progress = branch.context.required.types, branch.context.workspace.progress
+    def __init__(self, function: Function, checkpoints: Checkpoints, inferred_types: frozenset[str]) -> None:
+        self._function, self._checkpoints, self._inferred_types = function, checkpoints, inferred_types
 
     def setup(self) -> None:
         self._caller = Caller.of(self._function)
+        if self._checkpoints.folder.is_local:
+            remove_leftovers(self._checkpoints.folder.url)
 
     def start(self) -> None:
-        options, meter = self._function.options, Meter.of(self._progress)
+        options, meter = self._function.options, self.meter
         self._mapper = Mapper(self._caller, options, self._checkpoints, self._inferred_types, self.stats, meter)
 
-    def process(self, unit: Group) -> Iterator[SampleBatch]:
-        samples = gather(unit[1], SampleBatch)
+    def gathered(self, samples: SampleBatch) -> Iterator[SampleBatch]:
         return self._mapper.map(hashlib.sha256(sample_digests(samples).data).hexdigest()[:32], samples)
 
     def flush(self) -> Iterator[SampleBatch]:
@@ -201,6 +203,8 @@ class _MapFn(Step):
         vars(self).pop("_caller", None)
 
 
-class _CheckIdsFn(Step):
-    def process(self, partition: Group) -> Iterator[SampleBatch]:
-        yield reject_collisions(gather(partition[1], SampleBatch))
+class _CheckIdsFn(Gather):
+    sides = (SampleBatch,)
+
+    def gathered(self, samples: SampleBatch) -> Iterator[SampleBatch]:
+        yield reject_collisions(samples)

@@ -10,19 +10,18 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import Batch, SampleBatch
 from tarloom.errors import ConfigError
 from tarloom.fields.spec import FieldSpec
-from tarloom.model import Sample
 from tarloom.runtime.stats import Stats
 from tarloom.samples.mixing import mixed_duplicates, mixed_rejects, mixed_samples, mixed_stats
 from tarloom.samples.rejects import RejectBatch
 from tarloom.specs.choosing import ChoiceSpec
-from tarloom.transforms.account import Posting, account_of, declared_fields
+from tarloom.transforms.account import Posting, Samples, account_of, declared_fields
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import flatten
 from tarloom.transforms.step import Transform, UntypedDoFn
 
 
-class MixSources(Transform[Mapping[str, PCollection[Sample]], PCollection[Sample]]):
+class MixSources(Transform[Mapping[str, Samples], Samples]):
     """Takes a dict of samples by the name of their source, in source order. Ids become NAME/id.
 
     Each source comes from a read of its own. All that was counted on the way from there goes to this `ledger`.
@@ -32,7 +31,7 @@ class MixSources(Transform[Mapping[str, PCollection[Sample]], PCollection[Sample
         super().__init__()
         self._ledger = ledger or Ledger()
 
-    def expand(self, sources: Mapping[str, PCollection[Sample]]) -> PCollection[Sample]:
+    def expand(self, sources: Mapping[str, Samples]) -> Samples:
         if not isinstance(sources, Mapping):
             raise ConfigError('MixSources takes a dict, as in {"web": web, "books": books} | MixSources().')
         ChoiceSpec.of({"sources": list(sources)})

@@ -1,9 +1,8 @@
 """`ReadChunks`: paths in, `Chunk`s out."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from apache_beam.pvalue import PBegin, PCollection
 
@@ -18,8 +17,6 @@ from tarloom.transforms.shuffle import as_task, create_tasks, group_by_key, task
 from tarloom.transforms.step import Step, Transform
 
 Path = str | os.PathLike[str]
-
-_READ_NUMBERS = itertools.count()
 
 
 class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
@@ -42,24 +39,40 @@ class ReadChunks(Transform[PBegin, PCollection[Chunk]]):
     ) -> None:
         super().__init__()
         self._ledger = ledger
-        self._chunks = [path for path in paths if isinstance(path, Chunk)] if isinstance(paths, Sequence) else []
-        if not self._chunks:
+        if isinstance(paths, Sequence) and paths and isinstance(paths[0], Chunk):
+            self._chunks = cast(Sequence[Chunk], paths)
+        else:
             settings = {"chunk_list": chunk_list, "chunk_path": chunk_path, "join_parts": join_parts}
             settings |= {"format": format, "id_column": id_column}
             spec = InputSpec.of({"paths": paths, "storage_options": storage_options or {}, **settings}, "input")
             self._chunks = list_chunks(spec)
 
     def expand(self, begin: PBegin) -> PCollection[Chunk]:
-        branch, read = Branch(begin, self._ledger), next(_READ_NUMBERS)
-        branch.posting.chunks = [chunk.replace(read=read) for chunk in self._chunks]
-        archives = [chunk for chunk in branch.posting.chunks if not chunk.blob.is_folder]
-        workspace = branch.context.workspace
-        tasks = [create_tasks(begin, "Chunks", archives, lambda chunk: chunk.blob.size, workspace)] if archives else []
-        if folders := by_listing([chunk for chunk in branch.posting.chunks if chunk.blob.is_folder]):
-            listings = create_tasks(begin, "Folders", folders, len, workspace)
+        # The pipeline has more labels at each read, which tells the reads apart and puts them in order.
+        read = _Read(self._chunks, len(begin.pipeline.applied_labels))
+        branch, tasks = Branch(begin, self._ledger), []
+        branch.posting.chunks = read.chunks()
+        if not all(chunk.blob.is_folder for chunk in self._chunks):
+            tasks.append(create_tasks(begin, "Chunks", read.archives, lambda chunk: chunk.blob.size))
+        if any(chunk.blob.is_folder for chunk in self._chunks):
+            listings = create_tasks(begin, "Folders", read.folders, len)
             tasks += branch.apply(group_by_key("Folder", listings), "ListFiles", _ListFilesFn(), Keyed)
         (chunks,) = branch.apply(group_by_key("Chunk", *tasks), "Count", _CountFn(), Chunk)
         return branch.plain_output(chunks)
+
+
+class _Read(NamedTuple):
+    listed: Sequence[Chunk]
+    number: int
+
+    def chunks(self) -> list[Chunk]:
+        return [chunk.replace(read=self.number) for chunk in self.listed]
+
+    def archives(self) -> list[Chunk]:
+        return [chunk for chunk in self.chunks() if not chunk.blob.is_folder]
+
+    def folders(self) -> list[list[Chunk]]:
+        return by_listing([chunk for chunk in self.chunks() if chunk.blob.is_folder])
 
 
 class _ListFilesFn(Step):

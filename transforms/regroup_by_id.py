@@ -6,31 +6,31 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 import numpy as np
-from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, AsSingleton, TaggedOutput
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.errors import ConfigError
-from tarloom.model import CHUNK_SHIFT, Member, Sample
+from tarloom.model import CHUNK_SHIFT
 from tarloom.runtime.partitions import Found
-from tarloom.runtime.shuffle import Group, Keyed, decode, gather
+from tarloom.runtime.shuffle import Keyed, decode
 from tarloom.samples.named_splits import SplitCensus, with_named_splits
 from tarloom.samples.regroup import regroup
 from tarloom.sources.dotted_names import DotCensus
 from tarloom.sources.split_names import SplitPath
 from tarloom.specs import OnDuplicate
-from tarloom.transforms.account import account_of
+from tarloom.transforms.account import Members, Samples, account_of
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.order_reads import order_reads
-from tarloom.transforms.shuffle import PartitionSender, Sender, flatten, group_by_key, impulse
+from tarloom.transforms.shuffle import Gather, flatten, group_by_key, impulse
 from tarloom.transforms.step import Step, Transform
 
 _MAX_BYTES = 4 << 20
 _MAX_JOINED = 64
 
 
-class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
+class RegroupById(Transform[Members, Samples]):
     """A `GroupByKey` over hash partitions of the id. Only references move.
 
     A sample with two members of one field gets a fault, unless `on_duplicate` is `first`, `last` or `fail`.
@@ -45,7 +45,7 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
             raise ConfigError(f"on_duplicate can be reject, first, last or fail, not {on_duplicate!r}")
         self._on_duplicate, self._named_splits, self._ledger = on_duplicate, named_splits, ledger
 
-    def expand(self, members: PCollection[Member]) -> PCollection[Sample]:
+    def expand(self, members: Members) -> Samples:
         branch, held, found = Branch(members, self._ledger), [], []
         scans = [posting.scan.settings for posting in account_of(members) if posting.scan]
         # With `fields`, the user has said which text between the dots is a field.
@@ -53,14 +53,15 @@ class RegroupById(Transform[PCollection[Member], PCollection[Sample]]):
         # Each part is held on its own, since a runner may keep what it flattens in memory.
         for number, part in enumerate(branch.input_parts(MemberBatch)):
             ordered = order_reads(part, branch, f"OrderReads{number}")
-            hold = _HoldFn(branch.spill, self._named_splits, cuts_at_dots)
-            own, own_found = branch.apply(ordered, f"Hold{number}", hold, Keyed, found=Any)
+            hold = _HoldFn(self._named_splits, cuts_at_dots)
+            own, own_found = branch.apply(ordered, f"Hold{number}", hold, Keyed, found=_Seen)
             held.append(own)
             found.append(AsIter(own_found))
         start = impulse(members.pipeline, "Sum")
-        branch.posting.found, splits = branch.apply(start, "SumFound", _SumFn(), Any, *found, splits=Any)
-        send = _SendFn("id", branch.spill)
-        (sent,) = branch.apply(flatten("Held", held), "Send", send, Keyed, branch.partition_count())
+        branch.posting.found, splits = branch.apply(
+            start, "SumFound", _SumFn(), Found, *found, splits=dict[SplitPath, str]
+        )
+        (sent,) = branch.apply(flatten("Held", held), "Send", _SendFn(), Keyed, branch.partition_count())
         join = _RegroupFn(self._on_duplicate, self._named_splits)
         (samples,) = branch.apply(group_by_key("Id", sent), "Regroup", join, SampleBatch, AsSingleton(splits))
         return branch.output(SampleBatch, samples, has_unique_ids=True)
@@ -75,15 +76,13 @@ class _Seen:
     dots: DotCensus = field(default_factory=DotCensus)
 
 
-class _HoldFn(Sender):
+class _HoldFn(Step):
     """Keeps the members until all are found, since their number decides that of the partitions."""
 
-    def __init__(self, spill: str | None, named_splits: bool, cuts_at_dots: bool) -> None:
-        super().__init__(spill)
+    def __init__(self, named_splits: bool, cuts_at_dots: bool) -> None:
         self._named_splits, self._cuts_at_dots = named_splits, cuts_at_dots
 
     def start(self) -> None:
-        super().start()
         self._seen = _Seen()
 
     def process(self, members: MemberBatch) -> list[Keyed]:
@@ -93,10 +92,9 @@ class _HoldFn(Sender):
             self._seen.splits.add(members)
         if self._cuts_at_dots:
             self._seen.dots.add(members)
-        return self.buffer.add(members, np.zeros(len(members), np.int64))
+        return self.send(members, np.zeros(len(members), np.int64))
 
     def flush(self) -> Iterator[Any]:
-        yield from super().flush()
         yield TaggedOutput("found", self._seen)
 
 
@@ -112,14 +110,15 @@ class _SumFn(Step):
         yield total.found
 
 
-class _SendFn(PartitionSender):
+class _SendFn(Step):
     def process(self, held: Keyed, partitions: int) -> list[Keyed]:
         _, (_, data) = held
-        return self.send(decode(MemberBatch, data), partitions)
+        return self.send_by("id", decode(MemberBatch, data), partitions)
 
 
-class _RegroupFn(Step):
+class _RegroupFn(Gather):
     stage = "regroup and check"
+    sides = (MemberBatch,)
 
     def __init__(self, on_duplicate: OnDuplicate, named_splits: bool) -> None:
         self._on_duplicate, self._named_splits = on_duplicate, named_splits
@@ -127,10 +126,10 @@ class _RegroupFn(Step):
     def start(self) -> None:
         self._held: list[MemberBatch] = []
 
-    def process(self, partition: Group, splits: dict[SplitPath, str]) -> Iterable[SampleBatch]:
+    def gathered(self, members: MemberBatch, splits: dict[SplitPath, str]) -> Iterable[SampleBatch]:
         self._splits = splits
         # Large payloads make partitions of few members. Those are joined, since each batch has a fixed cost.
-        self._held.append(gather(partition[1], MemberBatch))
+        self._held.append(members)
         return self.flush() if len(self._held) >= _MAX_JOINED or sum(b.nbytes for b in self._held) >= _MAX_BYTES else ()
 
     def flush(self) -> Iterator[SampleBatch]:

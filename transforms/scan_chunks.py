@@ -8,7 +8,7 @@ from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.batches import MemberBatch
 from tarloom.model import Chunk
-from tarloom.runtime.progress import SCAN, Gauge, Meter
+from tarloom.runtime.progress import SCAN, Gauge
 from tarloom.runtime.shuffle import Group, Keyed, batches_in
 from tarloom.runtime.stats import ChunkNote
 from tarloom.sources.cache import CachedScan, Scanner
@@ -17,7 +17,7 @@ from tarloom.sources.side_files import TableFile
 from tarloom.sources.splits import Confirmed, Stitcher, min_size_to_split, splits_of
 from tarloom.specs import OnDamage
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.shuffle import Sender, as_task, group_by_key, tasks_in
+from tarloom.transforms.shuffle import as_task, group_by_key, tasks_in
 from tarloom.transforms.step import Step
 
 _CONFIRMED = 1
@@ -34,13 +34,13 @@ def scan_chunks(chunks: PCollection[Chunk], scanner: Scanner, on_damage: OnDamag
     sizes = [chunk.blob.size for read in branch.reads for chunk in read]
     # Members of inner archives are numbered as they are met, so a nested chunk is scanned whole.
     may_split = not scanner.settings.nested and max(sizes, default=0) >= min_size_to_split(sum(sizes))
-    findings = {"tables": TableFile, "damage": tuple[int, Any]}
-    whole = _ScanChunkFn(scanner, on_damage, branch, min_size_to_split(sum(sizes)) if may_split else None)
+    findings = {"tables": TableFile, "damage": tuple[int, ChunkNote]}
+    whole = _ScanChunkFn(scanner, on_damage, min_size_to_split(sum(sizes)) if may_split else None)
     members, splits, tables, damage = branch.apply(chunks, "Scan", whole, MemberBatch, splits=Keyed, **findings)
     if not may_split:
         return Scanned([members], [tables], [damage])
 
-    scan, stitch = _ScanSplitFn(scanner, on_damage, branch), _StitchFn(scanner, on_damage, branch)
+    scan, stitch = _ScanSplitFn(scanner, on_damage), _StitchFn(scanner, on_damage)
     guessed, results = branch.apply(group_by_key("Split", splits), "ScanSplit", scan, Keyed, results=Keyed)
     stitched, more_tables, more_damage = branch.apply(
         group_by_key("Results", results), "Stitch", stitch, Keyed, **findings
@@ -53,15 +53,14 @@ def _key(chunk: Chunk, part: int | str) -> str:
     return f"{chunk.read}/{chunk.index}/{part}"
 
 
-class _ScanFn(Sender):
+class _ScanFn(Step):
     stage = "scan"
 
-    def __init__(self, scanner: Scanner, on_damage: OnDamage, branch: Branch) -> None:
-        super().__init__(branch.spill)
-        self._scanner, self._on_damage, self._progress = scanner, on_damage, branch.context.workspace.progress
+    def __init__(self, scanner: Scanner, on_damage: OnDamage) -> None:
+        self._scanner, self._on_damage = scanner, on_damage
 
     def _gauge(self, size: int) -> Gauge:
-        return Gauge(Meter.of(self._progress), SCAN, size)
+        return Gauge(self.meter, SCAN, size)
 
     def _finish_chunk(self, chunk: Chunk, result: ScanResult) -> Iterator[Any]:
         stats = result.stats
@@ -74,13 +73,13 @@ class _ScanFn(Sender):
         yield from (TaggedOutput("damage", (0, note)) for note in stats.refused_damage)
 
     def flush(self) -> Iterable[Any]:
-        Meter.of(self._progress).flush()
+        self.meter.flush()
         return ()
 
 
 class _ScanChunkFn(_ScanFn):
-    def __init__(self, scanner: Scanner, on_damage: OnDamage, branch: Branch, min_size: int | None) -> None:
-        super().__init__(scanner, on_damage, branch)
+    def __init__(self, scanner: Scanner, on_damage: OnDamage, min_size: int | None) -> None:
+        super().__init__(scanner, on_damage)
         self._min_size = min_size
 
     def process(self, chunk: Chunk) -> Iterator[Any]:
@@ -99,7 +98,7 @@ class _ScanSplitFn(_ScanFn):
         for chunk, split in tasks_in(group):
             gauge = self._gauge(min(split.stop, chunk.blob.size) - split.start)
             scan = CachedScan(self._scanner, chunk, split, gauge.reach)
-            yield from (self.buffer.element(group[0], members, 0) for members in scan.batches())
+            yield from (self.send_whole(group[0], members) for members in scan.batches())
             gauge.finish()
             self.stats.counts["splits_scanned"] += 1
             yield TaggedOutput("results", as_task(_key(chunk, ""), (chunk, split, scan.result)))
@@ -114,7 +113,7 @@ class _StitchFn(_ScanFn):
             if isinstance(found, Confirmed):
                 yield _key(chunk, found.split.start), (_CONFIRMED, pickle.dumps(found.entries_before))
             else:
-                yield self.buffer.element(_key(chunk, "rest"), found, 0)
+                yield self.send_whole(_key(chunk, "rest"), found)
         yield _key(chunk, "rest"), (_CONFIRMED, pickle.dumps(0))
         yield from self._finish_chunk(chunk, stitcher.result)
 

@@ -1,46 +1,49 @@
-"""Every shuffle is a `GroupByKey` over text keys and encoded batches."""
+"""Every shuffle is the same: `Step.send`, then `group_by_key` over text keys and encoded batches, then a `Gather`."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import Batch
-from tarloom.runtime.shuffle import Group, Keyed, ShuffleBuffer, partitions_of
-from tarloom.runtime.stored_list import store_if_long
-from tarloom.runtime.workspace import Workspace
+from tarloom.runtime.shuffle import Group, Keyed, gather, partition_count
 from tarloom.transforms.step import Step, UntypedDoFn
 
 T = TypeVar("T")
 
 
-class Sender(Step):
-    """A step whose main output comes from its shuffle buffer."""
-
-    def __init__(self, spill: str | None, tag: int = 0) -> None:
-        self._spill, self._tag = spill, tag
-
-    def start(self) -> None:
-        self.buffer = ShuffleBuffer(self._spill, self._tag)
-
-    def flush(self) -> Iterable[Any]:
-        return self.buffer.drain()
+OTHER_SIDE = 1
 
 
-class PartitionSender(Sender):
-    """Sends rows to the partitions of their values in one column. Its side input is `Branch.partition_count`."""
+class SendFn(Step):
+    """Sends batches to the partitions of their values in one column. Its side input is `Branch.partition_count`."""
 
-    def __init__(self, column: str, spill: str | None, tag: int = 0) -> None:
-        super().__init__(spill, tag)
-        self._column = column
+    def __init__(self, column: str, side: int = 0) -> None:
+        self._column, self._side = column, side
 
-    def process(self, batch: Any, partitions: int) -> Iterable[Any]:
-        return self.send(batch, partitions)
+    def process(self, rows: Batch, partitions: int) -> list[Keyed]:
+        return self.send_by(self._column, rows, partitions, side=self._side)
 
-    def send(self, batch: Batch, partitions: int) -> list[Keyed]:
-        return self.buffer.add(batch, partitions_of(batch[self._column], partitions))
+
+class Gather(Step):
+    """The step after a shuffle. It gets all rows of one key, as one batch for each side."""
+
+    sides: ClassVar[tuple[type[Batch], ...]]
+    """The kind of batch that each side sends."""
+    gathered: Callable[..., Iterable[Any]]
+    """Takes a batch for each side, or None for a side that sent no row to this key, and then the side inputs."""
+    key: str
+
+    @property
+    def partitions(self) -> int:
+        """How many partitions the shuffle has, if its rows came from `send_by`."""
+        return partition_count(self.key)
+
+    def process(self, group: Group, *side_inputs: Any) -> Iterable[Any]:
+        self.key, values = group
+        return self.gathered(*(gather(values, kind, side) for side, kind in enumerate(self.sides)), *side_inputs)
 
 
 def flatten(label: str, collections: Sequence[PCollection[T]]) -> PCollection[T]:
@@ -67,23 +70,19 @@ def tasks_in(group: Group) -> Iterator[Any]:
 
 
 def create_tasks(
-    pipeline: beam.Pipeline | PBegin,
-    label: str,
-    tasks: Sequence[T],
-    size: Callable[[T], int],
-    workspace: Workspace | None = None,
+    pipeline: beam.Pipeline | PBegin, label: str, tasks: Callable[[], Iterable[T]], size: Callable[[T], int]
 ) -> PCollection[Keyed]:
-    """Give each task a key of its own. The local runner deals keys out in turn, so the largest go first."""
-    keyed = [as_task(str(number), task) for number, task in enumerate(sorted(tasks, key=size, reverse=True))]
-    emit = _Emit(store_if_long(keyed, workspace) if workspace else keyed)
-    elements: PCollection[Keyed] = impulse(pipeline, label) | f"List{label}" >> beam.ParDo(emit)
+    """Give each task a key of its own. A worker calls `tasks`, so a `StoredList` behind it stays out of the graph."""
+    elements: PCollection[Keyed] = impulse(pipeline, label) | f"List{label}" >> beam.ParDo(_ListFn(tasks, size))
     elements.element_type = beam.typehints.typehints.normalize(Keyed)
     return elements
 
 
-class _Emit(UntypedDoFn):
-    def __init__(self, elements: Sequence[Keyed]) -> None:
-        self._elements = elements
+class _ListFn(UntypedDoFn):
+    def __init__(self, tasks: Callable[[], Iterable[T]], size: Callable[[T], int]) -> None:
+        self._tasks, self._size = tasks, size
 
-    def process(self, _: Any) -> Iterator[Any]:
-        yield from self._elements
+    def process(self, _: bytes) -> Iterator[Keyed]:
+        # The local runner deals keys out in turn, so the largest go first.
+        for number, task in enumerate(sorted(self._tasks(), key=self._size, reverse=True)):
+            yield as_task(str(number), task)

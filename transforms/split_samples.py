@@ -4,21 +4,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.errors import ConfigError
-from tarloom.model import Sample
 from tarloom.samples.splits import Splitter
 from tarloom.sources.settings import Needs
 from tarloom.specs import SplitFrom, SplitSpec
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.step import Step, Transform
 
 
-class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
+class SplitSamples(Transform[Samples, Samples]):
     """Gives each sample its split. The arguments are the config's keys of the same names.
 
     `splits` divides the training samples, and leaves those of a held-out split where they are.
@@ -41,7 +40,7 @@ class SplitSamples(Transform[PCollection[Sample], PCollection[Sample]]):
             raise ConfigError("SplitSamples needs splits or split_from.")
         self._ledger = ledger
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         batches = probe_if_needed(branch.input(SampleBatch), Needs(self._spec.split_expressions), branch)
         return branch.output(SampleBatch, *branch.apply(batches, "Split", _SplitFn(Splitter(self._spec)), SampleBatch))
@@ -55,14 +54,14 @@ class _SplitFn(Step):
         yield self._splitter.assign(samples, self.stats)
 
 
-class ForgetSplits(Transform[PCollection[Sample], PCollection[Sample]]):
+class ForgetSplits(Transform[Samples, Samples]):
     """Takes away the splits that the input gave, as `input.ignore_splits` asks."""
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger = ledger
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch = Branch(samples, self._ledger)
         return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Forget", _ForgetFn(), SampleBatch))
 

@@ -16,7 +16,7 @@ from tarloom.batches import SampleBatch, name_keys
 from tarloom.hashing import raw, seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
 from tarloom.names import unescape_id
-from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.runtime.shuffle import Keyed
 from tarloom.samples.unchanged import HASHES, hash_values, restore_unchanged
 from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
@@ -24,14 +24,12 @@ from tarloom.transforms.account import account_of
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.elements import BATCH_BYTES, weight_of
 from tarloom.transforms.order_reads import order_reads
-from tarloom.transforms.shuffle import Sender, flatten, group_by_key
+from tarloom.transforms.shuffle import OTHER_SIDE, Gather, flatten, group_by_key
 from tarloom.transforms.step import Step
 
 _RANGES = 4096
 """Ids are sorted in so many ranges. A dict's position counts within its range, and is part of a job's id."""
 _RANGES_PER_KEY = 64
-_LOADED = 1
-"""The tag of the samples that `LoadSamples` made the dicts from."""
 
 
 def stage_values(
@@ -42,9 +40,9 @@ def stage_values(
     (staged,) = branch.apply(elements, "Stage", _StageFn(staging, inferred_types, bool(loads)), SampleBatch)
     staged = order_reads(staged, branch)
     bounds = staged | "ChooseBounds" >> beam.CombineGlobally(_ChooseBounds()).without_defaults()
-    sent = branch.apply(staged, "SendToRange", _SendToRangeFn(branch.spill), Keyed, AsList(bounds))
+    sent = branch.apply(staged, "SendToRange", _SendToRangeFn(0), Keyed, AsList(bounds))
     if loads:
-        send_fn = _SendToRangeFn(branch.spill, _LOADED)
+        send_fn = _SendToRangeFn(OTHER_SIDE)
         sent += branch.apply(flatten("Loaded", loads), "SendLoaded", send_fn, Keyed, AsList(bounds))
     order_fn = _OrderFn(has_loads=bool(loads), has_ledger=len(branch.postings) > 1)
     return branch.apply(group_by_key("IdRange", *sent), "Order", order_fn, SampleBatch)[0]
@@ -102,24 +100,28 @@ class _ChooseBounds(beam.CombineFn):
         return sorted(id for _, id in ranked)
 
 
-class _SendToRangeFn(Sender):
+class _SendToRangeFn(Step):
+    def __init__(self, side: int) -> None:
+        self._side = side
+
     def process(self, samples: SampleBatch, bounds: list[list[bytes]]) -> list[Keyed]:
         if not bounds:  # All that was loaded was dropped.
             return []
         ranges = np.array([bisect.bisect_right(bounds[0], key) for key in name_keys(samples["id"]).to_pylist()])
-        return self.buffer.add(samples.with_columns(range=ranges), ranges // _RANGES_PER_KEY)
+        return self.send(samples.with_columns(range=ranges), ranges // _RANGES_PER_KEY, side=self._side)
 
 
-class _OrderFn(Step):
+class _OrderFn(Gather):
+    sides = (SampleBatch, SampleBatch)
+
     def __init__(self, has_loads: bool, has_ledger: bool) -> None:
         self._has_loads, self._has_ledger = has_loads, has_ledger
 
-    def process(self, group: Group) -> Iterator[SampleBatch]:
-        samples = gather_if_any(group[1], SampleBatch)
+    def gathered(self, samples: SampleBatch | None, originals: SampleBatch | None) -> Iterator[SampleBatch]:
+        """`originals` are the samples that `LoadSamples` made the dicts from."""
         if samples is None:
             return
         if self._has_loads:
-            originals = gather_if_any(group[1], SampleBatch, _LOADED)
             restored = restore_unchanged(samples, originals, self._has_ledger, self.stats)
             samples = restored.with_columns(range=samples["range"], was_dict=samples["was_dict"])
         else:
@@ -130,7 +132,7 @@ class _OrderFn(Step):
         in_range = ranks - ranks[np.searchsorted(ranges, ranges)]
         positions = np.where(was_dict, ranges << CHUNK_SHIFT | in_range, samples.numbers("position"))
         # The same order in fewer, longer runs, so that it is not cut into thousands of ranges.
-        order = np.where(was_dict, int(group[0]) << CHUNK_SHIFT | ranks, positions)
+        order = np.where(was_dict, int(self.key) << CHUNK_SHIFT | ranks, positions)
         copies = np.bincount(ranks)[ranks]
         rows = np.flatnonzero(copies > 1)
         faults = (

@@ -10,8 +10,8 @@ from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 from tarloom import packing
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.formats import format_for
-from tarloom.runtime.progress import WRITE, Gauge, Meter
-from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather, gather_if_any
+from tarloom.runtime.progress import WRITE, Gauge
+from tarloom.runtime.shuffle import Group, Keyed, Tagged, decode, gather
 from tarloom.sharding import payload_shuffle
 from tarloom.sharding.payload_shuffle import LocalCopies, Route
 from tarloom.specs import OutputSpec
@@ -19,7 +19,8 @@ from tarloom.storage.folder import Folder
 from tarloom.transaction.begin import Begun, WriteContext
 from tarloom.transaction.write import Assignment, Redirect, Written, kept_shard, write_shard
 from tarloom.transforms.branch import Branch
-from tarloom.transforms.shuffle import Sender, flatten, group_by_key
+from tarloom.transforms.shuffle import Gather, flatten, group_by_key
+from tarloom.transforms.step import Step
 
 _REQUESTS, _ASSIGNMENT = -1, -2  # A segment's tag is its rank.
 
@@ -41,15 +42,15 @@ def store_shards(
 
     shards = group_by_key("Shard", segments, assigned)
     requests, written, waiting = branch.apply(
-        shards, "Write", _WriteFn(spec, passes, branch), Keyed, context, written=Any, waiting=Keyed
+        shards, "Write", _WriteFn(spec, passes), Keyed, context, written=Written, waiting=Keyed
     )
     if not passes:
         return written
     for step in range(passes):
         tasks, stage = group_by_key(f"Payloads{step}", requests), _StageFn(staging, step, passes, branch)
         (requests,) = branch.apply(tasks, f"Payloads{step}", stage, Keyed, context)
-    shards, write = group_by_key("WaitingShard", waiting, requests), _WriteShuffledFn(spec, passes, branch)
-    _, later = branch.apply(shards, "WriteShuffled", write, Keyed, context, written=Any)
+    shards, write = group_by_key("WaitingShard", waiting, requests), _WriteShuffledFn(spec, passes)
+    _, later = branch.apply(shards, "WriteShuffled", write, Keyed, context, written=Written)
     return flatten("Written", [written, later])
 
 
@@ -61,10 +62,9 @@ def _segments(values: list[Tagged]) -> Iterator[SampleBatch]:
     return (decode(SampleBatch, data) for rank, data in sorted(values) if rank >= 0)
 
 
-class _WriteFn(Sender):
-    def __init__(self, spec: OutputSpec, passes: int, branch: Branch) -> None:
-        super().__init__(branch.spill, _REQUESTS)
-        self._spec, self._passes, self._progress = spec, passes, branch.context.workspace.progress
+class _WriteFn(Step):
+    def __init__(self, spec: OutputSpec, passes: int) -> None:
+        self._spec, self._passes = spec, passes
 
     def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
         values = list(shard[1])
@@ -76,7 +76,7 @@ class _WriteFn(Sender):
         if is_shuffled:
             route = Route(self._passes, context.shards, context.size)
             for requests in payload_shuffle.read_requests(assignment.number, _segments(values), is_wanted=not kept):
-                yield from self.buffer.add(requests, route.tasks(requests, 0))
+                yield from self.send(requests, route.tasks(requests, 0))
         if kept:
             self.stats.counts["shards_kept"] += 1
             self._gauge(assignment).finish()
@@ -87,7 +87,7 @@ class _WriteFn(Sender):
             yield self._write(context, assignment, values)
 
     def _gauge(self, assignment: Assignment) -> Gauge:
-        return Gauge(Meter.of(self._progress), WRITE, assignment.shard.bytes)
+        return Gauge(self.meter, WRITE, assignment.shard.bytes)
 
     def _write(
         self, context: WriteContext, assignment: Assignment, values: list[Tagged], redirect: Redirect = iter
@@ -100,38 +100,38 @@ class _WriteFn(Sender):
         return TaggedOutput("written", written)
 
     def flush(self) -> Iterable[Any]:
-        Meter.of(self._progress).flush()
-        return super().flush()
+        self.meter.flush()
+        return ()
 
 
-class _StageFn(Sender):
+class _StageFn(Gather):
+    sides = (MemberBatch,)
+
     def __init__(self, staging: Folder, step: int, passes: int, branch: Branch) -> None:
-        super().__init__(branch.spill, _REQUESTS)
         self._folder, self._step, self._passes = staging / "payloads", step, passes
         # Only a version tells whether the copies of an earlier try are still true.
         has_versions = all(chunk.blob.has_version for read in branch.reads for chunk in read)
         self._resumes = has_versions and not branch.context.has_user_steps
 
-    def process(self, task: Group, context: WriteContext) -> list[Keyed]:
+    def gathered(self, requests: MemberBatch, context: WriteContext) -> list[Keyed]:
         assert context.draft is not None
         route, following = Route(self._passes, context.shards, context.size), self._step + 1
         folder = self._folder / (context.draft.job if self._resumes else context.draft.attempt)
-        requests = gather(task[1], MemberBatch, _REQUESTS)
-        moved = payload_shuffle.stage(requests, route.groups(following), folder, self._spill, self.stats)
+        moved = payload_shuffle.stage(requests, route.groups(following), folder, self.spill, self.stats)
         if following < self._passes:
-            return self.buffer.add(moved, route.tasks(moved, following))
+            return self.send(moved, route.tasks(moved, following))
         moved = payload_shuffle.keep_wanted(moved)
-        return self.buffer.add(moved, moved.numbers("shard"))
+        return self.send(moved, moved.numbers("shard"), side=_REQUESTS)
 
 
 class _WriteShuffledFn(_WriteFn):
     def process(self, shard: Group, context: WriteContext) -> Iterator[Any]:
         values = list(shard[1])
-        assignment, requests = _assignment(values), gather_if_any(values, MemberBatch, _REQUESTS)
+        assignment, requests = _assignment(values), gather(values, MemberBatch, _REQUESTS)
         assert assignment is not None
         if requests is None:  # Its small members are all sparse files.
             yield self._write(context, assignment, values)
             return
-        with LocalCopies.of(requests, self._spill) as copies:
+        with LocalCopies.of(requests, self.spill) as copies:
             redirect = partial(payload_shuffle.redirect, requests=requests, copies=copies)
             yield self._write(context, assignment, values, redirect)

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from apache_beam.pvalue import PCollection
-
 from tarloom.batches import SampleBatch
 from tarloom.expressions.expression import Expression
-from tarloom.model import Sample
 from tarloom.samples.quotas import CountQuotas
 from tarloom.samples.subsample import take_share
 from tarloom.sources.settings import Needs
 from tarloom.specs.choosing import SampleSpec
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_if_needed
@@ -18,7 +16,7 @@ from tarloom.transforms.step import Step, Transform
 from tarloom.transforms.take_quotas import take_quotas
 
 
-class Subsample(Transform[PCollection[Sample], PCollection[Sample]]):
+class Subsample(Transform[Samples, Samples]):
     """Keeps the samples with the smallest seeded hashes of their ids. The arguments are the keys of `sample`."""
 
     def __init__(
@@ -34,7 +32,7 @@ class Subsample(Transform[PCollection[Sample], PCollection[Sample]]):
         self._spec = SampleSpec.of({"share": share, "count": count, "per": per, "seed": seed}, "sample")
         self._per, self._ledger = Expression(per, "sample.per") if per else None, ledger
 
-    def expand(self, samples: PCollection[Sample]) -> PCollection[Sample]:
+    def expand(self, samples: Samples) -> Samples:
         branch, spec = Branch(samples, self._ledger), self._spec
         batches = branch.input(SampleBatch)
         if spec.share:

@@ -7,20 +7,21 @@ from apache_beam.pvalue import PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.fields.spec import Fields, FieldsLike, field_specs
-from tarloom.model import Reject, Sample
+from tarloom.model import Reject
 from tarloom.samples.rejects import RejectBatch
 from tarloom.samples.validate import Validator
+from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
 
 
 class Validated(NamedTuple):
-    samples: PCollection[Sample]
+    samples: Samples
     rejects: PCollection[Reject]
 
 
-class ValidateShapes(Transform[PCollection[Sample], Validated]):
+class ValidateShapes(Transform[Samples, Validated]):
     """Holds each sample against `fields`, and rejects those that an earlier step gave a fault.
 
     It reads no payload if `ExplodeMembers` had the same `fields`.
@@ -30,7 +31,7 @@ class ValidateShapes(Transform[PCollection[Sample], Validated]):
         super().__init__()
         self._fields, self._ledger = field_specs(fields), ledger
 
-    def expand(self, samples: PCollection[Sample]) -> Validated:
+    def expand(self, samples: Samples) -> Validated:
         branch, validate = Branch(samples, self._ledger), _ValidateFn(self._fields)
         valid, rejects = branch.apply(branch.input(SampleBatch), "Validate", validate, SampleBatch, rejects=RejectBatch)
         branch.posting.rejects.append(rejects)

@@ -9,10 +9,9 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Manifest
-from tarloom.runtime.progress import WRITE, WRITE_TOTAL, Gauge, Meter
+from tarloom.runtime.progress import WRITE, WRITE_TOTAL, Gauge
 from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.runtime.stats import Stats
-from tarloom.runtime.workspace import hold_staging
 from tarloom.specs import OutputSpec
 from tarloom.storage.folder import Folder
 from tarloom.transaction.begin import Begun, WriteContext
@@ -48,13 +47,13 @@ def write_version(
     shards. With `has_lists`, the branch's rejects and duplicates are written too.
     """
     transaction = Transaction(OutputFolder(spec), planner, _job_of(spec, branch, overwrite))
-    stats, progress, pipeline = AsIter(branch.total()), branch.context.workspace.progress, totals.pipeline
+    stats, pipeline = AsIter(branch.total()), totals.pipeline
     # In a step of its own, so that a plan that is retried keeps it, and each launch of a template gets another.
-    (attempt,) = branch.apply(impulse(pipeline, "Attempt"), "Attempt", _AttemptFn(), str)
+    (attempt,) = branch.apply(impulse(pipeline, "Attempt"), "Attempt", _AttemptFn(transaction), str)
     begun, contexts, assigned = branch.apply(
         impulse(pipeline, "Plan"),
         "Plan",
-        _BeginFn(transaction, progress),
+        _BeginFn(transaction),
         Begun,
         *(AsSingleton(attempt), stats, AsIter(totals)),
         context=WriteContext,
@@ -65,7 +64,7 @@ def write_version(
 
     context, lists = AsSingleton(contexts), []
     if segments is None:
-        (written,) = branch.apply(group_by_key("Shard", assigned), "Rewrite", _RewriteFn(progress), Written, context)
+        (written,) = branch.apply(group_by_key("Shard", assigned), "Rewrite", _RewriteFn(), Written, context)
     else:
         written = store_shards(segments, assigned, context, spec, staging_for(spec, branch), branch)
         if has_lists:
@@ -74,14 +73,12 @@ def write_version(
     (checks,) = branch.apply(begun, "ListChecks", _ListChecksFn(transaction), Keyed, AsIter(written), *lists)
     inputs = _run("Check", checks, branch), stats, AsIter(written), *lists
     committed, tasks = branch.apply(begun, "Commit", _CommitFn(transaction), Manifest, *inputs, tasks=Keyed)
-    return branch.apply(committed, "Finish", _FinishFn(transaction), Any, _run("Publish", tasks, branch))[0]
+    return branch.apply(committed, "Finish", _FinishFn(transaction), OrderedDict, _run("Publish", tasks, branch))[0]
 
 
 def _job_of(spec: OutputSpec, branch: Branch, overwrite: bool) -> Job:
     """Complete the job with what the transforms before this one read and stage."""
     job = branch.context.job
-    for shared in branch.stagings:  # Another `WriteShards` may read from it too.
-        hold_staging(shared, OutputFolder(spec).folder.url)
     inputs = job.inputs if job.recipe else [chunk.blob for posting in branch.postings for chunk in posting.chunks]
     stagings: dict[str, Any] = {"staging": staging_for(spec, branch), "shared_stagings": tuple(branch.stagings)}
     return replace(job, inputs=inputs, overwrite=overwrite, **stagings)
@@ -96,8 +93,16 @@ def _keyed(tasks: Iterable[object]) -> Iterator[Keyed]:
     return (as_task(str(number), task) for number, task in enumerate(tasks))
 
 
-class _AttemptFn(Step):
+class _TransactionFn(Step):
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+
+
+class _AttemptFn(_TransactionFn):
+    """Runs at the very start, since it waits for nothing. So no other write has removed a shared staging folder yet."""
+
     def process(self, _: bytes) -> Iterator[str]:
+        self._transaction.hold_stagings()
         yield new_attempt()
 
 
@@ -109,43 +114,31 @@ class _RunFn(Step):
         yield group[0]
 
 
-class _BeginFn(Step):
-    def __init__(self, transaction: Transaction, progress: Folder | None) -> None:
-        self._transaction, self._progress = transaction, progress
-
+class _BeginFn(_TransactionFn):
     def process(self, _: bytes, attempt: str, parts: Iterable[Stats], totals: Iterable[Any]) -> Iterator[Any]:
         begun = self._transaction.begin(attempt, Stats.sum(parts), totals)
         if self._transaction.job.dry_run:
             return
         context, rewrites = begun.write_context(), begun.plan.rewrites if begun.draft else []
-        meter = Meter.of(self._progress)
-        meter.add(WRITE_TOTAL, context.size + sum(rewrite.shard.bytes for rewrite in rewrites))
-        meter.flush()
+        self.meter.add(WRITE_TOTAL, context.size + sum(rewrite.shard.bytes for rewrite in rewrites))
+        self.meter.flush()
         yield begun
         yield TaggedOutput("context", context)
         yield from (TaggedOutput("assigned", element) for element in (*assignments(begun), *_keyed(rewrites)))
 
 
 class _RewriteFn(Step):
-    def __init__(self, progress: Folder | None) -> None:
-        self._progress = progress
-
     def process(self, group: Group, context: WriteContext) -> Iterator[Written]:
         if context.draft is None or context.draft.is_over():
             return
         for rewrite in tasks_in(group):
-            gauge = Gauge(Meter.of(self._progress), WRITE, rewrite.shard.bytes)
+            gauge = Gauge(self.meter, WRITE, rewrite.shard.bytes)
             yield rewrite_shard(context.draft, rewrite, gauge.reach)
             gauge.finish()
 
     def flush(self) -> Iterable[Any]:
-        Meter.of(self._progress).flush()
+        self.meter.flush()
         return ()
-
-
-class _TransactionFn(Step):
-    def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
 
 
 class _ListChecksFn(_TransactionFn):

@@ -28,6 +28,7 @@ from tarloom.pipeline.info.names import warn
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.runners.runner import Runner
 from tarloom.runtime.stats import Stats
+from tarloom.samples.rejects import RejectBatch
 from tarloom.samples.usage import check_usage, field_usage, has_field_of
 from tarloom.sharding import preflight
 from tarloom.sharding.boundaries import Ordering, splits_of
@@ -72,7 +73,7 @@ def read_job(
         def graph(begin: PBegin) -> None:
             branch = Branch(chosen_samples(begin, listing, ledger), ledger)
             evaluate_fn = _EvaluateFn(expressions, config.output, found / "rows")
-            branch.apply(branch.input(SampleBatch), "Evaluate", evaluate_fn, Any, rejects=Any)
+            branch.apply(branch.input(SampleBatch), "Evaluate", evaluate_fn, Any, rejects=RejectBatch)
             _ = branch.total() | "HandOver" >> beam.Map(_hand_over, found)
 
         with show_progress(workspace.progress if sys.stderr.isatty() else None, listing):

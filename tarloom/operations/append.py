@@ -171,9 +171,16 @@ class Append(Planner):
         base, declared = situation.base, self.samples.declared
         format, faults = format_of(base), []
         for name, info in new.items():
-            is_fixed = "shape" in base.config.get("fields", {}).get(name, {}) and "map" not in base.config
+            rules = {} if "map" in base.config else base.config.get("fields", {}).get(name, {})
+            is_fixed = "shape" in rules
             olds = (fields[name] for fields in (base.fields, own_fields) if name in fields)
             fault = next(filter(None, (misfit(old, info, format, declared.get(name), is_fixed) for old in olds)), None)
+            if (
+                not (fault or info.checked)
+                and rules.keys() - {"from", "required"}
+                and own_fields.get(name, info).checked
+            ):
+                fault = "the dataset's first job checked it by its rules under fields, and this one does not"
             if format.has_one_schema and name not in own_fields:
                 fault = "the dataset's shards have no such column. Leave it out, and add it with tarloom add-fields"
             if fault:

@@ -17,9 +17,6 @@ from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import FieldInfo
 from tarloom.wording import quote_some
 
-_STORED_ALIKE = (Storage.FILE, Storage.BINARY)
-"""Every format stores these in one way, checked or not."""
-
 
 @dataclass
 class FieldTotals:
@@ -69,7 +66,7 @@ def misfit(
     """
     if old.type != new.type:
         return f"it is {old.type} in the dataset, and {new.type} in the new samples"
-    if old.checked != new.checked and (old.checked or field_type(old.type).storage not in _STORED_ALIKE):
+    if old.checked != new.checked and old.type in format.inferred_types:  # Only then is it stored in another form.
         where = "the dataset and not in the new samples" if old.checked else "the new samples and not in the dataset"
         return f"it is checked as {old.type} in {where}"
     if not decoded_alike(old, new, declared):
@@ -78,7 +75,7 @@ def misfit(
         return f"its classes must start with the dataset's, which are {quote_some(old.classes)}"
     if format.has_one_schema and new.opaque and not old.opaque:
         return "Hugging Face datasets cannot read some of the new files, so they need another type of column"
-    if old.checked and (is_fixed or field_type(old.type).storage is Storage.TENSOR):
+    if old.checked and new.checked and (is_fixed or field_type(old.type).storage is Storage.TENSOR):
         joint = joined(old, new)
         # A size that the config lets vary may begin to, unless it is part of a column's type.
         may_widen = bool(declared and declared.active_options.get("shape")) and not format.has_one_schema
@@ -93,8 +90,8 @@ def joined(old: FieldInfo, new: FieldInfo) -> FieldInfo:
     # Formats without member names take the first extension, so it stays first.
     extensions = list(dict.fromkeys([*old.extensions, *new.extensions]))
     info = replace(old, samples=old.samples + new.samples, bytes=old.bytes + new.bytes, extensions=extensions)
-    if not old.checked:
-        return info
+    if not (old.checked and new.checked):
+        return replace(info, checked=False, dtype=None, shape=None)
     dtypes = sorted({dtype for each in (old, new) if each.dtype for dtype in each.dtype.split(", ")})
     shape = None
     if old.shape is not None and new.shape is not None and len(old.shape) == len(new.shape):

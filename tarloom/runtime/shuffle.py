@@ -23,12 +23,25 @@ Group = tuple[str, Iterable[Tagged]]
 _MIN_BUFFERED, _MAX_BUFFERED = 4 << 20, 16 << 20
 _BUFFERED_PER_KEY = 64 << 10
 _SPILL_AFTER = 1 << 20
+_COUNT_SHIFT = 32
 _SPILLED = b"@"  # No encoded batch starts with it.
 
 
 def partitions_of(ids: Array, count: int) -> Ints:
     """Return each id's partition. Ids that would share a name in a shard share one."""
     return (columns.hashes(name_keys(ids)) % np.uint64(count)).astype(np.int64)
+
+
+def partition_keys(partitions: Ints, count: int) -> Ints:
+    """Return shuffle keys that also hold the number of partitions.
+
+    The next step then needs no side input for it. Flink's default buffers suffice for only a few of those at once.
+    """
+    return partitions + (count << _COUNT_SHIFT)
+
+
+def partition_count(key: str) -> int:
+    return int(key) >> _COUNT_SHIFT
 
 
 class ShuffleBuffer:
@@ -92,11 +105,7 @@ def batches_in(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> Iterato
     return (decode(kind, data) for own_tag, data in values if own_tag == tag)
 
 
-def gather(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> B:
-    """Return all rows with this tag as one batch. There must be some."""
-    return kind.concat(list(batches_in(values, kind, tag)))
-
-
-def gather_if_any(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> B | None:
+def gather(values: Iterable[Tagged], kind: type[B], tag: int = 0) -> B | None:
+    """Return all rows with this tag as one batch, if there are any."""
     batches = list(batches_in(values, kind, tag))
     return kind.concat(batches) if batches else None

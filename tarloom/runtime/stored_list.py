@@ -33,8 +33,9 @@ class StoredList(Sequence[T]):
     def __init__(self, items: Sequence[T], folder: Folder) -> None:
         from cryptography.fernet import Fernet
 
-        self._folder, self._name, self._key, self._length = folder, uuid.uuid4().hex, Fernet.generate_key(), len(items)
-        folder.write(self._name, Fernet(self._key).encrypt(zlib.compress(pickle.dumps(list(items)), 1)))
+        self._folder, self._name, self._key = folder, uuid.uuid4().hex, Fernet.generate_key()
+        self._items, self._rows = list(items), range(len(items))
+        folder.write(self._name, Fernet(self._key).encrypt(zlib.compress(pickle.dumps(self._items), 1)))
 
     @cached_property
     def _items(self) -> list[T]:
@@ -54,10 +55,14 @@ class StoredList(Sequence[T]):
         return {name: value for name, value in vars(self).items() if name != "_items"}
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._rows)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._items[index]
+        if not isinstance(index, slice):
+            return self._items[self._rows[index]]
+        part = object.__new__(StoredList)  # It refers to the same file.
+        vars(part).update(vars(self), _rows=self._rows[index])
+        return part
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self._items)
+        return map(self._items.__getitem__, self._rows)

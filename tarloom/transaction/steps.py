@@ -10,7 +10,7 @@ from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import REPORT, Manifest
 from tarloom.errors import DataError, TarloomError
 from tarloom.runtime.stats import Stats
-from tarloom.runtime.workspace import release_staging
+from tarloom.runtime.workspace import hold_staging, release_staging
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
 from tarloom.transaction.begin import Begun, WriteContext, begin
@@ -52,6 +52,10 @@ class Transaction:
     output: OutputFolder
     planner: Planner
     job: Job
+
+    def hold_stagings(self) -> None:
+        for staging in self.job.shared_stagings:
+            hold_staging(staging, self.output.folder.url)
 
     def begin(self, attempt: str, stats: Stats, totals: Iterable[Any]) -> Begun:
         return begin(self.output, self.planner, self.job, attempt, stats, totals)

@@ -1,30 +1,32 @@
 """Gathers samples by the shard of a dataset that each belongs to."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from apache_beam.pvalue import PCollection, TaggedOutput
 
 from tarloom.batches import SampleBatch
 from tarloom.columns import Ints
 from tarloom.model import CHUNK_SHIFT, Shard
-from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.runtime.shuffle import Group, Keyed, gather
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sharding.boundaries import Ordering, Total
 from tarloom.specs import OutputSpec
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.cut_shards import MeasureFn
-from tarloom.transforms.shuffle import Sender, group_by_key
+from tarloom.transforms.shuffle import group_by_key
 from tarloom.transforms.step import Step
-from tarloom.transforms.stored.shards import shards_in
+from tarloom.transforms.stored.shards import DatasetStep, shards_in
 from tarloom.transforms.write_version import staging_for
 
 _SHARD = 1
 _SEGMENT_SAMPLES = 1 << 15
 
 
-class ShardFn(Sender):
+class ShardFn(DatasetStep):
     """Turns the samples of one shard into the segments of a file."""
+
+    total_type: ClassVar[type]
 
     def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, Any]:
         """Return the file's samples in order, and what the plan needs to know of it."""
@@ -33,9 +35,9 @@ class ShardFn(Sender):
     def process(self, group: Group) -> Iterator[Any]:
         key, values = group[0], list(group[1])
         ((number, shard),) = shards_in((key, [value for value in values if value[0] == _SHARD]))
-        samples, total = self.arrange(number, shard, gather_if_any(values, SampleBatch))
+        samples, total = self.arrange(number, shard, gather(values, SampleBatch))
         for start in range(0, len(samples), _SEGMENT_SAMPLES):
-            yield self.buffer.element(key, samples.slice(start, min(len(samples), start + _SEGMENT_SAMPLES)), start)
+            yield self.send_whole(key, samples.slice(start, min(len(samples), start + _SEGMENT_SAMPLES)), start)
         yield TaggedOutput("totals", total)
 
 
@@ -49,7 +51,7 @@ def by_shard(
     )
     branch.posting.rejects.append(rejects)
     (keyed,) = branch.apply(shards, "KeyShards", _KeyShardsFn(), Keyed)
-    return branch.apply(group_by_key("Number", sent, keyed), "Arrange", step, Keyed, totals=Any)
+    return branch.apply(group_by_key("Number", sent, keyed), "Arrange", step, Keyed, totals=step.total_type)
 
 
 class _ByShard(Ordering):

@@ -7,10 +7,10 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.formats.webdataset.tar_names import ShardNames
-from tarloom.model import CHUNK_SHIFT, Chunk, Sample, Shard
+from tarloom.model import CHUNK_SHIFT, Chunk, Shard
 from tarloom.operations.add_fields import AddFields, Companion, line_up, marked_as_old, new_members_only, with_input
 from tarloom.operations.rows import Outline
-from tarloom.runtime.shuffle import Group, Keyed, gather_if_any
+from tarloom.runtime.shuffle import Group
 from tarloom.sources.settings import Needs
 from tarloom.specs import OutputSpec
 from tarloom.transforms.account import account_of
@@ -20,17 +20,15 @@ from tarloom.transforms.explode_members import ExplodeMembers
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.read_chunks import ReadChunks
 from tarloom.transforms.regroup_by_id import RegroupById
-from tarloom.transforms.shuffle import PartitionSender, group_by_key
+from tarloom.transforms.shuffle import Gather, group_by_key
 from tarloom.transforms.step import Step, Transform
 from tarloom.transforms.stored.by_shard import ShardFn, by_shard
 from tarloom.transforms.stored.shards import OldSamples, shards_in
 from tarloom.transforms.write_shards import new_samples
 from tarloom.transforms.write_version import write_version
 
-_INPUT = 1
 
-
-class ReadOldRows(Transform[PBegin, PCollection[Sample]]):
+class ReadOldRows(Transform[PBegin, PCollection[SampleBatch]]):
     """Gives a dataset's samples from its index, with the values in `needs` and without payloads.
 
     Here and in `ReadOldSamples`, a sample's position starts with its shard's number, and `hidden` fields are left out.
@@ -40,7 +38,7 @@ class ReadOldRows(Transform[PBegin, PCollection[Sample]]):
         super().__init__()
         self._old, self._needs, self._hidden, self._ledger = old, needs, hidden, ledger
 
-    def expand(self, begin: PBegin) -> PCollection[Sample]:
+    def expand(self, begin: PBegin) -> PCollection[SampleBatch]:
         branch = Branch(begin, self._ledger)
         read = _ReadRowsFn(self._old.outline, self._needs, self._hidden)
         (samples,) = branch.apply(self._old.shard_tasks(begin.pipeline, branch), "Read", read, SampleBatch)
@@ -63,14 +61,14 @@ class _ReadRowsFn(Step):
                 yield marked_as_old(placed.with_members(named.without("form")), self._hidden)
 
 
-class ReadOldSamples(Transform[PBegin, PCollection[Sample]]):
+class ReadOldSamples(Transform[PBegin, PCollection[SampleBatch]]):
     """Gives a dataset's samples with their payloads. The files of shard `n` are the chunks from `n * stride` on."""
 
     def __init__(self, chunks: Sequence[Chunk], stride: int, hidden: Collection[str], ledger: Ledger) -> None:
         super().__init__()
         self._chunks, self._stride, self._hidden, self._ledger = chunks, stride, hidden, ledger
 
-    def expand(self, begin: PBegin) -> PCollection[Sample]:
+    def expand(self, begin: PBegin) -> PCollection[SampleBatch]:
         ledger = self._ledger
         chunks = begin | ReadChunks(self._chunks, ledger=ledger)
         limits = Branch(begin, ledger).context.limits
@@ -89,33 +87,32 @@ class _MarkFn(Step):
         yield marked_as_old(samples.with_columns(position=chunks // self._stride << CHUNK_SHIFT | places), self._hidden)
 
 
-class JoinInput(Transform[tuple[PCollection[Sample], PCollection[Sample]], PCollection[Sample]]):
+class JoinInput(Transform[tuple[PCollection[SampleBatch], PCollection[SampleBatch]], PCollection[SampleBatch]]):
     """Takes the dataset's samples and an input's, and gives the former the members of the latter."""
 
     def __init__(self, old: OldSamples, ledger: Ledger) -> None:
         super().__init__()
         self._old, self._ledger = old, ledger
 
-    def expand(self, both: tuple[PCollection[Sample], PCollection[Sample]]) -> PCollection[Sample]:
+    def expand(self, both: tuple[PCollection[SampleBatch], PCollection[SampleBatch]]) -> PCollection[SampleBatch]:
         branch, sent = Branch(both, self._ledger, [*account_of(both[0]), *account_of(both[1])]), []
         partitions = self._old.partition_count(branch)
-        for tag, samples in zip((0, _INPUT), both, strict=True):
-            send = PartitionSender("id", branch.spill, tag)
-            sent += branch.apply(
-                Branch(samples, self._ledger).input(SampleBatch), f"Send{tag}", send, Keyed, partitions
-            )
+        for side, samples in enumerate(both):
+            batches = Branch(samples, self._ledger).input(SampleBatch)
+            sent.append(branch.send(batches, f"Send{side}", "id", partitions, side))
         (joined,) = branch.apply(group_by_key("Id", *sent), "Join", _JoinFn(), SampleBatch)
         return branch.output(SampleBatch, joined, has_unique_ids=True)
 
 
-class _JoinFn(Step):
-    def process(self, partition: Group) -> Iterator[SampleBatch]:
-        old, new = (gather_if_any(partition[1], SampleBatch, tag) for tag in (0, _INPUT))
+class _JoinFn(Gather):
+    sides = (SampleBatch, SampleBatch)
+
+    def gathered(self, old: SampleBatch | None, new: SampleBatch | None) -> Iterator[SampleBatch]:
         if samples := with_input(old, new, self.stats):
             yield samples
 
 
-class WriteCompanions(Transform[PCollection[Sample], None]):
+class WriteCompanions(Transform[PCollection[SampleBatch], None]):
     """Writes the samples' new members as a companion of each shard."""
 
     def __init__(
@@ -125,10 +122,10 @@ class WriteCompanions(Transform[PCollection[Sample], None]):
         self._spec, self._old, self._ledger = spec, old, ledger
         self._max_rejected, self._warnings = max_rejected, warnings
 
-    def expand(self, samples: PCollection[Sample]) -> None:
+    def expand(self, samples: PCollection[SampleBatch]) -> None:
         branch, spec = Branch(samples, self._ledger), self._spec
         (new,) = branch.apply(branch.input(SampleBatch), "KeepNew", _KeepNewFn(unwritten_fields(branch)), SampleBatch)
-        shards, line_up = self._old.shard_tasks(samples.pipeline, branch), _LineUpFn(self._old.outline, branch.spill)
+        shards, line_up = self._old.shard_tasks(samples.pipeline, branch), _LineUpFn(self._old.outline)
         segments, totals = by_shard(new, shards, line_up, spec, branch)
         planner = AddFields(new_samples(spec, self._max_rejected, branch), self._warnings)
         write_version(spec, planner, segments, totals, branch)
@@ -144,9 +141,7 @@ class _KeepNewFn(Step):
 
 
 class _LineUpFn(ShardFn):
-    def __init__(self, dataset: Outline, spill: str | None) -> None:
-        super().__init__(spill)
-        self._dataset = dataset
+    total_type = Companion
 
     def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, Companion]:
         whole, replaced = line_up(self._dataset, shard, samples)

@@ -17,6 +17,7 @@ from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import as_task, flatten, group_by_key, impulse, tasks_in
 from tarloom.transforms.step import Step, Transform
+from tarloom.transforms.stored.shards import DatasetStep
 from tarloom.transforms.write_version import write_version
 
 
@@ -42,10 +43,7 @@ def _is_latest(dataset: Outline) -> bool:
     return head is not None and head.job == dataset.manifest.job
 
 
-class _ListFn(Step):
-    def __init__(self, dataset: Outline) -> None:
-        self._dataset = dataset
-
+class _ListFn(DatasetStep):
     def process(self, _: bytes) -> Iterator[Any]:
         folder, base = self._dataset
         head = read_manifest(folder)

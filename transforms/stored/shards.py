@@ -39,6 +39,11 @@ class OldSamples(NamedTuple):
         return group_by_key("OldShard", tasks)
 
 
+class DatasetStep(Step):
+    def __init__(self, dataset: Outline) -> None:
+        self._dataset = dataset
+
+
 class _ListFn(Step):
     def __init__(self, dataset: Outline, numbers: Sequence[int]) -> None:
         self._dataset, self._numbers = dataset, numbers
