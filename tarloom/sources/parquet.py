@@ -28,7 +28,7 @@ class ParquetSource(RecordSource):
 
     @classmethod
     def split_starts(cls, chunk: Chunk, size: int) -> list[int]:
-        from tarloom.sources.records.parquet_file import split_starts
+        from tarloom.formats.parquet.file import split_starts
 
         return split_starts(chunk, size)
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tarloom.batches import MemberBatch
+from tarloom.formats.tfrecord.parser import ExampleParser, Malformed, Record
 from tarloom.formats.tfrecord.records import FRAMING, masked
 from tarloom.hashing import crc32c
 from tarloom.model import Chunk
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan
-from tarloom.sources.records.example import ExampleParser, Malformed, Record
 from tarloom.sources.records.features import Example, FeatureReader
 from tarloom.sources.records.rows import Schema
 from tarloom.storage.range_reader import RangeReader

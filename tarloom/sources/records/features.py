@@ -13,10 +13,7 @@ from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
 from tarloom.formats.tfrecord.layouts import LAYOUTS
-from tarloom.model import Chunk
-from tarloom.sources.record_scan import RecordScan
-from tarloom.sources.records import values
-from tarloom.sources.records.example import (
+from tarloom.formats.tfrecord.parser import (
     BYTES,
     FLOATS,
     INTS,
@@ -28,6 +25,9 @@ from tarloom.sources.records.example import (
     parse_tensor,
     single_int,
 )
+from tarloom.model import Chunk
+from tarloom.sources.record_scan import RecordScan
+from tarloom.sources.records import values
 from tarloom.sources.records.rows import Rows, Schema
 from tarloom.sources.records.sniff import HEAD_SIZE, extensions_of
 from tarloom.sources.records.values import Hint

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError, DataError
+from tarloom.formats.parquet.file import ParquetFile
 from tarloom.runtime.input_fields import InputField
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan, field_name
 from tarloom.sources.records.arrow_values import column_members, id_values
-from tarloom.sources.records.parquet_file import ParquetFile
 from tarloom.sources.records.rows import Rows, Schema
 from tarloom.sources.records.values import Hint, with_labels
 from tarloom.wording import quote
@@ -77,7 +77,7 @@ class ParquetRows:
 
     def members(self, split: Split | None) -> Iterator[MemberBatch]:
         names = [name for name in self._file.names if name in self._columns or name == self._id]
-        for group, first, batch in self._file.batches(names, split):
+        for group, first, batch in self._file.batches(names, split and range(split.start, split.stop)):
             with self._file.reading(group):
                 members = self._members(batch, first)
             self._scan.on_progress(group.offset - (split.start if split else 0))

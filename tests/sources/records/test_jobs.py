@@ -7,8 +7,8 @@ import pytest
 
 from tarloom import open_dataset
 from tarloom.errors import DataError, StorageError
+from tarloom.formats.parquet import file as parquet_file
 from tarloom.pipeline import run
-from tarloom.sources.records import parquet_file
 from tests.formats import test_version_1 as version_1
 from tests.formats.support import FORMATS, reshard
 from tests.servers.jobs import Command, files_in

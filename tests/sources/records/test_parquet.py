@@ -11,10 +11,10 @@ import pytest
 
 from tarloom import open_dataset
 from tarloom.errors import ConfigError, DataError, TarloomError
+from tarloom.formats.parquet import file as parquet_file
 from tarloom.pipeline import run
 from tarloom.sources.cache import CachedScan
 from tarloom.sources.chunks import list_chunks
-from tarloom.sources.records import parquet_file
 from tarloom.sources.settings import Needs
 from tarloom.specs import InputSpec, Limits, NamingSpec
 from tarloom.storage.folder import Folder

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 
 from tarloom import columns
 from tarloom.formats.tfrecord.example import tensor_header
+from tarloom.formats.tfrecord.parser import BYTES, FLOATS, ExampleParser, Malformed, decode_ints
 from tarloom.sources.records import example_rows, features
-from tarloom.sources.records.example import BYTES, FLOATS, ExampleParser, Malformed, decode_ints
 from tests.formats.support import assert_same, image_bytes, pixels, wav_bytes
 from tests.sources.records.support import example, example_class, framed, scan, scanner_in, write_examples
 from tests.sources.records.test_parquet import chunk_of

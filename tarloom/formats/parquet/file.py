@@ -1,8 +1,9 @@
-"""Reads the row groups of a Parquet file in batches of bounded size."""
+"""The one reader of Parquet files, for inputs and for a dataset's shards."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -10,7 +11,6 @@ import pyarrow.parquet as pq
 
 from tarloom.errors import TarloomError
 from tarloom.model import Chunk
-from tarloom.sources.base import Split
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.read import read
@@ -19,6 +19,7 @@ from tarloom.wording import printable
 
 _BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 15
 _GROWTH = 32
+_USUAL_FOOTER = 8 << 10
 _MAX_READ_WHOLE = 8 << 20
 _MAX_PREFETCHED_GROUP = 128 << 20
 
@@ -41,13 +42,13 @@ class _ExactReader(RangeReader):
 
 
 class ParquetFile:
-    """Raises `Damage` where the file cannot be read."""
+    """Raises `Damage` where the file cannot be read. Without `is_scanned`, only some row groups will be asked for."""
 
-    def __init__(self, blob: Blob) -> None:
-        is_small = blob.size <= _MAX_READ_WHOLE
+    def __init__(self, blob: Blob, *, is_scanned: bool = True) -> None:
+        is_small = is_scanned and blob.size <= _MAX_READ_WHOLE
         file = pa.BufferReader(read(blob, 0, blob.size)) if is_small else RangeFile(_ExactReader(blob), 0, blob.size)
         with self.reading():
-            metadata = pq.read_metadata(file)
+            metadata = _cached_footer(blob) if blob.version and not is_scanned else _footer(file, blob.size)
             self.groups = list(_row_groups(metadata, blob.size))
             # Prefetching merges a group's requests, but holds all of the group.
             prefetches = not blob.is_local and all(group.size <= _MAX_PREFETCHED_GROUP for group in self.groups)
@@ -55,7 +56,7 @@ class ParquetFile:
                 file,
                 metadata=metadata,
                 pre_buffer=prefetches and not is_small,
-                buffer_size=1 << 20,
+                buffer_size=1 << 20 if is_scanned else 0,
                 page_checksum_verification=True,
             )
             self.schema = self._file.schema_arrow
@@ -76,9 +77,14 @@ class ParquetFile:
                 raise
             raise Damage(f"{part} cannot be read as Parquet: {_cause(error)}", offset) from None
 
-    def batches(self, names: Sequence[str], split: Split | None) -> Iterator[tuple[RowGroup, int, Any]]:
-        """Yield these columns of a split's rows, each batch with its last row group and the number of its first row."""
-        groups = [group for group in self.groups if not split or split.start <= group.offset < split.stop]
+    def read(self, groups: Sequence[RowGroup], names: Sequence[str]) -> Any:
+        """Return these columns of whole row groups as one table."""
+        with self.reading(groups[0]):
+            return self._file.read_row_groups([group.number for group in groups], names, use_threads=False)
+
+    def batches(self, names: Sequence[str], offsets: range | None) -> Iterator[tuple[RowGroup, int, Any]]:
+        """Yield these columns of the row groups at these offsets, each batch with its last group and its first row."""
+        groups = [group for group in self.groups if offsets is None or group.offset in offsets]
         held: list[Any] = []
         first, size, values = groups[0].first_row if groups else 0, 0, 0
         try:
@@ -113,6 +119,20 @@ class ParquetFile:
                 yield batch
         if found != group.rows:
             raise Damage(f"row group {group.number} has {found:,} rows, not {group.rows:,}", group.offset)
+
+
+def _footer(file: Any, file_size: int) -> Any:
+    # pyarrow alone would take the last 64 KiB, which may be much of a small file.
+    file.seek(max(0, file_size - _USUAL_FOOTER))
+    tail = file.read(_USUAL_FOOTER)
+    size = int.from_bytes(tail[-8:-4], "little") + 8
+    return pq.read_metadata(pa.BufferReader(tail) if size <= len(tail) else file)
+
+
+@lru_cache(maxsize=256)
+def _cached_footer(blob: Blob) -> Any:
+    """Few files stay open, and random access opens the others again and again."""
+    return _footer(RangeFile(_ExactReader(blob), 0, blob.size), blob.size)
 
 
 def _cause(error: Exception) -> str:
