@@ -37,9 +37,9 @@ def rerun(driver: Driver, listing: Listing, before: Manifest, write: Callable[[]
     suspects = [shard for shard in with_companions(before.shards) if shard.path in bad]
     damaged = bad_contents(folder, before, suspects, checksums=True)
     head: Manifest | None = before
-    if not before.history and (
-        damaged or not lost.keys().isdisjoint(before.lists) or (holder and driver.flags.overwrite)
-    ):
+    # A shard does not tell its samples' lineage, so only the job can write such a part of the index again.
+    needs_job = damaged or not lost.keys().isdisjoint(before.lists) or any(s.has_lineage for s in suspects)
+    if not before.history and (needs_job or (holder and driver.flags.overwrite)):
         head = write().manifest
     else:
         head = _repair_shards(driver, listing, before, set(damaged))

@@ -151,6 +151,8 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     """A hash of the tar header before the payload, which every read checks. 0 if there is none."""
     version: str | None = None
     """The size and version of a loose file, as listed. Its `name` is its path below the chunk's folder."""
+    lineage: bytes | None = None
+    """That of its sample, if it comes from a dataset. Regrouping passes it to the sample."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":
@@ -170,6 +172,8 @@ class Sample(Struct, array_like=True, omit_defaults=True, gc=False):
     """The archive entries behind it, once a function has replaced `members`."""
     source: str | None = None
     """The name of its source, in a job that has `sources`."""
+    lineage: bytes | None = None
+    """Its earlier ids and its keys of `dedupe`, packed. A takedown finds the sample by them."""
 
     @property
     def fields(self) -> dict[str, Member]:
@@ -190,13 +194,15 @@ class Place(Struct, gc=False):
     size: int
 
 
-class Reject(Struct, gc=False):
+class Reject(Struct, omit_defaults=True, gc=False):
     """A sample that is not written: one line of `rejects/*.jsonl`."""
 
     id: str
     reason: str
     detail: str
     members: list[Place]
+    origins: list[str] = []
+    """The ids that it had before a `map` gave it this one."""
 
 
 class Rejection(Exception):
@@ -235,6 +241,8 @@ class Shard(Struct, omit_defaults=True):
     energon_index_crc32c: str = ""
     companions: "list[Shard]" = []
     """The files that hold the fields which were added to its samples, oldest first."""
+    has_lineage: bool = False
+    """Whether its samples have earlier ids or keys of `dedupe`. After a `map` of an earlier release, they may."""
 
 
 class FieldInfo(Struct, omit_defaults=True):

@@ -34,6 +34,7 @@ _MEMBER_COLUMNS = {
     "extents": None,
     "data": None,
     "version": None,
+    "lineage": None,
 }
 """Each column with its default. They mean what the attributes of `Member` mean."""
 _TEXTS = ("id", "field", "ext", "name", "version")
@@ -78,12 +79,13 @@ class MemberBatch(Batch):
             "groups": columns.binary(packing.pack(m.groups) if m.groups else None for m in members),
             "extents": columns.binary(None if m.extents is None else packing.pack(m.extents) for m in members),
             "data": columns.binary(m.data for m in members),
+            "lineage": columns.binary(m.lineage for m in members),
         }
         return cls.build(len(members), given, list(map(Chunk.from_token, numbers)))
 
     def to_members(self) -> list[Member]:
         members = []
-        for *row, version in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
+        for *row, version, lineage in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
             id, field, ext, name, size, chunk, offset, position, header, facts, value, groups, extents, data = row
             member = Member(columns.text(id or b""), columns.text(field or b""), columns.text(ext), size, data=data)
             member.chunk = self.chunks[chunk] if chunk >= 0 else None
@@ -92,6 +94,7 @@ class MemberBatch(Batch):
             member.facts = packing.unpack_facts_with_value(facts, value, data)
             member.groups = groups and packing.unpack(groups)
             member.extents = packing.unpack_extents(extents)
+            member.lineage = lineage
             members.append(member)
         return members
 

@@ -22,7 +22,7 @@ _NO_MEMBERS = MemberBatch(None)
 
 @dataclass(frozen=True, eq=False)
 class SampleBatch(Batch):
-    """A row for each sample, with `id`, `position`, `split`, `fault`, `source` and the `count` of its `members`."""
+    """A row for each sample, with `id`, `position`, `split`, `fault`, `source`, `lineage` and its members' `count`."""
 
     members: MemberBatch = _NO_MEMBERS
     """In the order of their samples."""
@@ -31,7 +31,7 @@ class SampleBatch(Batch):
     def build(cls, ids: Array, positions: Ints, counts: Ints, members: MemberBatch) -> Self:
         unset = pa.nulls(len(ids))
         named = {"id": ids, "position": positions, "count": counts, "split": unset, "fault": unset}
-        return cls(pa.record_batch(named | {"source": unset}), members)
+        return cls(pa.record_batch(named | {"source": unset, "lineage": unset}), members)
 
     @classmethod
     def from_samples(cls, samples: Sequence[Sample]) -> Self:
@@ -46,14 +46,16 @@ class SampleBatch(Batch):
             split=columns.from_texts(sample.split for sample in samples),
             fault=columns.binary(packing.pack_fault(s.fault) if s.fault else None for s in samples),
             source=columns.from_texts(sample.source for sample in samples),
+            lineage=columns.binary(sample.lineage for sample in samples),
         )
 
     def to_samples(self) -> list[Sample]:
         members, samples = iter(self.members.to_members()), []
-        names = ("id", "position", "count", "split", "fault", "source")
-        for id, position, count, split, fault, source in zip(*(self[name].to_pylist() for name in names), strict=True):
+        names = ("id", "position", "count", "split", "fault", "source", "lineage")
+        rows = zip(*(self[name].to_pylist() for name in names), strict=True)
+        for id, position, count, split, fault, source, lineage in rows:
             own = list(itertools.islice(members, count))
-            sample = Sample(columns.text(id), [member for member in own if member.field], position)
+            sample = Sample(columns.text(id), [member for member in own if member.field], position, lineage=lineage)
             sample.split = None if split is None else columns.text(split)
             sample.source = None if source is None else columns.text(source)
             sample.fault = fault and packing.unpack_fault(fault)

@@ -253,6 +253,9 @@ def _upgrade(manifest: Manifest) -> None:
     """Give the keys of format versions 1 and 2 the meaning that they have today."""
     parts = set(manifest.index_parts)
     manifest.files = [name for name in manifest.files if name not in parts]
+    if "map" in manifest.config:
+        for shard in manifest.shards:
+            shard.has_lineage = True
     manifest.emptied = dict(sum((Counter(change.emptied) for change in manifest.history), Counter[str]()))
     for config in (manifest.config, *(change.config for change in manifest.history)):
         if isinstance(setting := config.get("map"), dict) and isinstance(setting.get("args"), dict):

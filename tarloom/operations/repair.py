@@ -44,14 +44,14 @@ def indexed_rows(dataset: Outline, number: int, shard: Shard) -> Batch:
         ) from None
     format, positions = format_of(dataset.manifest), number << CHUNK_SHIFT | samples.numbers("position")
     keys = id_keys(format.original_ids(samples["id"]), format)
-    return Batch.of(id_key=keys, position=positions, count=samples["count"])
+    return Batch.of(id_key=keys, position=positions, count=samples["count"], lineage=samples["lineage"])
 
 
 def place_samples(samples: SampleBatch, rows: Batch) -> SampleBatch:
     """Keep the samples that the damaged shards held, each with its shard's number and its row as its position."""
     found = pc.index_in(samples["id_key"], rows["id_key"])
     wanted = samples.without("id_key").filter(columns.is_set(found))
-    return wanted.with_columns(position=rows["position"].take(found.drop_null()))
+    return wanted.with_columns(**{name: rows[name].take(found.drop_null()) for name in ("position", "lineage")})
 
 
 def in_rows(shard: Shard, samples: SampleBatch | None, rows: Batch) -> SampleBatch:

@@ -22,6 +22,7 @@ from tarloom.sources.examine import content_hash
 from tarloom.sources.keys import Key
 
 _MAX_LITERAL = 40
+_HASH_SIZE = len(content_hash([]))
 # A key is a line of JSON, or one of these and a hash of fixed length. So keys stay apart when they are joined.
 _PAYLOAD, _LONG_VALUE = b"#", b"="
 _to_json = json.JSONEncoder(sort_keys=True, default=repr).encode
@@ -35,6 +36,11 @@ def value_keys(found: Evaluated) -> Array:
 def is_literal(key: bytes) -> bool:
     """Whether the key is its value's JSON, and so can be shown."""
     return not key.startswith((_PAYLOAD, _LONG_VALUE))
+
+
+def payload_hash(key: bytes) -> bytes | None:
+    """Return the hash in a key that stands for one payload alone."""
+    return key[1:] if len(key) == 1 + _HASH_SIZE and key.startswith(_PAYLOAD) else None
 
 
 def _value_key(value: Any) -> bytes | None:

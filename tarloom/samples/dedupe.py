@@ -8,14 +8,37 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
+from tarloom.batches.lineage import Lineage, changed_lineages
+from tarloom.columns import Array
 from tarloom.model import Fault
-from tarloom.runtime.stats import Stats
-from tarloom.samples.comparing import joint_keys
+from tarloom.runtime.stats import FieldUsage, Stats
+from tarloom.samples.comparing import joint_keys, payload_hash
 from tarloom.samples.splits import Splitter, held_out
+from tarloom.sources.examine import content_hash
 from tarloom.sources.keys import Key
 
+_SETTING_SIZE = 4
 _STORED, _HELD_OUT, _TRAINING = range(3)
 """The lowest rank wins. A sample that a dataset already has cannot give way."""
+
+
+def setting_of(keys: Sequence[Key]) -> bytes:
+    """Return what the index calls a `dedupe` by these keys."""
+    return content_hash([json.dumps(sorted(key.text for key in keys)).encode()])[:_SETTING_SIZE]
+
+
+def content_keys(
+    keys: Sequence[Key], samples: SampleBatch, usage: FieldUsage, faults: dict[int, Fault] | None = None
+) -> Array:
+    """Return a hash of each sample's key, or a null if it lacks a part. Indexes store these, so they never change.
+
+    A payload is the same content under any field's name. A value is the same only under the same expression.
+    """
+    setting, ordered = setting_of(keys), sorted(keys, key=lambda key: key.text)
+    return columns.binary(
+        key and (payload_hash(key) or content_hash([setting, key]))
+        for key in joint_keys(ordered, samples, usage, faults).to_pylist()
+    ).cast(columns.BINARY)
 
 
 def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter: Splitter | None = None) -> SampleBatch:
@@ -23,7 +46,7 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter:
     is_sound = ~samples.is_faulty
     sound = samples.filter(is_sound)
     faults: dict[int, Fault] = {}
-    found = joint_keys(keys, sound, stats.usage["dedupe"], faults)
+    found = content_keys(keys, sound, stats.usage["dedupe"], faults)
     rows = np.flatnonzero(is_sound).tolist() if faults else []
     samples = samples.with_faults({rows[row]: fault for row, fault in faults.items()})
     names = " or ".join(key.text for key in keys)
@@ -34,7 +57,9 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter:
     keys_by_row = columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1))
     # Splits that the input gives in a value are assigned only after this step, and count all the same.
     is_held_out = held_out(splitter.assign(samples, Stats()) if splitter else samples)
-    return samples.with_columns(key=keys_by_row, rank=np.where(is_held_out, _HELD_OUT, _TRAINING))
+    settings = [setting_of(keys)] * len(samples)
+    lineage = changed_lineages(samples["lineage"], Lineage.compared, settings, keys_by_row.to_pylist())
+    return samples.with_columns(key=keys_by_row, rank=np.where(is_held_out, _HELD_OUT, _TRAINING), lineage=lineage)
 
 
 def first_of_each_key(batches: Iterable[Batch]) -> Batch:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
+from tarloom.batches.lineage import changed_lineages
 from tarloom.hashing import raw
 from tarloom.model import CHUNK_SHIFT, Reject
 from tarloom.runtime.stats import SourceStats, Stats
@@ -30,6 +31,8 @@ def mixed_samples(samples: SampleBatch, name: str, chunks_before: int) -> Sample
         position=np.where(positions < 0, positions, positions + shift),
     )
     samples = with_source(samples.with_members(members), name)
+    if samples["lineage"].null_count < len(samples):
+        samples = samples.with_columns(lineage=changed_lineages(samples["lineage"], lambda own: own.prefixed(prefix)))
     return samples.with_columns(id=columns.joined(prefix, samples["id"]), position=samples.numbers("position") + shift)
 
 
@@ -42,7 +45,10 @@ def mixed_duplicates(duplicates: Batch, name: str) -> Batch:
 
 
 def _renamed(rejects: list[Reject], name: str) -> list[Reject]:
-    return [msgspec.structs.replace(reject, id=f"{name}/{reject.id}") for reject in rejects]
+    return [
+        msgspec.structs.replace(reject, id=f"{name}/{reject.id}", origins=[f"{name}/{id}" for id in reject.origins])
+        for reject in rejects
+    ]
 
 
 def mixed_stats(stats: Stats, name: str) -> Stats:

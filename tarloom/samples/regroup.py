@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch, name_keys
@@ -31,12 +32,17 @@ def regroup(members: MemberBatch, on_duplicate: OnDuplicate, stats: Stats) -> Sa
             samples = _samples_of(samples.members.filter(is_first), samples.sums(is_first))
         else:
             samples = _with_duplicate_faults(samples, np.flatnonzero(samples.sums(~is_first)), on_duplicate)
+    samples = samples.with_members(samples.members.with_columns(lineage=pa.nulls(len(samples.members))))
     return _with_name_groups(samples) if samples.members["groups"].null_count < len(samples.members) else samples
 
 
 def _samples_of(members: MemberBatch, counts: Ints) -> SampleBatch:
     firsts = columns.starts_of(counts)[:-1]
-    return SampleBatch.build(members["id"].take(firsts), members.numbers("position")[firsts], counts, members)
+    samples = SampleBatch.build(members["id"].take(firsts), members.numbers("position")[firsts], counts, members)
+    if members["lineage"].null_count == len(members):
+        return samples
+    holders = samples.first_member(columns.is_set(members["lineage"]))
+    return samples.with_columns(lineage=columns.taken(members["lineage"], holders))
 
 
 def _winners(samples: SampleBatch, may_mix_ids: bool, prefers_last: bool) -> Mask:

@@ -9,6 +9,7 @@ import msgspec
 
 from tarloom import columns, packing
 from tarloom.batches import Batch, SampleBatch
+from tarloom.batches.lineage import lineages_in
 from tarloom.dataset.published import reject_publisher
 from tarloom.model import Place, Reject
 from tarloom.runtime.stats import Stats
@@ -61,5 +62,7 @@ def _rejects_of(samples: SampleBatch) -> Iterator[Reject]:
         Place, urls, columns.to_texts(members["name"]), members["offset"].to_pylist(), members["size"].to_pylist()
     )
     faults = map(packing.unpack_fault, samples["fault"].to_pylist())
-    for id, fault, count in zip(columns.to_texts(samples["id"]), faults, samples["count"].to_pylist(), strict=True):
-        yield Reject(id, fault.reason, fault.detail, list(itertools.islice(places, count)))
+    rows = zip(columns.to_texts(samples["id"]), faults, samples["count"].to_pylist(), strict=True)
+    for (id, fault, count), lineage in zip(rows, lineages_in(samples["lineage"]), strict=True):
+        origins = list(map(columns.text, lineage.origins))
+        yield Reject(id, fault.reason, fault.detail, list(itertools.islice(places, count)), origins)

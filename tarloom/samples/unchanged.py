@@ -90,6 +90,7 @@ def restore_unchanged(
             ((original, loaded),) = by_id[sample.id]
             _restore(sample, packing.unpack(hashes), original, packing.unpack(loaded))
             sample.origin, sample.source = original.entries if takes_entries else None, original.source
+            sample.lineage = original.lineage
         faults = [member.facts.fault for member in sample.members if member.facts and member.facts.fault]
         if faults or not sample.members:
             sample.fault = sample.fault or (faults[0] if faults else Fault("bad_payload", NO_FIELDS))

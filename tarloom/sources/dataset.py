@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch
+from tarloom.batches.lineage import Lineage, changed_lineages
 from tarloom.columns import Array
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
 from tarloom.dataset.files import locate_all
@@ -50,6 +52,8 @@ class _Detail(msgspec.Struct, array_like=True):
     version: tuple[int, str]
     """The number and the job of the version that was listed."""
     has_splits: bool
+    traced: Shard | None = None
+    """The shard whose index has the lineage of these samples, if they have any."""
 
 
 class DatasetSource(RecordSource):
@@ -73,7 +77,7 @@ class DatasetSource(RecordSource):
 
     @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
-        chunk, (shard, _, version, has_splits) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
+        chunk, (shard, _, version, has_splits, traced) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
         folder = _folder_of(chunk)
         manifest = read_outline(folder, *version)
         layer = layer_manifest(manifest, shard)
@@ -87,12 +91,13 @@ class DatasetSource(RecordSource):
 
         rows = open_shard_rows(scan, folder, layer, replace(shard, companions=[]))
         replaced = _replaced_ids(folder, manifest, shard)
+        lineages = _lineages(folder, manifest, traced) if traced else {}
         for members in rows.members(split):
             is_hidden = members.has_field(PLACEHOLDER) & (PLACEHOLDER not in fields)
             for name, ids in replaced.items():
                 is_hidden |= members.has_field(name) & columns.to_mask(pc.is_in(members["id"], ids))
             if visible := members.filter(~is_hidden):
-                yield _with_types(visible, fields)
+                yield _with_lineage(_with_types(visible, fields), lineages, scan.settings.naming.id_scope == "chunk")
         advice = "Run the dataset's job again to repair it"
         if chunk.blob.ranged and chunk.blob.size != shard.bytes:
             raise Damage(f"it has {chunk.blob.size:,} bytes, and the manifest says {shard.bytes:,}. {advice}")
@@ -112,7 +117,16 @@ def dataset_chunks(folder: Folder, manifest: Manifest) -> list[Chunk]:
     version, has_splits = (manifest.version, manifest.job), any(each.split != DEFAULT_SPLIT for each in manifest.shards)
     return [
         Chunk.of(blob, 0, _ENDING.sub("", shard.path)).replace(
-            format=DatasetSource.name, detail=packing.pack(_Detail(file, manifest.format, version, has_splits))
+            format=DatasetSource.name,
+            detail=packing.pack(
+                _Detail(
+                    file,
+                    manifest.format,
+                    version,
+                    has_splits,
+                    _traced(shard),
+                )
+            ),
         )
         for (shard, file), blob in zip(files, filter(None, blobs), strict=True)
     ]
@@ -146,6 +160,29 @@ def _replaced_ids(folder: Folder, manifest: Manifest, shard: Shard) -> dict[str,
                 for name in names:
                     found[name].append(samples.members["id"].filter(samples.members.has_field(name)))
     return {name: format_of(manifest).original_ids(columns.concat(ids)) for name, ids in found.items()}
+
+
+def _traced(shard: Shard) -> Shard | None:
+    return replace(shard, companions=[]) if shard.has_lineage else None
+
+
+def _lineages(folder: Folder, manifest: Manifest, shard: Shard) -> dict[bytes, bytes | None]:
+    """Return the packed lineage of each of a shard's samples, by its id."""
+    found: dict[bytes, bytes | None] = {}
+    for samples in DatasetIndex(folder, manifest, [shard]).own_samples(0, with_facts=False):
+        ids = format_of(manifest).original_ids(samples["id"])
+        found.update(zip(ids.to_pylist(), samples["lineage"].to_pylist(), strict=True))
+    return found
+
+
+def _with_lineage(members: MemberBatch, lineages: dict[bytes, bytes | None], gets_new_ids: bool) -> MemberBatch:
+    if not (lineages or gets_new_ids):
+        return members
+    ids = members["id"].to_pylist()
+    column = columns.binary(map(lineages.get, ids))
+    if gets_new_ids:  # Another input may have the same ids.
+        column = changed_lineages(column, partial(Lineage.renamed, has_siblings=True), ids)
+    return members.with_columns(lineage=column)
 
 
 def own_manifest(folder: Folder) -> Manifest | None:

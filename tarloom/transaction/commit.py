@@ -90,6 +90,7 @@ class Commit:
                 bytes=found.bytes,
                 crc32c=found.crc32c,
                 sample_index=found.sample_index,
+                has_lineage=found.has_lineage,
                 index_crc32c=found.index_crc32c if shard.index else "",
                 energon_index_crc32c=found.energon_index_crc32c if shard.energon_index else "",
                 companions=list(map(fill, shard.companions)),

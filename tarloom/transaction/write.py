@@ -54,6 +54,7 @@ class _Indexes(NamedTuple):
     part: bytes | None
     dali_lines: Callable[[], list[str]]
     spans: Callable[[], Iterable[tuple[int, int]]]
+    has_lineage: bool = False
 
 
 def kept_shard(draft: Draft, planned: Shard, fields: FieldInfos, segments: Segments) -> Written | None:
@@ -83,7 +84,7 @@ def write_shard(
         if digest.samples != planned.samples:
             raise TarloomError(f"{planned.path} got {digest.samples:,} of its {planned.samples:,} samples.")
         data = part.finish(upload.crc32c) if planned.sample_index else None
-        return _Indexes(data, lambda: dali_lines, part.spans), digest.hexdigest()
+        return _Indexes(data, lambda: dali_lines, part.spans, part.has_lineage), digest.hexdigest()
 
     file, (indexes, digest) = draft.write(planned.path, produce, planned.bytes, private=assignment.is_replacement)
     draft.note_version(file)
@@ -150,6 +151,7 @@ def _with_indexes(
     if indexes.part is not None:
         part = planned_part(shard.path)
         shard.sample_index = replace(part, bytes=len(indexes.part), crc32c=write(part.path, indexes.part))
+    shard.has_lineage |= indexes.has_lineage
     if shard.index:
         shard.index_crc32c = write(shard.index, index_bytes(indexes.dali_lines()))
     if shard.energon_index:

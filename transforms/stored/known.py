@@ -14,7 +14,7 @@ from tarloom.operations.append import id_keys, removed_ids, without_known
 from tarloom.operations.rows import Outline
 from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.runtime.stats import FieldUsage
-from tarloom.samples.comparing import joint_keys
+from tarloom.samples.dedupe import content_keys
 from tarloom.samples.rejects import RejectBatch
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
@@ -111,6 +111,6 @@ class _ReadKeysFn(Step):
         needs = Needs(hashes=frozenset(key.text for key in self._keys))
         for _, shard in shards_in(group):
             for samples in self._dataset.rows(shard, needs):
-                keys = joint_keys(self._keys, samples, FieldUsage())
+                keys = content_keys(self._keys, samples, FieldUsage())
                 rows = Batch.of(key=keys, position=np.full(len(samples), -1), id=samples["id"])
                 yield from self.send_by("key", rows.filter(columns.is_set(keys)), partitions, side=EARLIER)

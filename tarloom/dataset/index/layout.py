@@ -37,7 +37,7 @@ class Kind(Struct, array_like=True, frozen=True, gc=False):
     unpacked_size: int | None = None
 
 
-class Block(Struct):
+class Block(Struct, omit_defaults=True):
     """A later release may add keys, which this one ignores."""
 
     ids: bytes
@@ -52,6 +52,8 @@ class Block(Struct):
     values: bytes
     """Each as `packing.pack` gives it, or empty."""
     value_sizes: Numbers
+    lineages: tuple[bytes, Numbers] | None = None
+    """Each sample's `Lineage` in MessagePack, or empty, and their sizes. Left out if none in the shard has one."""
 
 
 class Page(NamedTuple):

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.batches.lineage import PARTIAL
 from tarloom.columns import Array
 from tarloom.dataset.index.layout import (
     GROUP,
@@ -83,7 +84,6 @@ class PartReader:
         ids, counts = _column(block.ids, block.id_sizes), unpack_numbers(block.counts)
         owners = np.repeat(np.arange(len(ids)), counts)
         codes, offsets = unpack_numbers(block.kind_numbers), unpack_numbers(block.offsets) - 1
-        values = _column(block.values, block.value_sizes)
         given = {
             "id": ids.take(owners),
             "field": columns.binary(kind.field for kind in block.kinds).take(codes),
@@ -91,13 +91,20 @@ class PartReader:
             "size": unpack_numbers(block.sizes),
             "offset": np.where(offsets < 0, -1, page.starts[owners] + offsets),
             "facts": columns.binary(map(self._packed_facts, block.kinds)).take(codes),
-            "value": columns.taken(values, np.where(columns.lengths(values) > 0, np.arange(len(values)), -1)),
+            "value": _with_nulls(_column(block.values, block.value_sizes)),
         }
         members = MemberBatch.build(len(codes), given)
         members = members.with_columns(form=columns.spread([kind.form for kind in block.kinds], codes))
         samples = SampleBatch.build(ids, group * GROUP + np.arange(len(ids)), counts, members)
         split = columns.repeated(raw(self._shard.split), len(ids))
-        return samples.with_columns(split=split, start=page.starts[:-1], stop=page.starts[1:])
+        lineage = self._lineages(block, len(ids))
+        return samples.with_columns(split=split, lineage=lineage, start=page.starts[:-1], stop=page.starts[1:])
+
+    def _lineages(self, block: Block, count: int) -> Array:
+        if block.lineages:
+            return _with_nulls(_column(*block.lineages))
+        # An earlier release wrote this part, or it was built from the shard, which does not tell them.
+        return columns.repeated(PARTIAL, count) if self._shard.has_lineage else pa.nulls(count)
 
     def _packed_facts(self, kind: Kind) -> bytes | None:
         if kind.type is None:
@@ -106,6 +113,10 @@ class PartReader:
         if (field := self._fields.get(columns.text(kind.field))) and field.type == kind.type:
             facts.decoding, facts.opaque = field.decoding, field.opaque
         return packing.pack_facts(facts)
+
+
+def _with_nulls(values: Array) -> Array:
+    return columns.taken(values, np.where(columns.lengths(values) > 0, np.arange(len(values)), -1))
 
 
 def _column(data: bytes, sizes: Numbers) -> Array:

@@ -40,6 +40,7 @@ class PartWriter:
         self._pages: list[Page] = []
         self._blocks: list[bytes] = []
         self._samples = self._shard_offset = 0
+        self.has_lineage = False
 
     def watch(self, segments: Iterable[SampleBatch]) -> Iterator[SampleBatch]:
         """Pass the shard's samples on, and add them."""
@@ -62,7 +63,8 @@ class PartWriter:
     def _add(self, samples: SampleBatch, places: Places, spans: Ints | None) -> None:
         kinds, has_value = self._kinds_of(samples.members, places)
         values = _values(samples.members, np.where(has_value, places.order, -1))
-        rows = Batch.of(id=places.ids, count=samples["count"], span=places.spans if spans is None else spans)
+        spans = places.spans if spans is None else spans
+        rows = Batch.of(id=places.ids, count=samples["count"], span=spans, lineage=samples["lineage"])
         self._waiting.append((rows, Batch.of(kind=kinds, offset=places.offsets, size=places.sizes, value=values)))
         self._samples += len(samples)
         if self._samples >= (len(self._pages) + 1) * GROUP:
@@ -141,11 +143,27 @@ class PartWriter:
             values=values.tobytes(),
             value_sizes=pack_numbers(np.diff(value_offsets)),
         )
+        if not self.has_lineage and samples["lineage"].null_count < len(samples):
+            self._begin_lineages()
+        if self.has_lineage:
+            offsets, lineages = columns.offsets_and_bytes(samples["lineage"])
+            block.lineages = lineages.tobytes(), pack_numbers(np.diff(offsets))
         data = msgspec.msgpack.encode(block)
         starts = self._shard_offset + columns.starts_of(samples.numbers("span"))
         self._blocks.append(pa.compress(data, "zstd", asbytes=True))
         self._pages.append(Page(0, 0, len(data), starts, id_hashes(samples["id"])))
         self._shard_offset = int(starts[-1])
+
+    def _begin_lineages(self) -> None:
+        """Let the blocks so far say that their samples have none. A block that says nothing may have lost them."""
+        self.has_lineage = True
+        for number, page in enumerate(self._pages):
+            data = pa.decompress(self._blocks[number], page.block_size, "zstd", asbytes=True)
+            block = msgspec.msgpack.decode(data, type=Block)
+            block.lineages = b"", pack_numbers(np.zeros(GROUP, np.int64))
+            data = msgspec.msgpack.encode(block)
+            self._blocks[number] = pa.compress(data, "zstd", asbytes=True)
+            self._pages[number] = page._replace(block_size=len(data))
 
 
 def _values(members: MemberBatch, rows: Ints) -> Array:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.batches.lineage import Lineage, changed_lineages
 from tarloom.errors import DataError
 from tarloom.fields.registry import LABEL_TYPES
 from tarloom.hashing import raw
@@ -119,10 +120,18 @@ class _Builder:
                 **{name: columns.replaced(samples[name], np.flatnonzero(is_given), given.drop_null())}
             )
         is_renamed = np.array([result.id is not None for result in results], np.int8)
-        samples = samples.with_columns(**{RENAMED: is_renamed})
+        lineage = self._lineages(parents, np.flatnonzero(is_renamed))
+        samples = samples.with_columns(lineage=lineage, **{RENAMED: is_renamed})
         if numbers.any():
             samples = samples.with_columns(**{_SIBLING: _sibling_keys(samples, numbers)})
         return samples.with_members(self._members(samples, numbers, stats))
+
+    def _lineages(self, parents: columns.Ints, renamed: columns.Ints) -> columns.Array:
+        """Return each result's lineage. One that has a new id gets its parent's as an origin."""
+        inherited, has_siblings = self._parents["lineage"].take(parents), np.bincount(parents)[parents] > 1
+        old_ids = self._parents["id"].take(parents[renamed]).to_pylist()
+        new = changed_lineages(inherited.take(renamed), Lineage.renamed, old_ids, has_siblings[renamed].tolist())
+        return columns.replaced(inherited, renamed, new)
 
     def _members(self, samples: SampleBatch, numbers: columns.Ints, stats: Stats) -> MemberBatch:
         members = self._parents.members
