@@ -15,7 +15,7 @@ from tarloom.model import CHUNK_SHIFT
 from tarloom.runtime.partitions import for_table
 from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.samples import join
-from tarloom.samples.table_rows import row_batches
+from tarloom.samples.table_rows import first_columns, row_batches
 from tarloom.samples.usage import evaluate_keys
 from tarloom.sources.settings import Needs
 from tarloom.sources.side_files import TableFile
@@ -146,8 +146,11 @@ class _ReadRowsFn(Step):
     def process(self, group: Group, partitions: int) -> Iterator[Keyed]:
         # One file, once for each of the table's patterns that it matches.
         matched = sorted(tasks_in(group), key=lambda file: file.table)
-        self.stats.tables[self._table.into].files.update(_places(self._table)[file.table] for file in matched)
-        for rows in row_batches(matched[0], self._table, self.stats.warn):
+        stats = self.stats.tables[self._table.into]
+        stats.files.update(_places(self._table)[file.table] for file in matched)
+        for number, rows in enumerate(row_batches(matched[0], self._table, self.stats.warn)):
+            if number == 0:
+                stats.headers.add(first_columns(rows))
             self.stats.counts["rows_read"] += len(rows)
             yield from self.send_by("key", rows, partitions)
 

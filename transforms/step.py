@@ -99,6 +99,7 @@ class Step(UntypedDoFn):
     def reject(self, samples: SampleBatch) -> Iterator[Any]:
         """Count samples with faults as rejected, and yield them for the output `rejects`."""
         self.stats.count_by_source(samples, "rejected")
+        self.stats.fates.count(samples, "rejected")
         return (TaggedOutput(REJECTS, rejects) for rejects in reject(samples, self.stats))
 
     def finish_bundle(self) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """`ValidateShapes`: valid samples, and rejects on a second output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from apache_beam.pvalue import PCollection
@@ -8,11 +8,15 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import SampleBatch
 from tarloom.fields.spec import Fields, FieldsLike, field_specs
 from tarloom.model import Reject
+from tarloom.samples.foreseen_splits import with_foreseen_splits
 from tarloom.samples.rejects import RejectBatch
 from tarloom.samples.validate import Validator
+from tarloom.sources.settings import Needs
+from tarloom.specs import SplitFrom, SplitSpec
 from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.step import Step, Transform
 
 
@@ -24,24 +28,35 @@ class Validated(NamedTuple):
 class ValidateShapes(Transform[Samples, Validated]):
     """Holds each sample against `fields`, and rejects those that an earlier step gave a fault.
 
-    It reads no payload if `ExplodeMembers` had the same `fields`.
+    It reads no payload if `ExplodeMembers` had the same `fields`. With the `split_from` of a later `SplitSamples`, a
+    reject counts towards `max_rejected` in the split that it would have had.
     """
 
-    def __init__(self, fields: FieldsLike | None = None, *, ledger: Ledger | None = None) -> None:
+    def __init__(
+        self,
+        fields: FieldsLike | None = None,
+        *,
+        split_from: str | Mapping[str, Any] | SplitFrom | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
         super().__init__()
         self._fields, self._ledger = field_specs(fields), ledger
+        self._split_from = SplitSpec.of({"split_from": split_from}).split_from
 
     def expand(self, samples: Samples) -> Validated:
-        branch, validate = Branch(samples, self._ledger), _ValidateFn(self._fields)
-        valid, rejects = branch.apply(branch.input(SampleBatch), "Validate", validate, SampleBatch, rejects=RejectBatch)
+        branch, validate = Branch(samples, self._ledger), _ValidateFn(self._fields, self._split_from)
+        batches = branch.input(SampleBatch)
+        if self._split_from:
+            batches = probe_if_needed(batches, Needs(frozenset({self._split_from.value})), branch)
+        valid, rejects = branch.apply(batches, "Validate", validate, SampleBatch, rejects=RejectBatch)
         branch.posting.rejects.append(rejects)
         branch.posting.fields = self._fields
         return Validated(branch.output(SampleBatch, valid), branch.output(RejectBatch, rejects))
 
 
 class _ValidateFn(Step):
-    def __init__(self, fields: Fields) -> None:
-        self._fields = fields
+    def __init__(self, fields: Fields, split_from: SplitFrom | None) -> None:
+        self._fields, self._split_from = fields, split_from
 
     def start(self) -> None:
         self._validator = Validator(self._fields)
@@ -49,8 +64,18 @@ class _ValidateFn(Step):
     def process(self, samples: SampleBatch) -> Iterator[Any]:
         valid, faulty = self._validator.validate(samples, self.stats)
         if len(faulty):
+            faulty = self._counted(faulty)
+            self.stats.fates.count(faulty, "invalid")
             self.stats.counts["samples_invalid"] += len(faulty)
             yield from self.reject(faulty)
         if len(valid):
             self.stats.counts["samples_valid"] += len(valid)
+            self._counted(valid)
             yield valid
+
+    def _counted(self, samples: SampleBatch) -> SampleBatch:
+        """Count the samples in the splits that they are meant for, and return them with those."""
+        if self._split_from:
+            samples = with_foreseen_splits(samples, self._split_from, self._fields, self.stats.fates)
+        self.stats.fates.count(samples, "checked")
+        return samples

@@ -135,3 +135,4 @@ class _EvaluateFn(Step):
         )
         self._folder.write(uuid.uuid4().hex, pickle.dumps(rows))
         self.stats.counts["samples_written"] += len(rows)
+        self.stats.fates.count(samples, "passed")

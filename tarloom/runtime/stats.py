@@ -16,6 +16,7 @@ from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.model import Decoding, Reject, Sample
+from tarloom.runtime.fates import Fates
 from tarloom.runtime.input_fields import InputField
 
 MAX_EXAMPLES = 5
@@ -97,6 +98,8 @@ class TableStats:
     samples_without_row: Counted = field(default_factory=Counted)
     names_without_row: Counted = field(default_factory=Counted)
     """The name of the first member of each such sample."""
+    headers: set[tuple[str, ...]] = field(default_factory=set)
+    """The columns of each file's first row."""
 
     def merge(self, other: "TableStats") -> None:
         self.files.update(other.files)
@@ -105,6 +108,7 @@ class TableStats:
         self.rows_without_sample.merge(other.rows_without_sample)
         self.samples_without_row.merge(other.samples_without_row)
         self.names_without_row.merge(other.names_without_row)
+        self.headers = set(sorted(self.headers | other.headers)[:MAX_VARIANTS])
 
 
 @dataclass
@@ -222,6 +226,7 @@ class Stats:
     input_fields: defaultdict[str, set[InputField]] = field(default_factory=lambda: defaultdict(set))
     """What inputs with a schema say of each field."""
     sources: defaultdict[str, SourceStats] = field(default_factory=lambda: defaultdict(SourceStats))
+    fates: Fates = field(default_factory=Fates)
     sample_sizes: Counter[int] = field(default_factory=Counter)
     named_sizes: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     """A histogram for each name in a shape, such as T."""
@@ -262,6 +267,8 @@ class Stats:
             self.counts["members_filtered"] += samples.entry_count
             self.filtered[setting] += len(samples)
             self.count_by_source(samples, "filtered", setting)
+            if setting not in ("keep_ids", "drop_ids"):  # Those come before validation, so nobody has judged them.
+                self.fates.count(samples, "passed" if setting == "map" else "filtered")
 
     def count_by_source(self, samples: SampleBatch, outcome: str, setting: str | None = None) -> None:
         """Count samples as written, rejected or filtered in their sources, if the job has any."""
@@ -308,6 +315,7 @@ class Stats:
         self.matched_names.merge(other.matched_names)
         self.name_usage.merge(other.name_usage)
         self.splits.merge(other.splits)
+        self.fates.merge(other.fates)
         for name, histogram in other.named_sizes.items():
             self.named_sizes[name].update(histogram)
         for name, described in other.input_fields.items():

@@ -20,7 +20,7 @@ from tarloom.errors import DataError
 from tarloom.fields.registry import suggested_type
 from tarloom.samples import loose_keys
 from tarloom.samples.join import claims_of
-from tarloom.samples.loose_keys import ANY_SPLIT, BY_ID, BY_NAME_PART, EXACT, RANKS_PER_DISTANCE
+from tarloom.samples.loose_keys import ANY_SPLIT, BY_ID, BY_NAME, BY_NAME_PART, EXACT, RANKS_PER_DISTANCE
 from tarloom.tables.id_lists import Role, Spelling
 from tarloom.tar.entries import clean_names
 from tarloom.wording import quote, quote_some
@@ -56,6 +56,10 @@ def entries_of(spellings: Sequence[Spelling]) -> Batch:
 def list_claims(samples: SampleBatch) -> Batch:
     """Return the samples' claims on keys, and those on what a person or a spreadsheet may have made of the keys."""
     claims = claims_of(samples, None, [False])
+    if samples.has_sources:  # A list may leave out the source's name. The rest of the id then counts as a name does.
+        ids = claims.filter(claims.numbers("rank") == BY_ID)
+        own = pc.replace_substring_regex(ids["key"], "^[^/]*/", "", max_replacements=1)
+        claims = Batch.concat([claims, ids.with_columns(key=own, rank=np.full(len(ids), BY_NAME))])
     keys, kinds = claims["key"], claims.numbers("rank") % RANKS_PER_DISTANCE
     folded, is_number = _folded(keys), _fits(keys, "^[0-9]+$")
     ranks = np.where(is_number, _RESTORED, _NEAR) * RANKS_PER_DISTANCE + kinds

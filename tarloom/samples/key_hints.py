@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from tarloom.errors import DataError
 from tarloom.runtime.stats import Stats, TableStats
+from tarloom.tables.columns import normalize
 from tarloom.wording import plural, quote
 
 _MIN_SHARE = 0.5
@@ -87,6 +88,19 @@ def check_keys(stats: Stats) -> None:
                     f"In the table {into}, the key {quote(key)} fits no sample, and {quote(name)} has no row. "
                     f"They {_comparison(key, name)}. Correct the keys, or set match to an expression that gives them."
                 )
+
+
+def check_headers(tables: Mapping[str, TableStats]) -> None:
+    """Raise if two files of a table spell a column differently, since an expression would miss it in one of them."""
+    for into, table in sorted(tables.items()):
+        for one, other in itertools.combinations(map(set, sorted(table.headers)), 2):
+            spellings = {normalize(name): name for name in sorted(one - other)}
+            for name in sorted(other - one):
+                if twin := spellings.get(normalize(name)):
+                    raise DataError(
+                        f"In the table {into}, one file has the column {quote(twin)} and another {quote(name)}. "
+                        "Spell them alike, or name the column in the table's types, which gives both that name."
+                    )
 
 
 def table_warnings(tables: Mapping[str, TableStats]) -> Iterator[str]:

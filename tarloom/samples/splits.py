@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -33,14 +33,14 @@ class Splitter:
         self._bounds = list(itertools.accumulate(self._shares.values()))[:-1]
         self._by = Expression(spec.split_by or "id", "split_by")
         self._from = spec.split_from and Expression(spec.split_from.value, "split_from")
-        self._mapping = spec.split_from.mapping if spec.split_from else {}
+        self._split_for: Callable[[str], str] = spec.split_from.split_for if spec.split_from else str
 
     def assign(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
         stats.splits.shares |= self._shares
         splits, rest = samples["split"], np.arange(len(samples))
         if self._from:
             samples, codes, texts = _texts(self._from, samples, stats)
-            names = columns.from_texts(text and self._mapping.get(text, text) for text in texts).take(codes)
+            names = columns.from_texts(text and self._split_for(text) for text in texts).take(codes)
             is_named = columns.is_set(names)
             splits, rest = columns.replaced(splits, rest[is_named], names.drop_null()), rest[~is_named]
             stats.splits.named += int(is_named.sum())

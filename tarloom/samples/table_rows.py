@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
@@ -62,6 +63,14 @@ def row_batches(file: TableFile, spec: TableSpec, warn: Callable[[str], None]) -
                 is_rooted=is_rooted(given),
             )
             done += count
+
+
+def first_columns(rows: Batch) -> tuple[str, ...]:
+    """Return the sorted names in the first row, without parsing its values."""
+    try:
+        return tuple(sorted(msgspec.json.decode(rows["data"][0].as_py(), type=dict[str, msgspec.Raw])))
+    except RecursionError:  # Such a row rejects its sample.
+        return ()
 
 
 def _without_prefix(keys: Array, prefix: str) -> Array:

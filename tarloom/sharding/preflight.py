@@ -1,17 +1,15 @@
 """Whether a job may go on to write, from its stats."""
 
-from collections.abc import Iterator
-
 from tarloom.dataset.manifest import COUNTS
 from tarloom.errors import DataError, TarloomError
 from tarloom.runtime.stats import ChunkNote, Stats
-from tarloom.samples.key_hints import key_hint
+from tarloom.samples.key_hints import check_headers, check_keys, key_hint
 from tarloom.samples.splits import unmet_shares
 from tarloom.samples.usage import check_usage
+from tarloom.sharding.reject_rates import reject_rates
 from tarloom.sharding.sources import empty_sources
 from tarloom.wording import bullets, plural, printable, quote, quote_some
 
-_CHOICES = ("dedupe", "weights", "sample")
 _ADVICE = {
     "missing_field": "Check fields (each name, from and required) and members.pattern against these names.",
     "duplicate_field": "Set members.on_duplicate, or members.id_scope to chunk if each chunk counts its ids anew.",
@@ -52,6 +50,8 @@ def check_scan(stats: Stats) -> None:
         raise DataError(
             f"No table was found at {lacking[0]}. Members are named like {_names(stats)}. Use **/ for any folder."
         )
+    check_headers(stats.tables)
+    check_keys(stats)
     for setting, usage in sorted(stats.usage.items()):
         check_usage(setting, usage)
 
@@ -76,32 +76,40 @@ def _names(stats: Stats) -> str:
 
 def reason_to_stop(stats: Stats, max_rejected: float) -> str | None:
     """Why the job writes its rejects and no shard, if it must."""
-    if reason := too_many_rejects(stats, max_rejected) or unmet_shares(stats.splits):
+    if reason := too_many_rejects(stats, max_rejected) or unmet_shares(stats.splits) or _skipped_source(stats):
         return reason
     return None if stats.counts["samples_written"] else f"No sample would be written. {_why_nothing(stats)}"
 
 
-def too_many_rejects(stats: Stats, max_rejected: float) -> str | None:
-    for rejected, judged in _reject_rates(stats):
-        if rejected and rejected == judged:
-            return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
-        if rejected and rejected / judged > max_rejected:
+def _skipped_source(stats: Stats) -> str | None:
+    """Name a source of which the config takes nothing, since the mix would lack it."""
+    for name, source in sorted(stats.sources.items()):
+        if 0 < (count := source.counts["members_read"]) == source.counts["members_skipped"]:
+            skipped = [example for _, counted in sorted(stats.skipped.items()) for example in counted.examples]
             return (
-                f"{rejected:,} of {plural(judged, 'sample')} ({rejected / judged:.1%}) were rejected, "
-                f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
-                "To go on without them, raise max_rejected."
+                f"All members of the source {name} were skipped ({count:,}). The job skipped names such as "
+                f"{quote_some(skipped)}. Check the source's fields and members.pattern, or take it out of sources."
             )
     return None
 
 
-def _reject_rates(stats: Stats) -> Iterator[tuple[int, int]]:
-    """Yield how many samples were rejected, and among how many."""
-    rejected, passed = stats.counts["samples_rejected"], stats.counts["samples_written"] + stats.filtered["map"]
-    not_chosen = sum(stats.filtered[setting] for setting in _CHOICES)
-    yield rejected, rejected + passed + stats.filtered["filter"] + not_chosen
-    if not_chosen:  # A map that fails on half of a small sample must not hide behind all the others.
-        later = rejected - stats.counts["samples_invalid"]
-        yield later, later + passed
+def too_many_rejects(stats: Stats, max_rejected: float) -> str | None:
+    rate = next((rate for rate in reject_rates(stats) if rate.is_over(max_rejected)), None)
+    if rate is None:
+        return None
+    rejected, judged, part = rate
+    if rate.is_all and not part:
+        return f"All {plural(rejected, 'sample')} were rejected.{_rejects(stats)}"
+    if rate.is_all:
+        return (
+            f"Every sample{part} was rejected ({rejected:,}).{_rejects(stats)} "
+            "To go on without them, leave them out of the input, or set max_rejected to 1."
+        )
+    return (
+        f"{rejected:,} of {plural(judged, 'sample')}{part} ({rejected / judged:.1%}) were rejected, "
+        f"which is over max_rejected ({max_rejected:g}).{_rejects(stats)} "
+        "To go on without them, raise max_rejected."
+    )
 
 
 def _rejects(stats: Stats) -> str:

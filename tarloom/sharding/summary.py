@@ -30,6 +30,7 @@ _NEAR_NAME = 0.8
 def count_written(samples: SampleBatch, stats: Stats) -> None:
     """Add samples that have their `size` to the stats."""
     stats.counts["samples_written"] += len(samples)
+    stats.fates.count(samples, "passed")
     codes, splits = splits_of(samples)
     stats.splits.written.update(dict(zip(splits, np.bincount(codes).tolist(), strict=True)))
     stats.sample_sizes.update(histogram_of(samples.numbers("size")))

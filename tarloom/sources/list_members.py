@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from tarloom.errors import DataError, TarloomWarning
 from tarloom.payloads.content import Span, stream_span
@@ -15,7 +15,6 @@ from tarloom.storage.blob import Blob
 from tarloom.storage.read import stat
 from tarloom.tar.entries import SYMLINK, Entry
 from tarloom.tar.header import OtherFormat
-from tarloom.tar.reader import MissingEndMarker
 
 
 class ListedMember:
@@ -43,18 +42,23 @@ def list_members(
     *,
     storage_options: Mapping[str, Any] | None = None,
     limits: Mapping[str, Any] | None = None,
+    on_damage: Literal["fail", "salvage"] = "fail",
 ) -> list[ListedMember]:
-    """Return the files and hard links of a tar or a zip, in order. Raise `DataError` if it is damaged."""
+    """Return the files and hard links of a tar or a zip, in order.
+
+    Raise `DataError` if it is damaged. With `on_damage="salvage"`, warn and return the whole members.
+    """
     bounds = Limits.of(limits, "limits")
     url, unpacker = urls.absolute(os.fspath(url)), TemporaryUnpacker(bounds)
     blob = stat(url, storage_options or {})
     with open_source(blob, None, bounds, unpacker, archive_format_by_name(blob.name)) as source:
         entries = [entry for batch in source.scan() for entry in batch if entry.kind != SYMLINK and entry.is_readable]
-    if isinstance(source.damage, MissingEndMarker):
-        warnings.warn(f"{urls.public(url)}: {source.damage.cause}", TarloomWarning, stacklevel=2)
-    elif isinstance(source.damage, OtherFormat):
+    if isinstance(source.damage, OtherFormat):
         raise DataError(f"{urls.public(url)} cannot be read as an archive: {source.damage.cause}")
-    elif source.damage:
-        raise DataError(f"{urls.public(url)} is damaged {source.damage}")
+    if source.damage:
+        message = f"{urls.public(url)} is damaged {source.damage}"
+        if on_damage != "salvage":
+            raise DataError(f'{message}. To list its whole members, give on_damage="salvage".')
+        warnings.warn(message, TarloomWarning, stacklevel=2)
     entries.sort(key=lambda entry: entry.ordinal)
     return [ListedMember(entry, source.reader.blob, unpacker) for entry in entries]

@@ -41,6 +41,17 @@ class SplitFrom(Spec):
     def _keys_as_text(cls, mapping: Any) -> Any:
         return {key_text(key): name for key, name in mapping.items()} if isinstance(mapping, Mapping) else mapping
 
+    def split_for(self, value: str) -> str:
+        """Return the split that a value names. A spreadsheet's `TRUE` fits the key `true`, and pandas' `1.0` fits 1."""
+        if value in self.mapping:
+            return self.mapping[value]
+        return next((name for key, name in self.mapping.items() if _plain(key) == _plain(value)), value)
+
+
+def _plain(value: str) -> str:
+    text = value.strip().casefold()
+    return text.removesuffix(".0") if text.removesuffix(".0").removeprefix("-").isdigit() else text
+
 
 class SplitSpec(Spec):
     splits: Shares | None = None

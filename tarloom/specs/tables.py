@@ -35,13 +35,13 @@ class TableSpec(Spec):
     """The column that names the sample. A JSON object keyed by id needs none."""
     key_prefix: str | None = None
     """What is taken off the front of each key, such as the folder in which the files once lay."""
-    into: str = Field("meta", pattern=r"^[^/.\x00][^/\x00]*$")
+    into: str = Field(default="meta", pattern=r"^[^/.\x00][^/\x00]*$")
     required: bool = True
     many: bool = False
     columns: list[str] | None = None
     types: dict[str, Literal["int", "float", "bool", "json", "text", "str"]] = Field(default_factory=dict)
     rows: str | None = None
-    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     quotes: bool | None = None
     """Whether `"` encloses a cell. By default the table's text decides."""
     encoding: str | None = None

@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tarloom.errors import DataError
 from tarloom.specs import TableSpec
@@ -78,6 +78,7 @@ def _checked(
     wide = 0  # The line that has shown the table to be wider than its names.
     while not names[needed - 1]:
         needed -= 1
+    short = _ShortRows(needed)
     for number, cells in rows:
         count = len(cells)
         if may_be_wider and any(cells):  # The first row tells.
@@ -86,10 +87,37 @@ def _checked(
             raise _surplus(place, number, count, width)
         if wide and count < width and any(cells):
             raise _surplus(place, wide, width, len(names))
-        if count < needed and "short" not in warnings.given and normalize("".join(cells).strip()) not in no_rows:
-            found = f"line {number:,} has {plural(count, 'cell')} for {needed:,} columns"
-            warnings.once("short", f"{found}. Missing cells are read as empty; check the delimiter and the line.")
+        if count < needed and normalize("".join(cells).strip()) not in no_rows:
+            short.add(number, count)
+            if "short" not in warnings.given:
+                found = f"line {number:,} has {plural(count, 'cell')} for {needed:,} columns"
+                warnings.once("short", f"{found}. Missing cells are read as empty; check the delimiter and the line.")
+        elif short.open_cells and count >= needed:
+            short.are_pieces = False
         yield number, cells
+    if short.first and short.are_pieces and not short.open_cells:
+        raise DataError(
+            f"{place}, line {short.first:,}: the row seems to go on in the next line. Put a cell that holds a line "
+            "break in quotes. If these are two rows, end each with delimiters for its empty cells."
+        )
+
+
+@dataclass
+class _ShortRows:
+    """Tells rows that omit their empty last cells from rows that a line break has cut, whose pieces all add up."""
+
+    width: int
+    first: int = 0
+    """The line of the first one."""
+    open_cells: int = 0
+    """The cells so far of a row that the next line may continue."""
+    are_pieces: bool = True
+
+    def add(self, number: int, count: int) -> None:
+        self.first = self.first or number
+        cells = self.open_cells + count - 1 if self.open_cells else count
+        self.are_pieces &= cells <= self.width
+        self.open_cells = cells if cells < self.width else 0
 
 
 def _surplus(place: str, number: int, count: int, width: int) -> DataError:

@@ -33,7 +33,7 @@ def read_json(source: TableSource, spec: TableSpec, warnings: Warnings) -> Itera
     del text
     if spec.rows is not None:
         table = _descend(table, spec.rows, source.place)
-    decoder.warn_of_duplicates(ignore=table)
+    decoder.check_duplicates(source.place, ignore=table)
     if isinstance(table, list):
         yield from make_records(enumerate(table, 1), "row", spec, source.place, warnings)
     elif not isinstance(table, dict):
@@ -41,7 +41,7 @@ def read_json(source: TableSource, spec: TableSpec, warnings: Warnings) -> Itera
     elif spec.rows is None and _is_one_row(table, spec):
         yield from make_records([(1, table)], "row", spec, source.place, warnings)
     else:
-        _check_for_sections(table, spec, source.place, warnings)
+        _check_for_sections(table, spec, source.place)
         yield from _keyed_records(table, spec, source.place, warnings)
 
 
@@ -88,8 +88,8 @@ def _is_one_row(table: dict[str, Any], spec: TableSpec) -> bool:
     return any(isinstance(value, str | int | float) and normalize(name) == key for name, value in table.items())
 
 
-def _check_for_sections(table: dict[str, Any], spec: TableSpec, place: str, warnings: Warnings) -> None:
-    """Refuse or warn of a document such as COCO's, whose few names are sections and not ids."""
+def _check_for_sections(table: dict[str, Any], spec: TableSpec, place: str) -> None:
+    """Refuse a document such as COCO's, whose few names are sections and not ids."""
     if len(table) > MAX_SECTIONS:
         return
     lists = [name for name, value in table.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
@@ -97,8 +97,10 @@ def _check_for_sections(table: dict[str, Any], spec: TableSpec, place: str, warn
     if spec.key and with_key:
         raise DataError(f"{place}: the rows seem to lie under {quote_some(with_key)}. Set rows to the name to use.")
     if lists and not spec.many:
-        advice = f"If the rows lie under {quote_some(lists)}, set rows."
-        warnings.once("sections", f"the names of the JSON object are read as ids. {advice}")
+        raise DataError(
+            f"{place}: {quote_some(lists)} may be ids, or the names of lists of rows. "
+            "For ids, set many to true. Otherwise set rows to the name to use."
+        )
 
 
 def _keyed_records(table: dict[str, Any], spec: TableSpec, place: str, warnings: Warnings) -> Iterator[Record]:
@@ -114,4 +116,4 @@ def _keyed_records(table: dict[str, Any], spec: TableSpec, place: str, warnings:
                 row = {spec.key: name, **row}
             row = renamer.rename(row)
             yield Record("row", number, row.get(spec.key) if spec.key else name, row)
-    renamer.warn_of_unused_types(warnings)
+    renamer.check_types(warnings)

@@ -22,4 +22,4 @@ def _parse_lines(source: TableSource, spec: TableSpec, warnings: Warnings) -> It
         if line.strip():
             yield number, parse_json(line, place, decoder, first_line=number, advice=_ADVICE)
             if decoder.with_duplicates:
-                decoder.warn_of_duplicates()
+                decoder.check_duplicates(f"{place}, line {number:,}")

@@ -1,8 +1,8 @@
 """Turns JSON objects into records, for JSON documents and JSON Lines."""
 
+import difflib
 import functools
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from tarloom.tables.format import Record, Warnings
 from tarloom.wording import quote
 
 _MAX_NAMES = 1000
+_NEAR_NAME = 0.8
 
 
 class ObjectWithDuplicates(dict[str, Any]):
@@ -23,12 +24,11 @@ class ObjectWithDuplicates(dict[str, Any]):
 
 
 class RowDecoder(json.JSONDecoder):
-    """Reads NaN and infinity as null, and collects the objects that have a name twice."""
+    """Reads NaN as null and infinity as the largest float, and collects the objects that have a name twice."""
 
     def __init__(self, warnings: Warnings) -> None:
         parse_float = finite_or_null(warnings)
         super().__init__(parse_float=parse_float, parse_constant=parse_float, object_pairs_hook=self._make_object)
-        self._warnings = warnings
         self.with_duplicates: list[ObjectWithDuplicates] = []
 
     def _make_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -39,12 +39,14 @@ class RowDecoder(json.JSONDecoder):
             self.with_duplicates.append(value)
         return value
 
-    def warn_of_duplicates(self, ignore: object = None) -> None:
-        """Warn of the objects that were collected since the last call, other than `ignore`."""
-        for value in self.with_duplicates:
-            if value is not ignore and "repeated" not in self._warnings.given:
-                name = Counter(name for name, _ in value.pairs).most_common(1)[0][0]
-                self._warnings.once("repeated", f"an object has {quote(name)} twice. Its last value is used.")
+    def check_duplicates(self, place: str, ignore: object = None) -> None:
+        """Raise if an object that was read since the last call, other than `ignore`, has two values for a name."""
+        for found in self.with_duplicates:
+            if found is not ignore:
+                for name, value in found.pairs:
+                    if value != found[name]:
+                        values = " and ".join(quote(json.dumps(each), 60) for each in (value, found[name]))
+                        raise DataError(f"{place}: an object has {quote(name)} twice, as {values}. Delete one.")
         self.with_duplicates.clear()
 
 
@@ -68,10 +70,15 @@ class ColumnRenamer:
                 self.seen[name] = None
         return None if tuple(renamed) == names else renamed
 
-    def warn_of_unused_types(self, warnings: Warnings) -> None:
+    def check_types(self, warnings: Warnings) -> None:
+        """Raise for a typed column that looks misspelt. Any other may just be absent from this file."""
+        untyped = [name for name in self.seen if name not in self._configured]
         for name in self._spec.types:
             if self.seen and name not in self.seen:
-                warnings.once("types", describe_missing(name, self.seen, self._spec))
+                message = describe_missing(name, self.seen, self._spec)
+                if difflib.get_close_matches(name, untyped, 1, _NEAR_NAME):
+                    raise DataError(f"{self._place}: {message}")
+                warnings.once("types", message)
 
 
 def make_records(
@@ -92,4 +99,4 @@ def make_records(
         yield Record(unit, number, row.get(key), row)
     if renamer.seen and key not in renamer.seen:
         raise DataError(f"{place}: {describe_missing(key, renamer.seen, spec)}")
-    renamer.warn_of_unused_types(warnings)
+    renamer.check_types(warnings)

@@ -73,7 +73,7 @@ def test_sources_keep_their_layouts_and_accounts(mix, tmp_path):
 
 @slow
 def test_the_jobs_own_lists_tables_and_fields_see_whole_ids(mix, tmp_path):
-    (tmp_path / "drop.txt").write_text("books/bad\nweb/005\n004\n")
+    (tmp_path / "drop.txt").write_text("books/bad\nweb/005\n099\n")
     (tmp_path / "grades.csv").write_text("name,grade\nweb/004,b\nbooks/004,a\nbooks/005,a\nweb/005,a\n")
     own = {
         "drop_ids": tmp_path / "drop.txt",
@@ -94,7 +94,17 @@ def test_the_jobs_own_lists_tables_and_fields_see_whole_ids(mix, tmp_path):
     assert list(manifest["fields"]) == ["txt", "origin", "grade", "json", "meta"]
     assert manifest["fields"]["origin"]["classes"] == ["books", "web"]
     assert written(tmp_path / "out")["web/004.grade.cls"] == b"1"
-    assert "drop_ids lists 1 id that no sample has, such as '004'" in manifest["warnings"]
+    assert "drop_ids lists 1 id that no sample has, such as '099'" in manifest["warnings"]
+
+
+@slow
+def test_an_id_without_its_source_must_fit_one_sample(mix, tmp_path):
+    (tmp_path / "drop.txt").write_text("004\n")
+    with pytest.raises(DataError, match="'004' fits several samples, such as 'books/004', 'web/004'"):
+        run(mix | {"drop_ids": tmp_path / "drop.txt"})
+    (tmp_path / "drop.txt").write_text("bad\n011\n")
+    manifest = run(mix | {"drop_ids": tmp_path / "drop.txt"})
+    assert (manifest["filtered"]["drop_ids"], manifest["rejected"]) == (2, {})
 
 
 @slow

@@ -45,3 +45,9 @@ def test_info_takes_no_split_for_empty(tmp_path):
 def test_a_seed_needs_splits(tmp_path):
     with pytest.raises(ConfigError, match="split_seed needs splits"):
         run_on(tmp_path, split_seed=0)
+
+
+def test_a_mapping_fits_values_as_spreadsheets_spell_them(tmp_path):
+    members = {"a.txt": "TRUE", "b.txt": "False", "c.txt": "2.0", "d.txt": "Other"}
+    run_on(tmp_path, members, split_from={"value": "txt", "mapping": {True: "train", False: "test", 2: "val"}})
+    assert get_info(tmp_path / "out", ["id", "split"]) == [list("adbc"), ["train", "Other", "test", "val"]]

@@ -117,8 +117,10 @@ def test_few_matches_show_a_key_beside_a_name(tmp_path):
     hint = r"The key '\d' and the name '0\d.jpg' differ in leading zeros"
     with pytest.raises(DataError, match=hint):
         join(tmp_path, names, keys, max_rejected=0.05)
-    manifest, _ = join(tmp_path, names, keys, table={"required": False}, flags={"overwrite": True})
-    assert any("only 1 sample" in warning and "leading zeros" in warning for warning in manifest["warnings"])
+    with pytest.raises(DataError, match="They differ in leading zeros"):
+        join(tmp_path, names, keys, table={"required": False}, flags={"overwrite": True})
+    manifest, _ = join(tmp_path, names, ["1", "x", "y", "z"], table={"required": False}, flags={"overwrite": True})
+    assert any("only 1 sample" in warning and "are unlike" in warning for warning in manifest["warnings"])
 
 
 @pytest.mark.parametrize("format", ["webdataset", pytest.param("tfrecord", marks=pytest.mark.slow), "parquet"])
@@ -202,3 +204,13 @@ def test_each_listed_file_must_be_there(tmp_path):
 def test_places_that_are_no_names(places):
     with pytest.raises(ConfigError, match=r"tables\.0\.path: give a name, or a list of names"):
         Config.of({"input": {"paths": "x"}, "tables": [{"path": places}]})
+
+
+def test_the_files_of_a_table_must_spell_a_column_alike(tmp_path):
+    (tmp_path / "a.csv").write_text("id,nsfw\n000,no\n")
+    (tmp_path / "b.csv").write_text("id,NSFW\n001,yes\n")
+    table = {"path": tmp_path / "*.csv"}
+    with pytest.raises(DataError, match="one file has the column 'NSFW' and another 'nsfw'"):
+        run_on(tmp_path, texts(2), tables=[table], filter="not meta.nsfw")
+    run_on(tmp_path, texts(2), tables=[table | {"types": {"nsfw": "bool"}}], filter="not meta.nsfw")
+    assert ids_by_split(tmp_path) == {"train": ["000"]}

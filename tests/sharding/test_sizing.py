@@ -55,8 +55,9 @@ def files_of(output):
 
 
 @pytest.mark.parametrize(("format", "compress"), [("webdataset", "gz"), ("tfrecord", None), ("parquet", None)])
-def test_a_second_run_gives_the_same_bytes(tmp_path_factory, tmp_path, format, compress):
+def test_a_second_run_gives_the_same_bytes(tmp_path_factory, format, compress):
     first = mixed_output(tmp_path_factory, format, compress)
     settings = {"format": format, "compress": compress, "dali_index": (first / "index").exists()}
-    run(mixed_config(tmp_path_factory.getbasetemp(), tmp_path, **settings))
-    assert files_of(tmp_path) == files_of(first)
+    second = first.with_name(f"{first.name}-again")  # Rejects name their chunks by the path from the output.
+    run(mixed_config(tmp_path_factory.getbasetemp(), second, **settings))
+    assert files_of(second) == files_of(first)

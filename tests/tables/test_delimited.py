@@ -93,6 +93,18 @@ def test_a_delimiter_that_cuts_a_cell_is_an_error(text, columns, line):
         read("t.csv", text, columns=columns)
 
 
+@pytest.mark.parametrize("cell", ["two\nlines", "one\n\ntwo\nthree"])
+def test_a_line_break_that_cuts_a_row_is_an_error(cell):
+    with pytest.raises(DataError, match="line 3: the row seems to go on in the next line"):
+        read("t.csv", f"id,caption,nsfw\na,x,0\nb,{cell},1\nc,y,0\n")
+
+
+@pytest.mark.parametrize("rows", ["a,x\nb,y\nc,z\n", "a,x\nb,y,1\nc,z\n"])
+def test_rows_may_omit_their_empty_last_cells(rows):
+    found, (warning,) = read("t.csv", f"id,caption,note\n{rows}")
+    assert found[2] == ("c", {"id": "c", "caption": "z", "note": ""}) and "line 2 has 2 cells" in warning
+
+
 def test_columns_may_name_only_the_first_few():
     assert quiet("t.csv", "a,1\nb,2\n", columns=["id"])[1] == ("b", {"id": "b", "column_2": "2"})
 

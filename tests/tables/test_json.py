@@ -24,7 +24,8 @@ def test_rows_under_a_name():
         read("t.json", document, rows="image")
     with pytest.raises(DataError, match=r"seem to lie under 'images'. Set rows"):
         read("t.json", document, key="id")
-    assert "set rows" in read("t.json", document)[1][0]
+    with pytest.raises(DataError, match=r"'images' may be ids.*set many to true. Otherwise set rows"):
+        read("t.json", document)
 
 
 def test_an_object_keyed_by_id():
@@ -50,10 +51,19 @@ def test_columns_name_the_values_of_lists():
     assert quiet("t.json", '[["a", "1"]]', columns=["id", "x"], types={"x": "int"}) == [("a", {"id": "a", "x": 1})]
 
 
-def test_a_repeated_name_and_an_unused_type_warn():
-    rows, warnings = read("t.jsonl", '{"id": 1, "x": 1, "x": 2}\n' * 2, types={"y": "int"})
-    assert rows == [("1", {"id": 1, "x": 2})] * 2
-    assert len(warnings) == 2 and "'x' twice" in warnings[0] and "no column 'y'" in warnings[1]
+def test_a_name_with_two_values_is_an_error():
+    assert quiet("t.jsonl", '{"id": 1, "x": 1, "x": 1}\n') == [("1", {"id": 1, "x": 1})]
+    with pytest.raises(DataError, match="line 2: an object has 'consent' twice, as 'false' and 'true'"):
+        read("t.jsonl", '{"id": 0}\n{"id": 1, "consent": false, "consent": true}\n')
+    with pytest.raises(DataError, match="an object has 'x' twice"):
+        read("t.json", '[{"id": 1, "x": 1, "x": 2}]')
+
+
+def test_a_typed_column_may_be_absent_but_not_misspelt():
+    rows, (warning,) = read("t.jsonl", '{"id": 1, "score": "1"}\n', types={"year": "int"})
+    assert rows == [("1", {"id": 1, "score": "1"})] and "no column 'year'" in warning
+    with pytest.raises(DataError, match="Did you mean 'score'"):
+        read("t.jsonl", '{"id": 1, "score": "1"}\n', types={"scores": "int"})
 
 
 @pytest.mark.parametrize(

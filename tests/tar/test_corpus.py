@@ -1,5 +1,4 @@
 import hashlib
-import warnings
 
 import pytest
 
@@ -16,9 +15,10 @@ def test_public_archive_gives_its_answer(corpus, path):
         with pytest.raises(tarloom.DataError, match="damaged at offset"):
             tarloom.list_members(corpus / path)
         return
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", tarloom.TarloomWarning)
+    if answer.get("no_end_marker"):
+        with pytest.warns(tarloom.TarloomWarning, match="end marker"):
+            members = tarloom.list_members(corpus / path, on_damage="salvage")
+    else:
         members = tarloom.list_members(corpus / path)
     found = [{"name": m.name, "size": m.size, "sha256": hashlib.sha256(m.read()).hexdigest()} for m in members]
     assert found == answer["files"]
-    assert any("end marker" in str(warning.message) for warning in caught) == answer.get("no_end_marker", False)
