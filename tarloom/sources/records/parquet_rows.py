@@ -77,7 +77,7 @@ class ParquetRows:
 
     def members(self, split: Split | None) -> Iterator[MemberBatch]:
         names = [name for name in self._file.names if name in self._columns or name == self._id]
-        for group, first, batch in self._file.batches(names, split and range(split.start, split.stop)):
+        for group, first, batch in self._file.batches(names, range(split.start, split.stop) if split else None):
             with self._file.reading(group):
                 members = self._members(batch, first)
             self._scan.on_progress(group.offset - (split.start if split else 0))
