@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -43,3 +44,7 @@ def fingerprint(value: Any) -> str:
 def crc32c(data: Buffer, start: int = 0) -> int:
     # google-crc32c before 1.9.1 refuses memoryviews, but takes an array over the same memory.
     return int(google_crc32c.extend(start, data if type(data) is bytes else np.frombuffer(data, np.uint8)))
+
+
+id_hash = zlib.crc32
+"""What a dataset's index keeps of an id, to find it and to check that a sample is the one that was asked for."""

@@ -17,7 +17,7 @@ from tarloom.fields.registry import field_type
 from tarloom.formats.tfrecord import TFRecord
 from tarloom.formats.tfrecord.example import TENSOR_DTYPES
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name, layout_fields
-from tarloom.formats.tfrecord.records import records_in
+from tarloom.formats.tfrecord.reader import TFRecordReader
 from tarloom.model import FieldInfo, Shard
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
@@ -26,6 +26,7 @@ from tarloom.storage.read import where_now
 __all__ = ["load"]
 
 _MAX_FOLDERS_UP = 8
+_MAX_BATCH, _BATCH_BYTES, _BATCHES_IN_FLIGHT = 256, 1 << 20, 2
 
 
 class _Feature(NamedTuple):
@@ -68,8 +69,20 @@ def _samples(tf: Any, folder: Folder, manifest: Manifest, shards: list[Shard]) -
     records = tf.data.Dataset.zip(tuple(_records(tf, own, is_gzipped=bool(manifest.compress)) for own in blobs))
     features, stored = _features(manifest), [_features(layer.manifest) for layer in layers]
     # AutoGraph has no control flow to convert here, and would only cost time.
-    parse = tf.autograph.experimental.do_not_convert(lambda *own: _parse(tf, features, stored, own))
-    return records.map(parse, num_parallel_calls=tf.data.AUTOTUNE)
+    as_it_is = tf.autograph.experimental.do_not_convert
+    parse = as_it_is(lambda *own: _parse(tf, features, stored, own))
+    samples = records.batch(_batch_size(manifest)).map(parse, num_parallel_calls=_BATCHES_IN_FLIGHT).unbatch()
+    if tensors := [feature for feature in features if feature.tensor_dtype]:
+        parse_tensors = as_it_is(lambda sample: sample | {each.name: _tensor(tf, each, sample) for each in tensors})
+        samples = samples.map(parse_tensors, num_parallel_calls=tf.data.AUTOTUNE)
+    return samples
+
+
+def _batch_size(manifest: Manifest) -> int:
+    """Return how many records to parse at once, which is many times as fast for small ones."""
+    unpacked = sum(field.bytes for field in manifest.fields.values()) // max(1, manifest.samples)
+    largest = max(shard.bytes // max(1, shard.samples) for shard in manifest.shards)
+    return max(1, min(_MAX_BATCH, _BATCH_BYTES // max(1, unpacked, largest)))
 
 
 def _find_shards(place: Folder, split: str | None, version: VersionName | None) -> tuple[Folder, Manifest, list[Shard]]:
@@ -104,7 +117,8 @@ def _records(tf: Any, blobs: list[Blob], is_gzipped: bool) -> Any:
 
     # TensorFlow's own file systems know neither storage_options nor most of fsspec's stores.
     def generate() -> Iterator[bytes]:
-        return (bytes(record) for blob in blobs for record in records_in(blob, is_gzipped=is_gzipped))
+        for blob in blobs:
+            yield from (record[:] for record in TFRecordReader(blob, {}, None, is_gzipped=is_gzipped).records())
 
     return tf.data.Dataset.from_generator(generate, output_signature=tf.TensorSpec((), tf.string))
 
@@ -128,31 +142,47 @@ def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
 
 
 def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], records: Sequence[Any]) -> dict[str, Any]:
-    """Parse a sample's record and those in its companions. `stored` has the features of each."""
-    layers, sample = [], {}
-    for own, record in zip(stored, records, strict=True):
-        kinds = {feature.stored_as: tf.io.VarLenFeature(tf.int64 if feature.is_int else tf.string) for feature in own}
-        layers.append(tf.io.parse_single_example(record, kinds))
+    """Parse a batch of records and its companions', but for the arrays. `stored` has the features of each."""
+    layers, samples = [], {}
+    for own, batch in zip(stored, records, strict=True):
+        kinds = {
+            feature.stored_as: tf.io.FixedLenFeature((), _dtype(tf, feature))
+            if len(stored) == 1 and not feature.is_optional
+            else tf.io.RaggedFeature(_dtype(tf, feature))
+            for feature in own
+        }
+        layers.append(tf.io.parse_example(batch, kinds))
     for feature in features:
-        dtype, shape = tf.int64 if feature.is_int else tf.string, feature.shape
-        found = [layer[feature.stored_as].values for layer in reversed(layers) if feature.stored_as in layer]
-        # The latest value comes first. One of another type has been replaced in every sample.
-        values = tf.concat([each for each in found if each.dtype == dtype] or [tf.zeros(0, dtype)], 0)
+        found = [layer[feature.stored_as] for layer in layers if feature.stored_as in layer]
+        if found and not isinstance(found[0], tf.RaggedTensor):
+            samples[feature.name] = found[0]
+            continue
+        count = tf.shape(records[0])[:1]
+        values, is_present = tf.fill(count, _placeholder(tf, feature)), tf.zeros(count, tf.bool)
+        # The latest value counts. One of another type has been replaced in every sample.
+        for own in (each for each in found if each.dtype == values.dtype):
+            has_value = own.row_lengths() > 0
+            values = tf.tensor_scatter_nd_update(values, tf.where(has_value), own.flat_values)
+            is_present |= has_value
+        samples[feature.name] = values
         if feature.is_optional:
-            sample[f"{feature.name}/present"] = tf.size(values) > 0
-            if shape:
-                shape = [None, *shape[1:]]
-            values = tf.concat([values, [_placeholder(tf, feature)]], 0)
-        sample[feature.name] = values[0]
-        if feature.tensor_dtype:
-            sample[feature.name] = tf.ensure_shape(tf.io.parse_tensor(values[0], feature.tensor_dtype), shape)
-    return sample
+            samples[f"{feature.name}/present"] = is_present
+    return samples
+
+
+def _dtype(tf: Any, feature: _Feature) -> Any:
+    return tf.int64 if feature.is_int else tf.string
+
+
+def _tensor(tf: Any, feature: _Feature, sample: Mapping[str, Any]) -> Any:
+    shape = [None, *feature.shape[1:]] if feature.is_optional and feature.shape else feature.shape
+    return tf.ensure_shape(tf.io.parse_tensor(sample[feature.name], feature.tensor_dtype), shape)
 
 
 def _placeholder(tf: Any, feature: _Feature) -> Any:
     """Return the stored value that stands for a missing field: 0, an empty string, or a tensor without rows."""
     if feature.tensor_dtype is None:
-        return tf.zeros((), tf.int64 if feature.is_int else tf.string)
+        return tf.zeros((), _dtype(tf, feature))
     shape = [0] if feature.shape is None else [size or 0 for size in feature.shape]
     if shape:
         shape[0] = 0

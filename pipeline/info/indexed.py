@@ -2,8 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from tarloom.errors import ConfigError, DataError
 from tarloom.expressions.expression import BadValue, Expression
@@ -12,6 +12,8 @@ from tarloom.formats.cells import Description
 from tarloom.pipeline.info.cache import Column
 from tarloom.pipeline.info.names import unknown_name
 from tarloom.storage.read import in_order
+
+T = TypeVar("T")
 
 _MAX_BLOCK_LENGTH = 256
 _BLOCKS_PER_THREAD = 8
@@ -24,6 +26,16 @@ class Indexed(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
+def with_progress(items: Iterable[T], count: int) -> Iterable[T]:
+    """Show a progress bar on a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "info", count, console=Console(stderr=True))
+
+
 def read_columns(count: int, width: int, row_at: Callable[[int], Sequence[Any]], n_jobs: int) -> list[Column]:
     """Read `count` rows into columns on `n_jobs` threads, with a progress bar on a terminal."""
     length = max(1, min(_MAX_BLOCK_LENGTH, count // (_BLOCKS_PER_THREAD * n_jobs)))
@@ -33,14 +45,7 @@ def read_columns(count: int, width: int, row_at: Callable[[int], Sequence[Any]],
         return [row_at(index) for index in block]
 
     done = map(read, blocks) if n_jobs == 1 else in_order(read, blocks, n_jobs)
-    rows = (row for block in done for row in block)
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import track
-
-        all_rows = list(track(rows, "info", count, console=Console(stderr=True)))
-    else:
-        all_rows = list(rows)
+    all_rows = list(with_progress((row for block in done for row in block), count))
     return [[None if row[column] is MISSING else row[column] for row in all_rows] for column in range(width)]
 
 

@@ -60,6 +60,10 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.decode, (self.encode(),)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.table.schema.names)
+
     def numbers(self, name: str) -> NDArray[Any]:
         return np.asarray(self[name].to_numpy())
 

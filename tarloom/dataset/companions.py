@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.manifest import Manifest, limits_of
 from tarloom.model import Shard
 
 FOLDER = "added"
@@ -44,8 +44,9 @@ def layer_manifest(manifest: Manifest, shard: Shard | None = None) -> Manifest:
     if manifest.own_fields is None:
         return manifest
     change = manifest.history[shard.revision - 1] if shard and shard.revision else None
+    limits = {"limits": limits_of(manifest).model_dump()}
     layer = replace(manifest, job=manifest.first_job, fields=manifest.own_fields, own_fields=None, history=[])
-    return replace(layer, fields=change.fields, layout=None, config={}) if change and change.fields else layer
+    return replace(layer, fields=change.fields, layout=None, config=limits) if change and change.fields else layer
 
 
 def added_layers(manifest: Manifest, shards: Sequence[Shard]) -> list[Layer]:

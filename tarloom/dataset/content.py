@@ -1,7 +1,9 @@
 """A field's content in a form that is the same in every format, for comparing datasets."""
 
 import codecs
-from collections.abc import Iterable
+import hashlib
+import itertools
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,58 +11,90 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.dataset.manifest import Manifest
-from tarloom.fields.base import FieldType, Storage
-from tarloom.fields.registry import BYTES, field_type, is_gzipped, type_by_extension
-from tarloom.formats.base import Cell, Stored
-from tarloom.formats.cells import checked_type, facts_of
+from tarloom.fields.base import Storage
+from tarloom.fields.probe import Probe
+from tarloom.fields.registry import BYTES, field_type
+from tarloom.formats.cells import PayloadReader, facts_of, probe_for
+from tarloom.formats.stored import Cell, Kind, Payload, pieces_of
 from tarloom.formats.tfrecord.layouts import layout_field_name, layout_fields
 from tarloom.hashing import Buffer, raw
 from tarloom.model import FieldInfo, Rejection
-from tarloom.payloads.fetch import content_of
+from tarloom.payloads.content import Content, GzippedContent, Span
+from tarloom.specs import Limits
+
+_MAX_HASHED_WHOLE = 1 << 20
 
 
 class Contents:
     """Undoes what formats do differently with one dataset's fields: gzip, array headers, and how numbers are spelt."""
 
-    def __init__(self, manifest: Manifest, other: Manifest) -> None:
-        self._fields = manifest.fields
+    def __init__(self, manifest: Manifest, other: Manifest, limits: Limits) -> None:
+        self._fields, self._limits = manifest.fields, limits
         # Where the other dataset holds decoded pixels, so must this one.
         self._layout_names: dict[str, str] = {}
         if other.layout:
             name = layout_field_name(other.fields, other.layout)
             self._layout_names = dict.fromkeys(layout_fields(other.fields, other.layout), name)
 
-    def of(self, name: str, cell: Cell) -> tuple[str, Iterable[Buffer]]:
-        """Return the name to compare a field under, and its content in pieces."""
-        field = self._fields.get(name)
-        if isinstance(cell, np.ndarray):
-            pieces = _array(cell)
-        elif isinstance(cell, int):
-            pieces = _number(cell, field)
-        else:
-            pieces = _payload(cell, field, is_decoded=name in self._layout_names)
-        return self._layout_names.get(name, name), pieces
+    def name_of(self, kind: Kind) -> str:
+        """Return the name to compare a field under."""
+        return self._layout_names.get(kind[0], kind[0])
+
+    def hashes(self, kind: Kind, cells: Sequence[Cell]) -> Iterable[int]:
+        """Return a hash of each cell's content, which holds only within this process.
+
+        It is Python's own for bytes, a keyed SipHash, since that takes a tenth of the time of SHA-256 for short ones.
+        """
+        field = self._fields.get(kind[0])
+        probe = probe_for(kind[1], field, self._limits)
+        type = field_type(probe.type)
+        as_array = type.has_array and (kind[0] in self._layout_names or type.storage is Storage.TENSOR)
+        is_as_stored = not (as_array or _is_packed(probe) or type.storage is Storage.INT64)
+        if is_as_stored and _are_short_bytes(cells):
+            marks = itertools.repeat(codecs.BOM_UTF8)
+            return map(hash, map(bytes.removeprefix, cells, marks) if type.has_keys else cells)  # type: ignore[arg-type]
+        return (_hash(_content(cell, field, probe, as_array)) for cell in cells)
 
 
-def _payload(cell: Stored, field: FieldInfo | None, is_decoded: bool) -> Iterable[Buffer]:
-    type = field_type(checked_type(field) or type_by_extension(cell.ext))
-    type = type.with_decoding(field.decoding if field else None)
-    is_array = type.has_array and (is_decoded or type.storage is Storage.TENSOR)
-    is_packed = is_gzipped(cell.ext) and type.name != BYTES.name
-    if is_array or is_packed or type.storage is Storage.INT64:
-        facts = facts_of(cell, type.name, type.decoding)
+def _are_short_bytes(cells: Sequence[Any]) -> bool:
+    return set(map(type, cells)) == {bytes} and max(map(len, cells)) <= _MAX_HASHED_WHOLE
+
+
+def _is_packed(probe: Probe) -> bool:
+    return probe.is_gzipped and probe.type != BYTES.name
+
+
+def _hash(pieces: Iterable[Buffer]) -> int:
+    head, rest = bytearray(), iter(pieces)
+    for piece in rest:
+        head += piece
+        if len(head) > _MAX_HASHED_WHOLE:
+            digest = hashlib.sha256(head)
+            for later in rest:
+                digest.update(later)
+            return hash(digest.digest())
+    return hash(bytes(head))
+
+
+def _content(cell: Cell, field: FieldInfo | None, probe: Probe, as_array: bool) -> Iterable[Buffer]:
+    if isinstance(cell, np.ndarray):
+        return _array(cell)
+    if not isinstance(cell, Payload):
+        return _number(cell, field)
+    type, pieces = field_type(probe.type).with_decoding(probe.decoding), pieces_of(cell)
+    if as_array or _is_packed(probe) or type.storage is Storage.INT64:
+        facts, kind = facts_of(cell, probe), GzippedContent if _is_packed(probe) else Content
+        content = kind(PayloadReader(cell), Span(0, len(cell)), probe.limit)
         if facts.fault is None and type.storage is Storage.INT64:
             return _number(facts.value, field)
-        if facts.fault is None:
-            content = content_of(facts, cell.whole())
+        if facts.fault is None and as_array:
             with suppress(Rejection):  # A header may be sound, and the rest not.
-                return _array(type.to_array(content)) if is_array else [_without_mark(bytes(content), type)]
-    return [_without_mark(cell.whole(), type)] if type.has_keys else cell.pieces()
-
-
-def _without_mark(data: bytes, type: FieldType[Any]) -> bytes:
-    """Drop JSON's byte order mark, as Parquet does."""
-    return data.removeprefix(codecs.BOM_UTF8) if type.has_keys else data
+                return _array(type.to_array(content.whole()))
+        elif facts.fault is None or facts.fault.reason == "too_large":  # What is too large to parse can be streamed.
+            pieces = content.pieces()
+    if type.has_keys:  # Parquet drops JSON's byte order mark.
+        return itertools.chain([next(pieces, b"").removeprefix(codecs.BOM_UTF8)], pieces)
+    return pieces
 
 
 def _number(number: int, field: FieldInfo | None) -> list[Buffer]:

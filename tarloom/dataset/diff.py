@@ -1,38 +1,33 @@
 """Compares two datasets by id and content.
 
-Each is read once, and a digest of every field goes to temporary files by a hash of the id. Those are then compared a
-pair at a time, so memory does not grow with the datasets.
+Each is read once, and a hash of every field goes to a partition by the id, on disk if they are many. The partitions are
+then compared a pair at a time, so memory does not grow with the datasets.
 """
 
-import bisect
-import hashlib
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
-import msgspec
+import numpy as np
+import pyarrow.compute as pc
 
 from tarloom import columns
+from tarloom.batches import Batch
+from tarloom.columns import Array, Ints
 from tarloom.dataset.content import Contents
-from tarloom.dataset.index.layout import id_hash
 from tarloom.dataset.manifest import Manifest
-from tarloom.dataset.samples import SampleReader
+from tarloom.dataset.reader import Reader
 from tarloom.dataset.versions import open_version
 from tarloom.errors import DataError
 from tarloom.hashing import raw
+from tarloom.runtime.shuffle import ShuffleBuffer, Tagged, gather, partitions_of
 from tarloom.storage.folder import Folder
 from tarloom.storage.retry import storage_errors
 from tarloom.wording import quote
 
 MAX_EXAMPLES = 20
-_SAMPLES_PER_PARTITION = 100_000
-_BUFFER_SIZE = 16 << 20
-
-_Record = tuple[bytes, str, dict[bytes, bytes]]
-"""A sample's id and split, and each field's digest."""
-_decode = msgspec.msgpack.Decoder(_Record).decode
+_VALUES_PER_PARTITION = 2_000_000
 
 
 @dataclass
@@ -42,10 +37,10 @@ class Ids:
     count: int = 0
     examples: list[str] = field(default_factory=list)
 
-    def add(self, id: bytes) -> None:
-        self.count += 1
-        bisect.insort(self.examples, columns.text(id))
-        del self.examples[MAX_EXAMPLES:]
+    def add(self, ids: Array) -> None:
+        self.count += len(ids)
+        first = ids.take(pc.bottom_k_unstable(ids, MAX_EXAMPLES))
+        self.examples = sorted([*self.examples, *columns.to_texts(first)])[:MAX_EXAMPLES]
 
 
 @dataclass
@@ -68,75 +63,66 @@ class Difference:
 
 def diff(first: Folder, second: Folder) -> Difference:
     (first, old), (second, new) = open_version(first), open_version(second)
-    samples = max(sum(shard.samples for shard in manifest.shards) for manifest in (old, new))
-    partitions, found = samples // _SAMPLES_PER_PARTITION + 1, Difference()
+    values = max(manifest.samples * (len(manifest.fields) + 4) for manifest in (old, new))
+    count, found = values // _VALUES_PER_PARTITION + 1, Difference()
     with storage_errors(tempfile.gettempdir(), {}), tempfile.TemporaryDirectory(prefix="tarloom-") as scratch:
-        old_files, new_files = ([Path(scratch, f"{side}-{n}") for n in range(partitions)] for side in ("old", "new"))
-        _spill(_records(first, old, new), old_files)
-        _spill(_records(second, new, old), new_files)
-        for old_file, new_file in zip(old_files, new_files, strict=True):
-            _compare(_load(old_file, first), _load(new_file, second), found)
+        olds = _partitions(_hashed(first, old, new), count, scratch)
+        news = _partitions(_hashed(second, new, old), count, scratch)
+        for key in olds.keys() | news.keys():
+            _compare(_unique(olds[key], first), _unique(news[key], second), found)
     return found
 
 
-def _records(folder: Folder, manifest: Manifest, other: Manifest) -> Iterator[_Record]:
-    reader, contents = SampleReader(folder, manifest, manifest.shards), Contents(manifest, other)
+def _hashed(folder: Folder, manifest: Manifest, other: Manifest) -> Iterator[Batch]:
+    """Yield `id`, `split`, and for each field a column of hashes, with 0 for none. Its name is the field's in hex."""
+    reader = Reader(folder, manifest, manifest.shards)
+    contents = Contents(manifest, other, reader.limits)
     for number, shard in enumerate(manifest.shards):
-        for id, cells in reader.scan(number):
-            digests = {}
-            for name, cell in cells.items():
-                digest = hashlib.sha256()
-                common_name, pieces = contents.of(name, cell)
-                for piece in pieces:
-                    digest.update(piece)
-                digests[raw(common_name)] = digest.digest()[:16]
-            yield raw(id), shard.split, digests
+        for batch in reader.scan(number, lazily=True):
+            hashes: dict[str, Ints] = {}
+            for kind in batch.columns:
+                if rows := batch.rows_with(kind):
+                    column = hashes.setdefault(raw(contents.name_of(kind)).hex(), np.zeros(len(batch), np.int64))
+                    own = np.fromiter(contents.hashes(kind, batch.cells_in(kind, rows)), np.int64)
+                    column[slice(None) if len(rows) == len(batch) else rows] = own | 1
+            yield Batch.of(
+                id=columns.from_texts(batch.ids), split=columns.repeated(raw(shard.split), len(batch)), **hashes
+            )
 
 
-def _spill(records: Iterator[_Record], files: list[Path]) -> None:
-    """Append each record, after its length, to the file of its id's partition."""
-    buffers, size = [bytearray() for _ in files], 0
-
-    def flush() -> None:
-        for path, buffer in zip(files, buffers, strict=True):
-            with path.open("ab") as file:
-                file.write(buffer)
-            buffer.clear()
-
-    for record in records:
-        data = msgspec.msgpack.encode(record)
-        buffers[id_hash(record[0]) % len(files)] += len(data).to_bytes(4) + data
-        size += len(data)
-        if size > _BUFFER_SIZE:
-            flush()
-            size = 0
-    flush()
+def _partitions(batches: Iterator[Batch], count: int, spill: str) -> defaultdict[str, list[Tagged]]:
+    buffer, partitions = ShuffleBuffer(spill), defaultdict[str, list[Tagged]](list)
+    for batch in batches:
+        keys = partitions_of(batch["id"], count) if count > 1 else np.zeros(len(batch), np.int64)
+        for key, value in buffer.add(batch, keys):
+            partitions[key].append(value)
+    for key, value in buffer.drain():
+        partitions[key].append(value)
+    return partitions
 
 
-def _load(path: Path, folder: Folder) -> dict[bytes, _Record]:
-    records: dict[bytes, _Record] = {}
-    with path.open("rb") as file:
-        while length := file.read(4):
-            record = _decode(file.read(int.from_bytes(length)))
-            if records.setdefault(record[0], record) is not record:
-                raise DataError(
-                    f"{folder} has the id {quote(columns.text(record[0]))} twice. Run tarloom verify --deep."
-                )
-    return records
+def _unique(values: list[Tagged], folder: Folder) -> Batch:
+    batch = gather(values, Batch) or Batch.of(id=columns.binary(()), split=columns.binary(()))
+    codes, count = columns.codes_of(batch["id"])
+    if count < len(batch):
+        id = batch["id"][int(np.argmax(np.bincount(codes)[codes]))].as_py()
+        raise DataError(f"{folder} has the id {quote(columns.text(id))} twice. Run tarloom verify --deep.")
+    return batch
 
 
-def _compare(old: dict[bytes, _Record], new: dict[bytes, _Record], found: Difference) -> None:
-    for id in old.keys() - new.keys():
-        found.removed.add(id)
-    for id, split, digests in new.values():
-        if id not in old:
-            found.added.add(id)
-            continue
-        _, old_split, old_digests = old[id]
-        if split != old_split:
-            found.moved.add(id)
-        if digests == old_digests:
-            found.unchanged += 1
-        else:
-            found.changed.add(id)
-            found.changed_fields.update({columns.text(name) for name, _ in digests.items() ^ old_digests.items()})
+def _compare(old: Batch, new: Batch, found: Difference) -> None:
+    rows = pc.index_in(new["id"], old["id"]).fill_null(-1).to_numpy().astype(np.int64)
+    is_gone = np.ones(len(old), np.bool_)
+    is_gone[rows[rows >= 0]] = False
+    found.removed.add(old["id"].filter(is_gone))
+    found.added.add(new["id"].filter(rows < 0))
+    old, new = old.take(rows[rows >= 0]), new.filter(rows >= 0)
+    found.moved.add(new["id"].filter(pc.not_equal(old["split"], new["split"])))
+    is_changed = np.zeros(len(new), np.bool_)
+    for name in {*old.names, *new.names} - {"id", "split"}:
+        before, after = (each[name].fill_null(0).to_numpy() if name in each.names else 0 for each in (old, new))
+        if count := int(np.count_nonzero(before != after)):
+            found.changed_fields[columns.text(bytes.fromhex(name))] += count
+            is_changed |= before != after
+    found.changed.add(new["id"].filter(is_changed))
+    found.unchanged += int(np.count_nonzero(~is_changed))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tarloom.errors import DataError
 from tarloom.fields import npy
-from tarloom.formats.base import Cell, Stored
+from tarloom.formats.stored import Cell, Kind, Payload, pieces_of
 from tarloom.hashing import crc32c, fingerprint, raw
 from tarloom.names import member_suffix
 from tarloom.storage.folder import Folder
@@ -34,37 +34,32 @@ def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
     return f"{data[:50].decode(errors='ignore')}~{fingerprint(text)[:16]}~{data[-30:].decode(errors='ignore')}"
 
 
-def save_sample(id: str, cells: Mapping[str, Cell], extensions: Mapping[str, str], path: str) -> dict[str, str]:
+def save_sample(id: str, cells: Mapping[Kind, Cell], extensions: Mapping[str, str], path: str) -> dict[str, str]:
     """Write a file for each field, and return their names. `extensions` outranks those of the cells."""
     folder, names = Folder(path), {}
-    for field, cell in cells.items():
-        payload = _as_payload(cell)
-        ext = extensions.get(field, payload.ext) if isinstance(cell, Stored) else payload.ext
+    for (field, stored_ext), cell in cells.items():
+        if isinstance(cell, Payload):
+            ext, payload = extensions.get(field, stored_ext), cell
+        else:
+            ext, payload = ("npy", npy.dumps(cell)) if isinstance(cell, np.ndarray) else ("cls", b"%d" % cell)
         names[field] = safe_name(id, member_suffix(field, ext))
         _write_new(folder, names[field], payload)
     return names
 
 
-def _as_payload(cell: Cell) -> Stored:
-    if isinstance(cell, Stored):
-        return cell
-    ext, data = ("npy", npy.dumps(cell)) if isinstance(cell, np.ndarray) else ("cls", b"%d" % cell)
-    return Stored.of(data, None)._replace(ext=ext)
-
-
-def _write_new(folder: Folder, name: str, payload: Stored) -> None:
+def _write_new(folder: Folder, name: str, payload: Payload) -> None:
     """Write a file, unless it is there with these bytes. Any other file of its name is an error."""
 
     def produce(upload: Upload) -> None:
-        for piece in payload.pieces():
+        for piece in pieces_of(payload):
             upload.write(piece)
 
     if not os.path.lexists(folder.url_of(name)):
-        folder.publish(name, produce, payload.size)
+        folder.publish(name, produce, len(payload))
         return
     crc = 0
-    for piece in payload.pieces():
+    for piece in pieces_of(payload):
         crc = crc32c(piece, crc)
     found = folder.stat(name)
-    if not found or (found.size, checksum(found)) != (payload.size, f"{crc:08x}"):
+    if not found or (found.size, checksum(found)) != (len(payload), f"{crc:08x}"):
         raise DataError(f"{folder}/{name} is there already, with other content. Move it away, or save elsewhere.")

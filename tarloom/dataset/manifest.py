@@ -14,7 +14,7 @@ from tarloom.formats import format_for
 from tarloom.formats.base import Format
 from tarloom.model import FieldInfo, Shard
 from tarloom.runtime.stats import ChunkNote
-from tarloom.specs import OutputSpec
+from tarloom.specs import Limits, OutputSpec
 from tarloom.specs.map import args_hash
 from tarloom.storage.folder import Folder
 from tarloom.wording import plural, quote, quote_some
@@ -285,3 +285,13 @@ def format_of(manifest: Manifest) -> Format:
     except ConfigError as error:
         raise DataError(f"{MANIFEST} is damaged, or needs a newer tarloom: {error}") from None
     return format_for(spec)
+
+
+def limits_of(manifest: Manifest) -> Limits:
+    """Return the limits that the dataset's jobs had, the highest of each."""
+    found: dict[str, Any] = {}
+    for config in (manifest.config, *(change.config for change in manifest.history)):
+        for key, value in config.get("limits", {}).items():
+            if key in Limits.model_fields:
+                found[key] = max(value, found.get(key, getattr(Limits(), key)))
+    return Limits.of(found, "limits")

@@ -1,30 +1,31 @@
-"""`open_dataset`: random access to an output folder, in any format, without Beam."""
+"""The one reader of a dataset. It fetches chosen fields of chosen rows as a batch, with the companions laid over."""
 
 import itertools
-import operator
 import os
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, SupportsIndex
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from tarloom.dataset.manifest import Manifest
-from tarloom.dataset.samples import SampleReader
-from tarloom.dataset.versions import VersionName, open_version
+import numpy as np
+
+from tarloom import columns
+from tarloom.columns import Ints
+from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.index import DatasetIndex
+from tarloom.dataset.layer import LayerReader, Wanted
+from tarloom.dataset.manifest import Manifest, format_of, limits_of
 from tarloom.errors import ConfigError, DataError
-from tarloom.formats.base import Cell, Stored
-from tarloom.formats.cells import info_of, value_of
+from tarloom.formats.cells import as_stored, decoder_for
+from tarloom.formats.stored import Cell, Kind, StoredBatch, Unread
 from tarloom.model import Shard
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
-from tarloom.wording import plural, printable, quote, quote_some
+from tarloom.wording import printable, quote, quote_some
 
 Values = dict[str, Any]
+Converters = Callable[[Kind], Callable[[Cell], Any]]
+"""Gives the function that turns the cells of a column into values."""
 
 ALL_SPLITS = "*"
-
-
-def with_id(id: str, values: Values) -> Values:
-    """Add the id to a sample's values, under tarloom's name for it and WebDataset's."""
-    return {"id": id, "__key__": id} | values
 
 
 def folder_at(output: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Folder:
@@ -54,101 +55,101 @@ def _listed_splits(manifest: Manifest) -> str:
     return quote_some(dict.fromkeys(shard.split for shard in manifest.shards), 20)
 
 
-class Dataset:
-    """The samples of an output folder, in the order of its shards. It can be pickled, and shared by threads."""
+class Reader:
+    """Reads these shards of one version, which it knows by their numbers in the list. For the threads of one process.
 
-    def __init__(self, folder: Folder, manifest: Manifest, split: str | None, decode: bool, allow_pickle: bool) -> None:
-        self._folder, self._decode, self._allow_pickle = folder, decode, allow_pickle
-        self._manifest = manifest
-        self._shards = shards_of(self._manifest, split)
-        self._starts = list(itertools.accumulate((shard.samples for shard in self._shards), initial=0))
-        self._open: SampleReader | None = None
-
-    @property
-    def version(self) -> int:
-        """The version that was opened. Later changes to the folder do not change what this reads."""
-        return self._manifest.version
-
-    def __repr__(self) -> str:
-        return f"<tarloom dataset of {plural(len(self), 'sample')} in {self._folder}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": None}
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def __iter__(self) -> Iterator[Values]:
-        for number, shard in enumerate(self._shards):
-            for id, cells in self._reader().scan(number):
-                yield with_id(id, self._convert_cells(shard, id, cells, self._value))
-
-    def __getitem__(self, index: SupportsIndex) -> Values:
-        """Return the sample's fields by name, with its id as `id` and `__key__`."""
-        shard, id, cells = self._sample(index, is_all_wanted=True)
-        return with_id(id, self._convert_cells(shard, id, cells, self._value))
-
-    def get(self, id: str) -> Values | None:
-        """Return the sample with this id, or None if there is none."""
-        if not isinstance(id, str):
-            raise TypeError(f"An id is a str, not {type(id).__name__}. For a sample by position, use dataset[i].")
-        position = self._reader().index.find(id)
-        return None if position is None else self[position]
-
-    def getinfo(self, index: SupportsIndex) -> Values:
-        """Return `id`, `split`, and the values of text, int and JSON fields, without decoding any other.
-
-        Each of those others is an object with `shape`, `dtype` and `nbytes`.
-        """
-        shard, id, cells = self._sample(index, is_all_wanted=False)
-        infos = self._convert_cells(shard, id, cells, lambda name, cell: info_of(cell, self._manifest.fields.get(name)))
-        return with_id(id, infos) | {"id": id, "split": shard.split}
-
-    def _value(self, name: str, cell: Cell) -> Any:
-        if self._decode:
-            return value_of(cell, self._manifest.fields.get(name), allow_pickle=self._allow_pickle)
-        return cell.whole() if isinstance(cell, Stored) else cell
-
-    def _convert_cells(
-        self, shard: Shard, id: str, cells: dict[str, Cell], convert: Callable[[str, Cell], Any]
-    ) -> Values:
-        values = {}
-        for name, cell in cells.items():
-            try:
-                values[name] = convert(name, cell)
-            except DataError as error:
-                place = f"{self._folder}/{printable(shard.path)}, sample {quote(id)}, field {quote(name)}"
-                raise DataError(f"{place}: {error}. Check the dataset with tarloom verify.") from None
-        return values
-
-    def _sample(self, index: SupportsIndex, is_all_wanted: bool) -> tuple[Shard, str, dict[str, Cell]]:
-        position = operator.index(index)
-        if not -len(self) <= position < len(self):
-            raise IndexError(f"There is no sample {position} in a dataset of {len(self):,}.")
-        reader = self._reader()
-        number, row = reader.index.locate(position % len(self))
-        return self._shards[number], *reader.sample(number, row, is_all_wanted=is_all_wanted)
-
-    def _reader(self) -> SampleReader:
-        # After a fork, the parent may remove its unpacked shards at any time.
-        if self._open is None or self._open.process != os.getpid():
-            self._open = SampleReader(self._folder, self._manifest, self._shards)
-        return self._open
-
-
-def open_dataset(
-    output: str | os.PathLike[str],
-    *,
-    split: str | None = None,
-    version: VersionName | None = None,
-    decode: bool = True,
-    allow_pickle: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-) -> Dataset:
-    """Open an output folder, or one split of it. The result also serves as a map-style PyTorch dataset.
-
-    `version` is a number or a tag, and may also follow the folder's name after `@`. The default is the latest.
-    Without `decode`, a field is what the shard stores: bytes, or in TFRecord and Parquet also an array or an int.
-    A pickled payload stays bytes unless `allow_pickle` is set.
+    `index` has the references. With `lazily`, a large payload in a batch is `Unread`, and otherwise it is bytes.
     """
-    return Dataset(*open_version(folder_at(output, storage_options), version), split, decode, allow_pickle)
+
+    def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
+        self.folder, self.manifest, self.shards, self.process = folder, manifest, shards, os.getpid()
+        self.index, self.limits = DatasetIndex(folder, manifest, shards), limits_of(manifest)
+        self.fields = format_of(manifest).stored_fields(manifest.fields)
+        self._own = LayerReader(folder, layer_manifest(manifest), shards, self.index)
+        layers = added_layers(manifest, shards)
+        self._added = [LayerReader(folder, *layer, DatasetIndex(folder, *layer)) for layer in layers]
+
+    def fetch(self, numbers: Ints, rows: Ints, fields: Collection[str] | None = None) -> StoredBatch:
+        """Return these rows of these shards, in this order, with few large reads."""
+        order = np.lexsort((rows, numbers))
+        sorted_numbers, sorted_rows, places = numbers[order], rows[order].tolist(), order.tolist()
+        wanted = {
+            int(sorted_numbers[start]): Wanted(sorted_rows[start:stop], places[start:stop])
+            for start, stop in itertools.pairwise(columns.run_starts(sorted_numbers).tolist())
+        }
+        return self._fetch(wanted, len(rows), fields, lazily=False)
+
+    def fetch_range(
+        self, number: int, start: int, stop: int, fields: Collection[str] | None = None, *, lazily: bool = False
+    ) -> StoredBatch:
+        """Return neighbouring rows of one shard."""
+        return self._fetch({number: Wanted(range(start, stop), range(stop - start))}, stop - start, fields, lazily)
+
+    def scan(
+        self, number: int, fields: Collection[str] | None = None, rows: range | None = None, *, lazily: bool = False
+    ) -> Iterator[StoredBatch]:
+        """Yield a shard's samples in order, or those in `rows`, in batches of bounded size."""
+        start, stop = (0, self.shards[number].samples) if rows is None else (rows.start, rows.stop)
+        while start < stop:
+            end = min(layer.batch_stop(number, start, stop) for layer in self._layers(fields))
+            yield self.fetch_range(number, start, end, fields, lazily=lazily)
+            start = end
+
+    def _layers(self, fields: Collection[str] | None) -> list[LayerReader]:
+        added = (layer for layer in self._added if fields is None or layer.manifest.fields.keys() & fields)
+        return [self._own, *added]
+
+    def _fetch(
+        self, wanted: Mapping[int, Wanted], count: int, fields: Collection[str] | None, lazily: bool
+    ) -> StoredBatch:
+        batch = self._own.fetch(wanted, count, fields, lazily)
+        for layer in self._layers(fields)[1:]:
+            added = layer.fetch(wanted, count, fields, lazily)
+            if added.ids != batch.ids:
+                self._check_aligned(layer, wanted, batch, added)
+            added.columns.pop((PLACEHOLDER, PLACEHOLDER), None)
+            added.columns.pop((PLACEHOLDER, ""), None)
+            batch.lay_over(added)
+        return batch
+
+    def _check_aligned(
+        self, layer: LayerReader, wanted: Mapping[int, Wanted], own: StoredBatch, added: StoredBatch
+    ) -> None:
+        for number, (_, places) in wanted.items():
+            companion = layer.shards[number]
+            for place in places if companion.samples else ():
+                if added.ids[place] != own.ids[place]:
+                    raise DataError(
+                        f"{self.folder}/{printable(companion.path)} has {quote(added.ids[place])} where its shard has "
+                        f"{quote(own.ids[place])}. Check the dataset with tarloom verify."
+                    )
+
+    def decoders(self, allow_pickle: bool) -> Converters:
+        return lambda kind: decoder_for(kind[1], self.manifest.fields.get(kind[0]), self.limits, allow_pickle)
+
+    def samples(self, batch: StoredBatch, numbers: Sequence[int], converters: Converters | None) -> Iterator[Values]:
+        """Yield each sample as a dict, with its id under tarloom's name and WebDataset's. `numbers` are their shards'.
+
+        Each is converted only when its turn comes. Without `converters`, the values are as they are stored.
+        """
+        names = ["id", "__key__", *(field for field, _ in batch.columns)]
+        rows = zip(batch.ids, batch.ids, *batch.columns.values(), strict=True)
+        if converters is None and all(
+            set(map(type, cells)).isdisjoint((type(None), Unread)) for cells in batch.columns.values()
+        ):
+            return map(dict, map(zip, itertools.repeat(names), rows))  # No step in Python for each sample.
+        functions = [converters(kind) if converters else as_stored for kind in batch.columns]
+        return map(self._converted, itertools.repeat(list(zip(names[2:], functions, strict=True))), rows, numbers)
+
+    def _converted(self, fields: list[tuple[str, Callable[[Cell], Any]]], row: tuple[Any, ...], number: int) -> Values:
+        values = {"id": row[0], "__key__": row[0]}
+        for (name, convert), cell in zip(fields, row[2:], strict=True):
+            if cell is not None:
+                try:
+                    values[name] = convert(cell)
+                except DataError as error:
+                    place = f"{self.folder}/{printable(self.shards[number].path)}, sample {quote(row[0])}"
+                    raise DataError(
+                        f"{place}, field {quote(name)}: {error}. Check the dataset with tarloom verify."
+                    ) from None
+        return values

@@ -3,7 +3,7 @@
 import multiprocessing.util
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 from tarloom.dataset.files import locate
@@ -41,16 +41,35 @@ class OpenCache(Generic[T]):
     """An LRU cache of what one process has opened. Unlike `functools.lru_cache`, threads never open a thing twice."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._lock = capacity, threading.Lock()
+        self.capacity, self._lock = capacity, threading.Lock()
+        self._opening: dict[Hashable, threading.Lock] = {}
         self._values: OrderedDict[Hashable, T] = OrderedDict()
         # A worker process ends without collecting its objects, which would leave unpacked shards on disk.
         multiprocessing.util.Finalize(self, self._values.clear, exitpriority=0)
 
+    def touch(self, keys: Iterable[Hashable]) -> None:
+        """Keep these from being dropped to make room for others."""
+        with self._lock:
+            for key in self._values.keys() & keys:
+                self._values.move_to_end(key)
+
     def get(self, key: Hashable, open: Callable[[], T]) -> T:
         with self._lock:
-            if key not in self._values:
-                if len(self._values) >= self._capacity:
-                    self._values.popitem(last=False)
-                self._values[key] = open()
-            self._values.move_to_end(key)
-            return self._values[key]
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key]
+            opening = self._opening.setdefault(key, threading.Lock())
+        with opening:  # Other things are opened meanwhile.
+            with self._lock:
+                if key in self._values:
+                    return self._values[key]
+                self._make_room()
+            value = open()
+            with self._lock:
+                self._make_room()
+                self._values[key] = value
+            return value
+
+    def _make_room(self) -> None:
+        while len(self._values) >= self.capacity:
+            self._values.popitem(last=False)

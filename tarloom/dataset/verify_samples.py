@@ -1,9 +1,8 @@
 """`verify --deep`: parses every sample, and holds it against the manifest."""
 
 import hashlib
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,18 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.columns import Array, Ints
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.files import locate
 from tarloom.dataset.index import BadIndex, DatasetIndex, PartReader
 from tarloom.dataset.index.layout import VERSION, group_count
-from tarloom.dataset.manifest import MANIFEST, Manifest, format_of
-from tarloom.dataset.shards import open_shard
+from tarloom.dataset.layer import LayerReader, Wanted
+from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, limits_of
 from tarloom.errors import DataError
-from tarloom.formats.base import Cell, FieldInfos
-from tarloom.formats.cells import checked_type, facts_of
+from tarloom.formats.base import FieldInfos
+from tarloom.formats.cells import checked_type, facts_of, probe_for, values_in
 from tarloom.formats.dali import index_bytes
 from tarloom.formats.energon import offsets_bytes
-from tarloom.hashing import raw, seeded_hash
+from tarloom.formats.stored import Kind, StoredBatch
+from tarloom.hashing import seeded_hash
 from tarloom.model import Facts, FieldInfo, Shard
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
 from tarloom.storage.folder import Folder
@@ -92,65 +93,95 @@ def _indexed_counts(folder: Folder, manifest: Manifest) -> Counter[str]:
     return counts
 
 
+class _Entries:
+    """A digest of what a shard and its part of the index must agree on: each sample's id, fields and span."""
+
+    def __init__(self) -> None:
+        self._samples, self.spans = hashlib.sha256(), hashlib.sha256()
+
+    def add(self, ids: Array, fields: Iterable[tuple[str, Ints]]) -> None:
+        """Add the next samples. Each field comes with the rows that have it."""
+        sums = columns.hashes(ids)
+        for name, rows in fields:
+            sums[rows] += np.uint64(seeded_hash("field", name))
+        self._samples.update(sums.tobytes())
+
+    def digest(self) -> bytes:
+        return self._samples.digest() + self.spans.digest()
+
+
 class _Checker:
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
-        self.fields = format_of(manifest).stored_fields(manifest.fields)
+        self._format, self._limits = format_of(manifest), limits_of(manifest)
+        self.fields = self._format.stored_fields(manifest.fields)
         declared = {} if manifest.config.get("map") else manifest.config.get("fields", {})  # It may change any shape.
         self._declared_shapes = {name: spec.get("shape") or () for name, spec in declared.items()}
 
     def parse(self, shard: Shard) -> _Parsed:
-        hashes, fields, fault = [], Counter[str](), None
-        entries = hashlib.sha256()
+        hashes, fields, fault, entries = [np.empty(0, np.uint64)], Counter[str](), None, _Entries()
+        layer = LayerReader(self._folder, self._manifest, [shard], None)
         try:
-            reader = open_shard(self._folder, self._manifest, shard)
-            for number in range(len(reader)):
-                id, cells = reader.sample(number)
-                hashes.append(seeded_hash("id", id))
-                fields.update(cells.keys())
-                if fault := next(self._faults(cells), None):
-                    fault = f"sample {quote(id)}: {fault}"
+            reader = layer.open(0, range(shard.samples))
+            for batch in layer.scan(0):
+                ids, rows = columns.from_texts(batch.ids), {kind: batch.rows_with(kind) for kind in batch.columns}
+                if first := min(self._faults(batch, rows), default=None):
+                    fault = f"sample {quote(batch.ids[first[0]])}: {first[1]}"
                     break
-                entries.update(_entry(raw(id), *reader.span(number), cells))
+                hashes.append(columns.hashes(ids))
+                for (name, _), own in rows.items():
+                    fields[name] += len(own)
+                entries.add(ids, ((name, np.asarray(own, np.int64)) for (name, _), own in rows.items()))
             if not fault and shard.index and self._folder.read(shard.index) != index_bytes(reader.index_lines()):
                 fault = f"its index {shard.index} does not point at its samples"
-            spans = map(reader.span, range(len(reader)))
+            spans = reader.spans()
             if not fault and shard.energon_index and self._folder.read(shard.energon_index) != offsets_bytes(spans):
                 fault = f"its index {shard.energon_index} does not point at its samples"
+            if self._format.has_spans:
+                entries.spans.update(np.array(spans, np.int64).tobytes())
         except DataError as error:
             fault = str(error).replace(f"{self._folder}/{printable(shard.path)}", "it", 1).rstrip(".")
-        return _Parsed(
-            fault, np.array(hashes, np.uint64), fields, None if fault else self._index_fault(shard, entries.digest())
-        )
+        return _Parsed(fault, np.concatenate(hashes), fields, None if fault else self._index_fault(shard, entries))
 
-    def _index_fault(self, shard: Shard, expected: bytes) -> str | None:
-        """Compare the digest of the shard's entries with that of the entries in its part of the index."""
+    def _index_fault(self, shard: Shard, expected: _Entries) -> str | None:
+        """Compare the shard's entries with those in its part of the index."""
         part = shard.sample_index
-        if not (part and part.version == VERSION and (blob := self._folder.stat(part.path))):
+        if not (part and part.version == VERSION and (blob := locate(self._folder, part.path, part.crc32c))):
             return None
-        reader, entries = PartReader(partial(read, blob), shard, self._manifest.fields), hashlib.sha256()
+        reader, entries = PartReader(partial(read, blob), shard, self._manifest.fields), _Entries()
         try:
             for group in range(group_count(shard.samples)):
-                entries.update(_entries(*reader.samples(range(group, group + 1))))
+                (samples,) = reader.samples(range(group, group + 1))
+                codes, kinds = samples.members.kinds
+                entries.add(
+                    samples["id"], ((name, samples.owners[codes == code]) for code, (name, _) in enumerate(kinds))
+                )
+                if self._format.has_spans:
+                    entries.spans.update(np.stack([samples.numbers("start"), samples.numbers("stop")], 1).tobytes())
         except BadIndex as error:
             return f"its index {part.path} {error}"
-        return None if entries.digest() == expected else f"its index {part.path} does not describe its samples"
+        return None if entries.digest() == expected.digest() else f"its index {part.path} does not describe its samples"
 
-    def _faults(self, cells: dict[str, Cell]) -> Iterator[str]:
-        named_sizes: dict[str, int] = {}
-        for name, cell in cells.items():
+    def _faults(self, batch: StoredBatch, rows: Mapping[Kind, Sequence[int]]) -> Iterator[tuple[int, str]]:
+        """Yield rows of the batch with their faults."""
+        named_sizes: dict[tuple[int, str], int] = {}
+        for (name, ext), own in rows.items():
             field = self.fields.get(name)
-            if field is None and name != PLACEHOLDER and len(self.fields) <= MAX_FIELDS:
-                yield f"the manifest has no field {quote(name)}"
-            if field is None or (type := checked_type(field)) is None:
+            if own and field is None and name != PLACEHOLDER and len(self.fields) <= MAX_FIELDS:
+                yield own[0], f"the manifest has no field {quote(name)}"
+            if not own or field is None or checked_type(field) is None:
                 continue
-            facts = facts_of(cell, type, field.decoding)
-            yield from (f"{printable(name)}: {fault}" for fault in _field_faults(facts, field))
-            # Nested lists cannot tell the sizes after a zero.
-            shape = facts.shape if facts.shape and all(facts.shape) else ()
-            for label, size in zip(self._declared_shapes.get(name, ()), shape, strict=False):
-                if isinstance(label, str) and named_sizes.setdefault(label, size) != size:
-                    yield f"{printable(name)}: expected {printable(label)} = {named_sizes[label]}, found {size}"
+            cells, probe = batch.cells_in((name, ext), own), probe_for(ext, field, self._limits)
+            if values_in(cells, probe) is not None:  # They are sound, and have no shape.
+                continue
+            for row, cell in zip(own, cells, strict=True):
+                facts = facts_of(cell, probe)
+                yield from ((row, f"{printable(name)}: {fault}") for fault in _field_faults(facts, field))
+                # Nested lists cannot tell the sizes after a zero.
+                shape = facts.shape if facts.shape and all(facts.shape) else ()
+                for label, size in zip(self._declared_shapes.get(name, ()), shape, strict=False):
+                    if isinstance(label, str) and (wanted := named_sizes.setdefault((row, label), size)) != size:
+                        yield row, f"{printable(name)}: expected {printable(label)} = {wanted}, found {size}"
 
     def repeated_ids(self, hashed: list[tuple[Shard, NDArray[np.uint64]]]) -> Iterator[tuple[str, str]]:
         """Only hashes are held for all samples. Those that repeat are looked up again, since two ids may share one."""
@@ -159,23 +190,12 @@ class _Checker:
         homes: dict[str, str] = {}
         for shard, hashes in hashed:
             if numbers := np.flatnonzero(np.isin(hashes, repeated)).tolist():
-                reader = open_shard(self._folder, self._manifest, shard)
-                for id, _ in map(reader.sample, numbers):
+                layer = LayerReader(self._folder, self._manifest, [shard], None)
+                for id in layer.fetch({0: Wanted(numbers, range(len(numbers)))}, len(numbers), (), lazily=True).ids:
                     if id in homes:
                         yield homes[id], f"the id {quote(id)} is also in {shard.path}"
                         yield shard.path, f"the id {quote(id)} is in {homes[id]} already"
                     homes[id] = shard.path
-
-
-def _entry(id: bytes, start: int, stop: int, fields: Iterable[str]) -> bytes:
-    """Return what the index and the shard must agree on for a sample."""
-    return repr((id, start, stop, sorted(fields))).encode()
-
-
-def _entries(samples: SampleBatch) -> bytes:
-    fields = iter(columns.to_texts(samples.members["field"]))
-    rows = zip(*(samples[name].to_pylist() for name in ("id", "start", "stop", "count")), strict=True)
-    return b"".join(_entry(id, start, stop, itertools.islice(fields, count)) for id, start, stop, count in rows)
 
 
 def _field_faults(facts: Facts, field: FieldInfo) -> Iterator[str]:

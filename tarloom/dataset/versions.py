@@ -156,9 +156,15 @@ def open_version(folder: Folder, version: VersionName | None = None) -> tuple[Fo
 
 def outline_of(manifest: Manifest) -> Manifest:
     """Return a manifest without the parts that grow with the dataset."""
-    history = [msgspec.structs.replace(change, config={}, warnings=[]) for change in manifest.history]
-    emptied: dict[str, Any] = {"shards": [], "inputs": [], "files": [], "checksums": {}, "notes": [], "config": {}}
-    return msgspec.structs.replace(manifest, history=history, **emptied)
+    history = [
+        msgspec.structs.replace(change, config=_limits_in(change.config), warnings=[]) for change in manifest.history
+    ]
+    emptied: dict[str, Any] = {"shards": [], "inputs": [], "files": [], "checksums": {}, "notes": []}
+    return msgspec.structs.replace(manifest, history=history, config=_limits_in(manifest.config), **emptied)
+
+
+def _limits_in(config: dict[str, Any]) -> dict[str, Any]:
+    return {"limits": config["limits"]} if "limits" in config else {}
 
 
 def read_version(folder: Folder, number: int, job: str) -> Manifest:

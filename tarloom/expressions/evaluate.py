@@ -51,7 +51,12 @@ class Evaluated(NamedTuple):
 
 
 def evaluate(expression: Expression, samples: SampleBatch) -> Evaluated:
-    return _in_python(expression.evaluate, expression.key, _inputs(expression, samples), np.arange(len(samples)))
+    inputs = _inputs(expression, samples)
+    if isinstance(expression.tree, FieldPath) and len(samples):
+        codes, values = inputs[expression.tree]
+        if set(map(type, values)) <= {bool, int, float, str}:  # Each value stands for itself.
+            return Evaluated(codes, values, {}, {}, {expression.tree})
+    return _in_python(expression.evaluate, expression.key, inputs, np.arange(len(samples)))
 
 
 def evaluate_condition(expression: Expression, samples: SampleBatch) -> Evaluated:

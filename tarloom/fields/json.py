@@ -1,14 +1,17 @@
 """The type `json`. It takes what Python's parser takes, as trainers use that: also NaN and a byte order mark."""
 
 import codecs
+import itertools
 import json
+from collections import deque
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from tarloom.fields.base import FieldType, Storage
-from tarloom.fields.json_depth import TOO_DEEP, is_too_deep
+from tarloom.fields.json_depth import MAX_DEPTH, TOO_DEEP, is_too_deep
 from tarloom.fields.text import check_utf8, decode_utf8
 from tarloom.hashing import raw
 from tarloom.model import Facts, Rejection
@@ -25,7 +28,7 @@ _MASKS = {b"NaN": b"[ ]", b"-Infinity": b"[       ]", b"Infinity": b"[      ]", 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _TOO_MANY_DIGITS = b"0" * 4301  # Python refuses such an integer, and msgspec skips it.
 
-_decode = msgspec.json.Decoder().decode
+_decode, _decode_object = msgspec.json.Decoder().decode, msgspec.json.Decoder(dict).decode
 
 
 def from_numpy(value: Any) -> Any:
@@ -54,6 +57,19 @@ class Json(FieldType[object]):
         if keys and type(value) is dict:
             return Facts(self.name, value={key: value[key] for key in keys if key in value})
         return Facts(self.name)
+
+    def values_in(self, payloads: Sequence[bytes], probe: "Probe") -> Iterable[Any] | None:
+        if max(map(len, payloads)) > MAX_DEPTH and any(map(is_too_deep, payloads)):
+            return None
+        try:
+            if probe.keeps_value:
+                return list(map(_decode, payloads))
+            if not probe.keys:
+                deque(map(_decode, payloads), maxlen=0)
+                return itertools.repeat(None, len(payloads))
+            return [{key: each[key] for key in probe.keys if key in each} for each in map(_decode_object, payloads)]
+        except (ValueError, msgspec.DecodeError):
+            return None
 
     def decode(self, data: bytes, ext: str, allow_pickle: bool) -> Any:
         return _loads(data, needs_utf8=False)

@@ -1,14 +1,16 @@
 """Examines one payload during the scan."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from tarloom.expressions.lengths import with_lengths
 from tarloom.fields.base import Storage
+from tarloom.fields.json import Json
 from tarloom.fields.media import rejecting
 from tarloom.fields.registry import BYTES, FIELD_TYPES, type_by_extension
+from tarloom.fields.text import Text
 from tarloom.model import Decoding, Facts, Rejection
 from tarloom.payloads.content import Content, GzippedContent, Span
 from tarloom.storage.range_reader import RangeReader
@@ -18,6 +20,8 @@ def as_array_need(type: str | None) -> str:
     """Return the entry of `Needs.types` that asks for payloads of this type to be probed with `as_array`."""
     return f"decoded {type}"
 
+
+_MAX_SHORT = 64 << 10
 
 DECODED_IMAGE = as_array_need("image")
 TIFF_NEEDS = frozenset((".tif", ".tiff"))
@@ -47,6 +51,16 @@ class Probe:
     decoding: Decoding | None = None
     lengths: frozenset[str | None] = frozenset()
     """The kept keys of which the length is enough. None stands for the whole value."""
+
+    def values_in(self, payloads: Sequence[bytes]) -> Iterable[Any] | None:
+        """Check many short texts or documents at once, and return the `value` of the facts of each.
+
+        None means that `examine` must tell, as when one has a fault.
+        """
+        if self.is_gzipped or self.lengths or self.decoding or max(map(len, payloads)) > min(self.limit, _MAX_SHORT):
+            return None
+        type = FIELD_TYPES[self.type]
+        return type.values_in(payloads, self) if isinstance(type, Json | Text) else None
 
     def examine(self, range_reader: RangeReader, span: Span) -> Facts:
         """Return the payload's facts, with a fault if it is not of this type."""

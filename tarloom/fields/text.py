@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tarloom.fields.base import FieldType, Storage
@@ -31,6 +31,13 @@ class Text(FieldType[object]):
         else:
             check_utf8(content.pieces())
         return Facts(self.name)
+
+    def values_in(self, payloads: Sequence[bytes], probe: "Probe") -> Iterable[Any] | None:
+        try:
+            texts = list(map(bytes.decode, payloads))
+        except UnicodeDecodeError:
+            return None
+        return [text.removeprefix("\ufeff") for text in texts] if probe.keeps_value else [None] * len(texts)
 
     def decode(self, data: bytes, ext: str, allow_pickle: bool) -> str:
         return data.decode("utf-8-sig")

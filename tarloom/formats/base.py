@@ -1,75 +1,30 @@
 """What an output format provides: its abilities, a writer and a reader."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
-
-import numpy as np
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import ClassVar
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.errors import ConfigError
-from tarloom.fields.registry import is_gzipped
 from tarloom.formats.cutting import without_ranges
 from tarloom.formats.places import Places
+from tarloom.formats.stored import Cell, Kind, Payload, StoredBatch
 from tarloom.model import Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
 from tarloom.storage.compression import CompressedWriter
-from tarloom.storage.read import REMOTE_PIECE
 from tarloom.storage.read import read as storage_read
 from tarloom.storage.upload import Upload
 
 FieldInfos = Mapping[str, FieldInfo]
 Faults = dict[int, Fault]
 """By the sample's row in its batch."""
-Read = Callable[[int, int], bytes]
-"""Takes an offset and a size."""
 
-MAX_READ_WHOLE = 256 << 10
-"""A smaller sample takes one read. Of a larger one, only the parts that are asked for need to be read."""
-
-
-class Stored(NamedTuple):
-    """A payload in a shard. `read(offset, size)` takes a range that lies within it."""
-
-    ext: str
-    size: int
-    read: Read
-
-    @classmethod
-    def of(cls, data: bytes, field: FieldInfo | None) -> "Stored":
-        """Wrap a payload from a format that keeps no member names, and stores checked payloads without their gzip."""
-        ext = field.extensions[0] if field else ""
-        if field and field.checked and field.type != "bytes" and is_gzipped(ext):
-            ext = ext.removesuffix("gz").rstrip(".")
-        return cls(ext, len(data), lambda offset, size: data[offset : offset + size])
-
-    def whole(self) -> bytes:
-        return self.read(0, self.size)
-
-    def pieces(self) -> Iterator[bytes]:
-        return (self.read(at, min(REMOTE_PIECE, self.size - at)) for at in range(0, self.size, REMOTE_PIECE))
-
-
-Cell = Stored | np.ndarray[Any, Any] | int
-"""A field of a stored sample. Formats with typed columns give arrays and ints as such."""
-
-
-def buffered(read: Read, start: int, stop: int) -> Read:
-    """Return a function that reads within this range. Its first call fetches all of it."""
-    data: bytes | None = None
-
-    def read_within(offset: int, size: int) -> bytes:
-        nonlocal data
-        if data is None:
-            data = read(start, stop - start)
-        return data[offset - start : offset - start + size]
-
-    return read_within
+_ROWS_OF_UNKNOWN_SIZE = 64
 
 
 class ShardReader(ABC):
@@ -78,36 +33,48 @@ class ShardReader(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    @abstractmethod
-    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        """Return a sample's id and fields."""
-
-    def load(self, rows: Ints, fields: Container[str] | None) -> list[Callable[[], tuple[str, dict[str, Cell]]]]:
-        """Read what these rows need, for a stream, and return a function for each that gives its sample.
-
-        The rows are in order. Fields other than `fields` may be left out.
-        """
-        return [partial(self.sample, row) for row in rows.tolist()]
-
-    def span(self, number: int) -> tuple[int, int]:
-        """Return where a sample starts and stops in the uncompressed shard, if the format has spans."""
-        return 0, 0
-
-    def plain(self) -> Blob:
-        """Return the uncompressed shard, if the format has spans. It stays valid as long as this reader lives."""
+    def fetch(self, rows: Sequence[int], fields: Container[str] | None) -> StoredBatch:
+        """Return these rows, which are in order, with these fields or with all. A `SpanReader` needs no such method."""
         raise NotImplementedError
 
-    def read(self, offset: int, size: int) -> bytes:
-        """Read from `plain`. Whatever holds this method keeps the reader alive, and so an unpacked copy."""
-        return storage_read(self.plain(), offset, size)
+    def batch_stop(self, start: int, size: int) -> int:
+        """Return the row before which a `fetch` from `start` on has about so many bytes."""
+        return start + _ROWS_OF_UNKNOWN_SIZE
 
-    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
-        """Return the sample in a span, without looking at the rest of the shard. `read` gives bytes of `plain`."""
-        raise NotImplementedError
+    def spans(self) -> list[tuple[int, int]]:
+        """Return where each sample starts and stops in the uncompressed shard, or zeros if it is no range of bytes."""
+        return [(0, 0)] * len(self)
 
     def index_lines(self) -> list[str]:
         """Return the lines of DALI's index, made from the shard as it is."""
         return []
+
+
+class SpanReader(ShardReader):
+    """Reads a shard in which each sample is one range of bytes. With the dataset's index, it is never scanned."""
+
+    @abstractmethod
+    def plain(self) -> Blob:
+        """Return the uncompressed shard. It stays valid as long as this reader lives."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> list[int]:
+        """Where each sample starts, followed by the end of the last, as a scan finds them."""
+
+    @abstractmethod
+    def parse(self, data: Payload, offset: int, start: int, stop: int) -> tuple[str, dict[Kind, Cell]]:
+        """Return the id and the cells of the sample from `start` to `stop`. `data` is the shard from `offset` on."""
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def spans(self) -> list[tuple[int, int]]:
+        return list(itertools.pairwise(self.bounds))
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Read from `plain`. Whatever holds this method keeps the reader alive, and so an unpacked copy."""
+        return storage_read(self.plain(), offset, size)
 
 
 class Format(ABC):
@@ -130,7 +97,7 @@ class Format(ABC):
     has_exact_sizes: ClassVar[bool] = False
     """Whether an uncompressed shard is as large as `measure` says, so that free space can be checked beforehand."""
     has_spans: ClassVar[bool] = False
-    """Whether each sample is one range of bytes, which `places` gives and the reader can `parse`."""
+    """Whether each sample is one range of bytes, which `places` gives and whose reader is a `SpanReader`."""
     has_one_schema: ClassVar[bool] = False
     """Whether readers expect the same columns, of the same types, in all shards."""
     holds_empty_samples: ClassVar[bool] = True
@@ -173,7 +140,7 @@ class Format(ABC):
 
     def copy_without(self, reader: ShardReader, rows: Ints, starts: Ints, stops: Ints, upload: Upload) -> None:
         """Write a shard again without these rows, which are in order. `starts` and `stops` are their spans."""
-        if not self.has_spans:
+        if not isinstance(reader, SpanReader):
             raise ConfigError(f"Samples cannot be removed from {self.name} shards.")
         out = CompressedWriter(upload.write, self.spec.compress)
         for piece in without_ranges(reader.plain(), starts, stops):
@@ -186,7 +153,7 @@ class Format(ABC):
 
     @abstractmethod
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
-        """Open one shard for `open_dataset` and `verify --deep`."""
+        """Open one shard for reading. That also makes the format an input."""
 
     def stored_fields(self, fields: FieldInfos) -> FieldInfos:
         """Return the fields under the names that the reader gives them."""

@@ -1,21 +1,33 @@
 """What a stored field holds: its value, or what its header tells."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tarloom import columns, packing
+from tarloom.batches.members import facts_columns
+from tarloom.columns import Array
+from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
-from tarloom.formats.base import Cell, Stored
-from tarloom.model import Decoding, Facts, FieldInfo
+from tarloom.formats.stored import Cell, Payload, Unread
+from tarloom.model import Facts, FieldInfo
 from tarloom.payloads.content import Span
+from tarloom.specs import Limits
+from tarloom.storage import compression
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
+from tarloom.wording import byte_size
 
 _PIECE = 1 << 20
+_MAX_GZIP_RATIO = 1 << 15
+"""With room for other compressions under the name `.gz`."""
 _MAX_SHOWN_VALUE = 1 << 20
 
 
@@ -36,13 +48,15 @@ class Description:
         return (self.details or {})[key]
 
 
-class _StoredRangeReader(RangeReader):
-    def __init__(self, stored: Stored) -> None:
-        super().__init__(Blob("", stored.size))
-        self._stored = stored
+class PayloadReader(RangeReader):
+    """Lets the scan's checks read a cell."""
+
+    def __init__(self, payload: Payload) -> None:
+        super().__init__(Blob("", len(payload)))
+        self._payload = payload
 
     def read(self, offset: int, size: int) -> bytes:
-        return self._stored.read(offset, max(0, min(size, self._stored.size - offset)))
+        return self._payload[offset : offset + size]
 
     def stream(self, offset: int, size: int) -> Iterator[bytes]:
         return (self.read(at, min(_PIECE, offset + size - at)) for at in range(offset, offset + size, _PIECE))
@@ -55,35 +69,72 @@ def checked_type(field: FieldInfo | None) -> str | None:
     return "int" if field_type(field.type).has_classes else field.type
 
 
-def value_of(cell: Cell, field: FieldInfo | None, *, allow_pickle: bool = False) -> Any:
-    """Decode a cell."""
-    if not isinstance(cell, Stored):
-        return cell
+def as_stored(cell: Cell) -> Any:
+    """Return a cell as readers give it without `decode`."""
+    return cell[:] if type(cell) is Unread else cell
+
+
+def decoder_for(ext: str, field: FieldInfo | None, limits: Limits, allow_pickle: bool = False) -> Callable[[Cell], Any]:
+    """Return a function that decodes the cells of one column, or raises `DataError`."""
     decoding = field.decoding if field else None
-    return decode_field(cell.ext, checked_type(field), cell.whole(), allow_pickle=allow_pickle, decoding=decoding)
+    decode = partial(decode_field, ext, checked_type(field), allow_pickle=allow_pickle, decoding=decoding)
+    is_unpacked = is_gzipped(ext) and checked_type(field) != "bytes" and not (decoding and decoding.as_bytes)
+
+    def decode_cell(cell: Cell) -> Any:
+        if not isinstance(cell, Payload):
+            return cell
+        data = cell[:]
+        if is_unpacked and len(data) * _MAX_GZIP_RATIO > limits.parsed_member:
+            _check_unpacked_size(data, limits.parsed_member)
+        return decode(data)
+
+    return decode_cell
 
 
-def facts_of(cell: Cell, type: str, decoding: Decoding | None = None) -> Facts:
-    """Return what the scan would find in the cell, if it were told to expect this type."""
-    if isinstance(cell, np.ndarray):
-        return Facts("npy", cell.dtype.name, cell.shape)
+def _check_unpacked_size(data: bytes, limit: int) -> None:
+    with suppress(compression.BrokenStream):  # The decoder says so.
+        if any(size > limit for size in itertools.accumulate(map(len, compression.decompress_if_needed([data])))):
+            raise DataError(f"it unpacks to over {byte_size(limit)}, which is the job's limits.parsed_member")
+
+
+def probe_for(ext: str, field: FieldInfo | None, limits: Limits) -> Probe:
+    """Return the probe that finds in a column what the job's scan has found, or would have."""
+    type = checked_type(field) or type_by_extension(ext) or "bytes"
+    return Probe(type, is_gzipped(ext), limit=limits.parsed_member, decoding=field.decoding if field else None)
+
+
+def facts_of(cell: Cell, probe: Probe) -> Facts:
+    """Return what the scan would find in a cell."""
+    if isinstance(cell, Payload):
+        return probe.examine(PayloadReader(cell), Span(0, len(cell)))
     if isinstance(cell, int):
         return Facts("int", value=cell)
-    return examine_stored(cell, Probe(type, is_gzipped(cell.ext), limit=1 << 62, decoding=decoding))
+    is_number = not cell.shape and cell.dtype.kind in "biuf"
+    return Facts("npy", cell.dtype.name, cell.shape, cell.item() if is_number else None)
 
 
-def examine_stored(cell: Stored, probe: Probe) -> Facts:
-    return probe.examine(_StoredRangeReader(cell), Span(0, cell.size))
+def values_in(cells: Sequence[Any], probe: Probe) -> Iterable[Any] | None:
+    """Check the cells of one column at once, if they allow it. See `Probe.values_in`."""
+    return probe.values_in(cells) if set(map(type, cells)) == {bytes} else None
 
 
-def info_of(cell: Cell, field: FieldInfo | None) -> Any:
+def facts_in(cells: Sequence[Cell], probe: Probe) -> dict[str, Array]:
+    """Return the members' columns `facts` and `value` for cells of one column."""
+    values = values_in(cells, probe)
+    if values is None:
+        return facts_columns([facts_of(cell, probe) for cell in cells])
+    facts = columns.repeated(packing.pack_facts(Facts(probe.type)), len(cells))
+    return {"facts": facts, "value": columns.binary(map(packing.pack, values))}
+
+
+def info_of(cell: Cell, ext: str, field: FieldInfo | None, limits: Limits) -> Any:
     """Return the value of text, an int or JSON, and a `Description` of anything else."""
-    if isinstance(cell, int):
-        return cell
     if isinstance(cell, np.ndarray):
         return Description(cell.nbytes, cell.shape, cell.dtype.name)
-    type = checked_type(field) or type_by_extension(cell.ext) or "bytes"
-    if field_type(type).is_value:
-        return value_of(cell, field) if cell.size <= _MAX_SHOWN_VALUE else Description(cell.size)
-    facts = facts_of(cell, type, field.decoding if field else None)
-    return Description(cell.size, facts.shape, facts.dtype, facts.value)
+    if not isinstance(cell, Payload):
+        return cell
+    probe = probe_for(ext, field, limits)
+    if field_type(probe.type).is_value:
+        return decoder_for(ext, field, limits)(cell) if len(cell) <= _MAX_SHOWN_VALUE else Description(len(cell))
+    facts = facts_of(cell, probe)
+    return Description(len(cell), facts.shape, facts.dtype, facts.value)

@@ -4,7 +4,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tarloom.errors import DataError
@@ -62,6 +62,8 @@ class Unpacker:
     on_progress: Callable[[int], None] = lambda consumed: None
     max_bytes: int | None = None
     """For a look at the start only. Bytes of a slow compression count four times."""
+    layers: int = _MAX_LAYERS
+    """How many compressions to undo at most."""
 
     def __call__(self, blob: Blob, span: Span | None = None) -> Unpacked:
         packed_size = span.size if span else blob.size
@@ -102,7 +104,7 @@ class Unpacker:
 
     def _copy(self, stored: Iterable[bytes], packed_size: int, upload: Upload, result: Unpacked) -> None:
         next_check = _SPACE_CHECK_EVERY
-        for piece in _plain_pieces(self._counted(stored, result), result):
+        for piece in _plain_pieces(self._counted(stored, result), result, self.layers):
             effort = upload.size * (4 if _SLOW_COMPRESSIONS.intersection(result.compressions) else 1)
             if self.max_bytes is not None and effort >= self.max_bytes and piece:
                 result.is_cut, result.share = True, min(1, result.consumed / packed_size) if packed_size else 1
@@ -123,13 +125,13 @@ class Unpacker:
             self.on_progress(result.consumed)
 
 
-def _plain_pieces(pieces: Iterable[bytes], result: Unpacked) -> Iterator[bytes]:
+def _plain_pieces(pieces: Iterable[bytes], result: Unpacked, layers: int) -> Iterator[bytes]:
     """Yield the stream without its compression, and note in `result` what is found on the way."""
 
     def note_trailing(offset: int) -> None:
         result.trailing = offset
 
-    for _ in range(_MAX_LAYERS):
+    for _ in range(layers):
         head, pieces = compression.peek(pieces, BLOCK)
         kind = compression.detect(head)
         if kind is None or is_plain(head):
@@ -165,10 +167,10 @@ def _remove(folder: Folder, owner: int) -> None:
 class PlainCopy:
     """A whole blob without its compression. A temporary file, if one was needed, lives as long as this object."""
 
-    def __init__(self, blob: Blob, limits: Limits) -> None:
+    def __init__(self, blob: Blob, limits: Limits, layers: int = _MAX_LAYERS) -> None:
         self.blob, self._unpack = blob, TemporaryUnpacker(limits)
         if not (blob.ranged and is_plain(read(blob, 0, min(BLOCK, blob.size)))):
-            unpacked = self._unpack(blob)
+            unpacked = replace(self._unpack.for_blob(blob), layers=layers)(blob)
             if unpacked.damage:
                 raise DataError(f"{urls.public(blob.url)} is damaged {unpacked.damage}")
             self.blob = unpacked.blob

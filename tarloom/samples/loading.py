@@ -10,7 +10,7 @@ from msgspec import Struct
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Mask
-from tarloom.dataset.reader import Values, with_id
+from tarloom.dataset.reader import Values
 from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
 from tarloom.fields.decodings import ORIENTED
@@ -54,7 +54,7 @@ class Loaded(Struct, gc=False):
 
     def as_dict(self, values: Values, with_split: bool) -> Values:
         """Return the values with the sample's id, as a user's code gets them."""
-        named = with_id(self.id, values)
+        named = {"id": self.id, "__key__": self.id} | values
         if with_split and self.split:
             named[SPLIT_KEY] = self.split
         return named

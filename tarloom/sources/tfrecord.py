@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tarloom.batches import MemberBatch
+from tarloom.formats.tfrecord.records import is_frame_start
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan, RecordSource
-from tarloom.sources.records.example_rows import ExampleRows, is_frame_start
+from tarloom.sources.records.example_rows import ExampleRows
 from tarloom.sources.records.rows import Schema
 from tarloom.specs import InputSpec
 from tarloom.storage.blob import Blob

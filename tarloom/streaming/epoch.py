@@ -13,20 +13,18 @@ from typing import Any
 import numpy as np
 
 from tarloom.columns import Ints
-from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
+from tarloom.dataset.companions import added_layers, layer_manifest
 from tarloom.dataset.manifest import Manifest, format_of
-from tarloom.dataset.reader import Values, folder_at, shards_for_trainer
+from tarloom.dataset.reader import Reader, Values, folder_at, shards_for_trainer
 from tarloom.dataset.versions import VersionName, open_version
-from tarloom.errors import ConfigError, DataError, TarloomWarning
-from tarloom.formats.base import Cell, Stored
-from tarloom.formats.cells import value_of
+from tarloom.errors import ConfigError, TarloomWarning
+from tarloom.formats.stored import StoredBatch
 from tarloom.hashing import fingerprint
 from tarloom.model import Shard
 from tarloom.storage.threads import in_background
-from tarloom.streaming.fetch import Fetched, Fetcher, is_sequential
 from tarloom.streaming.order import Order, Rows
 from tarloom.streaming.share import Remaining, Share
-from tarloom.wording import printable, quote, quote_some
+from tarloom.wording import quote_some
 
 _WAVE_BYTES = 128 << 20
 """Of all readers together."""
@@ -38,8 +36,13 @@ _SAMPLE_OVERHEAD = 512
 _MAX_SECONDS_TO_CLOSE = 4
 """PyTorch kills a worker that takes 5 seconds to end."""
 
-Wave = tuple[Rows, list[list[Fetched | None]]]
-"""With the samples of each layer."""
+Wave = tuple[Rows, StoredBatch]
+
+
+def is_sequential(manifest: Manifest, shards: Sequence[Shard]) -> bool:
+    """Whether one sample costs a row group or a whole shard: in Parquet, with compression, or without an index."""
+    has_ranges = format_of(manifest).has_spans and not manifest.compress
+    return not (has_ranges and all(shard.sample_index for shard in shards))
 
 
 def whole_number(name: str, value: Any, minimum: int | None = 0) -> int:
@@ -138,21 +141,21 @@ class EpochReader:
 
     def read(self, epoch: int, share: Share, taken: int = 0) -> Iterator[Any]:
         """Yield the samples or batches of a share, without its first `taken` items."""
-        waves = _read_ahead(self._waves(self._order(epoch), share, taken))
+        reader = Reader(self._folder, self._manifest, self._shards)
+        waves = _read_ahead(self._waves(reader, self._order(epoch), share, taken))
         if self._item_size > 1:
-            return itertools.chain.from_iterable(map(self._batches, waves))
-        samples = itertools.chain.from_iterable(map(self._samples, waves))
+            return itertools.chain.from_iterable(map(partial(self._batches, reader), waves))
+        samples = itertools.chain.from_iterable(map(partial(self._samples, reader), waves))
         if self._batch_size is None:
             return samples
         return iter(lambda: list(itertools.islice(samples, self._batch_size)), [])
 
-    def _waves(self, order: Order, share: Share, taken: int) -> Iterator[Wave]:
+    def _waves(self, reader: Reader, order: Order, share: Share, taken: int) -> Iterator[Wave]:
         layers = [(layer_manifest(self._manifest), self._shards)] + [
             layer
             for layer in added_layers(self._manifest, self._shards)
             if self._fields is None or self._fields & layer.manifest.fields.keys()
         ]
-        fetchers = [Fetcher(self._folder, *layer, self._fields) for layer in layers]
         sizes = _SAMPLE_OVERHEAD + np.sum([_sample_sizes(*layer) for layer in layers], axis=0)
         mean_size = np.average(sizes, weights=[shard.samples for shard in self._shards]) if self._items else 1
         # A wave ends where the blocks of all lanes end, so that none is read in two parts.
@@ -168,42 +171,18 @@ class EpochReader:
             fitting = max(int(item_ends.searchsorted(_MAX_WAVE_BYTES)), order.lanes if order.is_sequential else 1)
             if fitting < len(positions):
                 rows = order.rows(positions[:fitting])
-            yield rows, [fetcher.fetch(rows.shards, rows.rows) for fetcher in fetchers]
+            yield rows, reader.fetch(rows.shards, rows.rows, self._fields)
             taken += len(rows.counts)
 
-    def _batches(self, wave: Wave) -> Iterator[list[Values]]:
-        samples = self._samples(wave)
+    def _batches(self, reader: Reader, wave: Wave) -> Iterator[list[Values]]:
+        samples = self._samples(reader, wave)
         return (list(itertools.islice(samples, count)) for count in wave[0].counts.tolist())
 
-    def _samples(self, wave: Wave) -> Iterator[Values]:
-        rows, layers = wave
-        for number, own, *added in zip(rows.shards.tolist(), *layers, strict=True):
-            id, cells = own()
-            for companion in filter(None, added):
-                added_id, added_cells = companion()
-                if added_id != id:
-                    raise self._damaged(number, id, f"a companion has {quote(added_id)} in its place")
-                added_cells.pop(PLACEHOLDER, None)
-                cells |= added_cells
-            yield self._values(number, id, cells)
-
-    def _values(self, number: int, id: str, cells: dict[str, Cell]) -> Values:
-        values: Values = {"id": id, "__key__": id}
-        for name, cell in cells.items():
-            if self._fields is not None and name not in self._fields:
-                continue
-            if not self._decode:
-                values[name] = cell.whole() if isinstance(cell, Stored) else cell
-                continue
-            try:
-                values[name] = value_of(cell, self._manifest.fields.get(name), allow_pickle=self._allow_pickle)
-            except DataError as error:
-                raise self._damaged(number, id, f"field {quote(name)}: {error}") from None
-        return values
-
-    def _damaged(self, number: int, id: str, cause: str) -> DataError:
-        place = f"{self._folder}/{printable(self._shards[number].path)}, sample {quote(id)}"
-        return DataError(f"{place}, {cause}. Check the dataset with tarloom verify.")
+    def _samples(self, reader: Reader, wave: Wave) -> Iterator[Values]:
+        rows, batch = wave
+        return reader.samples(
+            batch, rows.shards.tolist(), reader.decoders(self._allow_pickle) if self._decode else None
+        )
 
 
 def _sample_sizes(manifest: Manifest, shards: Sequence[Shard]) -> Ints:

@@ -131,7 +131,7 @@ def _with_new_indexes(draft: Draft, rewrite: Rewrite) -> Receipt:
     layer = layer_manifest(read_outline(folder, *rewrite.version), shard)
     reader = open_shard(folder, layer, shard)
     part = build_part(folder, layer, shard) if shard.sample_index else None
-    indexes = _Indexes(part, reader.index_lines, lambda: map(reader.span, range(len(reader))))
+    indexes = _Indexes(part, reader.index_lines, reader.spans)
     return _with_indexes(draft, shard, None, indexes, private=False)
 
 

@@ -151,8 +151,12 @@ def test_odd_ids_are_found_as_they_are_read(format):
     folder = folder_at(f"memory://odd-{format.name}", None)
     folder.publish("shard", lambda upload: format.write([batch], fields, upload))
     reader, places = format.open(folder.stat("shard"), fields), format.places(batch, fields)
-    assert columns.to_texts(places.ids) == [reader.sample(row)[0] for row in range(len(ids))]
-    assert places.spans.tolist() == [stop - start for start, stop in map(reader.span, range(len(ids)))]
+    if format.has_spans:
+        found = [reader.parse(folder.read("shard"), 0, *span)[0] for span in reader.spans()]
+    else:
+        found = reader.fetch(range(len(ids)), None).ids
+    assert columns.to_texts(places.ids) == found
+    assert places.spans.tolist() == [stop - start for start, stop in reader.spans()]
 
 
 @pytest.mark.parametrize("format", ["webdataset", "tfrecord"])
@@ -206,7 +210,7 @@ def test_an_old_folder_gets_an_index_once_and_is_not_changed(tmp_path, monkeypat
 def test_an_old_folder_needs_no_writable_cache(tmp_path_factory, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    monkeypatch.setattr("tarloom.dataset.samples._MAX_SCANNED_SAMPLES", 0)
+    monkeypatch.setattr("tarloom.dataset.layer._MAX_SCANNED_SAMPLES", 0)
     dataset = open_dataset(without_index(mixed_copy(tmp_path_factory, "webdataset")))
     for id in IDS:
         assert_same(fields_of(dataset.get(id)), values_of(id))

@@ -56,4 +56,8 @@ def test_ints_of_every_width_survive_an_example():
     features = example.int_features(columns.repeated(b"n", len(values)), np.array(values))
     records = columns.joined(example.heads(columns.repeated(b"a", len(values)), columns.lengths(features)), features)
 
-    assert [example.parse_example(memoryview(record))["n"] for record in records.to_pylist()] == values
+    from tensorflow.core.example.example_pb2 import Example
+
+    assert [
+        Example.FromString(record).features.feature["n"].int64_list.value[0] for record in records.to_pylist()
+    ] == values

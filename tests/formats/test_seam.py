@@ -13,8 +13,9 @@ from tarloom import ConfigError, columns, open_dataset
 from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import verify
-from tarloom.formats.base import Format, ShardReader, Stored
+from tarloom.formats.base import Format, ShardReader
 from tarloom.formats.members import fetch_contents
+from tarloom.formats.stored import StoredBatch, stored_extension
 from tarloom.pipeline import run
 from tarloom.specs import OutputSpec
 from tarloom.storage.read import read
@@ -47,9 +48,14 @@ class HexReader(ShardReader):
     def __len__(self):
         return len(self._lines)
 
-    def sample(self, number):
-        id, row = json.loads(self._lines[number])
-        return id, {name: Stored.of(bytes.fromhex(text), self._fields[name]) for name, text in row.items()}
+    def fetch(self, rows, fields):
+        batch = StoredBatch.blank(len(rows))
+        for place, row in enumerate(rows):
+            batch.ids[place], texts = json.loads(self._lines[row])
+            for name, text in texts.items():
+                if fields is None or name in fields:
+                    batch.column((name, stored_extension(self._fields[name])))[place] = bytes.fromhex(text)
+        return batch
 
 
 def use_the_format(folder):

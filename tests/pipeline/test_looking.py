@@ -127,8 +127,8 @@ def test_diff_sees_through_spellings_and_layouts(tmp_path):
 
 
 def test_diff_agrees_with_a_dict(tmp_path, monkeypatch):
-    monkeypatch.setattr(diff_module, "_SAMPLES_PER_PARTITION", 10)
-    monkeypatch.setattr(diff_module, "_BUFFER_SIZE", 500)
+    monkeypatch.setattr(diff_module, "_VALUES_PER_PARTITION", 8 * 10)
+    monkeypatch.setattr("tarloom.runtime.shuffle._SPILL_AFTER", 500)
     rng = random.Random(0)
 
     def sample(labels):

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from tarloom.dataset.manifest import require_manifest
-from tarloom.dataset.reader import open_dataset
+from tarloom.dataset.random_access import open_dataset
 from tarloom.errors import DataError
 from tarloom.pipeline.cli.commands.run import run_and_print
 from tarloom.pipeline.config.file import load_config

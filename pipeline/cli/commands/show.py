@@ -1,23 +1,23 @@
 """`tarloom show`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from tarloom.dataset.export import save_sample
 from tarloom.dataset.manifest import Manifest
-from tarloom.dataset.samples import SampleReader
+from tarloom.dataset.reader import Reader
 from tarloom.dataset.versions import open_version
 from tarloom.errors import ConfigError, DataError
-from tarloom.formats.base import Cell
 from tarloom.formats.cells import Description, info_of
-from tarloom.model import FieldInfo
+from tarloom.formats.stored import Cell, Kind
 from tarloom.pipeline.cli.commands.arguments import output_folder
 from tarloom.pipeline.cli.values import as_text, json_line
 from tarloom.storage import urls
-from tarloom.wording import bullets, byte_size, plural, printable, quote, quote_some
+from tarloom.wording import bullets, byte_size, plural, printable, quote_some
 
 _DEFAULT_LIMIT = 5
 _MAX_SHOWN = 1000
@@ -29,7 +29,7 @@ def main(
     if save is not None and not urls.is_local(save):
         raise ConfigError(f"--save takes a local folder, not {urls.public(save)}.")
     folder, manifest = open_version(output_folder(output, changes, "show"))
-    reader, saved = SampleReader(folder, manifest, manifest.shards), 0
+    reader, saved = Reader(folder, manifest, manifest.shards), 0
     if ids:
         found = {id: reader.index.find(id) for id in list(dict.fromkeys(ids))[:limit]}
         positions: Sequence[int] = [position for position in found.values() if position is not None]
@@ -38,8 +38,10 @@ def main(
         positions = range(sum(shard.samples for shard in manifest.shards))[: _DEFAULT_LIMIT if limit is None else limit]
 
     for number, row in map(reader.index.locate, positions):
-        shard, (id, cells) = manifest.shards[number], reader.sample(number, row, is_all_wanted=False)
-        fields = dict(_field_infos(cells, manifest, f"{folder}/{shard.path}, sample {quote(id)}"))
+        shard, batch = manifest.shards[number], reader.fetch_range(number, row, row + 1, lazily=True)
+        id, cells = batch.ids[0], batch.sample(0)
+        infos = next(reader.samples(batch, [number], lambda kind: partial(_info, reader, kind)))
+        fields = {name: infos[name] for name, _ in sorted(cells)}
         record = {"id": id, "split": shard.split, "shard": shard.path, "fields": fields}
         if save is not None:
             record["files"] = save_sample(id, cells, _extensions(reader, manifest, number, row), urls.absolute(save))
@@ -57,16 +59,9 @@ def main(
         raise DataError(f"{folder} has no sample with the id {quote_some(unknown, 20)}.")
 
 
-def _field_infos(cells: dict[str, Cell], manifest: Manifest, place: str) -> Iterator[tuple[str, Any]]:
-    for name in sorted(cells):
-        try:
-            yield name, _info(cells[name], manifest.fields.get(name))
-        except DataError as error:
-            raise DataError(f"{place}, field {quote(name)}: {error}. Check the dataset with tarloom verify.") from None
-
-
-def _info(cell: Cell, field: FieldInfo | None) -> Any:
-    info = info_of(cell, field)
+def _info(reader: Reader, kind: Kind, cell: Cell) -> Any:
+    field = reader.manifest.fields.get(kind[0])
+    info = info_of(cell, kind[1], field, reader.limits)
     if isinstance(info, bytes):  # It does not parse as what its extension says.
         return Description(len(info))
     if field and field.classes and info in range(len(field.classes)):
@@ -74,7 +69,7 @@ def _info(cell: Cell, field: FieldInfo | None) -> Any:
     return info
 
 
-def _extensions(reader: SampleReader, manifest: Manifest, number: int, row: int) -> dict[str, str]:
+def _extensions(reader: Reader, manifest: Manifest, number: int, row: int) -> dict[str, str]:
     """Return the extension of each field that has several. In most formats, only the index tells which."""
     if all(len(field.extensions) < 2 for field in manifest.fields.values()):
         return {}

@@ -12,36 +12,40 @@ from typing import IO
 import numpy as np
 
 from tarloom.batches import SampleBatch
-from tarloom.dataset.index.layout import GROUP, VERSION
+from tarloom.dataset.index.layout import VERSION
 from tarloom.dataset.index.reader import BadIndex, PartReader
 from tarloom.dataset.index.writer import PartWriter
-from tarloom.dataset.manifest import Manifest, format_of
-from tarloom.dataset.shards import open_shard, stat_shard
+from tarloom.dataset.layer import LayerReader
+from tarloom.dataset.manifest import Manifest, format_of, limits_of
+from tarloom.dataset.shards import stat_shard
 from tarloom.errors import StorageError
 from tarloom.fields.registry import field_type
-from tarloom.formats.base import Cell, FieldInfos, ShardReader, Stored
-from tarloom.formats.cells import checked_type, facts_of
+from tarloom.formats.cells import checked_type, facts_of, probe_for
+from tarloom.formats.stored import Cell, Kind, Payload
 from tarloom.hashing import fingerprint
 from tarloom.model import Facts, FieldInfo, Member, Sample, Shard
+from tarloom.specs import Limits
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read
-
-_MIN_READ_SINGLY = 1 << 20
-"""A remote shard of smaller samples is downloaded, which takes less time than a request for each."""
 
 
 def build_part(folder: Folder, manifest: Manifest, shard: Shard, *, with_facts: bool = True) -> bytes:
     """Read a shard, and return its part of the index. Without facts, it has no shapes, and no payload is examined."""
-    blob = stat_shard(folder, shard)
-    if not blob.is_local and shard.bytes < _MIN_READ_SINGLY * shard.samples:
-        blob = replace(blob, ranged=False)
-    reader, writer = open_shard(folder, manifest, shard, blob), PartWriter(format_of(manifest), manifest.fields)
-    fields = format_of(manifest).stored_fields(manifest.fields)
-    for start in range(0, len(reader), GROUP):
-        rows = range(start, min(len(reader), start + GROUP))
-        samples = [_sample(reader, row, fields, with_facts) for row in rows]
-        spans = np.array([stop - start for start, stop in map(reader.span, rows)], np.int64)
-        writer.add(SampleBatch.from_samples(samples), spans)
+    layer, writer = LayerReader(folder, manifest, [shard], None), PartWriter(format_of(manifest), manifest.fields)
+    fields, limits = format_of(manifest).stored_fields(manifest.fields), limits_of(manifest)
+    spans = (stop - start for start, stop in layer.open(0, range(shard.samples)).spans())
+    for batch in layer.scan(0):
+        samples = [
+            Sample(
+                id,
+                [
+                    _member(id, kind, cell, fields.get(kind[0]), limits, with_facts)
+                    for kind, cell in batch.sample(row).items()
+                ],
+            )
+            for row, id in enumerate(batch.ids)
+        ]
+        writer.add(SampleBatch.from_samples(samples), np.fromiter(spans, np.int64, len(batch)))
     return writer.finish(shard.crc32c)
 
 
@@ -89,19 +93,15 @@ class BuiltParts:
         return file
 
 
-def _sample(reader: ShardReader, row: int, fields: FieldInfos, with_facts: bool) -> Sample:
-    id, cells = reader.sample(row)
-    return Sample(id, [_member(id, name, cell, fields.get(name), with_facts) for name, cell in cells.items()])
-
-
-def _member(id: str, name: str, cell: Cell, field: FieldInfo | None, with_facts: bool) -> Member:
+def _member(id: str, kind: Kind, cell: Cell, field: FieldInfo | None, limits: Limits, with_facts: bool) -> Member:
+    (name, ext), probe = kind, probe_for(kind[1], field, limits)
     if isinstance(cell, np.ndarray):
-        return Member(id, name, "npy", cell.nbytes, facts=facts_of(cell, "npy"))
-    if not isinstance(cell, Stored):
+        return Member(id, name, "npy", cell.nbytes, facts=Facts("npy", cell.dtype.name, cell.shape))
+    if not isinstance(cell, Payload):
         ext = field.extensions[0] if field and field.extensions else "cls"
-        return Member(id, name, ext, len(str(cell)), facts=facts_of(cell, "int"))
-    type, facts = checked_type(field) if with_facts else None, None
-    if type and field:
-        is_known = field_type(type).value_on_demand and not cell.ext.endswith("gz")
-        facts = Facts(type) if is_known else facts_of(cell, type, field.decoding)
-    return Member(id, name, cell.ext, cell.size, facts=facts)
+        return Member(id, name, ext, len(str(cell)), facts=facts_of(cell, probe))
+    facts = None
+    if with_facts and checked_type(field):
+        is_known = field_type(probe.type).value_on_demand and not probe.is_gzipped
+        facts = Facts(probe.type) if is_known else facts_of(cell, probe)
+    return Member(id, name, ext, len(cell), facts=facts)

@@ -6,22 +6,22 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial, reduce
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.batches import SampleBatch
-from tarloom.columns import Array, Ints
+from tarloom.columns import Array
 from tarloom.dataset.companions import added_layers, layer_manifest, overlaid
 from tarloom.dataset.files import locate
 from tarloom.dataset.index.build import BuiltParts
-from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count, id_hash
+from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count
 from tarloom.dataset.index.reader import BadIndex, PartReader
 from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.shards import stat_shard
 from tarloom.errors import TarloomWarning
-from tarloom.hashing import raw
+from tarloom.hashing import id_hash, raw
 from tarloom.model import Shard
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
@@ -38,14 +38,6 @@ _CACHED_PAGES = 64
 _MAX_SORTED_IDS = 32 << 20
 """Up to so many samples, `find` keeps a sorted table of 8 bytes each. Beyond that, every call reads all pages."""
 _PARTS_IN_FLIGHT = 8
-
-
-class Place(NamedTuple):
-    """Where a sample lies in its uncompressed shard."""
-
-    start: int
-    stop: int
-    id_hash: int | None = None
 
 
 class DatasetIndex:
@@ -76,24 +68,17 @@ class DatasetIndex:
         part = self._shards[number].sample_index
         return part is not None and part.version == VERSION and number not in self._bad
 
-    def place(self, number: int, row: int) -> Place:
-        page, row = self._page(number, row // GROUP), row % GROUP
-        return Place(int(page.starts[row]), int(page.starts[row + 1]), int(page.id_hashes[row]))
-
-    def places(self, number: int, start: int, stop: int) -> Iterator[Place]:
-        """Yield the places of these rows of a shard."""
-        for group in range(start // GROUP, group_count(stop)):
-            page, rows = self._page(number, group), slice(max(0, start - group * GROUP), stop - group * GROUP)
-            yield from map(Place, *(each[rows].tolist() for each in (page.starts, page.starts[1:], page.id_hashes)))
-
-    def places_at(self, number: int, rows: Ints) -> tuple[Ints, Ints, Ints]:
-        """Return the starts, the stops and the hashes of the ids of these rows of a shard, which are in order."""
-        groups, firsts = np.unique(rows // GROUP, return_index=True)
-        found = []
-        for group, own in zip(groups.tolist(), np.split(rows % GROUP, firsts[1:]), strict=True):
-            page = self._page(number, group)
-            found.append((page.starts[own], page.starts[own + 1], page.id_hashes[own]))
-        starts, stops, hashes = np.concatenate(found, axis=1)
+    def places(self, number: int, rows: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
+        """Return where these rows of a shard start and stop, and the hashes of their ids. The rows are in order."""
+        starts, stops, hashes, first = list[int](), list[int](), list[int](), 0
+        while first < len(rows):
+            group = rows[first] // GROUP
+            stop = bisect.bisect_left(rows, (group + 1) * GROUP, first)
+            page, own = self._page(number, group), np.array(rows[first:stop]) - group * GROUP
+            starts += page.starts[own].tolist()
+            stops += page.starts[1:][own].tolist()
+            hashes += page.id_hashes[own].tolist()
+            first = stop
         return starts, stops, hashes
 
     def find(self, id: str) -> int | None:

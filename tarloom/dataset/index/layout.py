@@ -3,7 +3,6 @@
 It is no Parquet or Arrow file, since a reader must find a sample's place with one small read, and without a footer.
 """
 
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tarloom.columns import Array, Ints
-from tarloom.hashing import Buffer, crc32c, fingerprint
+from tarloom.hashing import Buffer, crc32c, fingerprint, id_hash
 from tarloom.model import IndexPart
 
 FOLDER = ".index"
@@ -94,12 +93,8 @@ def seal(data: Buffer, shard_crc32c: str) -> bytes:
     return crc32c(data, crc32c(shard_crc32c.encode())).to_bytes(SEAL, "little")
 
 
-def id_hash(id: bytes) -> int:
-    return zlib.crc32(id)
-
-
 def id_hashes(ids: Array) -> NDArray[np.uint32]:
-    return np.fromiter(map(zlib.crc32, ids.to_pylist()), np.uint32, len(ids))
+    return np.fromiter(map(id_hash, ids.to_pylist()), np.uint32, len(ids))
 
 
 def pack_numbers(values: NDArray[Any]) -> Numbers:

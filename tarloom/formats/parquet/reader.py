@@ -2,126 +2,119 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
-from tarloom.columns import Ints
-from tarloom.errors import DataError, TarloomError
+from tarloom import columns
+from tarloom.columns import Array, Ints
+from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
-from tarloom.formats.base import Cell, FieldInfos, ShardReader, Stored
+from tarloom.formats.base import FieldInfos, ShardReader
+from tarloom.formats.parquet.file import ParquetFile
+from tarloom.formats.stored import StoredBatch, stored_extension
 from tarloom.model import FieldInfo
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
-from tarloom.storage import urls
 from tarloom.storage.blob import Blob
-from tarloom.storage.range_reader import RangeFile, RangeReader
-from tarloom.wording import printable
-
-_USUAL_FOOTER = 8 << 10
+from tarloom.tar.header import Damage
 
 
 class ParquetReader(ShardReader):
-    """Keeps in memory the row group that was last read."""
+    """Keeps the row groups of one `fetch` in memory until the next."""
 
     def __init__(self, blob: Blob, fields: FieldInfos) -> None:
+        self._blob, self.fields = blob, fields
         self._copy = None if blob.ranged else PlainCopy(blob, Limits())
-        self._blob, self.fields = self._copy.blob if self._copy else blob, fields
-        self._metadata = _cached_footer(self._blob) if self._blob.version else _footer(self._blob)
-        counts = (self._metadata.row_group(number).num_rows for number in range(self._metadata.num_row_groups))
-        self._starts = list(itertools.accumulate(counts, initial=0))
-        self._loaded: tuple[int, Any] = (-1, None)
-        self._kept: dict[tuple[int, tuple[str, ...] | None], Any] = {}
+        with self._reading():
+            self._file = ParquetFile(self._copy.blob if self._copy else blob, is_scanned=False)
+        self._starts = list(itertools.accumulate((group.rows for group in self._file.groups), initial=0))
+        self._kept: tuple[list[str], dict[int, Any]] = [], {}
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            raise DataError(f"{self._blob.public_url} is damaged: {damage.cause}") from None
 
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        group = bisect.bisect_right(self._starts, number) - 1
-        loaded, table = self._loaded
-        if loaded != group:
-            table = self._read_row_group(group)
-            self._loaded = group, table
-        return _sample(table, number - self._starts[group], self.fields)
+    def batch_stop(self, start: int, size: int) -> int:
+        group = bisect.bisect_right(self._starts, start) - 1
+        size -= self._file.groups[group].size
+        while group + 1 < len(self._file.groups) and (size := size - self._file.groups[group + 1].size) >= 0:
+            group += 1
+        return int(self._starts[group + 1])
 
-    def load(self, rows: Ints, fields: Container[str] | None) -> list[Callable[[], tuple[str, dict[str, Cell]]]]:
-        """Read only the wanted columns, and keep the row groups until a call does not need them."""
+    def fetch(self, rows: Sequence[int], fields: Container[str] | None) -> StoredBatch:
         wanted = {name: info for name, info in self.fields.items() if fields is None or name in fields}
-        names = None if len(wanted) == len(self.fields) else ("id", *wanted)
-        groups = (np.searchsorted(self._starts, rows, "right") - 1).tolist()
-        self._kept = {(group, names): self._kept.get((group, names)) for group in dict.fromkeys(groups)}
-        self._kept |= {key: self._read_row_group(*key) for key, table in self._kept.items() if table is None}
-        return [
-            partial(_sample, self._kept[group, names], row - self._starts[group], wanted)
-            for group, row in zip(groups, rows.tolist(), strict=True)
-        ]
+        numbers = np.asarray(rows)
+        groups = np.searchsorted(self._starts, numbers, "right") - 1
+        runs, parts = columns.run_starts(groups).tolist(), []
+        tables = self._row_groups(groups[runs[:-1]].tolist(), ["id", *wanted])
+        for (first, stop), (group, table) in zip(itertools.pairwise(runs), tables.items(), strict=True):
+            own = numbers[first:stop] - self._starts[group]
+            parts.append(table.slice(own[0], len(own)) if own[-1] - own[0] == len(own) - 1 else table.take(own))
+        batch = StoredBatch([id for part in parts for chunk in part["id"].chunks for id in _objects(chunk)])
+        for name, info in wanted.items():
+            cells = (_cells(chunk, info) for part in parts for chunk in part[name].chunks)
+            batch.columns[name, stored_extension(info)] = list(itertools.chain.from_iterable(cells))
+        return batch
+
+    def _row_groups(self, numbers: list[int], names: list[str]) -> dict[int, Any]:
+        kept_names, kept = self._kept
+        tables = {number: kept[number] for number in numbers if number in kept and names == kept_names}
+        self._kept = names, dict(tables)  # Frees the others before more are read.
+        if missing := [self._file.groups[number] for number in numbers if number not in tables]:
+            with self._reading():
+                table, start = self._file.read(missing, names), 0  # At once, so that remote ones share requests.
+            for group in missing:
+                tables[group.number], start = table.slice(start, group.rows), start + group.rows
+        self._kept = names, tables
+        return {number: tables[number] for number in numbers}
 
     def tables_without(self, rows: Ints) -> Iterator[Any]:
         """Yield each row group without these rows of the shard, unless none is left."""
-        for group, (start, stop) in enumerate(itertools.pairwise(self._starts)):
+        for group, (start, stop) in zip(self._file.groups, itertools.pairwise(self._starts), strict=True):
             is_kept = ~np.isin(np.arange(start, stop), rows)
             if is_kept.any():
-                yield self._read_row_group(group).filter(is_kept)
-
-    def _read_row_group(self, number: int, names: tuple[str, ...] | None = None) -> Any:
-        with _opened(self._blob) as range_reader:
-            if not (names or self._blob.is_local):  # Its columns are adjacent, so one request gets them all.
-                group = self._metadata.row_group(number)
-                size = sum(group.column(column).total_compressed_size for column in range(group.num_columns))
-                range_reader.cover(group.column(0).data_page_offset, size)
-            file = pq.ParquetFile(RangeFile(range_reader, 0, self._blob.size), metadata=self._metadata)
-            return file.read_row_group(number, names and list(names), use_threads=False).combine_chunks()
+                with self._reading():
+                    yield self._file.read([group], self._file.names).combine_chunks().filter(is_kept)
 
 
-def _sample(table: Any, number: int, fields: FieldInfos) -> tuple[str, dict[str, Cell]]:
-    row = table.slice(number, 1)
-    cells = {name: _cell(row[name].chunk(0), info) for name, info in fields.items()}
-    return row["id"][0].as_py(), {name: cell for name, cell in cells.items() if cell is not None}
+def _objects(values: Array) -> list[Any]:
+    """Convert strings or bytes, several times as fast as `to_pylist`."""
+    objects: list[Any] = values.to_numpy(zero_copy_only=False).tolist()
+    return objects
 
 
-@contextmanager
-def _opened(blob: Blob) -> Iterator[RangeReader]:
-    with RangeReader(blob) as range_reader:
-        try:
-            yield range_reader
-        except TarloomError:
-            raise
-        except (pa.ArrowException, OSError) as error:
-            raise DataError(f"{urls.public(blob.url)} is damaged: {printable(str(error)[:200])}") from None
-
-
-def _footer(blob: Blob) -> Any:
-    with _opened(blob) as range_reader:
-        # pyarrow alone would take the last 64 KiB, which may be much of a small shard.
-        tail = range_reader.read(max(0, blob.size - _USUAL_FOOTER), _USUAL_FOOTER)
-        size = min(blob.size, int.from_bytes(tail[-8:-4], "little") + 8)
-        return pq.read_metadata(RangeFile(range_reader, blob.size - size, size))
-
-
-# Only a few readers stay open, and random access opens the others again and again.
-_cached_footer = lru_cache(maxsize=1024)(_footer)
-
-
-def _cell(values: Any, info: FieldInfo) -> Cell | None:
-    """Convert an Arrow array of one row. A null gives None."""
-    if values.null_count:
-        return None
+def _cells(values: Array, info: FieldInfo) -> list[Any]:
     if info.checked and field_type(info.type).storage is Storage.TENSOR:
-        shape = []
-        for known in info.shape or ():
-            values = getattr(values, "storage", values)  # An extension type, where `datasets` is loaded.
-            shape.append(len(values[0]) if len(values) else known or 0)
-            values = values.flatten()
-        return np.array(values.to_numpy(zero_copy_only=False), info.dtype).reshape(shape)
-    value = values[0].as_py()
-    if isinstance(value, int):
-        return value
-    if isinstance(value, dict):
-        return Stored.of(value["bytes"], info)
-    return Stored.of(value.encode() if isinstance(value, str) else value, info)
+        arrays = _arrays(values.drop_null(), info)
+        return [next(arrays) if is_set else None for is_set in columns.is_set(values).tolist()]
+    if pa.types.is_integer(values.type):
+        numbers: list[Any] = values.to_pylist()
+        return numbers
+    if pa.types.is_struct(values.type):
+        values = pc.struct_field(values, "bytes")
+    return _objects(values.cast(pa.binary()))
+
+
+def _arrays(values: Array, info: FieldInfo) -> Iterator[Any]:
+    """Turn nested lists into arrays. The first list at each depth gives the size of that axis."""
+    bounds, shapes = np.arange(len(values) + 1), np.empty((len(values), len(info.shape or ())), np.int64)
+    for axis, known in enumerate(info.shape or ()):
+        values = getattr(values, "storage", values)  # An extension type, where `datasets` is loaded.
+        lengths = pc.list_value_length(values).to_numpy()
+        shapes[:, axis] = columns.at(lengths, np.where(bounds[1:] > bounds[:-1], bounds[:-1], -1), known or 0)
+        bounds, values = columns.starts_of(lengths)[bounds], values.flatten()
+    items = values.to_numpy(zero_copy_only=False)
+    for (start, stop), shape in zip(itertools.pairwise(bounds.tolist()), shapes.tolist(), strict=True):
+        yield np.array(items[start:stop], info.dtype).reshape(shape)

@@ -17,7 +17,7 @@ from tarloom.formats.places import Form, Places, field_order
 from tarloom.formats.tfrecord.example import TENSOR_DTYPES
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name, layout_fields, layout_members
 from tarloom.formats.tfrecord.reader import TFRecordReader
-from tarloom.formats.tfrecord.records import FRAMING, RecordFile
+from tarloom.formats.tfrecord.records import FRAMING
 from tarloom.formats.tfrecord.writer import Examples, record_pieces, sorted_by_field
 from tarloom.model import Fault, FieldInfo
 from tarloom.runtime.stats import Stats
@@ -107,7 +107,7 @@ class TFRecord(Format):
         )
 
     def open(self, blob: Blob, fields: FieldInfos) -> ShardReader:
-        return TFRecordReader(RecordFile(blob, is_gzipped=bool(self.spec.compress)), fields, self.spec.layout)
+        return TFRecordReader(blob, fields, self.spec.layout, is_gzipped=bool(self.spec.compress))
 
     def stored_fields(self, fields: FieldInfos) -> FieldInfos:
         names = layout_fields(fields, self.spec.layout)

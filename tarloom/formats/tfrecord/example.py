@@ -4,9 +4,7 @@ Written by hand: the classes come only with TensorFlow, and sizes must be known 
 """
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,6 @@ TENSOR_DTYPES = {
     "float32": 1, "float64": 2, "int32": 3, "uint8": 4, "int16": 5, "int8": 6, "complex64": 8, "int64": 9,
     "bool": 10, "uint16": 17, "complex128": 18, "float16": 19, "uint32": 22, "uint64": 23,
 }  # fmt: skip
-_DTYPE_NAMES = {number: name for name, number in TENSOR_DTYPES.items()}
 
 
 def _varint(value: int) -> bytes:
@@ -76,44 +73,3 @@ def int_features(names: Array, values: Ints) -> Array:
 def heads(ids: Array, rest: Ints) -> Array:
     """Encode each Example up to the end of its feature `id`. Its other features take `rest` bytes."""
     return _open_field(b"\x0a", bytes_features(columns.repeated(b"id", len(ids)), ids), rest)
-
-
-def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 127) << 7 * count
-        if data[at + count] < 128:
-            break
-    return value, at + count + 1
-
-
-def _fields(data: memoryview) -> Iterator[tuple[int, Any]]:
-    """Yield each field's tag with its number or its bytes."""
-    at = 0
-    while at < len(data):
-        tag = data[at]
-        value, at = _read_varint(data, at + 1)
-        if tag & 7 == 2:
-            yield tag, data[at : at + value]
-            at += value
-        else:
-            yield tag, value
-
-
-def parse_example(record: memoryview) -> dict[str, memoryview | int]:
-    """Return the features of an Example that tarloom wrote, in which each has one value."""
-    features: dict[str, memoryview | int] = {}
-    for _, entry in _fields(dict(_fields(record))[0x0A]):
-        parts = dict(_fields(entry))
-        ((kind, values),) = _fields(parts[0x12])
-        ((_, value),) = _fields(values)
-        if kind == 0x1A:
-            value = (_read_varint(value, 0)[0] + 2**63) % 2**64 - 2**63
-        features[str(parts[0x0A], "utf-8")] = value
-    return features
-
-
-def parse_tensor(data: memoryview) -> np.ndarray[Any, Any]:
-    parts = dict(_fields(data))
-    shape = [dict(_fields(dim)).get(0x08, 0) for _, dim in _fields(parts[0x12])]
-    return np.frombuffer(parts.get(0x22, b""), _DTYPE_NAMES[parts[0x08]]).reshape(shape).copy()

@@ -1,16 +1,17 @@
-"""Finds where the values of a `tf.train.Example` lie, and decodes its numbers.
+"""The one parser of Examples. It finds where the values lie, and decodes the numbers.
 
 Written by hand, since protobuf's parser copies every value and tells no offsets. Bad bytes raise `Malformed`.
 """
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol, overload
+from typing import NamedTuple
 
 import numpy as np
 
 from tarloom import columns
 from tarloom.columns import Array, Ints
+from tarloom.formats.stored import Payload
 from tarloom.formats.tfrecord.example import TENSOR_DTYPES
 
 BYTES, FLOATS, INTS = 0x0A, 0x12, 0x1A
@@ -23,16 +24,6 @@ _MAX_RANK = 32
 _MAX_KNOWN_SIZE, _MAX_KNOWN_HEAD, _MAX_KNOWN_PER_SIZE = 4096, 128, 16
 
 
-class Record(Protocol):
-    """Bytes, or what reads them as they are asked for."""
-
-    def __len__(self) -> int: ...
-    @overload
-    def __getitem__(self, place: int, /) -> int: ...
-    @overload
-    def __getitem__(self, place: slice, /) -> bytes: ...
-
-
 Ranges = list[tuple[int, int]]
 Feature = tuple[int, Ranges]
 """Its kind, and the start and stop of each value. For numbers, of each run of values."""
@@ -42,7 +33,7 @@ class Malformed(Exception):
     """The bytes are no Example."""
 
 
-def _varint(data: Record, at: int, stop: int) -> tuple[int, int]:
+def _varint(data: Payload, at: int, stop: int) -> tuple[int, int]:
     value = 0
     for place in range(at, min(stop, at + 10)):
         byte = data[place]
@@ -52,7 +43,7 @@ def _varint(data: Record, at: int, stop: int) -> tuple[int, int]:
     raise Malformed("a number does not end")
 
 
-def _fields(data: Record, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
+def _fields(data: Payload, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """Yield the tag of each field of a message, with the start and the stop of its value."""
     while at < stop:
         tag = data[at]
@@ -83,7 +74,7 @@ class ExampleParser:
         self._known: dict[int, list[tuple[bytes, bytes, int]]] = {}
         """By an entry's size: its bytes up to its one value or run of numbers, its name and its kind."""
 
-    def features(self, data: Record) -> dict[bytes, Feature]:
+    def features(self, data: Payload) -> dict[bytes, Feature]:
         """Return the features that have a kind, by name. As in protobuf, the last of a name counts."""
         features: dict[bytes, Feature] = {}
         for tag, start, stop in _fields(data, 0, len(data)):
@@ -102,7 +93,7 @@ class ExampleParser:
                     self._add_entry(features, data, at, end)
         return features
 
-    def _add_entry(self, features: dict[bytes, Feature], data: Record, start: int, stop: int) -> None:
+    def _add_entry(self, features: dict[bytes, Feature], data: Payload, start: int, stop: int) -> None:
         name, (kind, ranges) = _entry(data, start, stop)
         if not kind:
             features.pop(name, None)
@@ -115,7 +106,7 @@ class ExampleParser:
                 known.append((head, name, kind))
 
 
-def _entry(data: Record, start: int, stop: int) -> tuple[bytes, Feature]:
+def _entry(data: Payload, start: int, stop: int) -> tuple[bytes, Feature]:
     name, kind, ranges = b"", 0, Ranges()
     for tag, at, end in _fields(data, start, stop):
         if tag == 0x0A:
@@ -133,7 +124,7 @@ def _entry(data: Record, start: int, stop: int) -> tuple[bytes, Feature]:
     return name, (kind, ranges)
 
 
-def single_int(data: Record, feature: Feature | None) -> int | None:
+def single_int(data: Payload, feature: Feature | None) -> int | None:
     """Return the value of a feature that is one int, without a sign."""
     if feature is None or feature[0] != INTS or len(feature[1]) != 1:
         return None
@@ -164,7 +155,7 @@ class Tensor(NamedTuple):
     """Where the array's bytes start. They end with the value."""
 
 
-def parse_tensor(data: Record, start: int, stop: int) -> Tensor | None:
+def parse_tensor(data: Payload, start: int, stop: int) -> Tensor | None:
     """Return the array that `tf.io.serialize_tensor` made these bytes from, or None if they are something else."""
     if stop - start < 4 or data[start] != 0x08 or data[start + 1] not in _DTYPES or data[start + 2] != 0x12:
         return None

@@ -1,55 +1,103 @@
 """Reads the samples of a TFRecord shard."""
 
+import itertools
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from tarloom import columns
+from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
-from tarloom.formats.base import Cell, FieldInfos, Read, ShardReader, Stored
-from tarloom.formats.tfrecord import example
+from tarloom.formats.base import FieldInfos, SpanReader
+from tarloom.formats.stored import Cell, Kind, Payload, stored_extension
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name
-from tarloom.formats.tfrecord.records import RecordFile
+from tarloom.formats.tfrecord.parser import INTS, ExampleParser, Feature, Malformed, parse_tensor, single_int
+from tarloom.formats.tfrecord.records import FRAMING, record_at, records_in
+from tarloom.hashing import raw
+from tarloom.payloads.unpack import PlainCopy
+from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import RangeReader
+from tarloom.tar.header import Damage
 
 
-class TFRecordReader(ShardReader):
-    def __init__(self, file: RecordFile, fields: FieldInfos, layout: str | None) -> None:
-        self._file, self._fields, self._layout = file, fields, layout
-        self._layout_field = layout_field_name(fields, layout) if layout else ""
+class TFRecordReader(SpanReader):
+    """Walks the shard's frames only when it is asked for its spans."""
 
-    def __len__(self) -> int:
-        return len(self._file.ranges)
+    def __init__(self, blob: Blob, fields: FieldInfos, layout: str | None, *, is_gzipped: bool) -> None:
+        self._blob, self._parser = blob, ExampleParser()
+        # A record's length may look like a magic number, so only the manifest can say what to unpack.
+        self._copy = PlainCopy(blob, Limits(), layers=int(is_gzipped)) if is_gzipped or not blob.ranged else None
+        self._kinds = {raw(name): (name, stored_extension(field)) for name, field in fields.items()}
+        self._tensors = {
+            raw(name)
+            for name, field in fields.items()
+            if field.checked and field_type(field.type).storage is Storage.TENSOR
+        }
+        self._axes = set(map(raw, LAYOUTS.get(layout or "", ())))
+        if layout:
+            self._kinds[raw(f"raw_{layout}")] = layout_field_name(fields, layout), "npy"
+            self._tensors.add(raw(f"raw_{layout}"))
 
     def plain(self) -> Blob:
-        return self._file.plain
+        return self._copy.blob if self._copy else self._blob
 
-    def span(self, number: int) -> tuple[int, int]:
-        offset, size = self._file.ranges[number]
-        return offset, offset + size
+    @cached_property
+    def bounds(self) -> list[int]:
+        return list(itertools.accumulate((len(record) + FRAMING for record in self.records()), initial=0))
 
-    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        return self.parse(self.read, *self.span(number))
+    def records(self) -> Iterator[Payload]:
+        """Yield every serialized Example, in one pass."""
+        with RangeReader(self.plain()) as reader:
+            try:
+                yield from (record for _, record in records_in(reader))
+            except Damage as damage:
+                raise self._damaged(damage.offset, damage.cause) from None
 
-    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
-        record = self._file.record_in(read(start, stop - start), start)
+    def parse(self, data: Payload, offset: int, start: int, stop: int) -> tuple[str, dict[Kind, Cell]]:
         try:
-            features = example.parse_example(record)
-            id = str(memoryview(features.pop("id")), "utf-8", "surrogateescape")  # type: ignore[arg-type]
-            return id, self._cells(features)
-        except (LookupError, ValueError, TypeError):
-            raise self._file.damaged(start, "tarloom did not write this record") from None
+            record = record_at(data, start - offset, is_held=True)[:]
+            if len(record) + FRAMING != stop - start:
+                raise Damage("a record's length is wrong")
+            features = self._parser.features(record)
+            ((first, last),) = features.pop(b"id")[1]
+            return columns.text(record[first:last]), self._cells(record, features)
+        except Damage as damage:
+            raise self._damaged(start, damage.cause) from None
+        except (Malformed, LookupError, ValueError):
+            raise self._damaged(start, "tarloom did not write this record") from None
 
-    def _cells(self, features: dict[str, memoryview | int]) -> dict[str, Cell]:
-        cells: dict[str, Cell] = {}
-        for name, value in features.items():
-            field = self._fields.get(name)
-            if isinstance(value, int):
-                if name not in LAYOUTS.get(self._layout or "", ()):
-                    cells[name] = value
-            elif self._layout and name == f"raw_{self._layout}":
-                cells[self._layout_field] = example.parse_tensor(value)
-            elif field and field.checked and field_type(field.type).storage is Storage.TENSOR:
-                cells[name] = example.parse_tensor(value)
+    def _cells(self, record: bytes, features: dict[bytes, Feature]) -> dict[Kind, Cell]:
+        cells: dict[Kind, Cell] = {}
+        for name, feature in features.items():
+            kind, ((start, stop),) = self._kinds.get(name) or (columns.text(name), ""), feature[1]
+            if feature[0] == INTS:
+                if name not in self._axes:
+                    cells[kind] = _int(record, feature)
+            elif name in self._tensors:
+                cells[kind] = _array(record, start, stop)
             else:
-                cells[name] = Stored.of(bytes(value), field)
+                cells[kind] = record[start:stop]
         return cells
 
+    def _damaged(self, offset: int, cause: str) -> DataError:
+        return DataError(f"{self._blob.public_url} is damaged at offset {offset}: {cause}")
+
     def index_lines(self) -> list[str]:
-        return [f"{offset} {size}" for offset, size in self._file.ranges]
+        return [f"{start} {stop - start}" for start, stop in itertools.pairwise(self.bounds)]
+
+
+def _int(record: bytes, feature: Feature) -> int:
+    unsigned = single_int(record, feature)
+    if unsigned is None:
+        raise Malformed("it has no single int")
+    return (unsigned + 2**63) % 2**64 - 2**63
+
+
+def _array(record: bytes, start: int, stop: int) -> Cell:
+    tensor = parse_tensor(record, start, stop)
+    if tensor is None:
+        raise Malformed("it has no tensor")
+    return np.frombuffer(memoryview(record)[tensor.start : stop], tensor.dtype).reshape(tensor.shape).copy()

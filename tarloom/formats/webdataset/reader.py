@@ -1,13 +1,19 @@
 """Reads the samples of a tar shard."""
 
-import itertools
 import re
 import zlib
-from functools import cached_property, partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow.compute as pc
+
+from tarloom import columns
 from tarloom.errors import DataError
-from tarloom.formats.base import MAX_READ_WHOLE, Cell, FieldInfos, Read, ShardReader, Stored, buffered
+from tarloom.formats.base import FieldInfos, SpanReader
+from tarloom.formats.stored import Cell, Kind, Payload, Unread
 from tarloom.formats.webdataset.index import DaliIndex, split_name
 from tarloom.names import clean_name, extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
@@ -15,107 +21,102 @@ from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeReader
 from tarloom.tar.entries import Entry
-from tarloom.tar.header import BLOCK, Damage, padded
+from tarloom.tar.header import BLOCK, Damage
 from tarloom.tar.reader import ByteSource, MissingEndMarker, TarReader
 
 _LIMITS = Limits()
-_OCTAL_SIZE = re.compile(rb"[0-7]{11}")
+_PLAIN_HEADER = re.compile(rb"(?=((?:[^\0]*/)?[^\0./]+)\.([^\0/]+)\0).{124}([0-7]{11}).{13}([0-7]{6})\0 0", re.DOTALL)
+"""A regular file's key, suffix, size and checksum, as tarloom writes them for a short ASCII name."""
 
 
 class _Source(NamedTuple):
-    read: Read
+    """Bytes that start at an offset of the shard."""
+
+    data: Payload
+    offset: int
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.data[offset - self.offset : offset - self.offset + size]
 
     def buffered(self, offset: int) -> memoryview:
         return memoryview(b"")
 
 
-class WebDatasetReader(ShardReader):
-    """Scans the shard's headers only when it is asked for a sample by number."""
+class WebDatasetReader(SpanReader):
+    """Scans the shard's headers only when it is asked for its spans."""
 
     def __init__(self, blob: Blob, fields: FieldInfos, *, is_compressed: bool) -> None:
         self._blob = blob
         self._copy = PlainCopy(blob, _LIMITS) if is_compressed or not blob.ranged else None
-        self._suffixes = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
-
-    @cached_property
-    def _samples(self) -> list[tuple[str, list[Entry]]]:
-        with RangeReader(self.plain()) as range_reader:
-            return _by_key(self._scan(range_reader, 0, self.plain().size, has_end_marker=True))
-
-    def _scan(self, source: ByteSource, start: int, end: int, has_end_marker: bool) -> list[Entry]:
-        entries: list[Entry] = []
-        try:
-            entries.extend(TarReader(source, start, end, _LIMITS.extended_header, _LIMITS.unpacked_chunk))
-        except Damage as damage:
-            if has_end_marker or not isinstance(damage, MissingEndMarker):
-                raise DataError(f"{self._blob.public_url} is damaged {damage}") from None
-        return entries
-
-    def __len__(self) -> int:
-        return len(self._samples)
+        self._kinds = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
 
     def plain(self) -> Blob:
         return self._copy.blob if self._copy else self._blob
 
-    def span(self, number: int) -> tuple[int, int]:
-        return self._end_of(number - 1) if number else 0, self._end_of(number)
+    @cached_property
+    def bounds(self) -> list[int]:
+        keys, ends = [columns.binary(())], [np.zeros(0, np.int64)]
+        with RangeReader(self.plain()) as range_reader, self._reading():
+            for entries in _tar(range_reader, 0, self.plain().size).batches():
+                keys.append(pc.replace_substring_regex(entries.names, r"(?s)\.[^/]*$", ""))
+                ends.append(entries.offsets + entries.sizes + -entries.sizes % BLOCK)
+        names = columns.concat(keys)
+        is_last = np.append(columns.to_mask(pc.not_equal(names[1:], names[:-1])), True)[: len(names)]
+        return [0, *np.concatenate(ends)[is_last].tolist()]
 
-    def _end_of(self, number: int) -> int:
-        last = self._samples[number][1][-1]
-        return last.offset + padded(last.size)
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            raise DataError(f"{self._blob.public_url} is damaged {damage}") from None
 
-    def sample(self, number: int) -> tuple[str, dict[str, Cell]]:
-        key, entries = self._samples[number]
-        start, end = entries[0].offset, entries[-1].offset + entries[-1].size
-        is_small = end - start < MAX_READ_WHOLE
-        return self._sample(key, entries, buffered(self.read, start, end) if is_small else self.read)
-
-    def parse(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]]:
-        if sample := self._plain_sample(read, start, stop):
+    def parse(self, data: Payload, offset: int, start: int, stop: int) -> tuple[str, dict[Kind, Cell]]:
+        if type(data) is bytes and (sample := self._plain_sample(data, start - offset, stop - offset)):
             return sample
-        found = _by_key(self._scan(_Source(read), start, stop, has_end_marker=False))
-        if len(found) != 1:
+        entries: list[Entry] = []
+        with self._reading(), suppress(MissingEndMarker):
+            entries.extend(_tar(_Source(data, offset), start, stop))
+        keys = {split_name(entry.name)[0] for entry in entries}
+        if len(keys) != 1:
             raise DataError(f"{self._blob.public_url} is damaged at offset {start}: no sample lies there")
-        return self._sample(*found[0], read)
-
-    def _plain_sample(self, read: Read, start: int, stop: int) -> tuple[str, dict[str, Cell]] | None:
-        """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
-        cells: dict[str, Cell] = {}
-        prefix = ""
-        while start + BLOCK <= stop:
-            block = read(start, BLOCK)
-            # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
-            checksum = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[148:156]) + 8 * 0x20
-            if block[148:157] != b"%06o\0 0" % checksum or not (block.isascii() and _OCTAL_SIZE.match(block, 124)):
-                return None
-            name, size = block[:100].partition(b"\0")[0].decode(), int(block[124:135], 8)
-            prefix = prefix or split_name(name)[0] + "."
-            kind = self._suffixes.get(name[len(prefix) :])
-            if kind is None or not name.startswith(prefix):
-                return None
-            cells[kind[0]] = Stored(kind[1], size, partial(_read_from, read, start + BLOCK))
-            start += BLOCK + size + -size % BLOCK
-        return (unescape_id(clean_name(prefix[:-1])), cells) if cells and start == stop else None
-
-    def _sample(self, key: str, entries: list[Entry], read: Read) -> tuple[str, dict[str, Cell]]:
-        cells: dict[str, Cell] = {}
+        (key,) = keys
+        cells: dict[Kind, Cell] = {}
         for entry in entries:
-            suffix = entry.name[len(key) + 1 :]
-            field, ext = self._suffixes.get(suffix) or (suffix, extension(entry.name))
-            cells[field] = Stored(ext, entry.size, partial(_read_from, read, entry.offset))
+            suffix, first = entry.name[len(key) + 1 :], entry.offset - offset
+            cell = (
+                data.part(first, first + entry.size) if isinstance(data, Unread) else data[first : first + entry.size]
+            )
+            cells[self._kinds.get(suffix) or (suffix, extension(entry.name))] = cell
         return unescape_id(key), cells
+
+    def _plain_sample(self, data: bytes, start: int, stop: int) -> tuple[str, dict[Kind, Cell]] | None:
+        """Parse the plain headers that tarloom writes, several times as fast as `TarReader`. Return None for others."""
+        cells: dict[Kind, Cell] = {}
+        key = None
+        while start < stop:
+            block = data[start : start + BLOCK]
+            header = _PLAIN_HEADER.match(block)
+            if header is None or header.end(2) >= 100 or not block.isascii():
+                return None
+            own_key, suffix, octal_size, checksum = header.groups()
+            # The low half of Adler-32 is one more than the sum of the bytes. A checksum counts itself as eight spaces.
+            is_sound = (zlib.adler32(block) & 0xFFFF) - 1 - sum(checksum) + 7 * 0x20 == int(checksum, 8)
+            kind, size, key = self._kinds.get(suffix.decode()), int(octal_size, 8), key or own_key
+            if not is_sound or kind is None or own_key != key:
+                return None
+            start += BLOCK
+            cells[kind] = data[start : start + size]
+            start += size + -size % BLOCK
+        return (unescape_id(clean_name(key.decode())), cells) if key and start == stop else None
 
     def index_lines(self) -> list[str]:
         index = DaliIndex()
-        for _, entries in self._samples:
-            for entry in entries:
+        with RangeReader(self.plain()) as range_reader, self._reading():
+            for entry in _tar(range_reader, 0, self.plain().size):
                 index.add_at(entry.name, entry.offset, entry.size)
         return index.lines()
 
 
-def _by_key(entries: list[Entry]) -> list[tuple[str, list[Entry]]]:
-    return [(key, list(own)) for key, own in itertools.groupby(entries, lambda entry: split_name(entry.name)[0])]
-
-
-def _read_from(read: Read, start: int, offset: int, size: int) -> bytes:
-    return read(start + offset, size)
+def _tar(source: ByteSource, start: int, stop: int) -> TarReader:
+    return TarReader(source, start, stop, _LIMITS.extended_header, _LIMITS.unpacked_chunk)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
+from tarloom.formats.stored import Payload
 from tarloom.formats.tfrecord.layouts import LAYOUTS
 from tarloom.formats.tfrecord.parser import (
     BYTES,
@@ -19,7 +20,6 @@ from tarloom.formats.tfrecord.parser import (
     INTS,
     Feature,
     Ranges,
-    Record,
     Tensor,
     decode_ints,
     parse_tensor,
@@ -39,7 +39,7 @@ _MAX_HELD_ARRAY = 1 << 20
 class Example(NamedTuple):
     offset: int
     """Of `data` in the file."""
-    data: Record
+    data: Payload
     features: dict[bytes, Feature]
 
     def joined(self, ranges: Ranges) -> bytes:

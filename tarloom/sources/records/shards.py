@@ -6,7 +6,7 @@ from typing import Protocol
 from tarloom.batches import MemberBatch
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import ConfigError
-from tarloom.formats.base import Stored
+from tarloom.formats.stored import stored_extension
 from tarloom.formats.tfrecord.layouts import layout_field_name
 from tarloom.model import FieldInfo, Shard
 from tarloom.sources.base import Split
@@ -48,7 +48,7 @@ def open_shard_rows(scan: RecordScan, folder: Folder, manifest: Manifest, shard:
 def stored_extensions(info: FieldInfo) -> list[str]:
     """Return the extensions that a field's payloads have in a format with typed columns."""
     alone = (FieldInfo(info.type, info.checked, [ext], 0, 0) for ext in info.extensions)
-    return list(dict.fromkeys(Stored.of(b"", field).ext for field in alone))
+    return list(dict.fromkeys(map(stored_extension, alone)))
 
 
 def _hint(name: str, info: FieldInfo) -> Hint:
