@@ -4,7 +4,7 @@ import pickle
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 if TYPE_CHECKING:
     from tarloom.storage.blob import Blob
@@ -94,7 +94,7 @@ class Fault(Struct, array_like=True, frozen=True, gc=False):
 
 
 class Decoding(Struct, frozen=True, omit_defaults=True, gc=False):
-    """How a field's pixels are decoded. It travels with the facts, and the manifest keeps it for readers."""
+    """How a field's media are decoded. It travels with the facts, and the manifest keeps it for readers."""
 
     mode: str | None = None
     orient: bool | None = None
@@ -105,6 +105,8 @@ class Decoding(Struct, frozen=True, omit_defaults=True, gc=False):
     """Of a whole array."""
     as_bytes: bool = False
     """The field was examined only for an expression, and stays the bytes that it is without one."""
+    samples: bool = False
+    """Whether audio is decoded to its samples, and not to its bytes."""
 
 
 class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -114,7 +116,7 @@ class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     value: Any = None
-    """Of text, an int or JSON: as much as filters and joins ask for. Of audio, video and npz: a description."""
+    """Of text, a number or JSON: as much as filters and joins ask for. Of media, npz and lists: a description."""
     size: int | None = None
     """The size of the content, if the payload is gzipped."""
     fault: Fault | None = None
@@ -127,6 +129,29 @@ class Facts(Struct, array_like=True, omit_defaults=True, gc=False):
     def has_value(self) -> bool:
         """Whether expressions can read `value`. JSON's may be null, and the text that `bytes` was made from is none."""
         return self.type == "json" or (self.value is not None and self.type != "bytes")
+
+
+class Item(Struct, array_like=True, gc=False):
+    """One item of a list. The `value` of a list's facts is its items, in plain types."""
+
+    ext: str
+    offset: int
+    """Within the list's payload."""
+    size: int
+    facts: Facts
+
+
+def items_of(value: Any) -> list[Item]:
+    return convert(value, list[Item])
+
+
+def list_type(item_type: str) -> str:
+    """Return the name of the type of a list."""
+    return f"list[{item_type}]"
+
+
+def is_list_type(type: str) -> bool:
+    return type.startswith("list[")
 
 
 class Member(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -254,6 +279,7 @@ class FieldInfo(Struct, omit_defaults=True):
     bytes: int
     dtype: str | None = None
     shape: list[int | None] | None = None
+    """Of a list, this and `dtype` describe the items."""
     classes: list[str] | None = None
     decoding: Decoding | None = None
     opaque: bool = False

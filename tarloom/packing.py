@@ -1,6 +1,7 @@
 """Small Python values as bytes, for the columns of a batch and for caches."""
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from tarloom.model import Facts, Fault
 _JSON = b"\xc1"  # No MessagePack value starts with it.
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder().decode
+_PARSERS: dict[str, Callable[[str], Any]] = {"json": json.loads, "int": int, "float": float, "bool": json.loads}
 
 
 def pack(value: Any) -> bytes:
@@ -57,8 +59,7 @@ def unpack_facts_with_value(packed: bytes | None, value: bytes | None, data: byt
         found = unpack(value)
     elif data is not None:
         found = data.decode(errors="surrogateescape")
-        if facts.type in ("json", "int"):
-            found = json.loads(found) if facts.type == "json" else int(found)
+        found = _PARSERS.get(facts.type, str)(found)
     return Facts(facts.type, facts.dtype, facts.shape, found, facts.size, facts.fault, facts.decoding, facts.opaque)
 
 

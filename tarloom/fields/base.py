@@ -27,8 +27,15 @@ class Storage(Enum):
     """The result of `to_string`."""
     INT64 = auto()
     """The `value` of the facts."""
+    FLOAT64 = auto()
+    BOOL = auto()
     TENSOR = auto()
     """The result of `to_array`."""
+    LIST = auto()
+    """Each item as its own type is stored."""
+
+
+NUMBERS = (Storage.INT64, Storage.FLOAT64, Storage.BOOL)
 
 
 class Edit(NamedTuple):
@@ -80,17 +87,24 @@ class FieldType(Generic[Options]):
     has_cheap_thumbnail = False
     """Whether that reads only a small part of a large payload."""
     has_pixels = False
-    """Whether it heeds `decoding`, and `encode_edit` works."""
+    """Whether `encode_edit` works."""
+    has_decoding = False
+    """Whether it heeds `decoding`."""
 
     decoding = Decoding()
 
     def with_decoding(self, decoding: Decoding | None) -> Self:
         """Return the type as it examines, decodes and previews one field."""
-        if decoding is None or not self.has_pixels:
+        if decoding is None or not self.has_decoding:
             return self
         own = type(self)()
         own.decoding = decoding
         return own
+
+    @property
+    def item_type(self) -> "FieldType[Any]":
+        """The type of a list's items. Any other type gives itself."""
+        return self
 
     @property
     def default_extension(self) -> str:

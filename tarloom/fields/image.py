@@ -42,7 +42,7 @@ class Image(FieldType[ImageOptions]):
     probe_keys = ("decode", "mode", "orient")
     storage = Storage.FILE
     hf_feature = "Image"
-    has_array = has_pixels = True
+    has_array = has_pixels = has_decoding = True
     has_thumbnail = find_spec("PIL") is not None
 
     def examine(self, content: Content, probe: "Probe") -> Facts:

@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 from tarloom.fields.base import FieldType, Storage
+from tarloom.fields.lists import ListOf
 from tarloom.model import Facts
 
 # A field without `type` gets the first of these that has its config keys.
@@ -13,6 +14,8 @@ _CLASSES = (
     "tarloom.fields.json:Json",
     "tarloom.fields.text:Text",
     "tarloom.fields.integer:Integer",
+    "tarloom.fields.numbers:Float",
+    "tarloom.fields.numbers:Bool",
     "tarloom.fields.image:Image",
     "tarloom.fields.audio:Audio",
     "tarloom.fields.video:Video",
@@ -20,7 +23,10 @@ _CLASSES = (
     "tarloom.fields.class_label:ClassLabel",
 )
 
-FIELD_TYPES: dict[str, FieldType[Any]] = {cls.name: cls() for cls in map(pkgutil.resolve_name, _CLASSES)}
+ITEM_TYPES: dict[str, FieldType[Any]] = {cls.name: cls() for cls in map(pkgutil.resolve_name, _CLASSES)}
+"""Those that `type` can name."""
+LIST_TYPES = {each.name: each for each in (ListOf(item) for item in ITEM_TYPES.values() if not item.has_classes)}
+FIELD_TYPES: dict[str, FieldType[Any]] = {**ITEM_TYPES, **LIST_TYPES}
 BY_EXTENSION = {ext: type for type in FIELD_TYPES.values() for ext in (*type.extensions, *type.codec_extensions)}
 _SUGGESTED = {ext: name for name, type in FIELD_TYPES.items() for ext in type.suggested_extensions}
 BYTES = FIELD_TYPES["bytes"]

@@ -9,7 +9,7 @@ from pydantic import Field, ModelWrapValidatorHandler, create_model, field_valid
 from tarloom.errors import ConfigError
 from tarloom.fields import option_types
 from tarloom.fields.base import FieldType, Storage
-from tarloom.fields.registry import FIELD_TYPES, field_type, is_gzipped, suggested_type
+from tarloom.fields.registry import ITEM_TYPES, field_type, is_gzipped, suggested_type
 from tarloom.model import Decoding
 from tarloom.specs import Limits, Spec, Texts
 from tarloom.wording import quote
@@ -21,7 +21,7 @@ def _keys_of(type: FieldType[Any]) -> dict[str, Any]:
     return {key: (annotation, getattr(type.options, key)) for key, annotation in hints.items()}
 
 
-_KEYS_BY_TYPE = {name: _keys_of(type) for name, type in FIELD_TYPES.items()}
+_KEYS_BY_TYPE = {name: _keys_of(type) for name, type in ITEM_TYPES.items()}
 _KEYS: dict[str, Any] = {}
 for _name, _keys in _KEYS_BY_TYPE.items():
     for _key, _definition in _keys.items():
@@ -31,7 +31,7 @@ for _name, _keys in _KEYS_BY_TYPE.items():
 if TYPE_CHECKING:
     TypeName = str
 else:
-    TypeName = Literal[tuple(FIELD_TYPES)]
+    TypeName = Literal[tuple(ITEM_TYPES)]
 
 
 class _CommonKeys(Spec):
@@ -92,7 +92,7 @@ class FieldSpec(_AllKeys):
     @model_validator(mode="after")
     def _check_keys_fit_type(self) -> Self:
         for key in _given_keys(vars(self)):
-            if key not in _KEYS_BY_TYPE[self.field_type.name]:
+            if key not in _KEYS_BY_TYPE[self.field_type.item_type.name]:
                 owners = (name for name, keys in _KEYS_BY_TYPE.items() if key in keys)
                 raise ValueError(f"{key} applies to the type {' or '.join(owners)}, not to {self.type}")
         if self.field_type.has_classes and self.ext not in (None, self.field_type.default_extension):
@@ -112,7 +112,7 @@ class FieldSpec(_AllKeys):
     @property
     def active_options(self) -> dict[str, Any]:
         """The keys of the field's type, but for those that are None, or False as by default."""
-        values = {key: getattr(self, key) for key in _KEYS_BY_TYPE[self.field_type.name]}
+        values = {key: getattr(self, key) for key in _KEYS_BY_TYPE[self.field_type.item_type.name]}
         return {key: value for key, value in values.items() if not (value is None or value is _KEYS[key][1] is False)}
 
     @property

@@ -33,7 +33,7 @@ class Video(FieldType[VideoOptions]):
     probe_keys = ("decode", "mode", "orient")
     storage = Storage.FILE
     hf_feature = "Video"
-    has_array = has_pixels = has_cheap_thumbnail = True
+    has_array = has_pixels = has_decoding = has_cheap_thumbnail = True
     has_thumbnail = find_spec("PIL") is not None
 
     @property

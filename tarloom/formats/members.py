@@ -3,16 +3,18 @@
 from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints, Mask
 from tarloom.errors import DataError
-from tarloom.fields.base import Storage
-from tarloom.fields.registry import LABEL_TYPES, types_stored_as
+from tarloom.fields.base import NUMBERS, Storage
+from tarloom.fields.lists import EMPTY, EMPTY_EXTENSION
+from tarloom.fields.registry import LABEL_TYPES, LIST_TYPES, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos
 from tarloom.hashing import Buffer
-from tarloom.model import Fault
+from tarloom.model import Facts, Fault, Item, Member, items_of
 from tarloom.payloads.fetch import content_of, fetch_whole
 from tarloom.runtime.stats import MAX_FIELDS
 from tarloom.wording import printable, quote
@@ -33,12 +35,56 @@ def unpack_contents(members: MemberBatch, payloads: Iterator[Buffer]) -> Iterato
     return map(content_of, (facts[code] for code in codes.tolist()), payloads)
 
 
-def is_stored_as(members: MemberBatch, storage: Storage) -> Mask:
-    return members.has_type(*types_stored_as(storage))
+def is_stored_as(members: MemberBatch, *storages: Storage) -> Mask:
+    return members.has_type(*types_stored_as(*storages))
+
+
+def is_number(members: MemberBatch) -> Mask:
+    return is_stored_as(members, *NUMBERS)
+
+
+def list_items(members: MemberBatch) -> tuple[Ints, list[list[Item]]]:
+    """Return the rows of the lists, and the items of each."""
+    rows = np.flatnonzero(members.has_type(*LIST_TYPES))
+    codes, values = members.values(rows) if len(rows) else (rows, [])
+    items = list(map(items_of, values))
+    return rows, [items[code] for code in codes.tolist()]
+
+
+def with_items(samples: SampleBatch) -> tuple[SampleBatch, Ints]:
+    """Replace each list by a member for each item, as `frames.0` and so on, which refers to a part of its payload.
+
+    An empty list gets a member too, which holds the JSON for it. Also return how many members each old one became.
+    """
+    members, counts = samples.members, np.ones(len(samples.members), np.int64)
+    rows, lists = list_items(members)
+    if not lists:
+        return samples, counts
+    counts[rows] = [max(1, len(items)) for items in lists]
+    made = [item for pair in zip(members.take(rows).to_members(), lists, strict=True) for item in _as_members(*pair)]
+    taken = np.repeat(np.arange(len(members)), counts)
+    taken[columns.ranges(columns.starts_of(counts)[rows], counts[rows])] = len(members) + np.arange(len(made))
+    expanded = MemberBatch.concat([members, MemberBatch.from_members(made)]).take(taken)
+    return samples.with_members(expanded).with_columns(count=samples.sums(counts)), counts
+
+
+def _as_members(whole: Member, items: list[Item]) -> Iterator[Member]:
+    if not items:
+        yield Member.holding(whole.id, whole.field, EMPTY_EXTENSION, EMPTY, Facts("json"))
+    for number, item in enumerate(items):
+        data = whole.data and whole.data[item.offset : item.offset + item.size]
+        field, offset = f"{whole.field}.{number}", whole.offset + item.offset
+        yield Member(whole.id, field, item.ext, item.size, whole.chunk, offset, facts=item.facts, data=data)
+
+
+def float64_values(members: MemberBatch) -> NDArray[np.float64]:
+    """Return the values of members that are all floats."""
+    codes, values = members.values(np.arange(len(members)))
+    return columns.spread(values, codes, np.float64)
 
 
 def int64_values(members: MemberBatch) -> Ints:
-    """Return the value of each int member, and 0 for the others and for those that are too large."""
+    """Return the value of each int or bool member, and 0 for the others and for those that are too large."""
     rows, codes, values = _ints(members)
     numbers = np.zeros(len(members), np.int64)
     numbers[rows] = columns.spread([value if value in _INT64 else 0 for value in values], codes)
@@ -48,12 +94,13 @@ def int64_values(members: MemberBatch) -> Ints:
 def _ints(members: MemberBatch) -> tuple[Ints, Ints, list[int]]:
     """Return the rows of the int members, a code for each, and the value of each code."""
     # A class label has no number until the plan is made.
-    rows = np.flatnonzero(is_stored_as(members, Storage.INT64) & ~members.has_type(*LABEL_TYPES))
+    rows = np.flatnonzero(is_stored_as(members, Storage.INT64, Storage.BOOL) & ~members.has_type(*LABEL_TYPES))
     return rows, *members.values(rows)
 
 
-def value_faults(samples: SampleBatch, is_tensor: Mask, dtypes: Container[str], format_name: str) -> Faults:
-    """Return a fault for each sample that has an int beyond int64, or a tensor whose dtype is not in `dtypes`."""
+def value_faults(samples: SampleBatch, dtypes: Container[str], format_name: str) -> Faults:
+    """Return a fault for each sample that has an int beyond int64, or an array whose dtype is not in `dtypes`."""
+    samples, _ = with_items(samples)
     members, found = samples.members, {}
     rows, codes, values = _ints(members)
     is_too_large = columns.spread([value not in _INT64 for value in values], codes, bool)
@@ -63,7 +110,7 @@ def value_faults(samples: SampleBatch, is_tensor: Mask, dtypes: Container[str], 
     codes, facts = members.facts
     found_dtypes = [str(each and each.dtype) for each in facts]
     is_unsupported = columns.spread([dtype not in dtypes for dtype in found_dtypes], codes, bool)
-    for row in np.flatnonzero(is_tensor & is_unsupported).tolist():
+    for row in np.flatnonzero(is_stored_as(members, Storage.TENSOR) & is_unsupported).tolist():
         dtype = printable(found_dtypes[codes[row]])
         found[row] = "bad_dtype", f"expected a dtype that {format_name} has, found {dtype}"
 

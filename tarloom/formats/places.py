@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints
 from tarloom.fields.registry import FIELD_TYPES
 
@@ -26,7 +26,9 @@ class Form(IntEnum):
     ARRAY = 1
     """An array's little-endian items in C order, without a header."""
     INT = 2
-    """A number, which the index has as its value."""
+    """A number or a bool, which the index has as its value."""
+    LIST = 3
+    """A list in a format's own form. In a tar, it is a payload."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Places:
     """Whether a payload that was checked by its gzipped content is stored with its gzip."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The fields that the reader gives another name."""
+    members: MemberBatch | None = None
+    """The members with the values that they have in the shard, if those differ. A list's say where its items lie."""
 
     @classmethod
     def unknown(cls, samples: SampleBatch) -> Self:

@@ -125,7 +125,7 @@ class AddFields(Planner):
         left = {name: info for name, info in subtract(base.fields, replaced, None).items() if info.samples}
         # The labels of a field that keeps some of its old values keep their numbers.
         classes = {name: info.classes for name, info in left.items() if info.classes} | dict(self.samples.classes)
-        new = summary.field_infos(stats, declared, classes)
+        new = summary.field_infos(stats, declared, classes, left)
         warnings = [*self.warnings, *summary.warnings_of(stats, declared)]
         if not stop:
             self._check_fields(base, left, new)

@@ -22,7 +22,8 @@ class NewSamples:
     def plan(self, situation: Situation, known_classes: Mapping[str, Sequence[str]] | None = None) -> ShardPlan:
         """Run the preflight checks and name the shards. The graph's totals are those of its segments."""
         classes = {**(known_classes or {}), **self.classes}
-        return make_plan(situation.stats, situation.totals, self.spec, self.declared, self.max_rejected, classes)
+        known = None if known_classes is None else situation.base.fields
+        return make_plan(situation.stats, situation.totals, self.spec, self.declared, self.max_rejected, classes, known)
 
     def stop_for_rejects(self, stats: Stats) -> str | None:
         """Return why a change must stop, if its rejects are the reason. Unlike a first run, it may write no sample."""

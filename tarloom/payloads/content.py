@@ -81,6 +81,10 @@ class Content:
         self._file = _WatchedFile(self._range_reader, self._span.offset, self._span.size)
         return io.BufferedReader(self._file)
 
+    def part(self, offset: int, size: int) -> tuple[RangeReader, Span]:
+        """Return where a part of the payload lies. The payload must be neither sparse nor gzipped."""
+        return self._range_reader, Span(self._span.offset + offset, size)
+
     def raise_storage_fault(self) -> None:
         if self._file and self._file.fault:
             raise self._file.fault

@@ -70,6 +70,10 @@ class FieldStats:
     labels: set[str] = field(default_factory=set)
     decodings: set[Decoding | None] = field(default_factory=set)
     opaque: bool = False
+    has_huge_ints: bool = False
+    """Whether it has an int that a float cannot hold exactly."""
+    has_documents: bool = False
+    """Whether it has JSON other than an empty list."""
 
     def add_shape(self, shape: tuple[int | None, ...]) -> None:
         known = self.shapes.setdefault(len(shape), shape)
@@ -84,6 +88,8 @@ class FieldStats:
         self.labels |= other.labels
         self.decodings |= other.decodings
         self.opaque |= other.opaque
+        self.has_huge_ints |= other.has_huge_ints
+        self.has_documents |= other.has_documents
         for shape in other.shapes.values():
             self.add_shape(shape)
 

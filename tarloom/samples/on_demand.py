@@ -10,7 +10,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints
 from tarloom.fields.probe import Probe
 from tarloom.fields.spec import FieldSpec
-from tarloom.model import Facts, Fault
+from tarloom.model import Facts, Fault, is_list_type
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import Limits
@@ -71,6 +71,8 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
 def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs, unoriented: frozenset[str]) -> Probe | None:
     """Return the probe for such members, or None if it would find nothing new."""
     field, ext = kind
+    if known and is_list_type(known.type):  # Its facts tell all that they can of its items.
+        return None
     fields = {field: FieldSpec.of({"type": known.type})} if known else {}
     probe = FieldRules(fields, needs, Limits(), unoriented).probe(field, ext) if field else None
     if probe:  # A stand-in for a length would replace a value that the scan kept for a later step.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tarloom.errors import DataError
-from tarloom.fields.base import Storage
+from tarloom.fields.base import NUMBERS, Storage
 from tarloom.fields.codec import encode_field
 from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.probe import Probe, as_array_need, is_needed
@@ -22,7 +22,7 @@ from tarloom.wording import printable, quote
 BLOCK_BYTES = 32 << 20
 """New payloads are stored in blocks of about this size."""
 NO_FIELDS = "expected at least one field, found none"
-_CHECKED_ANYWAY = types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)
+_CHECKED_ANYWAY = types_stored_as(*NUMBERS, Storage.TENSOR, Storage.STRING, Storage.LIST)
 
 
 def id_text(id: Any) -> str:

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.fields.base import Storage
-from tarloom.fields.registry import types_stored_as
 from tarloom.formats.base import Format
+from tarloom.formats.members import is_number
 from tarloom.formats.places import INDEXED_VALUE_TYPES
 from tarloom.model import Chunk, Fault
 from tarloom.runtime.stats import Stats
@@ -19,7 +18,6 @@ from tarloom.storage.folder import Folder
 from tarloom.wording import quote
 
 _LARGE_VALUE, _MAX_LARGE_VALUE_BYTES = 256, 256 << 10
-_INT_TYPES = types_stored_as(Storage.INT64)
 
 
 def without_fields(samples: SampleBatch, unwritten: Collection[str]) -> SampleBatch:
@@ -76,7 +74,7 @@ def slimmed(samples: SampleBatch, staging: Folder) -> SampleBatch:
 
 def _with_large_values_staged(members: MemberBatch, staging: Folder) -> MemberBatch:
     sizes = members.numbers("size")
-    rows = np.flatnonzero((members.numbers("chunk") < 0) & (sizes > _LARGE_VALUE) & ~members.has_type(*_INT_TYPES))
+    rows = np.flatnonzero((members.numbers("chunk") < 0) & (sizes > _LARGE_VALUE) & ~is_number(members))
     if sizes[rows].sum() <= _MAX_LARGE_VALUE_BYTES:
         return members
     offsets, data = columns.offsets_and_bytes(members["data"].take(rows))

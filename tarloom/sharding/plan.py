@@ -11,6 +11,7 @@ from tarloom.dataset.manifest import COUNTS, FORMAT_VERSION, Manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.fields.spec import Fields
 from tarloom.formats import energon, format_for
+from tarloom.formats.base import FieldInfos
 from tarloom.formats.dali import index_path
 from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
@@ -48,6 +49,7 @@ def make_plan(
     declared: Fields,
     max_rejected: float,
     classes: Classes | None = None,
+    known: FieldInfos | None = None,
 ) -> ShardPlan:
     """Run the preflight checks and name the shards. `segments` has the key, count and size of each segment."""
     preflight.check_scan(stats)
@@ -56,7 +58,7 @@ def make_plan(
     else:  # Without the scan's stats, the members that arrived here are all that is known.
         stats.counts["members_read"] = sum(stats.counts[name] for name in COUNTS[1:5])
     stop = preflight.reason_to_stop(stats, max_rejected)
-    fields = summary.field_infos(stats, declared, classes or {})
+    fields = summary.field_infos(stats, declared, classes or {}, known or {})
     warnings = summary.warnings_of(stats, declared) + summary.class_warnings(stats, fields, classes or {})
     numbers: dict[ShardKey, int] = {}
     shards: list[Shard] = []

@@ -22,6 +22,7 @@ from tarloom.samples.classes import Classes
 from tarloom.samples.key_hints import table_warnings
 from tarloom.samples.splits import split_warnings
 from tarloom.sharding.boundaries import splits_of
+from tarloom.sharding.unify import note_values, unified
 from tarloom.wording import plural, quote, quote_some
 
 _NEAR_NAME = 0.8
@@ -58,7 +59,7 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
         own.size += size
         own.types.add(facts.type if facts else "")
         own.exts.add(field_type(facts.type).default_extension if facts and facts.type in LABEL_TYPES else ext)
-        if facts and field_type(facts.type).has_pixels:
+        if facts and field_type(facts.type).has_decoding:
             own.decodings.add(facts.decoding)
         if facts:
             own.opaque |= facts.opaque
@@ -70,11 +71,15 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
         if own.types.intersection(LABEL_TYPES):
             rows = np.flatnonzero(members.has_field(name) & members.has_type(*LABEL_TYPES))
             own.labels = set(members.values(rows)[1])
+        note_values(own, members, name)
     return found
 
 
-def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, FieldInfo]:
-    """Describe the fields that were written: in the config's order, then in the inputs', and then by name."""
+def field_infos(stats: Stats, declared: Fields, classes: Classes, known: FieldInfos) -> dict[str, FieldInfo]:
+    """Describe the fields that were written: in the config's order, then in the inputs', and then by name.
+
+    `known` are the fields of the dataset that they are to join.
+    """
     _check_absent_fields(stats, declared)
     names = [name for name in declared if name in stats.fields]
     names += in_input_order(set(stats.fields) - set(declared), stats.input_fields)
@@ -82,7 +87,7 @@ def field_infos(stats: Stats, declared: Fields, classes: Classes) -> dict[str, F
     infos = {}
     for name in names:
         found, described = stats.fields[name], stats.input_fields.get(name, set())
-        info = infos[name] = _field_info(name, found, shapes.get(name))
+        info = infos[name] = _field_info(name, unified(name, found, known.get(name)), shapes.get(name))
         if info.shape and shapes.get(name) is None:
             varying = varying_axes(described)
             info.shape = [None if axis in varying else size for axis, size in enumerate(info.shape)]

@@ -8,20 +8,19 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tarloom import columns
-from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.batches import SampleBatch
 from tarloom.dataset.companions import layer_manifest
 from tarloom.dataset.index import DatasetIndex, PartWriter, build_part, planned_part
 from tarloom.dataset.manifest import format_of
 from tarloom.dataset.shards import open_shard, stat_shard
 from tarloom.dataset.versions import read_outline
 from tarloom.errors import TarloomError
-from tarloom.fields.registry import LABEL_TYPES
 from tarloom.formats.base import FieldInfos, Format
 from tarloom.formats.dali import index_bytes
 from tarloom.formats.energon import offsets_bytes
 from tarloom.model import Shard
 from tarloom.sharding.digest import ShardDigest, digest_of
+from tarloom.sharding.unify import as_field_types
 from tarloom.storage.upload import Upload
 from tarloom.transaction.draft import Draft, Prepared, Receipt
 from tarloom.transaction.plan import Rewrite
@@ -79,7 +78,7 @@ def write_shard(
 
     def produce(upload: Upload) -> tuple[_Indexes, str]:
         digest, part, upload.on_progress = ShardDigest(fields), PartWriter(format, fields), on_progress
-        samples = (_with_class_numbers(each, fields) for each in redirect(digest.watch(segments())))
+        samples = (as_field_types(each, fields) for each in redirect(digest.watch(segments())))
         dali_lines = format.write(part.watch(samples), fields, upload)
         if digest.samples != planned.samples:
             raise TarloomError(f"{planned.path} got {digest.samples:,} of its {planned.samples:,} samples.")
@@ -159,17 +158,3 @@ def _with_indexes(
     receipt = Receipt((planned.path, planned.crc32c), shard, files, digest)
     draft.write_receipt(receipt)
     return receipt
-
-
-def _with_class_numbers(samples: SampleBatch, fields: FieldInfos) -> SampleBatch:
-    """Replace each class label by a member that holds its number."""
-    for name, field in fields.items():
-        if not field.classes:
-            continue
-        numbers = {label: b"%d" % number for number, label in enumerate(field.classes)}
-        is_label = samples.members.has_field(name) & samples.members.has_type(*LABEL_TYPES)
-        codes, labels = samples.members.values(np.flatnonzero(is_label))
-        owners, data = samples.owners[is_label], columns.binary(numbers[label] for label in labels).take(codes)
-        numbered = MemberBatch.holding(samples["id"].take(owners), name, "cls", "int", data)
-        samples = samples.keeping_members(~is_label).adding_members(owners, numbered)
-    return samples

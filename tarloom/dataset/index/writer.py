@@ -23,6 +23,7 @@ from tarloom.dataset.index.layout import (
     seal,
 )
 from tarloom.formats.base import FieldInfos, Format
+from tarloom.formats.members import is_number
 from tarloom.formats.places import INDEXED_VALUE_TYPES, Form, Places
 from tarloom.hashing import raw
 from tarloom.model import Facts
@@ -62,7 +63,7 @@ class PartWriter:
 
     def _add(self, samples: SampleBatch, places: Places, spans: Ints | None) -> None:
         kinds, has_value = self._kinds_of(samples.members, places)
-        values = _values(samples.members, np.where(has_value, places.order, -1))
+        values = _values(places.members or samples.members, np.where(has_value, places.order, -1))
         spans = places.spans if spans is None else spans
         rows = Batch.of(id=places.ids, count=samples["count"], span=spans, lineage=samples["lineage"])
         self._waiting.append((rows, Batch.of(kind=kinds, offset=places.offsets, size=places.sizes, value=values)))
@@ -172,7 +173,7 @@ def _values(members: MemberBatch, rows: Ints) -> Array:
         return pa.nulls(len(rows))
     values = columns.taken(members["value"], rows)
     # A number that tarloom made, such as a class's, has only its payload.
-    unpacked = np.flatnonzero((rows >= 0) & ~columns.is_set(values) & members.has_type("int")[rows])
+    unpacked = np.flatnonzero((rows >= 0) & ~columns.is_set(values) & is_number(members)[rows])
     if len(unpacked):
         codes, numbers = members.values(rows[unpacked])
         values = columns.replaced(values, unpacked, columns.binary(map(packing.pack, numbers)).take(codes))

@@ -18,7 +18,7 @@ from tarloom.fields.probe import TIFF_NEEDS
 from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
-from tarloom.formats.members import check_schema, is_stored_as, value_faults
+from tarloom.formats.members import check_schema, is_number, is_stored_as, value_faults
 from tarloom.formats.parquet.ids import id_column, unescaped_ids, warn_of_ids
 from tarloom.formats.parquet.row_groups import row_sizes
 from tarloom.formats.parquet.schema import ARRAY_DTYPES
@@ -41,7 +41,7 @@ class Parquet(Format):
     inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)) | TIFF_NEEDS
 
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
-        faults = value_faults(samples, is_stored_as(samples.members, Storage.TENSOR), ARRAY_DTYPES, "Parquet")
+        faults = value_faults(samples, ARRAY_DTYPES, "Parquet")
         warn_of_ids(samples["id"].take(np.delete(np.arange(len(samples)), list(faults))), stats)
         sizes = row_sizes(samples)
         for row in np.flatnonzero(sizes > _MAX_ROW_SIZE).tolist():
@@ -52,7 +52,7 @@ class Parquet(Format):
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
         check_schema(fields, ["id"], "Parquet")
         for name, field in fields.items():
-            is_tensor = field.checked and field_type(field.type).storage is Storage.TENSOR
+            is_tensor = field.checked and field_type(field.type).item_type.storage is Storage.TENSOR
             if is_tensor and (field.shape is None or field.dtype not in ARRAY_DTYPES):
                 mixed = "ranks" if field.shape is None else f"dtypes ({printable(field.dtype or '')})"
                 raise DataError(
@@ -73,7 +73,7 @@ class Parquet(Format):
 
     def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
         places, members = Places.unknown(samples), samples.members
-        is_int = is_stored_as(members, Storage.INT64)[places.order]
+        is_int, is_list = is_number(members)[places.order], is_stored_as(members, Storage.LIST)[places.order]
         is_array = is_stored_as(members, Storage.TENSOR)[places.order]
         codes, facts = members.facts
         array_sizes = columns.spread(list(map(_array_size, facts)), codes[places.order])
@@ -81,7 +81,7 @@ class Parquet(Format):
             places,
             ids=self.stored_ids(samples["id"]),
             sizes=np.where(is_array, array_sizes, places.sizes),
-            forms=np.select([is_int, is_array], [Form.INT, Form.ARRAY], Form.PAYLOAD),
+            forms=np.select([is_int, is_array, is_list], [Form.INT, Form.ARRAY, Form.LIST], Form.PAYLOAD),
         )
 
     def stored_ids(self, ids: Array) -> Array:

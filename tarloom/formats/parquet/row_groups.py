@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints
-from tarloom.fields.base import Storage
-from tarloom.formats.members import fetch_contents, int64_values, unpack_contents
+from tarloom.fields.base import NUMBERS, Storage
+from tarloom.formats.members import fetch_contents, float64_values, int64_values, list_items, unpack_contents
 from tarloom.formats.parquet.ids import as_utf8, id_column, id_lengths
 from tarloom.formats.parquet.schema import Column
 from tarloom.hashing import Buffer
+from tarloom.model import Member, Sample
 from tarloom.payloads.fetch import PayloadReader, tar_layout
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
@@ -25,6 +26,7 @@ _ROW_OVERHEAD = 256  # Bounds the rows of a group, each of which costs memory be
 _MIN_OWN_CHUNK = 512 << 10
 """Arrays of this mean size are wrapped where they lie. Smaller ones are copied together."""
 
+_DTYPES: dict[Storage, Any] = {Storage.INT64: np.int64, Storage.FLOAT64: np.float64, Storage.BOOL: np.bool_}
 _BUFFER_SIZE = 40 << 20
 _MAX_COPIED = 4 << 10
 """Smaller payloads are copied, since a view would keep the tar headers and padding around them in memory."""
@@ -85,10 +87,12 @@ class RowGroupBuilder:
 def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Sequence[Buffer]) -> Array:
     """Build one field's column. `rows` has each sample's member of that field, or -1."""
     storage, is_missing = column.type.storage, rows < 0
-    if storage is Storage.INT64:
-        values = np.zeros(len(rows), np.int64)
-        values[~is_missing] = int64_values(samples.members.take(rows[~is_missing]))
+    if storage in NUMBERS:
+        values, members = np.zeros(len(rows), _DTYPES[storage]), samples.members.take(rows[~is_missing])
+        values[~is_missing] = float64_values(members) if storage is Storage.FLOAT64 else int64_values(members)
         return pa.array(values, mask=is_missing)
+    if storage is Storage.LIST:
+        return _list_column(column, samples, rows, contents)
     own = [None if row < 0 else contents[row] for row in rows.tolist()]
     if storage is Storage.TENSOR:
         return _tensor_column(column, own)
@@ -98,6 +102,26 @@ def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Se
         parts = [pa.array(own, pa.binary()), _file_names(samples, rows)]
         return pa.StructArray.from_arrays(parts, fields=list(column.field.type), mask=pa.array(is_missing))
     return pa.array(own, pa.binary())
+
+
+def _list_column(column: Column, samples: SampleBatch, rows: Ints, contents: Sequence[Buffer]) -> Array:
+    """Build the column of the items, in which each is a sample of its own, and cut it into lists."""
+    assert column.item is not None
+    counts, ids, singles, parts = np.zeros(len(rows), np.int64), columns.to_texts(samples["id"]), [], []
+    owners = np.flatnonzero(rows >= 0)
+    for owner, items in zip(owners.tolist(), list_items(samples.members.take(rows[owners]))[1], strict=True):
+        counts[owner], whole = len(items), memoryview(contents[rows[owner]])
+        for number, item in enumerate(items):
+            singles.append(
+                Sample(f"{ids[owner]}.{number}", [Member("", "item", item.ext, item.size, facts=item.facts)])
+            )
+            parts.append(whole[item.offset : item.offset + item.size])
+    values = pa.array([], column.item.field.type)
+    if parts:
+        values = _build_column(column.item, SampleBatch.from_samples(singles), np.arange(len(parts)), parts)
+    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    offsets = columns.starts_of(counts).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, values, type=column.field.type, mask=pa.array(rows < 0))
 
 
 def _file_names(samples: SampleBatch, rows: Ints) -> Array:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from tarloom.fields.base import FieldType, Storage
 from tarloom.fields.registry import BYTES, field_type
@@ -23,6 +24,8 @@ class Column(NamedTuple):
     """A `pyarrow.Field`."""
     feature: dict[str, Any]
     """Its description for `datasets`."""
+    item: "Column | None" = None
+    """Of a list."""
 
 
 def _value(dtype: str) -> dict[str, Any]:
@@ -35,6 +38,9 @@ def column_for(name: str, info: FieldInfo) -> Column:
     So is one with files that `datasets` cannot read.
     """
     type = field_type(info.type)
+    if type.storage is Storage.LIST:
+        item = column_for("item", replace(info, type=type.item_type.name))
+        return Column(type, pa.field(name, pa.list_(item.field)), {"feature": item.feature, "_type": "List"}, item)
     if info.opaque or (not info.checked and type.storage is not Storage.FILE):
         type = BYTES
     if type.storage is Storage.TENSOR:
@@ -45,6 +51,8 @@ def column_for(name: str, info: FieldInfo) -> Column:
         Storage.FILE: (_MEDIA, {"_type": type.hf_feature}),
         Storage.STRING: (pa.string(), _value("string")),
         Storage.INT64: (pa.int64(), _value("int64")),
+        Storage.FLOAT64: (pa.float64(), _value("float64")),
+        Storage.BOOL: (pa.bool_(), _value("bool")),
     }[type.storage]
     if type.has_classes:
         feature = {"names": info.classes, "_type": "ClassLabel"}

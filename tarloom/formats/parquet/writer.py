@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tarloom.batches import SampleBatch
-from tarloom.fields.base import Storage
+from tarloom.fields.base import NUMBERS, Storage
 from tarloom.formats.base import FieldInfos
 from tarloom.formats.parquet.row_groups import RowGroupBuilder, row_groups
 from tarloom.formats.parquet.schema import column_for, schema_of
@@ -50,7 +50,7 @@ def write_tables(tables: Iterable[Any], fields: FieldInfos, codec: str | None, u
     columns = {name: column_for(name, info) for name, info in fields.items()}
     schema, sink = schema_of(columns), _Sink(upload)
     # Arrays and media gain little from a codec, dictionary or statistics, which would halve the speed.
-    scalars = ["id", *(name for name, column in columns.items() if column.type.storage is Storage.INT64)]
+    scalars = ["id", *(name for name, column in columns.items() if column.type.storage in NUMBERS)]
     texts = ["id", *(name for name, column in columns.items() if column.type.storage is Storage.STRING)]
     codecs = codec or dict.fromkeys(texts, "snappy")
     with pq.ParquetWriter(sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars) as writer:

@@ -52,7 +52,7 @@ class TFRecord(Format):
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
         in_layout, layout_faults = layout_members(samples, self.spec.layout)
         examples = Examples.of(samples, self.spec.layout, in_layout)
-        faults = value_faults(samples, examples.is_tensor, TENSOR_DTYPES, "TensorFlow") | layout_faults
+        faults = value_faults(samples, TENSOR_DTYPES, "TensorFlow") | layout_faults
         for row in np.flatnonzero(examples.sizes > _MAX_EXAMPLE_SIZE).tolist():
             detail = f"expected an Example under 2 GiB, found {examples.sizes[row]:,} bytes"
             faults.setdefault(row, Fault("too_large", detail))
@@ -91,7 +91,7 @@ class TFRecord(Format):
         layout, order = self.spec.layout, field_order(samples)
         in_layout, _ = layout_members(samples, layout)
         examples = Examples.of(samples, layout, in_layout)
-        bodies, is_int = examples.body_sizes[order], examples.is_int[order]
+        bodies, is_int, is_list = examples.body_sizes[order], examples.is_number[order], examples.is_list[order]
         # A record ends with its last member's body, and four bytes of checksum.
         ends = columns.starts_of(columns.lengths(examples.prefixes)[order] + bodies)
         spans = examples.sizes + FRAMING
@@ -100,9 +100,11 @@ class TFRecord(Format):
             samples["id"],
             spans,
             order,
-            offsets=np.where(is_int, -1, offsets),
-            sizes=np.where(is_int, samples.members.content_sizes[order], bodies),
-            forms=np.select([is_int, examples.is_tensor[order]], [Form.INT, Form.ARRAY], Form.PAYLOAD),
+            offsets=np.where(is_int | is_list, -1, offsets),
+            sizes=np.where(is_int | is_list, samples.members.content_sizes[order], bodies),
+            forms=np.select(
+                [is_int, is_list, examples.is_tensor[order]], [Form.INT, Form.LIST, Form.ARRAY], Form.PAYLOAD
+            ),
             renamed={name: layout_field_name(fields, layout or "") for name in layout_fields(fields, layout)},
         )
 

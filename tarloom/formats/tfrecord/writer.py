@@ -10,11 +10,11 @@ from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints, Mask
 from tarloom.errors import DataError
-from tarloom.fields.base import Storage
+from tarloom.fields.base import NUMBERS, Storage
 from tarloom.fields.registry import type_of
-from tarloom.formats.members import fetch_contents, int64_values, is_stored_as
+from tarloom.formats.members import fetch_contents, float64_values, int64_values, is_number, is_stored_as, list_items
 from tarloom.formats.places import field_order
-from tarloom.formats.tfrecord import example
+from tarloom.formats.tfrecord import example, features
 from tarloom.formats.tfrecord.layouts import LAYOUTS
 from tarloom.formats.tfrecord.records import frame_start, masked
 from tarloom.hashing import Buffer, crc32c
@@ -32,24 +32,32 @@ class Examples(NamedTuple):
     prefixes: Array
     """For each member."""
     body_sizes: Ints
-    is_int: Mask
+    is_number: Mask
     """These members lie wholly in their prefix."""
     is_tensor: Mask
+    is_list: Mask
 
     @classmethod
     def of(cls, samples: SampleBatch, layout: str | None, in_layout: Mask) -> "Examples":
         members = samples.members
-        is_int, is_tensor = is_stored_as(members, Storage.INT64), is_stored_as(members, Storage.TENSOR) | in_layout
+        is_numeric, is_tensor = is_number(members), is_stored_as(members, Storage.TENSOR) | in_layout
         codes, kinds = members.kinds
         names = [field.encode(errors="replace") for field, _ in kinds]
         names_column = columns.binary([*names, f"raw_{layout}".encode()]).take(np.where(in_layout, len(names), codes))
 
         tensor_headers, tensor_sizes = _tensor_headers(members, is_tensor)
-        body_sizes = np.select([is_int, is_tensor], [0, tensor_sizes], members.content_sizes)
+        body_sizes = np.select([is_numeric, is_tensor], [0, tensor_sizes], members.content_sizes)
         prefixes = example.bytes_features(names_column, tensor_headers, body_sizes)
-        rows = np.flatnonzero(is_int)
+        rows = np.flatnonzero(is_stored_as(members, Storage.INT64, Storage.BOOL))
         ints = example.int_features(names_column.take(rows), int64_values(members)[rows])
         prefixes = columns.replaced(prefixes, rows, ints)
+        if len(rows := np.flatnonzero(is_stored_as(members, Storage.FLOAT64))):
+            floats = features.floats(names_column.take(rows), float64_values(members.take(rows)), np.ones_like(rows))
+            prefixes = columns.replaced(prefixes, rows, floats)
+        rows, lists = list_items(members)
+        if lists:
+            starts, body_sizes[rows] = features.lists(names_column.take(rows), members.take(rows), lists)
+            prefixes = columns.replaced(prefixes, rows, starts)
         if layout and in_layout.any():
             rows = np.flatnonzero(in_layout)
             axes = _axis_features(members.take(rows), layout)
@@ -57,7 +65,15 @@ class Examples(NamedTuple):
 
         rest = samples.sums(columns.lengths(prefixes) + body_sizes)
         heads = example.heads(samples["id"], rest)
-        return cls(heads, columns.lengths(heads) + rest, prefixes, body_sizes, is_int, is_tensor)
+        return cls(
+            heads,
+            columns.lengths(heads) + rest,
+            prefixes,
+            body_sizes,
+            is_numeric,
+            is_tensor,
+            is_stored_as(members, Storage.LIST),
+        )
 
 
 def _tensor_headers(members: MemberBatch, is_tensor: Mask) -> tuple[Array, Ints]:
@@ -125,12 +141,13 @@ def _bodies(members: MemberBatch, examples: Examples) -> Iterator[Buffer]:
     """Yield what follows each member's prefix."""
     codes, facts = members.facts
     types = [type_of(each) for each in facts]
-    rows = zip(
-        fetch_contents(members), examples.is_int.tolist(), examples.is_tensor.tolist(), codes.tolist(), strict=True
-    )
-    for content, is_int, is_tensor, code in rows:
-        if is_int:
+    lists = iter(list_items(members)[1])
+    rows = zip(fetch_contents(members), examples.is_tensor.tolist(), codes.tolist(), strict=True)
+    for content, is_tensor, code in rows:
+        if types[code].storage in NUMBERS:
             yield b""
+        elif types[code].storage is Storage.LIST:
+            yield features.list_body(types[code].item_type, next(lists), content)
         elif is_tensor:
             yield types[code].to_array(content).reshape(-1).view(np.uint8).data
         else:

@@ -4,20 +4,23 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
-from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom import columns, packing
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.batches.members import name_keys
 from tarloom.columns import Array, Ints
+from tarloom.fields.base import Storage
 from tarloom.formats import energon
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
+from tarloom.formats.members import is_stored_as, list_items, with_items
 from tarloom.formats.places import Form, Places
 from tarloom.formats.webdataset.index import DaliIndex, shard_lists
 from tarloom.formats.webdataset.reader import WebDatasetReader
 from tarloom.formats.webdataset.tar_blocks import layout_of, pax_members, tar_pieces
-from tarloom.formats.webdataset.tar_names import ShardNames, naming_faults, warn_of_names
-from tarloom.model import Fault, Shard
+from tarloom.formats.webdataset.tar_names import Entries, ShardNames, naming_faults, warn_of_names
+from tarloom.model import Fault, Shard, is_list_type
 from tarloom.names import clean_name
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
@@ -44,6 +47,7 @@ class WebDataset(Format):
         return f"{pattern}.{self.spec.compress}" if self.spec.compress else pattern
 
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
+        samples, _ = with_items(samples)
         named, payload_sizes = ShardNames.of(samples), samples.members.numbers("size")
         faults, is_pax = naming_faults(samples, named), pax_members(named.names, payload_sizes)
         for row in np.flatnonzero(samples.numbers("count") == 0).tolist():  # It would leave no trace in a tar.
@@ -61,6 +65,11 @@ class WebDataset(Format):
                 "Hugging Face datasets refuses shards whose first samples differ in their members, and drops fields "
                 f"that first appear later. These are not in every sample under one name: {quote_some(uneven)}"
             )
+        if lists := [name for name, field in fields.items() if is_list_type(field.type)]:
+            warnings.append(
+                "Hugging Face datasets takes each item of a list in a tar for a field, and so needs lists of one "
+                f"length. In Parquet it reads them as lists: {quote_some(lists)}"
+            )
         if self.spec.compress:
             warnings.append("wids and DALI cannot read compressed shards")
         if self.spec.compress == "zst":
@@ -73,8 +82,7 @@ class WebDataset(Format):
     def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         out, index = CompressedWriter(upload.write, self.spec.compress), DaliIndex()
         for samples in segments:
-            names, order = ShardNames.of(samples)
-            names, members = names.take(order), samples.members.take(order)
+            names, members, *_ = Entries.of(samples)
             if self.spec.dali_index:
                 index.add(zip(columns.to_texts(names), members["size"].to_pylist(), strict=True))
             for piece in tar_pieces(names, members):
@@ -84,12 +92,19 @@ class WebDataset(Format):
         return index.lines() if self.spec.dali_index else []
 
     def places(self, samples: SampleBatch, fields: FieldInfos) -> Places:
-        names, order = ShardNames.of(samples)
-        sizes = samples.members.numbers("size")[order]
-        targets = layout_of(names.take(order), sizes).targets
-        starts = np.append(0, targets + padded(sizes))[samples.starts]
-        offsets, forms = targets - starts[samples.owners], np.full(len(order), Form.PAYLOAD)
-        return Places(_ids_as_read(samples["id"]), np.diff(starts), order, offsets, sizes, forms, keeps_gzip=True)
+        names, entries, order, firsts = Entries.of(samples)
+        targets = layout_of(names, entries.numbers("size")).targets
+        bounds = np.append(0, targets + padded(entries.numbers("size")))[firsts]
+        starts, forms = bounds[samples.starts], np.full(len(order), Form.PAYLOAD)
+        # A list's payload is its entries with their headers.
+        is_list = is_stored_as(samples.members, Storage.LIST)[order]
+        offsets = np.where(is_list, bounds[:-1], targets[firsts[:-1]]) - starts[samples.owners]
+        sizes = np.where(is_list, np.diff(bounds), samples.members.numbers("size")[order])
+        members = samples.members
+        if is_list.any():
+            members = _with_item_offsets(members, order, firsts, targets - np.repeat(bounds[:-1], np.diff(firsts)))
+        ids = _ids_as_read(samples["id"])
+        return Places(ids, np.diff(starts), order, offsets, sizes, forms, keeps_gzip=True, members=members)
 
     def stored_ids(self, ids: Array) -> Array:
         return _ids_as_read(ids)
@@ -102,6 +117,17 @@ class WebDataset(Format):
 
     def loading_code(self) -> tuple[str, str]:
         return "import webdataset", "webdataset.WebDataset(shards, shardshuffle=False)"
+
+
+def _with_item_offsets(members: MemberBatch, order: Ints, firsts: Ints, offsets: Ints) -> MemberBatch:
+    """Tell each list where its items lie in the shard, in which long names take more headers."""
+    rows, lists = list_items(members.take(order))
+    values = (
+        [replace(item, offset=int(offsets[entry])) for entry, item in enumerate(items, first)]
+        for first, items in zip(firsts[rows].tolist(), lists, strict=True)
+    )
+    packed = columns.binary(map(packing.pack, values))
+    return members.with_columns(value=columns.replaced(members["value"], order[rows], packed))
 
 
 def _ids_as_read(ids: Array) -> Array:

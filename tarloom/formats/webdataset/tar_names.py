@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tarloom import columns
-from tarloom.batches import SampleBatch
+from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Array, Ints, Mask
+from tarloom.formats.members import with_items
 from tarloom.model import Fault
 from tarloom.names import escape_id, member_suffix
 from tarloom.runtime.stats import Stats
@@ -39,6 +40,25 @@ class ShardNames(NamedTuple):
         places = samples.owners * len(ranks) + columns.spread([ranks[suffix] for suffix in suffixes], codes)
         keys = _escaped(samples["id"]).take(samples.owners)
         return cls(columns.joined(keys, columns.from_texts(suffixes).take(codes)), np.argsort(places, kind="stable"))
+
+
+class Entries(NamedTuple):
+    """What a shard holds of some samples, in its order. The items of a list follow each other by their numbers."""
+
+    names: Array
+    members: MemberBatch
+    order: Ints
+    """The rows of the samples' own members."""
+    firsts: Ints
+    """The first entry of each of those, followed by the count of entries."""
+
+    @classmethod
+    def of(cls, samples: SampleBatch) -> "Entries":
+        names, order = ShardNames.of(samples)
+        ordered = samples.with_members(samples.members.take(order))
+        expanded, counts = with_items(ordered)
+        names = names.take(order) if expanded is ordered else ShardNames.of(expanded).names
+        return cls(names, expanded.members, order, columns.starts_of(counts))
 
 
 def _escaped(ids: Array) -> Array:
