@@ -39,11 +39,15 @@ def summaries(columns: Mapping[str, Column], by: str | None = None, keys: Sequen
 
 def summarize(column: Column) -> Summary:
     """Describe one column. NaN and infinity count as missing."""
-    values = [value for value in column if value is not None and (type(value) is not float or math.isfinite(value))]
+    types = set(map(type, column))
+    values = [value for value in column if value is not None] if type(None) in types else column
+    types.discard(type(None))
+    if float in types and not (types == {float} and all(map(math.isfinite, values))):
+        values = [value for value in values if type(value) is not float or math.isfinite(value)]
+        types = set(map(type, values))
     summary: Summary = {"count": len(values), "missing": len(column) - len(values)}
-    is_numeric = bool(values) and all(map(_is_number, values))
-    if is_numeric:
-        are_ints = all(type(value) is int for value in values)
+    if types == {float} or (values and all(map(_is_number, values))):
+        are_ints = types == {int}
         total = sum(values) if are_ints else _float_sum(values)
         percentiles = np.percentile(np.array(values, np.float64), PERCENTILES).tolist()
         summary |= {"sum": total, "mean": total / len(values), "min": min(values)}

@@ -114,7 +114,7 @@ def import_beam_for_local_job() -> None:
     gc.disable()  # Imports make no garbage, and what they make stays to the end.
     try:
         importlib.import_module("apache_beam")
-        importlib.import_module("pyarrow").array([])  # It looks for pandas once, at its first array.
+        importlib.import_module("tarloom.columns").skip_pandas()
     except Exception:  # noqa: BLE001 - the new process reports an error that was not this patch's doing
         # Half of Beam is imported, and its compiled modules cannot be imported twice.
         sys.stdout.flush()

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tarloom.errors import ConfigError
+from tarloom.pipeline.cli.commands.arguments import output_folder
 from tarloom.pipeline.cli.values import as_text, json_line
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import load_config
@@ -42,9 +43,7 @@ def main(
 def _open_source(source: str | None, inputs: Sequence[str], changes: Sequence[str]) -> Config | Output:
     if source is None or inputs or not is_output(source):
         return load_config(source, inputs, None, changes)
-    if not all(change.startswith("output.storage_options") for change in changes):
-        raise ConfigError("For an output folder, --set takes only output.storage_options.")
-    return Output(source, load_config(None, [source], None, changes).output.storage_options)
+    return Output(source, output_folder(source, changes, "an output folder").options)
 
 
 def _summary_text(summary: Summary) -> str:

@@ -62,7 +62,7 @@ class ParquetReader(ShardReader):
         for (first, stop), (group, table) in zip(itertools.pairwise(runs), tables.items(), strict=True):
             own = numbers[first:stop] - self._starts[group]
             parts.append(table.slice(own[0], len(own)) if own[-1] - own[0] == len(own) - 1 else table.take(own))
-        batch = StoredBatch([id for part in parts for chunk in part["id"].chunks for id in _objects(chunk)])
+        batch = StoredBatch(list(itertools.chain.from_iterable(part["id"].to_pylist() for part in parts)))
         for name, info in wanted.items():
             cells = (_cells(chunk, info) for part in parts for chunk in part[name].chunks)
             batch.columns[name, stored_extension(info)] = list(itertools.chain.from_iterable(cells))
@@ -89,22 +89,14 @@ class ParquetReader(ShardReader):
                     yield self._file.read([group], self._file.names).combine_chunks().filter(is_kept)
 
 
-def _objects(values: Array) -> list[Any]:
-    """Convert strings or bytes, several times as fast as `to_pylist`."""
-    objects: list[Any] = values.to_numpy(zero_copy_only=False).tolist()
-    return objects
-
-
 def _cells(values: Array, info: FieldInfo) -> list[Any]:
     if info.checked and field_type(info.type).storage is Storage.TENSOR:
         arrays = _arrays(values.drop_null(), info)
         return [next(arrays) if is_set else None for is_set in columns.is_set(values).tolist()]
-    if pa.types.is_integer(values.type):
-        numbers: list[Any] = values.to_pylist()
-        return numbers
     if pa.types.is_struct(values.type):
         values = pc.struct_field(values, "bytes")
-    return _objects(values.cast(pa.binary()))
+    cells: list[Any] = (values.cast(pa.binary()) if pa.types.is_string(values.type) else values).to_pylist()
+    return cells
 
 
 def _arrays(values: Array, info: FieldInfo) -> Iterator[Any]:
