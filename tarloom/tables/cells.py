@@ -13,8 +13,10 @@ from typing import Any
 from tarloom.expressions.texts import BOOLS, NUMBER, numeral
 from tarloom.fields.json_depth import is_value_too_deep
 from tarloom.names import key_text
+from tarloom.specs import TableSpec
 from tarloom.tables.format import Warnings
 from tarloom.tables.json_parser import parse_json
+from tarloom.wording import quote
 
 FloatParser = Callable[[str | float], float | None]
 
@@ -105,3 +107,10 @@ def cell_type(name: str, parse_float: FloatParser) -> CellType:
         decoder = json.JSONDecoder(parse_float=parse_float, parse_constant=parse_float)
         return CellType(functools.partial(_as_json, decoder), "valid JSON, with double quotes around text")
     return CellType(_as_text_cell, "text")
+
+
+def cell_types(spec: TableSpec, warnings: Warnings) -> dict[str, CellType]:
+    """Return the type of each column that `types` names."""
+    return {
+        name: cell_type(kind, finite_or_null(warnings, f"a cell of {quote(name)}")) for name, kind in spec.types.items()
+    }

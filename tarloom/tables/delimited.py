@@ -21,19 +21,24 @@ NumberedCells = Iterator[tuple[int, list[str]]]
 
 
 def read_delimited(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
+    if found := dialect_and_lines(source, spec, warnings):
+        dialect, lines = found
+        yield from records_of(split_rows(lines, dialect, source, spec), spec, source.place, warnings, dialect.delimiter)
+
+
+def dialect_and_lines(source: TableSource, spec: TableSpec, warnings: Warnings) -> tuple[Dialect, Iterator[str]] | None:
+    """Return a table's dialect and its lines from the dialect's `start` on, or None if all are blank."""
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_LENGTH))
     lines = source.lines(spec.encoding)
     first = read_ahead(lines)
     if not any(map(str.strip, first)):
-        return
+        return None
     dialect = find_dialect(first, source, spec)
     if dialect.title:
         skipped = plural(dialect.start, "line")
         warnings.once("title", f"skipped {skipped} above the table, starting with {quote(dialect.title, 60)}.")
-
-    rows = split_rows(itertools.chain(first[dialect.start :], lines), dialect, source, spec)
-    yield from records_of(rows, spec, source.place, warnings, dialect.delimiter)
+    return dialect, itertools.chain(first[dialect.start :], lines)
 
 
 def split_rows(

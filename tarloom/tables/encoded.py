@@ -1,15 +1,16 @@
 """A table's rows as columns of keys and of JSON."""
 
-import json
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar, cast
 
 from tarloom import columns
-from tarloom.columns import Array
 from tarloom.specs import TableSpec
-from tarloom.tables.format import Warnings
-from tarloom.tables.rows import read_rows
+from tarloom.tables.blocks import read_in_blocks
+from tarloom.tables.delimited import read_delimited
+from tarloom.tables.format import EncodedRows, Record, Warnings, encode_json
+from tarloom.tables.rows import NO_ROWS, keyed_rows, table_format
 from tarloom.tables.source import TableSource
 from tarloom.wording import quote
 
@@ -17,13 +18,6 @@ T = TypeVar("T")
 _BATCH_BYTES = 2 << 20
 _OBJECT_BYTES = 100
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-
-
-class EncodedRows(NamedTuple):
-    keys: Array
-    data: Array
-    """Each row as valid JSON in UTF-8."""
 
 
 def in_lists(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
@@ -39,14 +33,22 @@ def in_lists(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T
 
 
 def read_encoded_rows(source: TableSource, spec: TableSpec, warn: Callable[[str], None]) -> Iterator[EncodedRows]:
-    warnings = Warnings(source.place, warn)
-    rows = ((key, _as_json(key, row, warnings)) for key, row in read_rows(source, spec, warn))
-    for held in in_lists(rows, lambda row: len(row[1])):
-        yield EncodedRows(columns.from_texts(key for key, _ in held), columns.binary(data for _, data in held))
+    warnings, read, is_empty = Warnings(source.place, warn), table_format(source, spec), True
+    found = read_in_blocks(source, spec, warnings) if read is read_delimited else read(source, spec, warnings)
+    for kind, run in itertools.groupby(found, type):
+        is_empty = False
+        if kind is EncodedRows:
+            yield from cast(Iterator[EncodedRows], run)
+            continue
+        keyed = keyed_rows(cast(Iterator[Record], run), source, spec, warnings)
+        for held in in_lists(((key, _as_json(key, row, warnings)) for key, row in keyed), lambda row: len(row[1])):
+            yield EncodedRows(columns.from_texts(key for key, _ in held), columns.binary(data for _, data in held))
+    if is_empty:
+        warnings.once("empty", NO_ROWS)
 
 
 def _as_json(key: str, row: dict[str, Any], warnings: Warnings) -> bytes:
-    text = _encode(row)
+    text = encode_json(row)
     try:
         return text.encode()
     except UnicodeEncodeError:

@@ -1,10 +1,14 @@
 """What a table format's module implements. `rows.py` lists the formats."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from tarloom.columns import Array
 from tarloom.specs import TableSpec
 from tarloom.tables.source import TableSource
+
+encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 class Record(NamedTuple):
@@ -14,6 +18,12 @@ class Record(NamedTuple):
     number: int
     key: Any
     cells: dict[str, Any]
+
+
+class EncodedRows(NamedTuple):
+    keys: Array
+    data: Array
+    """Each row as valid JSON in UTF-8."""
 
 
 class Warnings:

@@ -1,12 +1,12 @@
 """Reads a table of any format as keyed rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tarloom.errors import DataError
 from tarloom.names import key_text
 from tarloom.specs import TableSpec
-from tarloom.tables.cells import cell_type, finite_or_null
+from tarloom.tables.cells import cell_types
 from tarloom.tables.delimited import read_delimited
 from tarloom.tables.format import Record, TableFormat, Warnings
 from tarloom.tables.json_document import read_json
@@ -14,6 +14,8 @@ from tarloom.tables.json_lines import read_json_lines
 from tarloom.tables.source import TableSource
 from tarloom.tables.workbook import WORKBOOK_ENDINGS, read_workbook
 from tarloom.wording import quote
+
+NO_ROWS = "the table has no rows."
 
 
 def _read_parquet(source: TableSource, spec: TableSpec, warnings: Warnings) -> Iterator[Record]:
@@ -41,16 +43,27 @@ def read_rows(
     `warn` is called once for each kind of warning. Only a JSON document is held in memory whole.
     """
     warnings = Warnings(source.place, warn)
+    is_empty = True
+    for row in keyed_rows(table_format(source, spec)(source, spec, warnings), source, spec, warnings):
+        is_empty = False
+        yield row
+    if is_empty:
+        warnings.once("empty", NO_ROWS)
+
+
+def table_format(source: TableSource, spec: TableSpec) -> TableFormat:
     read = _FORMATS.get(source.ending) or _detect_format(source, spec)
     if spec.rows is not None and read not in (read_json, read_workbook):
         raise DataError(f"{source.place}: rows applies only to a JSON document or a workbook. Leave it out.")
-    types = [
-        (name, cell_type(kind, finite_or_null(warnings, f"a cell of {quote(name)}")))
-        for name, kind in spec.types.items()
-    ]
-    is_empty = True
-    for unit, number, key, row in read(source, spec, warnings):
-        is_empty = False
+    return read
+
+
+def keyed_rows(
+    records: Iterable[Record], source: TableSource, spec: TableSpec, warnings: Warnings
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each record's key as text, and its cells with their `types`."""
+    types = cell_types(spec, warnings).items()
+    for unit, number, key, row in records:
         for name, kind in types:
             if name in row:
                 try:
@@ -62,8 +75,6 @@ def read_rows(
                         "or take the column out of types."
                     ) from None
         yield key_text(key) or "", row
-    if is_empty:
-        warnings.once("empty", "the table has no rows.")
 
 
 def _detect_format(source: TableSource, spec: TableSpec) -> TableFormat:
