@@ -14,11 +14,11 @@ from tarloom.model import Chunk
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.read import read
+from tarloom.tables.parquet_batches import bounded_batches
 from tarloom.tar.header import Damage, OtherFormat
 from tarloom.wording import printable
 
 _BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 15
-_GROWTH = 32
 _USUAL_FOOTER = 8 << 10
 _MAX_READ_WHOLE = 8 << 20
 _MAX_PREFETCHED_GROUP = 128 << 20
@@ -59,7 +59,7 @@ class ParquetFile:
                 buffer_size=1 << 20 if is_scanned else 0,
                 page_checksum_verification=True,
             )
-            self.schema = self._file.schema_arrow
+            self._source, self.schema = file, self._file.schema_arrow
             self.names: list[str] = self.schema.names
 
     @contextmanager
@@ -108,14 +108,10 @@ class ParquetFile:
             return pa.concat_batches(batches) if len(batches) > 1 else batches[0]
 
     def _group_batches(self, group: RowGroup, names: Sequence[str]) -> Iterator[Any]:
-        most = min(_BATCH_BYTES * group.rows // max(group.size, 1), _BATCH_VALUES // max(len(names), 1))
-        found = 0
+        found, most = 0, _BATCH_VALUES // max(len(names), 1)
         with self.reading(group):
-            for batch in self._file.iter_batches(1, [group.number], names, use_threads=False):
-                # Repeated values are stored once, so only the rows that were read tell how large the next will be.
+            for batch in bounded_batches(self._source, self._file, group.number, names, _BATCH_BYTES, most):
                 found += len(batch)
-                fitting = _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)
-                self._file.reader.set_batch_size(max(1, min(most, fitting, _GROWTH * len(batch))))
                 yield batch
         if found != group.rows:
             raise Damage(f"row group {group.number} has {found:,} rows, not {group.rows:,}", group.offset)
