@@ -24,12 +24,7 @@ _INT64 = range(-(2**63), 2**63)
 
 def fetch_contents(members: MemberBatch) -> Iterator[Buffer]:
     """Yield each member's payload, unpacked if it was checked by its gzipped content."""
-    return unpack_contents(members, fetch_whole(members))
-
-
-def unpack_contents(members: MemberBatch, payloads: Iterator[Buffer]) -> Iterator[Buffer]:
-    """Like `fetch_contents`, for payloads that are fetched already."""
-    codes, facts = members.facts
+    payloads, (codes, facts) = fetch_whole(members), members.facts
     if all(each is None or each.size is None for each in facts):
         return payloads
     return map(content_of, (facts[code] for code in codes.tolist()), payloads)

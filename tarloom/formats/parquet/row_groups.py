@@ -1,24 +1,26 @@
 """Cuts a shard's samples into row groups, and builds the Arrow columns of each."""
 
+import codecs
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarloom import columns
-from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
-from tarloom.fields.base import NUMBERS, Storage
-from tarloom.formats.members import fetch_contents, float64_values, int64_values, list_items, unpack_contents
+from tarloom.fields.base import NUMBERS, FieldType, Storage
+from tarloom.formats.members import list_items
 from tarloom.formats.parquet.ids import as_utf8, id_column, id_lengths
 from tarloom.formats.parquet.schema import Column
 from tarloom.hashing import Buffer
 from tarloom.model import Member, Sample
-from tarloom.payloads.fetch import PayloadReader, tar_layout
+from tarloom.payloads.held import Contents
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
 ROW_GROUP_SIZE = 32 << 20
@@ -28,8 +30,6 @@ _MIN_OWN_CHUNK = 512 << 10
 
 _DTYPES: dict[Storage, Any] = {Storage.INT64: np.int64, Storage.FLOAT64: np.float64, Storage.BOOL: np.bool_}
 _BUFFER_SIZE = 40 << 20
-_MAX_COPIED = 4 << 10
-"""Smaller payloads are copied, since a view would keep the tar headers and padding around them in memory."""
 
 
 def row_sizes(samples: SampleBatch) -> Ints:
@@ -67,50 +67,53 @@ class RowGroupBuilder:
 
     def build(self, samples: SampleBatch) -> list[Array]:
         """Fetch the payloads. Return the id column, followed by the wanted ones."""
-        contents = self._fetch(samples.members)
+        members = samples.members
+        numbers = [name for name, column in self._wanted.items() if column.type.storage in NUMBERS]
+        has_content = columns.spread([name not in numbers for name, _ in members.kinds[1]], members.kinds[0], bool)
+        contents = Contents.fetch(members, np.flatnonzero(has_content), self._buffer)
         built = [id_column(samples["id"])]
         for name, column in self._wanted.items():
             rows = samples.first_member(samples.members.has_field(name))
             built.append(_build_column(column, samples, rows, contents))
         return built
 
-    def _fetch(self, members: MemberBatch) -> list[Buffer]:
-        targets, end = tar_layout(members)
-        if end > len(self._buffer):  # One large sample, or many tiny ones with their headers and padding.
-            return [bytes(each) if len(each) < _MAX_COPIED else each for each in fetch_contents(members)]
-        with closing(PayloadReader(members, targets)) as reader:
-            reader.fill(self._buffer[:end], 0)
-        view, spans = self._buffer.data, zip(targets.tolist(), members["size"].to_pylist(), strict=True)
-        return list(unpack_contents(members, (view[start : start + size] for start, size in spans)))
 
-
-def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Sequence[Buffer]) -> Array:
+def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Contents) -> Array:
     """Build one field's column. `rows` has each sample's member of that field, or -1."""
     storage, is_missing = column.type.storage, rows < 0
     if storage in NUMBERS:
-        values, members = np.zeros(len(rows), _DTYPES[storage]), samples.members.take(rows[~is_missing])
-        values[~is_missing] = float64_values(members) if storage is Storage.FLOAT64 else int64_values(members)
+        values = np.zeros(len(rows), _DTYPES[storage])
+        codes, found = samples.members.values(rows[~is_missing])
+        values[~is_missing] = columns.spread(found, codes, _DTYPES[storage])
         return pa.array(values, mask=is_missing)
     if storage is Storage.LIST:
         return _list_column(column, samples, rows, contents)
-    own = [None if row < 0 else contents[row] for row in rows.tolist()]
     if storage is Storage.TENSOR:
-        return _tensor_column(column, own)
+        return _tensor_column(column, contents.views(rows))
+    data = contents.column(rows)
     if storage is Storage.STRING:
-        return pa.array([None if each is None else column.type.to_string(each) for each in own], pa.string())
+        return _string_column(column, data)
     if storage is Storage.FILE:
-        parts = [pa.array(own, pa.binary()), _file_names(samples, rows)]
+        parts = [data.cast(pa.binary()), _file_names(samples, rows)]
         return pa.StructArray.from_arrays(parts, fields=list(column.field.type), mask=pa.array(is_missing))
-    return pa.array(own, pa.binary())
+    return data.cast(pa.binary())
 
 
-def _list_column(column: Column, samples: SampleBatch, rows: Ints, contents: Sequence[Buffer]) -> Array:
+def _string_column(column: Column, data: Array) -> Array:
+    is_default = type(column.type).to_string is FieldType.to_string
+    if is_default and not pc.any(pc.starts_with(data, codecs.BOM_UTF8)).as_py():
+        with suppress(pa.ArrowInvalid):  # Some text is not UTF-8.
+            return data.cast(pa.string())
+    return pa.array([None if each is None else column.type.to_string(each) for each in data.to_pylist()], pa.string())
+
+
+def _list_column(column: Column, samples: SampleBatch, rows: Ints, contents: Contents) -> Array:
     """Build the column of the items, in which each is a sample of its own, and cut it into lists."""
     assert column.item is not None
     counts, ids, singles, parts = np.zeros(len(rows), np.int64), columns.to_texts(samples["id"]), [], []
-    owners = np.flatnonzero(rows >= 0)
+    owners, wholes = np.flatnonzero(rows >= 0), contents.views(rows)
     for owner, items in zip(owners.tolist(), list_items(samples.members.take(rows[owners]))[1], strict=True):
-        counts[owner], whole = len(items), memoryview(contents[rows[owner]])
+        counts[owner], whole = len(items), memoryview(wholes[owner] or b"")
         for number, item in enumerate(items):
             singles.append(
                 Sample(f"{ids[owner]}.{number}", [Member("", "item", item.ext, item.size, facts=item.facts)])
@@ -118,7 +121,8 @@ def _list_column(column: Column, samples: SampleBatch, rows: Ints, contents: Seq
             parts.append(whole[item.offset : item.offset + item.size])
     values = pa.array([], column.item.field.type)
     if parts:
-        values = _build_column(column.item, SampleBatch.from_samples(singles), np.arange(len(parts)), parts)
+        places = np.arange(len(parts))
+        values = _build_column(column.item, SampleBatch.from_samples(singles), places, Contents.of(parts))
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     offsets = columns.starts_of(counts).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, values, type=column.field.type, mask=pa.array(rows < 0))
