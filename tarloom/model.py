@@ -178,6 +178,8 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     """The size and version of a loose file, as listed. Its `name` is its path below the chunk's folder."""
     lineage: bytes | None = None
     """That of its sample, if it comes from a dataset. Regrouping passes it to the sample."""
+    row: int | None = None
+    """The number of its row or record in a Parquet or TFRecord file, until it is regrouped."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":

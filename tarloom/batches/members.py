@@ -35,6 +35,7 @@ _MEMBER_COLUMNS = {
     "data": None,
     "version": None,
     "lineage": None,
+    "row": None,
 }
 """Each column with its default. They mean what the attributes of `Member` mean."""
 _TEXTS = ("id", "field", "ext", "name", "version")
@@ -80,12 +81,13 @@ class MemberBatch(Batch):
             "extents": columns.binary(None if m.extents is None else packing.pack(m.extents) for m in members),
             "data": columns.binary(m.data for m in members),
             "lineage": columns.binary(m.lineage for m in members),
+            "row": pa.array([m.row for m in members]),
         }
         return cls.build(len(members), given, list(map(Chunk.from_token, numbers)))
 
     def to_members(self) -> list[Member]:
         members = []
-        for *row, version, lineage in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
+        for *row, version, lineage, record in zip(*(self[name].to_pylist() for name in _MEMBER_COLUMNS), strict=True):
             id, field, ext, name, size, chunk, offset, position, header, facts, value, groups, extents, data = row
             member = Member(columns.text(id or b""), columns.text(field or b""), columns.text(ext), size, data=data)
             member.chunk = self.chunks[chunk] if chunk >= 0 else None
@@ -94,7 +96,7 @@ class MemberBatch(Batch):
             member.facts = packing.unpack_facts_with_value(facts, value, data)
             member.groups = groups and packing.unpack(groups)
             member.extents = packing.unpack_extents(extents)
-            member.lineage = lineage
+            member.lineage, member.row = lineage, record
             members.append(member)
         return members
 
@@ -124,6 +126,10 @@ class MemberBatch(Batch):
 
     def values(self, rows: Ints) -> tuple[Ints, list[Any]]:
         """Return a code for each of these rows, and the `Facts.value` of each code."""
+        own = self["value"].take(rows)
+        if len(rows) and not own.null_count and columns.is_set(self["facts"])[rows].all():
+            codes, count = columns.codes_of(own)
+            return codes, packing.unpack_all(own.take(columns.first_rows(codes, count)))
         codes, packed = columns.distinct(*(self[name].take(rows) for name in ("facts", "value", "data")))
         found = (packing.unpack_facts_with_value(*parts) for parts in packed)
         return codes, [facts and facts.value for facts in found]

@@ -9,7 +9,7 @@ from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch, name_keys
 from tarloom.columns import Ints, Mask
 from tarloom.errors import DataError
-from tarloom.model import Fault, Member, Sample
+from tarloom.model import CHUNK_SHIFT, Fault, Member, Sample
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OnDuplicate
 from tarloom.wording import quote
@@ -18,7 +18,7 @@ from tarloom.wording import quote
 def regroup(members: MemberBatch, on_duplicate: OnDuplicate, stats: Stats) -> SampleBatch:
     """Make one sample of each id. `members` must hold all members of the ids that it has.
 
-    Ids that would share a name in a tar shard are one sample, whose members are duplicates.
+    Ids that would share a name in a tar shard are one sample, whose members are duplicates. So are two rows of one id.
     """
     keys = name_keys(members["id"])
     codes, _ = columns.codes_of(keys)
@@ -32,7 +32,8 @@ def regroup(members: MemberBatch, on_duplicate: OnDuplicate, stats: Stats) -> Sa
             samples = _samples_of(samples.members.filter(is_first), samples.sums(is_first))
         else:
             samples = _with_duplicate_faults(samples, np.flatnonzero(samples.sums(~is_first)), on_duplicate)
-    samples = samples.with_members(samples.members.with_columns(lineage=pa.nulls(len(samples.members))))
+    unset = pa.nulls(len(samples.members))
+    samples = samples.with_members(samples.members.with_columns(lineage=unset, row=unset))
     return _with_name_groups(samples) if samples.members["groups"].null_count < len(samples.members) else samples
 
 
@@ -46,7 +47,7 @@ def _samples_of(members: MemberBatch, counts: Ints) -> SampleBatch:
 
 
 def _winners(samples: SampleBatch, may_mix_ids: bool, prefers_last: bool) -> Mask:
-    """Return which members come first in their field, among those with the id of the sample's first. Or last."""
+    """Return which members come first in their field, among those of the sample's first id and row. Or last."""
     members = samples.members
     rows = np.arange(len(members))
     if may_mix_ids:
@@ -55,6 +56,13 @@ def _winners(samples: SampleBatch, may_mix_ids: bool, prefers_last: bool) -> Mas
         rows = rows[ids == ids[leaders][samples.owners]]
     if prefers_last:
         rows = rows[::-1]
+    if members["row"].null_count < len(members):
+        is_record, owners = columns.is_set(members["row"]), samples.owners
+        records = members.numbers("position") >> CHUNK_SHIFT << CHUNK_SHIFT | members["row"].fill_null(0).to_numpy()
+        own = rows[is_record[rows]][::-1]
+        winning = np.zeros(len(samples), np.int64)
+        winning[owners[own]] = records[own]
+        rows = rows[(~is_record | (records == winning[owners]))[rows]]
     fields, field_count = columns.codes_of(members["field"])
     _, firsts = np.unique((samples.owners * field_count + fields)[rows], return_index=True)
     is_winner = np.zeros(len(members), np.bool_)
@@ -83,6 +91,12 @@ def _describe_duplicates(sample: Sample) -> str:
     members = sample.members
     if other := next((member for member in members if member.id != members[0].id), None):
         return f"expected one sample for each name in a shard, found {_where(members[0])} and {_where(other)}"
+    records = {
+        (member.position >> CHUNK_SHIFT, member.row): member for member in members[::-1] if member.row is not None
+    }
+    if len(records) > 1:
+        places = [f"row {member.row} of {member.chunk and member.chunk.url}" for member in reversed(records.values())]
+        return f"expected one row with this id, found {len(records):,}: {places[0]} and {places[1]}"
     field, count = Counter(member.field for member in members).most_common(1)[0]
     first, second, *_ = (member for member in members if member.field == field)
     return f"expected one member of field {quote(field)}, found {count:,}: {_where(first)} and {_where(second)}"

@@ -33,7 +33,7 @@ from tarloom.storage.read import stream
 from tarloom.storage.retry import InputChanged, storage_errors
 from tarloom.storage.upload import Upload
 
-_VERSION = 9
+_VERSION = 10
 _SPOOLED_IN_MEMORY = 8 << 20
 _PIECE = 1 << 20
 

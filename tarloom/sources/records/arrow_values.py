@@ -18,7 +18,7 @@ from tarloom.runtime.stats import Stats
 from tarloom.sources.records import values
 from tarloom.sources.records.sniff import HEAD_SIZE, extensions_of
 from tarloom.sources.records.values import Hint
-from tarloom.tables.parquet import make_converter
+from tarloom.tables.arrow_json import make_converter
 
 _MEDIA_TYPES = {type.hf_feature: name for name, type in FIELD_TYPES.items() if type.hf_feature}
 _IRREGULAR = (

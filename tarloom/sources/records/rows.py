@@ -16,7 +16,8 @@ from tarloom.sources.record_scan import RecordScan, field_name
 from tarloom.sources.records.values import Hint, with_fault
 from tarloom.wording import quote, quote_some, suggestion
 
-_DEFAULT_ID_COLUMNS = ("id", "__key__")
+ID_NAMES = ("id", "__key__")
+"""The columns that give ids by default, and the keys under which readers give them."""
 
 
 class Schema(NamedTuple):
@@ -32,7 +33,7 @@ class Schema(NamedTuple):
     def id_among(self, names: Collection[str], chunk: Chunk) -> str | None:
         """Return the column that holds the ids, or None if the rows are numbered."""
         if self.id_column is None:
-            return next((name for name in _DEFAULT_ID_COLUMNS if name in names), None)
+            return next((name for name in ID_NAMES if name in names), None)
         if self.id_column not in names:
             raise ConfigError(
                 f"input.id_column: {chunk.url} has no column {quote(self.id_column)}."
@@ -46,6 +47,9 @@ class Schema(NamedTuple):
             hint = self.hints.get(column) or Hint(column, "bytes")
             return hint if scan.spec_of(hint.field) else None
         field = field or field_name(column)
+        if field in ID_NAMES and not scan.settings.fields:
+            field += "_"
+            scan.stats.warn("Columns that would hide the sample's id got a final _ as fields", column)
         spec = scan.spec_of(field)
         return Hint(field, spec.type, spec.active_options.get("shape")) if spec else None
 
@@ -54,7 +58,7 @@ class Rows:
     """Collects the members of consecutive rows, column by column."""
 
     def __init__(self, scan: RecordScan, chunk: Chunk, first: int, count: int) -> None:
-        self._scan, self._chunk = scan, chunk
+        self._scan, self._chunk, self._first = scan, chunk, first
         self._numbers = pa.array(np.arange(first, first + count)).cast(pa.large_string()).cast(columns.BINARY)
         self._parts: list[MemberBatch] = []
         self._is_empty = np.ones(count, np.bool_)
@@ -83,6 +87,8 @@ class Rows:
         members = MemberBatch(MemberBatch.concat(self._parts).table, [self._chunk])
         rows = members.numbers("position")
         members = members.with_columns(id=ids.take(rows))
+        if self._scan.chunk.format != "dataset":  # Its sample may have a row in a shard, and one in each companion.
+            members = members.with_columns(row=self._first + rows)
         if len(lacking):
             fault = Fault("missing_field", f"expected one id in the column {quote(id_column or '')}, found none")
             members = with_fault(members, np.flatnonzero(np.isin(rows, lacking)), fault)

@@ -5,11 +5,14 @@ Each function returns a member for each value, with `ext`, `size`, `data` and wh
 
 import io
 import json
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as numpy_format
 from numpy.typing import NDArray
 
@@ -63,15 +66,28 @@ def json_values(values: Iterable[Any], hint: Hint) -> MemberBatch:
 
 
 def scalars(numbers: NDArray[Any], hint: Hint) -> MemberBatch:
-    """Make ints of integers. Floats and bools become arrays without an axis, which keep their dtype."""
-    values = numbers.tolist()
-    if numbers.dtype.kind in "iu" and hint.type != "npy":
-        members = payloads(columns.binary(b"%d" % value for value in values), hint.extension_for("int"), "int")
-    elif hint.wants_text:
-        return json_values(values, hint)
-    else:
+    """Make ints, floats or bools, or arrays without an axis if the field's type is that of arrays."""
+    type = {"f": "float", "b": "bool"}.get(numbers.dtype.kind, "int")
+    if hint.type == "npy":
         members = arrays(numbers, np.empty((len(numbers), 0), np.int64), hint)
-    return members.with_columns(value=columns.binary(map(packing.pack, values)))
+    elif type == "float" and hint.type in ("int", "class"):  # pandas makes floats of ints where one is missing.
+        texts = (b"%d" % number if number.is_integer() else b"%r" % number for number in numbers.tolist())
+        return payloads(columns.binary(texts), hint.extension_for("int"))
+    elif type != "int" and hint.wants_text and hint.type != type:
+        return json_values([number if math.isfinite(number) else None for number in numbers.tolist()], hint)
+    else:
+        texts = _float_texts(numbers) if type == "float" else pa.array(numbers).cast(pa.large_string())
+        members = payloads(texts, hint.extension_for(type), type)
+    return members.with_columns(value=packing.pack_numbers(numbers))
+
+
+def _float_texts(numbers: NDArray[Any]) -> Array:
+    """Spell floats as `json.dumps` does. msgspec is ten times as fast, and agrees on those without an exponent."""
+    data = np.frombuffer(msgspec.json.encode(numbers.tolist()), np.uint8)
+    stops = np.append(np.flatnonzero(data == ord(",")), len(data) - 1)[: len(numbers)]
+    texts, sizes = columns.substrings(data, np.append(1, stops + 1)[:-1], stops), np.abs(numbers.astype(np.float64))
+    rows = np.flatnonzero(~((sizes == 0) | ((sizes >= 1e-4) & (sizes < 1e16))))
+    return columns.replaced(texts, rows, columns.from_texts(map(json.dumps, numbers[rows].tolist())))
 
 
 def arrays(flat: NDArray[Any], shapes: Ints, hint: Hint) -> MemberBatch:

@@ -2,6 +2,7 @@ import datetime
 import decimal
 import json
 import random
+import re
 import uuid
 
 import numpy as np
@@ -10,9 +11,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from tarloom import open_dataset
+from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError, DataError, TarloomError
 from tarloom.formats.parquet import file as parquet_file
 from tarloom.pipeline import run
+from tarloom.runtime.stats import Stats
+from tarloom.samples.regroup import regroup
 from tarloom.sources.cache import CachedScan
 from tarloom.sources.chunks import list_chunks
 from tarloom.sources.settings import Needs
@@ -46,9 +50,9 @@ COLUMNS = {
     "json": (pa.array(['{"a": 1}']), {"a": 1}, "json"),
     "small": (pa.array([-3], pa.int8()), -3, "cls"),
     "huge": (pa.array([2**64 - 1], pa.uint64()), 2**64 - 1, "cls"),
-    "single": (pa.array([0.1], pa.float32()), np.array(0.1, "f4"), "npy"),
-    "half": (pa.array(np.array([0.5], "f2")), np.array(0.5, "f2"), "npy"),
-    "flag": (pa.array([True]), np.array(True), "npy"),
+    "single": (pa.array([0.1], pa.float32()), float(np.float32(0.1)), "json"),
+    "half": (pa.array(np.array([0.5], "f2")), 0.5, "json"),
+    "flag": (pa.array([True]), True, "json"),
     "vector": (pa.array([[1, 2]], pa.list_(pa.uint8())), np.array([1, 2], "u1"), "npy"),
     "mask": (pa.array([[True, False]]), np.array([True, False]), "npy"),
     "gaps": (pa.array([[1.0, None]]), np.array([1, np.nan]), "npy"),
@@ -88,9 +92,10 @@ def test_a_null_is_a_missing_field_and_a_row_of_nulls_is_counted(tmp_path):
 @pytest.mark.parametrize(
     ("table", "id_column", "samples"),
     [
-        ({"id": [7], "__key__": ["k"]}, None, {"7": {"__key__": "k"}}),
+        ({"id": [7], "__key__": ["k"]}, None, {"7": {"__key___": "k"}}),
         ({"__key__": ["v1.2"], "a": [1]}, None, {"v1.2": {"a": 1}}),
-        ({"id": [7], "Name": [b"n"]}, "Name", {"n": {"id": 7}}),
+        ({"id": [7], "Name": [b"n"]}, "Name", {"n": {"id_": 7}}),
+        ({"ID": [7]}, None, {"t/0": {"id_": 7}}),
         ({"id": [7.0], "a": [1]}, None, {"7": {"a": 1}}),
     ],
 )
@@ -106,6 +111,17 @@ def test_bad_ids(tmp_path):
         scanned(tmp_path, {"name": ["a"]}, source={"id_column": "nam"})
     with pytest.raises(ConfigError, match="cannot give ids"):
         scanned(tmp_path, {"id": [[1]], "a": [1]})
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "i8", "u8", "f2", "f4", "f8", "?"])
+def test_numbers_have_the_text_and_the_value_that_python_gives_each(tmp_path, dtype):
+    edges = [sign * (1 << bits) + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]
+    numbers = np.frombuffer(np.random.default_rng(0).bytes(4000), "u1" if dtype == "?" else dtype).astype(dtype)
+    with np.errstate(over="ignore"):
+        numbers = np.concatenate((numbers, np.array(edges).astype(dtype), (1 / np.arange(1, 20_000, 99)).astype(dtype)))
+    found = scanned(tmp_path, {"n": numbers})
+    expected = [json.dumps(number).encode() for number in numbers.tolist()]
+    assert found.payloads == expected == [json.dumps(member.facts.value).encode() for member in found.members]
 
 
 def test_names_of_fields(tmp_path):
@@ -208,6 +224,46 @@ def test_batches_are_bounded_even_if_the_file_stores_repeated_values_once(tmp_pa
     assert path.stat().st_size < 10_000
     assert max(batch.nbytes for _, _, batch in file.batches(["a"], None)) < 150_000
     assert len(list(file._group_batches(file.groups[0], ["a"]))) < 60
+
+
+LARGE = 1 << 16
+UNEVEN = {
+    "dictionary": (lambda: ["x"] * 1100 + ["y" * LARGE] * 600, {}),
+    "after a null": (lambda: [None] * 1100 + ["y" * LARGE] * 600, {}),
+    "struct": (lambda: [{"n": 0, "a": "x"}] * 1100 + [{"n": 0, "a": "y" * LARGE}] * 600, {}),
+    "list": (lambda: [[]] * 1100 + [["y" * LARGE]] * 600, {}),
+    "runs": (lambda: pa.ListArray.from_arrays([0] * 1100 + [*range(0, 601 << 13, 1 << 13)], np.zeros(600 << 13)), {}),
+    "plain": (lambda: ["x"] * 11000 + ["y" * LARGE] * 600, {"use_dictionary": False}),
+    "delta": (
+        lambda: ["x"] * 1100 + ["y" * LARGE] * 600,
+        {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN)
+def test_batches_are_bounded_where_large_rows_follow_small_ones(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(parquet_file, "_BATCH_BYTES", 1 << 19)
+    make, options = UNEVEN[kind]
+    path = write_parquet(tmp_path / "t.parquet", {"a": make()}, compression="zstd", **options)
+    batches = [
+        (len(batch), batch.nbytes) for _, _, batch in parquet_file.ParquetFile(chunk_of(path).blob).batches(["a"], None)
+    ]
+    assert sum(rows for rows, _ in batches) == pq.read_metadata(path).num_rows
+    assert max(size for _, size in batches) < 5 << 20
+
+
+@pytest.mark.parametrize(("policy", "kept"), [("reject", []), ("first", ["a"]), ("last", ["c"])])
+def test_rows_of_one_id_do_not_merge(tmp_path, policy, kept):
+    write_parquet(tmp_path / "0.parquet", {"id": ["7", "7", "8"], "a": [1, None, 1], "b": [None, 2, 2]})
+    write_parquet(tmp_path / "1.parquet", {"id": ["7"], "c": [3]})
+    members = MemberBatch.from_members(scan(tmp_path, tmp_path / "*.parquet").members)
+    seven, eight = regroup(members, policy, Stats()).to_samples()
+    assert list(eight.fields) == ["a", "b"] and not eight.fault
+    if kept:
+        assert list(seven.fields) == kept and not seven.fault
+    else:
+        assert re.search(r"one row with this id, found 3: row 0 of \S+0.parquet and row 1 of", seven.fault.detail)
 
 
 def test_decoded_values_count_against_the_limit(tmp_path):

@@ -29,7 +29,7 @@ def tensor(array):
 
 FEATURES = {
     "label": (-(2**63), -(2**63), "cls"),
-    "score": (0.5, np.array(0.5, "f4"), "npy"),
+    "score": (0.5, 0.5, "json"),
     "ints": ([1, -1, 300, 2**63 - 1], np.array([1, -1, 300, 2**63 - 1]), "npy"),
     "floats": ([1.0, 2.0], np.array([1, 2], "f4"), "npy"),
     "none": ([], np.zeros(0, "i8"), "npy"),
