@@ -4,7 +4,6 @@ Text is stored as bytes, since a name need not be UTF-8. A column without any va
 costs nothing to copy.
 """
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -24,16 +23,6 @@ Mask = NDArray[np.bool_]
 BINARY = pa.large_binary()
 _BASE = 0x9E3779B97F4A7C15
 _INVERSE_BASE = pow(_BASE, -1, 1 << 64)
-
-
-def skip_pandas() -> None:
-    """Keep pyarrow from importing pandas, which takes a fifth of a second. Only for a process that is tarloom's own."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        try:
-            pa.array([])  # It looks for pandas once, at its first array.
-        finally:
-            del sys.modules["pandas"]
 
 
 def binary(values: Iterable[bytes | None]) -> Array:

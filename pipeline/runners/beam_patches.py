@@ -24,6 +24,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tarloom.errors import DEBUG_VARIABLE, TarloomError, require
+from tarloom.pipeline.hidden_imports import hidden, keep_pandas_from_pyarrow
 from tarloom.pipeline.runners.shared_context import SharedContext
 
 if TYPE_CHECKING:
@@ -97,12 +98,6 @@ def _may_patch_for_speed() -> bool:
     return _is_tested_version() and not os.environ.get(STOCK_VARIABLE)
 
 
-class _OptionalPackageHider:
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name in _OPTIONAL:
-            raise ModuleNotFoundError(name, name=name)
-
-
 def import_beam_for_local_job() -> None:
     """Import Beam without its optional packages, which take a third of that time and serve no local job.
 
@@ -110,11 +105,11 @@ def import_beam_for_local_job() -> None:
     """
     if not _may_patch_for_speed():
         return
-    sys.meta_path.insert(0, hider := _OptionalPackageHider())
     gc.disable()  # Imports make no garbage, and what they make stays to the end.
     try:
-        importlib.import_module("apache_beam")
-        importlib.import_module("tarloom.columns").skip_pandas()
+        with hidden(*_OPTIONAL):
+            importlib.import_module("apache_beam")
+        keep_pandas_from_pyarrow()
     except Exception:  # noqa: BLE001 - the new process reports an error that was not this patch's doing
         # Half of Beam is imported, and its compiled modules cannot be imported twice.
         sys.stdout.flush()
@@ -122,7 +117,6 @@ def import_beam_for_local_job() -> None:
     finally:
         gc.freeze()
         gc.enable()
-        sys.meta_path.remove(hider)
 
 
 def options_class() -> "type[PipelineOptions]":
