@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from benchmarks import outputs
 from benchmarks.outputs import Check
+from benchmarks.readers import LEAST_SCORE
 
 IN, OUT, TABLE = "{in}", "{out}", "{table}"
 
@@ -81,6 +82,29 @@ def _match(scale: float) -> Command:
     )
 
 
+def _printing(workload: str, *argv: str, check: Check | None = outputs.count_printed, scale: float = 1) -> Command:
+    """Return a command of Python's whose standard output is kept for its check."""
+    shell = ["sh", "-c", f'mkdir "{OUT}" && exec "$@" > "{OUT}/read.json"', "-", sys.executable, "-m", *argv]
+    return Command(workload, scale, shell, check)
+
+
+def _script(
+    name: str, workload: str, check: Check = outputs.count_printed, scale: float = 1, table: str | None = None
+) -> Command:
+    paths = [f"{IN}/data", OUT, *([TABLE] if table else [])]
+    return _printing(workload, "benchmarks.readers", name, *paths, check=check, scale=scale)._replace(table=table)
+
+
+def _summary(workload: str) -> Command:
+    return _printing(workload, "tarloom", "info", f"{IN}/data", "--names=json.score", "--summary")
+
+
+def _remove_where() -> Command:
+    argv = [sys.executable, "-m", "tarloom", "remove", OUT, f"--where=json.score < {LEAST_SCORE}"]
+    return Command("scored+parquet", 1, argv, outputs.compare_high_scores, setup=["cp", "-r", f"{IN}/data", OUT])
+
+
+_PARQUET = "output.format=parquet"
 _FILTER = ("fields={jpg: {}, txt: {}, json: {type: json}}", "filter=json.score >= 0.1")
 _JOIN = f"tables=[{{path: '{TABLE}'}}]"
 _COUNT_WORDS = "map={function: 'benchmarks.functions:count_words', fields: [txt], batch_size: 256}"
@@ -111,6 +135,30 @@ COMMANDS = {
     "stream, webdataset": _stream("webdataset", "disk"),
     "stream from a server": _stream("tarloom", "server"),
     "stream from a server, webdataset": _stream("webdataset", "server"),
+    "1M rows": _tarloom("scored+rows", 5, "webdataset", _PARQUET, check=outputs.compare_rows),
+    "1M rows, pyarrow": _script("copy", "scored+rows", outputs.compare_rows, scale=5),
+    "rows of pictures": _tarloom("thumbnails+rows", 1, "webdataset", _PARQUET, check=outputs.compare_rows),
+    "rows of pictures, pyarrow": _script("copy", "thumbnails+rows", outputs.compare_rows),
+    "join": _tarloom("scored+rows", 1, "webdataset", _PARQUET, _JOIN, check=outputs.compare_rows, table="surplus.csv"),
+    "join, pyarrow": _script("join", "scored+rows", outputs.compare_rows, table="surplus.csv"),
+    "remove --where": _remove_where(),
+    "remove --where, pyarrow": _script("remove", "scored+parquet", outputs.compare_high_scores),
+    "summary": _summary("scored+parquet"),
+    "summary, pyarrow": _script("summary", "scored+parquet"),
+    "summary of TFRecord": _summary("scored+tfrecord"),
+    "summary of tars": _summary("scored+dataset"),
+    "summary of tars, tarfile": _script("summary_of_tars", "scored+dataset"),
+    # Its status says that it has found the manifest's samples.
+    "verify --deep": _printing("scored+parquet", "tarloom", "verify", f"{IN}/data", "--deep", check=None),
+    "verify --deep, pyarrow": _script("verify", "scored+parquet"),
+    "diff": _printing("scored+parquet", "tarloom", "diff", f"{IN}/data", f"{IN}/data", "--json"),
+    "diff, pyarrow": _script("diff", "scored+parquet"),
+    "stream of Parquet": _script("tarloom_stream", "scored+parquet"),
+    "stream of Parquet, pyarrow": _script("stream", "scored+parquet"),
+    "random reads": _script("tarloom_at_random", "thumbnails+parquet", outputs.count_random_reads),
+    "random reads, datasets": _script("at_random", "thumbnails+parquet", outputs.count_random_reads),
+    "tensorflow.load": _script("tarloom_tensorflow", "scored+tfrecord"),
+    "tensorflow.load, TensorFlow": _script("tensorflow", "scored+tfrecord"),
     "100,000 files": _tarloom("small+files", 1 / 3, "webdataset"),
     "100,000 files, webdataset": _peer("webdataset-files", "small+files", 1 / 3),
     "resize": _tarloom("photos", 1, "webdataset", _RESIZE, check=outputs.count_resized),

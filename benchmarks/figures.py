@@ -114,6 +114,26 @@ _STREAM = [
     ),
 ]
 
+_VALUES = [
+    *(
+        Figure(f"{title}: time over a script's with {peer}", (command, f"{command}, {peer}"), at_most=at_most)
+        for title, command, peer, at_most in (
+            ("copying a million small Parquet rows", "1M rows", "pyarrow", 5),
+            ("copying 20,000 Parquet rows of pictures", "rows of pictures", "pyarrow", 3),
+            ("joining a CSV of a million rows to 200,000", "join", "pyarrow", 3.5),
+            ("remove --where in 200,000 Parquet rows", "remove --where", "pyarrow", 3),
+            ("info --summary of them", "summary", "pyarrow", 2),
+            ("verify --deep of them", "verify --deep", "pyarrow", 2),
+            ("diff of them", "diff", "pyarrow", 2),
+            ("stream of them", "stream of Parquet", "pyarrow", 3),
+            ("500 pictures from Parquet at random", "random reads", "datasets", 1),
+            ("tarloom.tensorflow.load of 200,000 records", "tensorflow.load", "TensorFlow", 1.2),
+            ("info --summary of 200,000 samples in tars", "summary of tars", "tarfile", 0.5),
+        )
+    ),
+    Figure("info --summary of them in TFRecord: time over the tars'", ("summary of TFRecord", "summary of tars")),
+]
+
 _OTHER = [
     Figure("small: time over cp's", ("small", "small, cp")),
     Figure("small with shuffle: time over the plain run's", ("small, shuffled", "small"), at_most=1.5),
@@ -147,5 +167,6 @@ TABLES = {
     "map": _MAP,
     "changes": _CHANGES,
     "stream": _STREAM,
+    "values": _VALUES,
     "other": _OTHER,
 }

@@ -14,6 +14,7 @@ from PIL import Image
 
 import tarloom
 from benchmarks.functions import SIZE
+from benchmarks.readers import LEAST_SCORE, RANDOM_READS
 from benchmarks.workloads import digest_of
 
 _ROW_SUFFIX = b".meta.json"
@@ -165,3 +166,31 @@ def count_rows(paths: Paths) -> Comparison:
 
 def count_written_members(paths: Paths) -> Comparison:
     return sum(1 for _ in _members(paths.output)), 30_000 * len(list(paths.workload.glob("data/*")))
+
+
+def _rows(folder: Path) -> Any:
+    return pq.read_table(sorted(folder.glob("*.parquet"))).sort_by("id")
+
+
+def compare_rows(paths: Paths) -> Comparison:
+    """Compare the values of a copy's columns. A picture counts by its bytes."""
+    found, expected = _rows(paths.output), _rows(paths.workload / "data")
+    pairs = ([table[name].flatten()[0] for table in (found, expected)] for name in expected.column_names)
+    return [own.equals(other) for own, other in pairs], [True] * expected.num_columns
+
+
+def compare_high_scores(paths: Paths) -> Comparison:
+    rows = _rows(paths.workload / "data").to_pylist()
+    kept = [row for row in rows if json.loads(row["json"])["score"] >= LEAST_SCORE]
+    return _rows(paths.output).to_pylist() == kept, True
+
+
+def count_printed(paths: Paths) -> Comparison:
+    """Compare the number of samples that a script, `info` or `diff` has printed."""
+    printed = json.loads((paths.output / "read.json").read_text())
+    count = printed if isinstance(printed, int) else printed.get("unchanged", printed)["count"]
+    return count, _truth(paths.workload)["samples"]
+
+
+def count_random_reads(paths: Paths) -> Comparison:
+    return json.loads((paths.output / "read.json").read_text()), RANDOM_READS

@@ -1,6 +1,7 @@
 """Seeded inputs for the benchmarks: python -m benchmarks.workloads KIND FOLDER [--scale X].
 
-Chunks go to FOLDER/data, as tars unless KIND ends in +gzip, +zip, +files or +dataset.
+Chunks go to FOLDER/data, as tars unless KIND ends in +gzip, +zip, +files or +rows, which are Parquet files.
+With +dataset, +parquet or +tfrecord, that is a dataset of tarloom's.
 FOLDER/truth.json, written last, has the number of samples and a digest of all payloads.
 """
 
@@ -87,6 +88,34 @@ def _photos(scale: float) -> Chunks:
     return (chunk(numbers[first::4]) for first in range(4))
 
 
+def _scored(scale: float) -> Chunks:
+    """Yield captions of about 130 letters, each with a short JSON document."""
+    rng, numbers = random.Random(0), _numbers(200_000, scale)
+    words = ["".join(rng.choices("aeioulnrst", k=rng.randint(2, 9))) for _ in range(3000)]
+
+    def chunk(own: range) -> Iterator[File]:
+        for number in own:
+            id, about = f"{number:09d}", {"score": round(rng.random(), 6), "label": rng.randrange(1000)}
+            yield id, f"{id}.json", json.dumps(about).encode()
+            yield id, f"{id}.txt", " ".join(rng.choices(words, k=20)).encode()
+
+    step = -(-len(numbers) // 4)
+    return (chunk(numbers[first : first + step]) for first in range(0, len(numbers), step))
+
+
+def _thumbnails(scale: float) -> Chunks:
+    """Yield real JPEGs of 256 pixels a side and about 12 kB."""
+    rng, numbers = np.random.default_rng(0), _numbers(20_000, scale)
+
+    def chunk(own: range) -> Iterator[File]:
+        for number in own:
+            blotches, file = Image.fromarray(rng.integers(0, 256, (20, 20, 3), np.uint8)), io.BytesIO()
+            blotches.resize((256, 256)).save(file, "JPEG", quality=80)
+            yield str(number), f"{number}.jpg", file.getvalue()
+
+    return (chunk(numbers[first::4]) for first in range(4))
+
+
 def _one_id(scale: float) -> Chunks:
     yield (("one", f"one.f{number}.txt", b"%d" % number) for number in range(round(100_000 * scale)))
 
@@ -137,6 +166,14 @@ def _label_lines(scale: float) -> Iterator[str]:
         yield f"{number:09d},class {rng.randrange(1000)},pictures/{rng.getrandbits(64):016x}\n"
 
 
+def _surplus_lines(scale: float) -> Iterator[str]:
+    """Yield five times as many rows as `_scored` has samples, in random order."""
+    rng, count = random.Random(0), 5 * len(_numbers(200_000, scale))
+    yield "id,alt,aesthetic\n"
+    for number in rng.sample(range(count), count):
+        yield f"{number:09d},a picture that was found at {rng.getrandbits(64):016x},{rng.random():.5f}\n"
+
+
 def _embedding_lines(scale: float) -> Iterator[str]:
     """Yield a row of 768 floats for each sample of `_captions`."""
     rng = np.random.default_rng(0)
@@ -158,6 +195,7 @@ def _takedown_lines(scale: float) -> Iterator[str]:
 
 _TABLES = {
     "labels.csv": _label_lines,
+    "surplus.csv": _surplus_lines,
     "embeddings.jsonl": _embedding_lines,
     "groups.csv": _group_lines,
     "takedown.txt": _takedown_lines,
@@ -179,6 +217,8 @@ KINDS: dict[str, Callable[[float], Chunks]] = {
     "large-json": _large_json,
     "objects": _objects,
     "photos": _photos,
+    "scored": _scored,
+    "thumbnails": _thumbnails,
 }
 
 _CONTAINERS: dict[str, containers.Container] = {
@@ -186,8 +226,10 @@ _CONTAINERS: dict[str, containers.Container] = {
     "gzip": containers.gzipped_tar,
     "zip": containers.stored_zip,
     "files": containers.folder,
-    "dataset": containers.tar,  # tarloom then reshards them.
+    "rows": containers.parquet_rows,
 }
+_DATASETS = {"dataset": "webdataset", "parquet": "parquet", "tfrecord": "tfrecord"}
+"""The format that tarloom reshards the tars to."""
 
 
 def folder_for(root: Path, kind: str, scale: float) -> Path:
@@ -212,7 +254,7 @@ def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
     if (folder / "truth.json").exists():
         return folder
     contents, _, packaging = kind.partition("+")
-    data = folder / ("tars" if packaging == "dataset" else "data")
+    data = folder / ("tars" if packaging in _DATASETS else "data")
     data.mkdir(parents=True, exist_ok=True)
     ids, digest, names = set(), 0, []
 
@@ -225,10 +267,10 @@ def ensure(kind: str, folder: Path, scale: float = 1.0) -> Path:
 
     for number, files in enumerate(KINDS[contents](scale)):
         names.append(f"{number:05d}")
-        _CONTAINERS[packaging](data / names[-1], counted(files))
-    if packaging == "dataset":
+        _CONTAINERS["" if packaging in _DATASETS else packaging](data / names[-1], counted(files))
+    if packaging in _DATASETS:
         command = [sys.executable, "-m", "tarloom", "run", "-i", str(data), "-o", str(folder / "data"), "--overwrite"]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run([*command, f"--set=output.format={_DATASETS[packaging]}"], check=True, capture_output=True)
         shutil.rmtree(data)
     (folder / "lists").mkdir(exist_ok=True)
     (folder / "lists/chunk_list.json").write_text(json.dumps(names))
