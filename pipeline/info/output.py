@@ -34,13 +34,13 @@ class Output:
                 "Give a folder of chunks with -i, or as input.paths in a config."
             )
         self._folder, self._manifest = folder, manifest
-        self._fields = format_of(manifest).stored_fields(manifest.fields)
+        self.fields = format_of(manifest).stored_fields(manifest.fields)
         self.key = fingerprint([manifest.job, [shard.crc32c for shard in manifest.shards], tarloom.__version__])
 
     def check_names(self, expressions: Sequence[Expression]) -> None:
         for field_path in (field_path for expression in expressions for field_path in expression.paths):
-            if not field_path.is_built_in and not fields_at(field_path, self._fields):
-                raise unknown_name(str(field_path), self._fields)
+            if not field_path.is_built_in and not fields_at(field_path, self.fields):
+                raise unknown_name(str(field_path), self.fields)
 
     def read(self, expressions: Sequence[Expression], n_jobs: int) -> list[Column]:
         """Return a column for each expression. Shards are read only if the index lacks a value."""
@@ -66,5 +66,5 @@ class Output:
                 column += values
         paths = (path for expression in expressions for path in expression.paths)
         sightings = Counter({str(path): int(path.is_built_in or path in seen) for path in paths})
-        check_usage("names", FieldUsage(sightings, set(self._fields)))
+        check_usage("names", FieldUsage(sightings, set(self.fields)))
         return found

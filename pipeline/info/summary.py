@@ -3,12 +3,13 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tarloom.errors import ConfigError
+from tarloom.pipeline.info.arrays import summarize_arrays
 from tarloom.pipeline.info.cache import Column
 from tarloom.wording import quote
 
@@ -19,10 +20,19 @@ _MAX_GROUPS = 10_000
 Summary = dict[str, Any]
 
 
-def summaries(columns: Mapping[str, Column], by: str | None = None, keys: Sequence[Any] = ()) -> Iterator[Summary]:
-    """Yield a summary of each column. With `by`, yield one for each distinct value in `keys`, which is its column."""
+def summaries(
+    columns: Mapping[str, Column], by: str | None = None, keys: Sequence[Any] = (), arrays: Container[str] = ()
+) -> Iterator[Summary]:
+    """Yield a summary of each column. With `by`, yield one for each distinct value in `keys`, which is its column.
+
+    The columns named in `arrays` have a row of `arrays.parts_of` for each sample.
+    """
+
+    def describe(name: str, column: Column) -> Summary:
+        return summarize_arrays(column) if name in arrays else summarize(column)
+
     if by is None:
-        yield from ({"name": name, **summarize(column)} for name, column in columns.items())
+        yield from ({"name": name, **describe(name, column)} for name, column in columns.items())
         return
     groups: defaultdict[Any, list[int]] = defaultdict(list)
     for row, key in enumerate(keys):
@@ -34,7 +44,7 @@ def summaries(columns: Mapping[str, Column], by: str | None = None, keys: Sequen
     ordered = sorted(groups.values(), key=lambda rows: _rank(keys[rows[0]]))
     for name, column in columns.items():
         for rows in ordered:
-            yield {"name": name, "by": by, "group": keys[rows[0]], **summarize([column[row] for row in rows])}
+            yield {"name": name, "by": by, "group": keys[rows[0]], **describe(name, [column[row] for row in rows])}
 
 
 def summarize(column: Column) -> Summary:

@@ -10,6 +10,7 @@ from tarloom.pipeline.cli.values import as_text, json_line
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import load_config
 from tarloom.pipeline.info import columns_of, is_output
+from tarloom.pipeline.info.arrays import parts_of
 from tarloom.pipeline.info.names import split_names
 from tarloom.pipeline.info.output import Output
 from tarloom.pipeline.info.summary import PERCENTILES, Summary, summaries
@@ -30,13 +31,20 @@ def main(
         raise ConfigError("--by groups a summary. Add --summary.")
     keys = split_names(names)
     n_jobs = workers or os.cpu_count() or 1
-    asked = [*keys, by] if keys and by is not None else keys
-    columns = columns_of(_open_source(source, inputs, changes), asked, cache_dir, n_jobs, may_fork=True)
-    if not summary:
-        sys.stdout.writelines(json_line(dict(zip(keys, row, strict=True))) for row in zip(*columns, strict=True))
-    else:
-        found = list(summaries(dict(zip(keys, columns, strict=False)), by, columns[-1]))
+    opened = _open_source(source, inputs, changes)
+    arrays = {name: parts for name in keys if summary and (parts := parts_of(name, opened))}
+    asked = [part for name in keys for part in arrays.get(name, [name])] + ([by] if keys and by is not None else [])
+    columns = dict(zip(asked, columns_of(opened, asked, cache_dir, n_jobs, may_fork=True), strict=True))
+    for name, parts in arrays.items():
+        columns[name] = list(zip(*(columns[part] for part in parts), strict=True))
+    wanted = {name: columns[name] for name in keys}
+    if summary:
+        found = list(summaries(wanted, by, () if by is None else columns[by], arrays))
         sys.stdout.writelines(map(_summary_text if sys.stdout.isatty() else json_line, found))
+    else:
+        sys.stdout.writelines(
+            json_line(dict(zip(wanted, row, strict=True))) for row in zip(*wanted.values(), strict=True)
+        )
     sys.stdout.flush()
 
 
@@ -48,7 +56,8 @@ def _open_source(source: str | None, inputs: Sequence[str], changes: Sequence[st
 
 def _summary_text(summary: Summary) -> str:
     title = summary["name"] + (f", where {summary['by']} is {as_text(summary['group'])}" if "by" in summary else "")
-    rows = [("count", "missing", "distinct"), ("sum", "mean"), ("min", *(f"p{rank}" for rank in PERCENTILES), "max")]
+    counts = "count", "missing", "distinct", "not_finite", "values"
+    rows = [counts, ("sum", "mean", "std"), ("min", *(f"p{rank}" for rank in PERCENTILES), "max")]
     lines = ["  ".join(f"{key} {_number(summary[key])}" for key in row if key in summary) for row in rows]
     width = len(f"{summary['count']:,}")
     for entry in summary.get("top", ()):
