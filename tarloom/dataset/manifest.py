@@ -288,7 +288,7 @@ def format_of(manifest: Manifest) -> Format:
 
 
 def limits_of(manifest: Manifest) -> Limits:
-    """Return the limits that the dataset's jobs had, the highest of each."""
+    """Return the limits for reading a dataset: the defaults, as far as none of its jobs has raised them."""
     found: dict[str, Any] = {}
     for config in (manifest.config, *(change.config for change in manifest.history)):
         for key, value in config.get("limits", {}).items():

@@ -13,6 +13,7 @@ from tarloom.dataset.versions import open_version
 from tarloom.errors import DataError
 from tarloom.formats.stored import Unread
 from tarloom.pipeline import add_fields, run
+from tarloom.specs import Limits
 from tests.support import npy, write_tar
 
 FORMATS = [("webdataset", None), ("webdataset", "gz"), ("tfrecord", None), ("tfrecord", "gz"), ("parquet", None)]
@@ -82,8 +83,9 @@ def test_a_large_payload_is_left_unread_on_request(tmp_path):
 
 
 def test_a_gzipped_member_is_unpacked_only_within_the_jobs_limit(tmp_path):
-    members = {"small.txt.gz": gzip.compress(b"a" * 1000), "large.txt.gz": gzip.compress(b"a" * 1001)}
-    opened = tarloom.open_dataset(dataset(tmp_path, members, limits={"parsed_member": 1000}))
-    assert opened.get("small")["txt.gz"] == "a" * 1000
+    size = Limits().parsed_member + 1
+    members = {"large.txt.gz": gzip.compress(b"a" * (size // 257), 1) * 257 + gzip.compress(b"a" * (size % 257))}
     with pytest.raises(DataError, match=r"sample 'large'.*limits\.parsed_member"):
-        opened.get("large")
+        tarloom.open_dataset(dataset(tmp_path / "default", members))[0]
+    raised = dataset(tmp_path / "raised", members, limits={"parsed_member": size})
+    assert len(tarloom.open_dataset(raised)[0]["txt.gz"]) == size

@@ -202,3 +202,17 @@ def test_summaries_of_numbers_and_of_odd_values():
     assert odd["distinct"] == 6
     groups = summaries({"n": [1, 2, 3, 4]}, "key", ["b", None, 7, "b"])
     assert [(each["group"], each["sum"]) for each in groups] == [(7, 3), ("b", 5), (None, 2)]
+
+
+@pytest.mark.parametrize("format", ["webdataset", "tfrecord", "parquet"])
+def test_the_summary_of_an_array_field_is_that_of_all_its_values(tmp_path, format):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(1000, 3, (rows, 4)).astype(np.float32) for rows in (1, 0, 70, 5)]
+    members = {f"{number}.latent.npy": npy(array) for number, array in enumerate(arrays)}
+    members |= {"nan.latent.npy": npy(np.full((1, 4), np.nan, np.float32)), "none.txt": "no array"}
+    fields = {"latent": {"from": "latent.npy", "type": "npy", "required": False}, "txt": {"required": False}}
+    output = dataset_in(tmp_path / "a", members, {"fields": fields}, format=format)
+    (found,) = lines_of("info", output, "--names", "latent", "--summary")
+    values = np.concatenate(arrays).astype(np.float64)
+    counts = {"name": "latent", "count": 5, "missing": 1, "not_finite": 1, "values": values.size}
+    assert found == counts | {name: pytest.approx(getattr(values, name)()) for name in ("mean", "std", "min", "max")}

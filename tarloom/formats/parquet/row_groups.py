@@ -23,7 +23,7 @@ from tarloom.model import Member, Sample
 from tarloom.payloads.held import Contents
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
-ROW_GROUP_SIZE = 32 << 20
+ROW_GROUP_SIZE = 2 << 20  # A reader of one sample reads all of its group.
 _ROW_OVERHEAD = 256  # Bounds the rows of a group, each of which costs memory beyond its payloads.
 _MIN_OWN_CHUNK = 512 << 10
 """Arrays of this mean size are wrapped where they lie. Smaller ones are copied together."""
