@@ -170,7 +170,7 @@ def test_a_changed_job_is_never_mixed_with_old_shards(web, tmp_path, what):
     assert not old.items() & stamps(output).items()
 
 
-def test_overwrite_keeps_the_old_dataset_until_its_write_stage(web, tmp_path):
+def test_overwrite_keeps_the_old_dataset_until_its_commit(web, tmp_path):
     output = tmp_path / "out"
     run(job(web, output, num_shards=9))
     (output / "notes.txt").write_text("mine")
@@ -184,10 +184,10 @@ def test_overwrite_keeps_the_old_dataset_until_its_write_stage(web, tmp_path):
     assert dataset() == old
 
     web.proxy.reset()
-    web.proxy.inject(lambda _: None if shards_of(dataset()) == shards_of(old) else 403, PLAIN)
-    assert Command(tmp_path, config, "--overwrite").run() == 1
-    assert "manifest.json" not in dataset()
-    assert "train-000008.tar" in dataset()
+    web.proxy.inject(lambda _: 403 if list(output.glob(".tarloom/receipts/*/*")) else None, PLAIN)
+    assert Command(tmp_path, config, "--overwrite", "--workers", "1").run() == 1
+    assert list(output.glob(".tarloom/incoming/*"))
+    assert dataset() == old
 
     web.proxy.reset()
     assert Command(tmp_path, config, "--overwrite").run() == 0
@@ -222,7 +222,7 @@ def test_two_jobs_at_one_folder_cannot_both_succeed(web, tmp_path, flags, shards
 def test_overwrite_spares_a_dataset_that_was_finished_after_its_start(web, tmp_path):
     output, early = tmp_path / "out", local_job(tmp_path, shuffle=1)
     assert Command(tmp_path, early, fatal_change=10).run() == -signal.SIGKILL
-    assert list(output.glob(".tarloom/claims/*"))
+    assert (output / ".tarloom/lock").exists()
     finishing = Command(tmp_path, early)
     web.proxy.inject(lambda _: finishing.run() or None, r"\.gz", after=2, times=1)
     with pytest.raises(TarloomError, match="since this one began"):

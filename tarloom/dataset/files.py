@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tarloom.dataset.manifest import MANIFEST, is_safe_name, parse_manifest
+from tarloom.dataset.manifest import MANIFEST, Manifest, is_safe_name, parse_manifest
 from tarloom.errors import DataError
 from tarloom.hashing import fingerprint
 from tarloom.storage.blob import Blob
@@ -109,13 +109,15 @@ class _Layout(NamedTuple):
     """By the name that the file is to get."""
 
     @classmethod
-    def read(cls, folder: Folder, stamp: Stamp) -> "_Layout":
-        data = folder.read(MANIFEST)
+    def read(cls, folder: Folder, stamp: Stamp) -> tuple["_Layout", Manifest | None]:
+        """The stamp must have been taken before, so that it is never newer than the manifest."""
+        data = folder.read(MANIFEST) if stamp else None
         if data is None:
-            return cls(stamp, None, {})
+            return cls(stamp, None, {}), None
+        manifest = parse_manifest(data, f"{folder}/{MANIFEST}")
         publication = read_publication(folder, data)
         prepared = {(move.target, move.crc32c): move.source for move in publication.moves} if publication else {}
-        return cls(stamp, parse_manifest(data, f"{folder}/{MANIFEST}").data_files, prepared)
+        return cls(stamp, manifest.data_files, prepared), manifest
 
     def is_public(self, name: str, crc: str) -> bool:
         return self.public is None or self.public.get(name) == crc
@@ -135,6 +137,12 @@ class _LastSeen:
 def _last_seen(url: str) -> _LastSeen:
     """Spares each look-up a read of the manifest. What it holds is checked before it is believed."""
     return _LastSeen()
+
+
+def read_head(folder: Folder) -> Manifest | None:
+    """Return the latest version for a reader, whose look-ups then need not read the manifest again."""
+    _last_seen(folder.url).layout, manifest = _Layout.read(folder, stamp_of(folder))
+    return manifest
 
 
 @dataclass(frozen=True)
@@ -165,14 +173,14 @@ def locate(folder: Folder, name: str, crc: str) -> Blob | None:
 def locate_all(folder: Folder, files: Sequence[File], *, may_be_gone: bool = False) -> list[Blob | None]:
     """Like `locate`. With `may_be_gone`, a file that was deleted on purpose counts as missing."""
     seen = _last_seen(folder.url)
-    layout = seen.layout or _Layout.read(folder, stamp_of(folder))
+    layout = seen.layout or _Layout.read(folder, stamp_of(folder))[0]
     while True:
         blobs = list(_look_up(folder, layout, files))
         # Asked afterwards: only a manifest that was in place all the while says what those names stood for.
         stamp = stamp_of(folder)
         if stamp == layout.stamp:
             break
-        layout = _Layout.read(folder, stamp)
+        layout, _ = _Layout.read(folder, stamp)
     seen.layout = layout
     for (name, crc), blob in zip(files, blobs, strict=True):
         if blob is None and not (may_be_gone or layout.is_public(name, crc)):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tarloom.dataset.files import STATE
+from tarloom.dataset.files import STATE, read_head
 from tarloom.dataset.manifest import MANIFEST, Manifest, no_dataset, parse_manifest, read_manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.hashing import fingerprint
@@ -137,7 +137,7 @@ def find_version(folder: Folder, version: VersionName | None = None) -> tuple[Fo
         raise ConfigError(f"Give the version of {folder} once: after @, or as version=.")
     version = in_name if version is None else version
     while True:
-        head = read_manifest(folder)
+        head = read_head(folder)
         if head is None or version is None:
             return folder, head
         try:

@@ -16,6 +16,7 @@ from tarloom.wording import quote_some
 _MAX_FIELDS = 1001
 _FEW_FIELDS = 20
 _RECURRENT = 3
+_RARE = 10
 _PART = re.compile(
     r"(?:^|[\W_])(?:image|img|rgb|mask|label|target|gt|seg|depth|flow|left|right|cam|view|frame|input|output|src|tgt"
     r"|lr|hr|audio|video|text|caption|meta|metadata|info|feature|latent|embedding|emb|mean|std|pose|token|cls"
@@ -88,6 +89,8 @@ class DotCensus:
         most = max((each.count for each in self.dotted.values()), default=0)
         are_few = len(words) <= _FEW_FIELDS
         doubtful = [each for each in words if not _is_field(each, most, are_few)]
+        if all("." not in each.stem for each in doubtful) and _RARE * sum(each.count for each in doubtful) <= most:
+            doubtful = []  # The optional fields of samples that are named with dots throughout.
         return doubtful if _count_parts(numbers) else doubtful + numbers
 
 

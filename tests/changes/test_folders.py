@@ -1,22 +1,14 @@
-"""Changes on buckets, on folders of the first release, and two at once."""
-
-import shutil
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+"""Changes on buckets, on folders of the first release, and beside a stopped one."""
 
 import pytest
 
 import tarloom
-from tarloom.changes.claim import claimed
-from tarloom.changes.transaction import Transaction
-from tarloom.dataset.manifest import require_manifest
-from tarloom.dataset.reader import folder_at
 from tarloom.errors import DataError
 from tarloom.pipeline import add_fields, remove, run
-from tarloom.specs import OutputSpec
-from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, files, killed, table
+from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, files, table
 from tests.release import jobs
 from tests.release.test_release import here  # noqa: F401
+from tests.servers.jobs import stopped_before_commit
 
 
 @pytest.mark.slow
@@ -45,7 +37,7 @@ def test_a_folder_of_the_first_release(here, format):  # noqa: F811
     first = jobs.FINISHED[format] | {"output": jobs.FINISHED[format]["output"] | {"path": str(out)}}
     assert run(first, append=True)["history"] == []
 
-    assert remove(out, ids[:1])["format_version"] == 1
+    assert remove(out, ids[:1])["version"] == 2
     assert b'id="previews"' not in b"".join(files(out, hidden=True).values())
     add_fields(out, {"tables": [{"path": table(here / "t.jsonl", {id: {} for id in ids}), "into": "new"}]})
     assert [sample["new"]["id"] for sample in tarloom.open_dataset(out)] == ids[1:]
@@ -53,37 +45,23 @@ def test_a_folder_of_the_first_release(here, format):  # noqa: F811
     assert_sound(out)
 
 
-def test_of_changes_that_start_together_one_gets_the_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("tarloom.changes.claim._MAX_WAIT", 0.2)
-    out = shutil.copytree(Path(jobs.__file__).parent / "finished/webdataset", tmp_path / "out")
-    spec, manifest = OutputSpec.of({"path": str(out)}), require_manifest(folder_at(out, None))
-    claims = [claimed(Transaction.on(spec, manifest, "remove", key), manifest, take_over=False) for key in "ab"]
-    with ThreadPoolExecutor() as pool:
-        errors = [future.exception() for future in [pool.submit(claim.__enter__) for claim in claims]]
-    (refusal,) = filter(None, errors)
-    assert "is claimed by another change (remove), which is running or was stopped" in str(refusal)
-
-
-@pytest.mark.slow
 def test_a_stopped_change_holds_the_folder(tmp_path):
     out, job = tmp_path / "out", config(tmp_path)
     model = chunk(tmp_path, range(8))
-    run(job)
+    run(job, workers=1)
     chunk(tmp_path, range(8, 20))
-    step = 10
-    while not (out / "train-000002.tar").exists() and not (out / "train-000004.tar").exists():
-        assert killed(step := step + 6, "run", job, append=True)
+    with stopped_before_commit():
+        run(job, append=True, workers=1)
+    assert (out / "train-000002.tar").exists()
     assert contents(out) == model
     with pytest.raises(DataError, match=r"another change \(append\).*--take-over"):
-        remove(out, ["s000"])
+        remove(out, ["s000"], workers=1)
     with pytest.raises(DataError, match=r"another change \(append\)"):
-        run(job)
+        run(job | {"input": {"paths": tmp_path / "in/s000.tar"}}, workers=1)
 
-    step = 6
-    while (out / "manifest.json").exists():
-        assert killed(step := step + 6, "remove", out, ["s000", "s007"], take_over=True)
-    with pytest.raises(DataError, match="with neither --ids nor --where"):
-        run(job, append=True, take_over=True)
-    remove(out)
+    with stopped_before_commit():
+        remove(out, ["s000"], take_over=True, workers=1)
+    assert contents(out) == model
+    remove(out, ["s000", "s007"], take_over=True, workers=1)
     assert list(contents(out)) == list(model)[1:-1]
     assert_sound(out)

@@ -165,7 +165,9 @@ def test_a_remote_sample_takes_one_request(tmp_path_factory, web, format):
     dataset, shards = open_dataset(web.put_folder("out", output)), read_manifest(output)["shards"]
     before = len(web.proxy.seen(""))
     samples = [dataset[row] for row in range(len(dataset))]
-    assert len(web.proxy.seen("")) - before == 1 + len(shards) + len(samples)
+    # A look-up asks for the file and for the manifest's stamp. Each shard needs one, and so does the index.
+    assert len(web.proxy.seen("")) - before == 2 * (len(shards) + 1) + len(shards) + len(samples)
+    assert len([request for request in web.proxy.seen("manifest.json") if not request.range]) == 1
     before = len(web.proxy.seen(""))
     assert [dataset[row]["id"] for row in (11, 0, 5)] == [samples[row]["id"] for row in (11, 0, 5)]
     assert len(web.proxy.seen("")) - before == 3

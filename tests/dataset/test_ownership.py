@@ -8,7 +8,7 @@ import pytest
 
 from tarloom import ConfigError, DataError, TarloomWarning
 from tarloom.pipeline import run
-from tests.servers.jobs import files_in
+from tests.servers.jobs import files_in, stopped_before_commit
 from tests.support import tar_bytes, write_tar
 
 MEMBERS = {f"{number}.txt": "text" for number in range(6)} | {"bad.txt": b"\xff"}
@@ -40,8 +40,7 @@ def edit(output, *names):
 
 def forget(output):
     """Leave the state that the first release wrote."""
-    for name in ("files", "attempts"):
-        shutil.rmtree(output / ".tarloom/claims" / name)
+    shutil.rmtree(output / ".tarloom")
 
 
 @pytest.mark.parametrize("has_records", [True, False])
@@ -61,7 +60,7 @@ def test_edits_outlive_a_repair_and_an_overwrite(output, has_records):
     manifest = run(config_for(output, format="parquet", num_shards=1) | without_rejects, overwrite=True)
     assert edited <= files_in(output).items()
     assert not {"train-000000.tar", "train-000001.tar", "shardindex.json"} & files_in(output).keys()
-    assert manifest["files"] == [manifest["shards"][0]["sample_index"]["path"]]
+    assert manifest["files"] == []
     assert all(name in " ".join(manifest["warnings"]) for name, _ in edited)
 
 
@@ -98,12 +97,11 @@ def test_a_repair_mends_what_may_be_damage_and_keeps_a_copy(output):
     assert set(files_in(output / ".tarloom/backups").values()) == set((edited | {"manifest.json": noted}).values())
 
 
-def test_a_stale_claim_proves_nothing(output):
-    run(config_for(output))
-    for path in output.glob("*.*"):  # As if the job had been killed just after its claim.
-        if path.is_file():
-            path.unlink()
-    shutil.rmtree(output / ".tarloom/receipts")
+def test_a_stale_lock_proves_nothing(output):
+    with stopped_before_commit():
+        run(config_for(output), workers=1)
+    for path in output.glob("*.tar"):
+        path.unlink()
     mine = edit(output, "train-000002.tar", "README.md")
     with pytest.raises(DataError, match=r"train-000002\.tar.*will not replace"):
         run(config_for(output))
@@ -125,10 +123,12 @@ def test_the_edited_files_of_a_stopped_job_stay(output):
 def test_a_glob_does_not_take_the_jobs_own_files(tmp_path, glob):
     write_tar(tmp_path / "a.tar", MEMBERS)
     config = {"input": {"paths": f"{tmp_path}/{glob}"}, "output": {"path": tmp_path, "num_shards": 2}}
+    with stopped_before_commit():
+        run(config, workers=1)
+    shutil.rmtree(tmp_path / ".tarloom/receipts")  # As after a kill between a shard and its receipt.
     manifest = run(config)
-    (tmp_path / "manifest.json").unlink()  # As after a kill, also between a shard and its receipt.
-    shutil.rmtree(tmp_path / ".tarloom/receipts")
-    assert run(config) == run(config) == manifest
+    assert [each["url"] for each in manifest["inputs"]] == ["a.tar"]
+    assert run(config) == manifest
 
 
 def test_a_glob_that_finds_only_shards_is_refused(output):

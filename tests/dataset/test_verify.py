@@ -3,11 +3,10 @@ import shutil
 
 import google_crc32c
 import pytest
-from msgspec.structs import replace
 
 from tarloom import ConfigError, DataError, TarloomWarning
 from tarloom.dataset.index import build_part
-from tarloom.dataset.manifest import require_manifest
+from tarloom.dataset.manifest import FORMAT_VERSION, require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.pipeline import run
 from tarloom.pipeline.cli.commands.verify import main
@@ -168,7 +167,7 @@ def test_deep_finds_repeated_ids(tmp_path_factory, format):
         (lambda manifest: manifest["counts"].update(samples_rejected=2), "rejects/ lists 1"),
         (lambda manifest: manifest["fields"]["mask"].update(samples=7), "'mask' is in 6 samples, not 7"),
         (lambda manifest: manifest.update(format="zarr"), "needs a newer tarloom"),
-        (lambda manifest: manifest.update(format_version=2), "needs a newer tarloom"),
+        (lambda manifest: manifest.update(format_version=FORMAT_VERSION + 1), "needs a newer tarloom"),
     ],
 )
 def test_a_wrong_manifest(tmp_path_factory, edit, message):
@@ -206,7 +205,7 @@ def test_a_bad_part_of_the_index_is_named_and_made_again_from_references(tmp_pat
     first, second = faults(output)
     assert f"its index {changed} has the CRC" in first and f"its index {missing} is missing" in second
 
-    monkeypatch.delattr("tarloom.sharding.write.ShardStore.write_shard")
+    monkeypatch.delattr("tarloom.transforms.store_shards.write_shard")
     config = mixed_config(tmp_path_factory.getbasetemp(), output, format=format, dali_index=format != "parquet")
     with pytest.warns(TarloomWarning, match="Copies are in"):
         run(config, repair=True, workers=1)
@@ -223,11 +222,13 @@ def test_a_copy_without_hidden_folders_is_sound(tmp_path_factory, capsys):
 
 def test_deep_finds_an_index_of_other_samples(tmp_path):
     output = reshard(tmp_path, {"a.txt": "1", "b.txt": "2"}, shard_samples=1)
-    first, _ = (output / name for name in shard_names(output))
-    crc = read_manifest(output)["shards"][0]["crc32c"]
+    first, second = (output / name for name in shard_names(output))
     folder = folder_at(output, None)
     manifest = require_manifest(folder)
-    data = build_part(folder, manifest, replace(manifest.shards[1], crc32c=crc))
+    own = first.read_bytes()
+    first.write_bytes(second.read_bytes())
+    data = build_part(folder, manifest, manifest.shards[0])
+    first.write_bytes(own)
     (output / manifest.shards[0].sample_index.path).write_bytes(data)
     marks = {"bytes": len(data), "crc32c": f"{google_crc32c.value(data):08x}"}
     edit_manifest(output, lambda manifest: manifest["shards"][0]["sample_index"].update(marks))

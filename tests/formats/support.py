@@ -94,6 +94,10 @@ def mixed_config(folder, output, **settings):
     }
 
 
+FIRST_DOT = {"members": {"pattern": "{id}.{field}"}}
+"""For so few samples that `a.big.npy` may as well be the sample `a.big`."""
+
+
 def odd_arrays(dtypes):
     """By field: arrays in every dtype, order and rank that a format might get wrong."""
     block = np.arange(24).reshape(2, 3, 4)

@@ -65,8 +65,14 @@ def test_changes_keep_the_files_true(tmp_path):
     (output / "train-000001.tar").unlink()
     run(job)
     assert_energons_files_are_true(output)
-    with pytest.raises(ConfigError, match=r"output\.energon cannot be switched"):
-        run(changes.config(tmp_path))
+
+    before = changes.contents(output)
+    run(changes.config(tmp_path))
+    assert not [*output.glob("*.idx"), *output.glob(".nv-meta/*")]
+    run(job)
+    assert_energons_files_are_true(output)
+    assert changes.contents(output) == before
+    changes.assert_sound(output)
 
 
 @pytest.mark.slow

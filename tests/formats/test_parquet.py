@@ -88,7 +88,7 @@ def test_every_dtype_order_and_rank(hf, tmp_path, load_dataset):
     others = {"ragged": np.arange(4).reshape(1, 4), "frames": np.ones((0, 1, 2), "f4"), "rows": np.ones((1, 2), "u1")}
     samples = {"a": arrays | ragged, "b": others, "c": arrays}
     members = {f"{id}.{name}.npy": npy(array) for id, own in samples.items() for name, array in own.items()}
-    output = reshard(tmp_path, members, format="parquet", shard_samples=2)
+    output = reshard(tmp_path, members, support.FIRST_DOT, format="parquet", shard_samples=2)
     assert len({pq.read_schema(path).serialize().to_pybytes() for path in output.glob("*.parquet")}) == 1
 
     dataset = load_dataset(output, split="train")

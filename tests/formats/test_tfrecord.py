@@ -66,7 +66,9 @@ def test_arrays_are_what_serialize_tensor_gives(tf, tmp_path):
     arrays["large"] = np.asfortranarray(pixels(0, 1100, 1000))
     members = {f"a.{name}.npy": npy(array) for name, array in arrays.items()}
     arrays = {f"{name}.npy": array for name, array in arrays.items()} | {"npy.gz": arrays["big_fortran"]}
-    output = reshard(tmp_path, members | {"a.npy.gz": gzip.compress(npy(arrays["npy.gz"]))}, format="tfrecord")
+    output = reshard(
+        tmp_path, members | {"a.npy.gz": gzip.compress(npy(arrays["npy.gz"]))}, support.FIRST_DOT, format="tfrecord"
+    )
     assert examples(tf, output) == [{"id": b"a"} | {name: serialized(tf, array) for name, array in arrays.items()}]
     assert_same(fields_of(loaded(output)[0]), arrays)
     assert_same(fields_of(open_dataset(output)[0]), arrays)
@@ -196,7 +198,7 @@ def test_the_helper_takes_a_split_or_a_shard(tf, tmp_path_factory, tmp_path):
 def test_the_helper_with_uneven_arrays_in_a_subfolder(tf, tmp_path):
     members = {"a.dtypes.npy": npy(np.int8(1)), "b.dtypes.npy": npy(np.float32(2))}
     members |= {"a.ranks.npy": npy(np.ones(2)), "b.ranks.npy": npy(np.ones((1, 2))), "a.one.npy": npy(np.int16(3))}
-    output = reshard(tmp_path, members, format="tfrecord", pattern="data/{split}/{index}.tfrecord")
+    output = reshard(tmp_path, members, support.FIRST_DOT, format="tfrecord", pattern="data/{split}/{index}.tfrecord")
     a, b = loaded(output / "data/train/0.tfrecord")
     assert b["dtypes.npy"] == serialized(tf, np.array(2, "f4"))
     assert (a["ranks.npy"].shape, b["ranks.npy"].shape) == ((2,), (1, 2))

@@ -117,7 +117,7 @@ def test_names_the_job_at_once_and_passes_on_warnings(
     assert without_progress(result.stderr) == []
     output = gcs.download("shards", tmp_path / "shards")
     assert len(read_manifest(output)["inputs"]) == 40
-    assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "receipts"}
+    assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "versions"}
 
 
 @pytest.fixture

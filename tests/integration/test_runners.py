@@ -53,7 +53,7 @@ def test_prism_gives_the_bytes_of_the_local_run_and_shows_only_progress(prism, g
     result = prism(job(gcs.upload(dataset, "chunks"), gcs.place("shards")))
 
     assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local_output)
-    assert {path.name for path in (tmp_path / "shards/.tarloom").iterdir()} == {"claims", "receipts"}
+    assert {path.name for path in (tmp_path / "shards/.tarloom").iterdir()} == {"claims", "versions"}
     for stage in ("scan", "write"):
         assert re.search(rf"^{stage}: (\S+ MB) of \1$", result.stderr, re.MULTILINE)
     assert without_progress(result.stderr) == []

@@ -2,8 +2,8 @@
 
 import functools
 import gzip
+import importlib
 import os
-import sys
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
@@ -12,8 +12,7 @@ import msgspec
 import pytest
 
 from tarloom import DataError, StorageError, get_info, open_dataset, transforms
-from tarloom.dataset.manifest import Manifest
-from tarloom.hashing import fingerprint
+from tarloom.dataset.manifest import Input, Manifest
 from tarloom.model import Chunk
 from tarloom.pipeline import Config, run
 from tarloom.pipeline.listing import Listing
@@ -102,19 +101,16 @@ def test_short_names_and_lone_tokens_count_where_they_may_name_the_file():
     assert len({listing_of(f"https://host/get.php?token={n}", None).job_id for n in (1, 2)}) == 2
 
 
-def test_the_first_release_finished_a_job_under_an_id_without_the_query():
-    listing = listing_of("https://host/a.tar?download=true")
-    released = fingerprint(
-        [[[fingerprint([["https://host/a.tar", 10, "1"]]), ""]], [[], []], {"input": {}}, [], {}, None]
-    )
-    manifest = Manifest(
-        format_version=1, format="webdataset", counts={}, shards=[], job=released, tarloom_version="0.1.0"
-    )
+def test_the_first_release_finished_a_job_under_a_url_without_the_query():
+    recipe = listing_of("https://host/a.tar?download=true").recipe
+    inputs = [Input("https://host/a.tar", 10, "1")]
+    manifest = Manifest(format_version=1, format="webdataset", counts={}, shards=[], inputs=inputs)
 
-    assert listing.job_id != released and listing.is_job(manifest)
-    assert not listing_of("https://host/a.tar?download=true", "2").is_job(manifest)
-    assert not listing.is_job(msgspec.structs.replace(manifest, tarloom_version="0.2.0"))
-    assert not listing.is_job(msgspec.structs.replace(manifest, config={"limits": {"parsed_member": 5}}))
+    assert recipe.has_made(manifest)
+    assert not listing_of("https://host/a.tar?download=true", "2").recipe.has_made(manifest)
+    assert not recipe.has_made(msgspec.structs.replace(manifest, config={"limits": {"parsed_member": 5}}))
+    today = msgspec.structs.replace(manifest, inputs=listing_of("https://host/a.tar").recipe.inputs)
+    assert not recipe.has_made(today)
 
 
 def test_a_file_without_a_version_is_never_cached(site, tmp_path):
@@ -182,7 +178,7 @@ def test_editing_the_module_behind_an_import_or_a_partial_makes_a_new_job(tmp_pa
 
     def ids():
         named = listing_of("/a.tar", map="front_steps:step").job_id
-        return {named, listing_of("/a.tar", map=functools.partial(sys.modules["back_steps"].step)).job_id}
+        return {named, listing_of("/a.tar", map=functools.partial(importlib.import_module("back_steps").step)).job_id}
 
     before = ids()
     (tmp_path / "back_steps.py").write_text("def step(sample): return None")

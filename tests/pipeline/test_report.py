@@ -22,9 +22,9 @@ from tarloom.pipeline.report import previews as report_previews
 from tarloom.pipeline.report import render_report
 from tarloom.pipeline.report.charts import histogram
 from tarloom.runtime.stats import ChunkNote, Stats, histogram_bin
-from tarloom.sharding.plan import Outcome
 from tarloom.sources.examine import examine_members
 from tarloom.storage.read import stat
+from tarloom.transaction.job import Outcome
 from tests.support import npy, write_tar
 
 HOSTILE = "<script>alert('taken')<\\script><img src=x>\x1b[2J\udc80"

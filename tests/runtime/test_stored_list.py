@@ -34,7 +34,7 @@ def test_nothing_is_stored_for_a_short_list_or_the_local_runner(workspace, tmp_p
 
 @pytest.mark.parametrize("is_missing", [True, False])
 def test_a_missing_or_replaced_file_is_an_error(workspace, tmp_path, is_missing):
-    stored = store_if_long(URLS, workspace)
+    stored = pickle.loads(pickle.dumps(store_if_long(URLS, workspace)))  # As a worker gets it.
     (file,) = (tmp_path / "lists").iterdir()
     file.unlink()
     if not is_missing:

@@ -13,10 +13,11 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support import tar_bytes
 
@@ -95,12 +96,14 @@ def assert_only_listed(files):
     """The folder holds what its manifest lists and nothing else, apart from its state."""
     manifest = json.loads(files["manifest.json"])
     shards = [name for shard in manifest["shards"] for name in (shard["path"], shard.get("index")) if name]
+    shards += [shard["sample_index"]["path"] for shard in manifest["shards"]]
     assert {name for name in files if not name.startswith(".tarloom/")} == {
         "manifest.json",
         *shards,
         *manifest["files"],
     }
     assert not [name for name in files if name.endswith(".part") or "staging" in name or "backups" in name]
+    assert not [name for name in files if re.match(r"\.tarloom/(lock|incoming|receipts|publications)", name)]
 
 
 def job(source, output, options=None, **settings):
@@ -147,6 +150,20 @@ def assert_finished(files, **settings):
     assert len(manifest["shards"]) == settings.get("num_shards", SHARDS)
     assert {name for name in files if "/" not in name} == {name for name in wanted if "/" not in name}
     assert not [name for name in files if name.endswith(".part") or "staging" in name]
+
+
+@contextmanager
+def stopped_before_commit():
+    """A job in this process fails when it has written all its shards."""
+    from tarloom import StorageError
+    from tarloom.transaction.commit import Commit
+
+    def stop(*_):
+        raise StorageError("stopped before the commit")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(StorageError, match="stopped before the commit"):
+        patch.setattr(Commit, "write", stop)
+        yield
 
 
 def _die_before_change(folder, number):

@@ -17,7 +17,7 @@ from tarloom.pipeline import run
 from tarloom.runtime.stats import Stats
 from tarloom.sharding.boundaries import Cutter, Ordering, Sizing, range_totals
 from tarloom.sharding.buckets import Bucketer, bucket_label
-from tarloom.sharding.plan import Job, make_plan
+from tarloom.sharding.plan import make_plan
 from tarloom.specs import OutputSpec
 from tarloom.transforms import WriteShards
 from tests.formats.support import FORMATS
@@ -125,7 +125,7 @@ def test_each_bucket_is_cut_as_a_dataset_of_its_own(seed):
     stats = Stats()
     stats.counts["samples_written"] = len(samples)
     spec = OutputSpec(bucket_by=specs, pattern="{split}-{index}")
-    plan = make_plan(stats, [segment.total for segment in segments], Job("job"), spec, {}, 0)
+    plan = make_plan(stats, [segment.total for segment in segments], spec, {}, 0)
     held = defaultdict(list)
     for segment in sorted(segments, key=lambda segment: segment.rank):
         held[plan.numbers[segment.key]] += [own.id for own in segment.samples.to_samples()]

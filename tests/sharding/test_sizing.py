@@ -51,6 +51,7 @@ def test_default_sizes():
 def files_of(output):
     manifest = read_manifest(output)
     names = [shard[key] for shard in manifest["shards"] for key in ("path", "index") if key in shard]
+    names += [shard["sample_index"]["path"] for shard in manifest["shards"]]
     return {name: (output / name).read_bytes() for name in names + manifest["files"] if name != "report.html"}
 
 

@@ -25,6 +25,7 @@ def check(tmp_path, names):
         [f"{n:03d}.json" for n in range(30)] + IMAGES,
         ["e1b2.json", *(f"e1b2.{k}.jpg" for k in range(40))],
         ["0.left.jpg", "0.right.jpg", "1.left.jpg"],
+        [f"{id}.{name}.npy" for id in "abcdefghijk" for name in ("big", "bool")] + ["a.pass2.npy"],
         ["0.query.txt", "0.answer.txt"],
         [f"{id}.{side}.png" for id in ("ann", "bob") for side in ("front", "back")],
         ["ann.t1.nii.gz", "ann.flair.nii.gz", "bob.t1.nii.gz", "bob.flair.nii.gz"],
@@ -46,6 +47,8 @@ def test_fields_with_dots_are_read(tmp_path, names):
         [f"{book}.{verse}.{ext}" for book in range(4) for verse in range(3) for ext in ("wav", "txt")],
         [*PHOTOS, "St. Louis 1.jpg", "St. Louis 2.jpg"],
         [*PHOTOS, "j.doe.jpg"],
+        [f"{id}.front.jpg" for id in [*"abcdefghijk", "j.doe"]],
+        [f"{id}.lee.jpg" for id in "abcdefghijk"] + [f"a.{name}.jpg" for name in ("cox", "day", "fox")],
     ],
 )
 def test_ids_with_dots_stop_the_job(tmp_path, names):

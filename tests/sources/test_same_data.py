@@ -10,9 +10,8 @@ import pytest
 
 from tarloom import DataError, StorageError
 from tarloom.pipeline import run
-from tarloom.sharding.write import ShardStore
 from tarloom.sources import files, splits
-from tarloom.transforms import ExplodeMembers, ReadChunks
+from tarloom.transforms import ExplodeMembers, ReadChunks, store_shards
 from tests.pipeline.test_model import FIELDS, members_of, model, random_chunks
 from tests.sources.zips import write_files, zip_bytes
 from tests.support import npy, rejects, shard_bytes, tar_bytes, tarloom_command, written
@@ -131,7 +130,7 @@ def test_the_graph_does_not_hold_the_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["stored", "deflated", "files"])
 def test_a_job_goes_on_after_a_crash(tmp_path, monkeypatch, kind):
     folder, output = write_files(tmp_path / "in", CONTAINERS[kind]), tmp_path / "out"
-    settings, write_shard = {"output": {"num_shards": 3, "shuffle": 1}}, ShardStore.write_shard
+    settings, write_shard = {"output": {"num_shards": 3, "shuffle": 1}}, store_shards.write_shard
 
     def write_only_one(*arguments, **keywords):
         if any(output.glob("*.tar")):
@@ -139,7 +138,7 @@ def test_a_job_goes_on_after_a_crash(tmp_path, monkeypatch, kind):
         return write_shard(*arguments, **keywords)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="the disk is gone"):
-        patch.setattr(ShardStore, "write_shard", write_only_one)
+        patch.setattr(store_shards, "write_shard", write_only_one)
         shards_of(folder, output, settings)
     ((kept, modified),) = [(path, path.stat().st_mtime_ns) for path in output.glob("*.tar")]
     assert shards_of(folder, output, settings) == shards_of(folder, tmp_path / "whole", settings)

@@ -18,9 +18,9 @@ from tarloom.pipeline import run
 from tarloom.pipeline.config.file import load_config
 from tarloom.runtime.stats import Stats
 from tarloom.sharding import payload_shuffle
-from tarloom.sharding.write import ShardStore
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import stat
+from tarloom.transforms import store_shards
 from tarloom.wording import byte_size
 from tests.servers.jobs import PLAIN, RELAYED, Command, assert_finished, chunks, files_in, job
 from tests.support import shard_bytes, tar_bytes
@@ -98,7 +98,7 @@ def test_a_resume_keeps_the_sound_files_of_the_payload_shuffle(
 ):
     config, write, left = (
         shuffled(web.put("a.tar", mixed), tmp_path / "remote"),
-        ShardStore.write_shard,
+        store_shards.write_shard,
         [finished_shards],
     )
 
@@ -109,7 +109,7 @@ def test_a_resume_keeps_the_sound_files_of_the_payload_shuffle(
         return write(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="injected"):
-        patch.setattr(ShardStore, "write_shard", write_some)
+        patch.setattr(store_shards, "write_shard", write_some)
         run(config, workers=1)
     assert len(list(tmp_path.glob("remote/*.tar"))) == finished_shards
     if is_damaged:

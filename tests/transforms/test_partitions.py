@@ -4,17 +4,17 @@ import pytest
 
 from tarloom.pipeline import run
 from tarloom.runtime import partitions
-from tarloom.transforms import shuffle
+from tarloom.transforms import step
 from tests.support import shard_bytes, write_tar
 
 
 def counts_used(tmp_path, monkeypatch, name, chunks, **keys):
     """Run a job, and return the partition counts of its shuffles."""
-    counts, real = set(), shuffle.partitions_of
+    counts, real = set(), step.partitions_of
     paths = [str(write_tar(tmp_path / f"{name}{number}.tar", members)) for number, members in enumerate(chunks)]
     inputs = {"sources": {f"s{n}": {"input": {"paths": [path]}} for n, path in enumerate(paths)}}
     with monkeypatch.context() as patch:
-        patch.setattr(shuffle, "partitions_of", lambda ids, count: counts.add(count) or real(ids, count))
+        patch.setattr(step, "partitions_of", lambda ids, count: counts.add(count) or real(ids, count))
         run(inputs | {"output": {"path": str(tmp_path / name), "shuffle": 3, "num_shards": 2}, **keys}, workers=1)
     return counts
 

@@ -177,7 +177,7 @@ class DatasetIndex:
         part = shard.sample_index
         assert part is not None
         # A part has checksums that fit only its own shard, so whatever lies at its name may be tried without a look-up.
-        if number not in self._located and (self._folder.is_local or self._serves_ranges):
+        if number not in self._located and self._serves_ranges and not self._folder.is_local:
             unchecked = Blob(self._folder.url_of(part.path), part.bytes, options=self._folder.options)
             with suppress(BadIndex, InputChanged, NotFound):
                 return action(PartReader(partial(read, unchecked), shard, fields))

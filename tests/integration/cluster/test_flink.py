@@ -93,7 +93,7 @@ class Killer:
         elif self.stages == ["scan"] and writes and writes[-1] is request:
             receipts = self._gcs.fs.find(f"{self._gcs.url}/shards/.tarloom/receipts")
             if len(receipts) >= 2:
-                self.finished_shards = [int(path.rpartition("/")[2]) for path in receipts]
+                self.finished_shards = [json.loads(self._gcs.fs.cat_file(path))["shard"]["path"] for path in receipts]
                 self._replace(request.machine, "write")
 
     def _replace(self, machine, stage):
@@ -103,9 +103,9 @@ class Killer:
 
     def assert_finished_shards_were_kept(self, output):
         assert self.stages == ["scan", "write"]
-        shards = read_manifest(output)["shards"]
+        assert set(self.finished_shards) < {shard["path"] for shard in read_manifest(output)["shards"]}
         uploads = [request.name for request in self._relay.matching("write", SHARD)]
-        assert {uploads.count(f"shards/{shards[number]['path']}") for number in self.finished_shards} == {1}
+        assert {uploads.count(f"shards/{path}") for path in self.finished_shards} == {1}
 
 
 def test_gives_the_bytes_of_a_local_run_from_both_task_managers(flink, relay, gcs, expected, tmp_path):
@@ -113,7 +113,7 @@ def test_gives_the_bytes_of_a_local_run_from_both_task_managers(flink, relay, gc
 
     output = gcs.download("shards", tmp_path / "shards")
     assert_same_dataset(output, expected)
-    assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "receipts"}
+    assert {path.name for path in (output / ".tarloom").iterdir()} == {"claims", "versions"}
     assert without_progress(result.stderr) == []
     for action, pattern in (("read", CHUNK), ("write", SHARD)):
         assert {request.machine for request in relay.matching(action, pattern)} == set(flink.task_managers)

@@ -7,9 +7,17 @@ import signal
 
 import pytest
 
-from tarloom import TarloomError, TarloomWarning, pipeline
-from tests.servers.jobs import Command, FlakyMap, assert_holds_model, assert_only_listed, files_in, local_job
-from tests.support import write_tar, written
+from tarloom import DataError, TarloomError, pipeline
+from tests.servers.jobs import (
+    Command,
+    FlakyMap,
+    assert_holds_model,
+    assert_only_listed,
+    files_in,
+    local_job,
+    stopped_before_commit,
+)
+from tests.support import read_manifest, write_tar, written
 
 
 @pytest.fixture
@@ -36,8 +44,8 @@ def test_a_resume_keeps_only_shards_with_the_same_samples(tmp_path, flaky):
     output = tmp_path / "out"
     config = local_job(tmp_path, num_shards=None, shard_samples=10) | {"map": flaky.name}
     flaky.fail_for("023")
-    run(config)
-    (output / "manifest.json").unlink()  # As after a kill just before the commit.
+    with stopped_before_commit():
+        run(config)
     before = stamps(output)
     flaky.fail_for()
     run(config)
@@ -48,8 +56,8 @@ def test_a_resume_keeps_only_shards_with_the_same_samples(tmp_path, flaky):
 def test_a_second_try_with_other_names_leaves_no_file_of_the_first(tmp_path, flaky):
     settings = {"num_shards": None, "shard_samples": 59, "pattern": "{index}-of-{count}.tar", "dali_index": True}
     config = local_job(tmp_path, **settings) | {"map": flaky.name}
-    run(config)
-    (tmp_path / "out/manifest.json").unlink()
+    with stopped_before_commit():
+        run(config)
     flaky.fail_for("000")
     run(config)
     assert rejected_in(tmp_path / "out") == ["000"]
@@ -62,51 +70,52 @@ def test_a_resume_writes_shards_again_whose_class_numbers_moved(tmp_path, flaky)
     config = {"input": {"paths": tmp_path / "in.tar"}, "output": {"path": tmp_path / "out", "shard_samples": 2}}
     config |= {"fields": {"txt": {}, "kind": {"type": "class"}}, "map": flaky.name, "max_rejected": 0.5}
     flaky.fail_for("c")
-    run(config)
-    (tmp_path / "out/manifest.json").unlink()
+    with stopped_before_commit():
+        run(config)
     flaky.fail_for()
     run(config)
     assert [data for name, data in written(tmp_path / "out").items() if "kind" in name] == [b"1", b"2", b"0"]
 
 
-@pytest.mark.parametrize(
-    ("failing", "has_digests"), [(["003"], False), (["035"], False), (["035"], True), ([], True)], ids=str
-)
-def test_a_repair_never_mixes_plans(tmp_path, flaky, failing, has_digests, recwarn):
+@pytest.mark.parametrize("has_state", [False, True])
+@pytest.mark.parametrize("failing", [["003"], ["035"], []], ids=str)
+def test_a_repair_never_mixes_plans(tmp_path, flaky, failing, has_state):
     output = tmp_path / "out"
     config = local_job(tmp_path) | {"map": flaky.name}
     flaky.fail_for("003")
     run(config)
-    if not has_digests:  # As the first release left it.
-        for name in ("files", "attempts"):
-            shutil.rmtree(output / ".tarloom/claims" / name)
-        for path in output.glob(".tarloom/receipts/*/*"):
-            path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "digest"}))
+    if not has_state:  # As in a copy without hidden files.
+        shutil.rmtree(output / ".tarloom")
     (output / "train-000001.tar").unlink()
     before = stamps(output)
     flaky.fail_for(*failing)
-    run(config, repair=True)
-    shutil.rmtree(output / ".tarloom/backups", ignore_errors=True)  # Of rejects with no checksum.
+    if failing == ["003"]:
+        run(config, repair=True)
+        assert before.items() < stamps(output).items()
+    else:
+        with pytest.raises(DataError, match=r"now gives other .*--overwrite"):
+            run(config, repair=True)
+        assert stamps(output) == before
+        run(config, overwrite=True)
+    shutil.rmtree(output / ".tarloom/backups", ignore_errors=True)  # Of a report with no checksum.
     assert rejected_in(output) == failing
-    is_same = failing == ["003"]
-    assert (before.items() <= stamps(output).items()) == is_same
-    assert any(each.category is TarloomWarning and "other bytes" in str(each.message) for each in recwarn) != is_same
 
 
 def test_a_repair_that_stops_halfway_leaves_no_manifest_that_lies(tmp_path, flaky):
     output = tmp_path / "out"
-    # Staging lies elsewhere, so that the checkpoints of the map do not count as changes.
-    config = local_job(tmp_path) | {"map": flaky.name, "staging": {"path": str(tmp_path / "staging")}}
+    config = local_job(tmp_path) | {"map": flaky.name}
     flaky.fail_for("003")
-    run(config)
-    (output / "train-000005.tar").unlink()
-    flaky.fail_for("055")
+    manifest = run(config)
+    (output / "train-000001.tar").unlink()
     before = stamps(output)
-    assert Command(tmp_path, config, "--workers", "1", fatal_change=16).run() == -signal.SIGKILL
-    assert stamps(output) != before
-    assert not (output / "manifest.json").exists()
+    flaky.fail_for("055")
+    with stopped_before_commit():
+        run(config)
+    assert (stamps(output), read_manifest(output)) == (before, json.loads(json.dumps(manifest)))
+    flaky.fail_for("003")
+    shutil.rmtree(output / ".tarloom/staging", ignore_errors=True)  # With the checkpoints of the map.
     run(config)
-    assert rejected_in(output) == ["055"]
+    assert rejected_in(output) == ["003"]
 
 
 @pytest.mark.parametrize("second_is_killed", [False, True])
@@ -115,16 +124,16 @@ def test_of_two_tries_at_once_the_earlier_stops(tmp_path, flaky, monkeypatch, se
     output = tmp_path / "out"
     config = local_job(tmp_path) | {"map": flaky.name}
     second = Command(tmp_path, config, "--workers", "1", fatal_change=24 if second_is_killed else None)
-    rename, statuses = os.replace, []
+    link, statuses = os.link, []
 
     def interleave(source, target):
         if str(target).endswith("train-000001.tar") and not statuses:
             flaky.fail_for()
             statuses.append(second.run())
-        rename(source, target)
+        link(source, target)
 
     flaky.fail_for("003", "004")
-    monkeypatch.setattr(os, "replace", interleave)
+    monkeypatch.setattr(os, "link", interleave)
     with pytest.raises(TarloomError, match="a later run of this one" if second_is_killed else None):
         run(config)
     assert statuses == [-signal.SIGKILL if second_is_killed else 0], second.output
