@@ -100,13 +100,24 @@ def test_a_repair_mends_what_may_be_damage_and_keeps_a_copy(output):
 def test_a_stale_lock_proves_nothing(output):
     with stopped_before_commit():
         run(config_for(output), workers=1)
-    for path in output.glob("*.tar"):
+    for path in output.glob("*.tar"):  # As if the job had been killed just after it took the lock.
         path.unlink()
+    for name in ("receipts", "claims"):
+        shutil.rmtree(output / ".tarloom" / name)
     mine = edit(output, "train-000002.tar", "README.md")
     with pytest.raises(DataError, match=r"train-000002\.tar.*will not replace"):
         run(config_for(output))
     run(config_for(output, num_shards=1), overwrite=True)
     assert mine <= files_in(output).items()
+
+
+def test_a_resume_keeps_a_copy_of_a_file_at_the_name_of_its_unfinished_shard(output):
+    with stopped_before_commit():
+        run(config_for(output), workers=1)
+    edited = dict(edit(output, "train-000002.tar"))
+    with pytest.warns(TarloomWarning, match=r"\.tarloom/backups"):
+        run(config_for(output), workers=1)
+    assert list(files_in(output / ".tarloom/backups").values()) == list(edited.values())
 
 
 def test_the_edited_files_of_a_stopped_job_stay(output):

@@ -173,12 +173,13 @@ def test_only_limits_that_leave_samples_out_count():
 
 def test_editing_the_module_behind_an_import_or_a_partial_makes_a_new_job(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    chunk = write_tar(tmp_path / "a.tar", texts(1))
     (tmp_path / "front_steps.py").write_text("from back_steps import step")
     (tmp_path / "back_steps.py").write_text("def step(sample): return sample")
 
     def ids():
-        named = listing_of("/a.tar", map="front_steps:step").job_id
-        return {named, listing_of("/a.tar", map=functools.partial(importlib.import_module("back_steps").step)).job_id}
+        steps = "front_steps:step", functools.partial(importlib.import_module("back_steps").step)
+        return {Listing.of(Config.of(job(chunk, map=step))).job_id for step in steps}
 
     before = ids()
     (tmp_path / "back_steps.py").write_text("def step(sample): return None")

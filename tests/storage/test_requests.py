@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks import requests
 from benchmarks.workloads import ensure
+from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.errors import StorageError
 from tarloom.model import Chunk, Member
@@ -23,7 +24,7 @@ from tarloom.storage.read import stat
 from tarloom.transforms import store_shards
 from tarloom.wording import byte_size
 from tests.servers.jobs import PLAIN, RELAYED, Command, assert_finished, chunks, files_in, job
-from tests.support import shard_bytes, tar_bytes
+from tests.support import read_tar, shard_bytes, tar_bytes
 
 SAMPLES = 400
 
@@ -131,7 +132,8 @@ def test_a_repair_relays_the_payloads_of_its_shard_alone(web, tmp_path, mixed, m
     (tmp_path / "out/train-000002.tar").unlink()
     run(config, workers=1)
     assert shard_bytes(tmp_path / "out") == before
-    assert set(MemberBatch.concat(relayed).numbers("shard")) == {2}
+    names = set(columns.to_texts(MemberBatch.concat(relayed)["name"]))
+    assert names and names <= read_tar(tmp_path / "out/train-000002.tar").keys()
 
 
 def test_the_benchmark_meets_its_target_for_a_shuffle_on_less_data(tmp_path):

@@ -58,6 +58,7 @@ def test_a_second_try_with_other_names_leaves_no_file_of_the_first(tmp_path, fla
     config = local_job(tmp_path, **settings) | {"map": flaky.name}
     with stopped_before_commit():
         run(config)
+    shutil.rmtree(tmp_path / "out/.tarloom/staging")  # With the checkpoints of the map.
     flaky.fail_for("000")
     run(config)
     assert rejected_in(tmp_path / "out") == ["000"]
@@ -108,12 +109,9 @@ def test_a_repair_that_stops_halfway_leaves_no_manifest_that_lies(tmp_path, flak
     manifest = run(config)
     (output / "train-000001.tar").unlink()
     before = stamps(output)
-    flaky.fail_for("055")
     with stopped_before_commit():
         run(config)
     assert (stamps(output), read_manifest(output)) == (before, json.loads(json.dumps(manifest)))
-    flaky.fail_for("003")
-    shutil.rmtree(output / ".tarloom/staging", ignore_errors=True)  # With the checkpoints of the map.
     run(config)
     assert rejected_in(output) == ["003"]
 

@@ -172,12 +172,18 @@ class DatasetIndex:
                 warnings.warn(message, TarloomWarning, stacklevel=1)
         return action(self._built.get(shard, with_facts))
 
+    def _may_read_at_once(self, name: str, size: int) -> bool:
+        if not self._folder.is_local:
+            return self._serves_ranges
+        blob = self._folder.stat(name)
+        return blob is not None and blob.size == size
+
     def _with_stored_part(self, number: int, action: Callable[[PartReader], T]) -> T:
         shard, fields = self._shards[number], self._manifest.fields
         part = shard.sample_index
         assert part is not None
         # A part has checksums that fit only its own shard, so whatever lies at its name may be tried without a look-up.
-        if number not in self._located and self._serves_ranges and not self._folder.is_local:
+        if number not in self._located and self._may_read_at_once(part.path, part.bytes):
             unchecked = Blob(self._folder.url_of(part.path), part.bytes, options=self._folder.options)
             with suppress(BadIndex, InputChanged, NotFound):
                 return action(PartReader(partial(read, unchecked), shard, fields))
