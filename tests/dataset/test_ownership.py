@@ -102,8 +102,8 @@ def test_a_stale_lock_proves_nothing(output):
         run(config_for(output), workers=1)
     for path in output.glob("*.tar"):  # As if the job had been killed just after it took the lock.
         path.unlink()
-    for name in ("receipts", "claims"):
-        shutil.rmtree(output / ".tarloom" / name)
+    for name in (".tarloom/receipts", ".tarloom/claims", ".index", "rejects"):
+        shutil.rmtree(output / name)
     mine = edit(output, "train-000002.tar", "README.md")
     with pytest.raises(DataError, match=r"train-000002\.tar.*will not replace"):
         run(config_for(output))

@@ -11,10 +11,13 @@ import numpy as np
 import psutil
 import pytest
 
+from tarloom import open_dataset
+from tests.changes.support import assert_sound
 from tests.integration.cluster.flink import Flink
 from tests.integration.cluster.network import Network, has_namespaces
 from tests.integration.cluster.relay import Relay
 from tests.integration.harness import Python, Store, assert_same_dataset, call, job, wait_for, without_progress
+from tests.servers.jobs import files_in
 from tests.support import npy, read_manifest, tar_bytes, written
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(3000)]
@@ -28,6 +31,7 @@ class Stamp:
         return sample | {"stamp.txt": f"{self.word} {sample['json']['number']}"}
 """
 CHUNK, SHARD = "chunks/", r"shards/(train|validation)\S*\.tar$"
+NEW_FILE = r"shards/(\S*\.tar|\.tarloom/incoming/\w+)$"
 
 
 def full_job(source, target):
@@ -180,12 +184,42 @@ def test_changes_give_the_bytes_of_local_ones(flink, relay, gcs, dataset, tmp_pa
         call(Python().program, "-m", "tarloom", command, "local", flag, cwd=tmp_path)
         relay.requests.clear()
         flink.tarloom(command, f"{gcs.url}/shards", flag, f"--set=output.storage_options={json.dumps(gcs.options)}")
-        assert {request.machine for request in relay.matching("write", r"shards/\S*\.tar$")} == set(flink.task_managers)
+        assert {request.machine for request in relay.matching("write", NEW_FILE)} == set(flink.task_managers)
 
     output = gcs.download("shards", tmp_path / "shards")
     assert_same_dataset(output, tmp_path / "local")
     history = [(change["kind"], change["samples"]) for change in read_manifest(output)["history"]]
     assert history == [("append", 40), ("remove", 11), ("add-fields", 616)]  # Sample 101 is a reject.
+
+
+def test_a_removal_outlives_task_managers_that_die_before_and_after_its_commit(flink, relay, gcs, expected, tmp_path):
+    url, where, killed, seen = f"{gcs.url}/shards", "--where=json.number % 50 == 1", [], []
+    local = shutil.copytree(expected, tmp_path / "local")
+    gcs.fs.pipe({f"{url}/{name}": data for name, data in files_in(local).items()})
+    call(Python().program, "-m", "tarloom", "remove", local, where, cwd=tmp_path)
+
+    def kill_twice(request):
+        """The first dies as it prepares a second shard, and the other as it moves one into place."""
+        if killed == ["prepare", "publish"] or request.machine not in flink.task_managers:
+            return
+        if not killed and gcs.fs.find(f"{url}/.tarloom/receipts"):
+            killed.append("prepare")
+        elif killed and json.loads(gcs.fs.cat_file(f"{url}/manifest.json"))["version"] == 2:
+            killed.append("publish")
+        else:
+            return
+        flink.kill(request.machine)
+        flink.add_task_manager()
+        seen.append([sample["id"] for sample in open_dataset(url, storage_options=gcs.options)])
+
+    relay.before_request = kill_twice
+    result = flink.tarloom("remove", url, where, f"--set=output.storage_options={json.dumps(gcs.options)}")
+
+    assert killed == ["prepare", "publish"]
+    assert seen == [[sample["id"] for sample in open_dataset(folder)] for folder in (expected, local)]
+    assert result.stdout.startswith("Removed 11 samples")
+    assert_same_dataset(gcs.download("shards", tmp_path / "shards"), local)
+    assert_sound(tmp_path / "shards")
 
 
 @pytest.fixture
