@@ -2,15 +2,24 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from apache_beam.pvalue import PBegin
+import msgspec
+from apache_beam.pvalue import PBegin, PCollection
 
-from tarloom.dataset.manifest import Manifest
+from tarloom.batches import SampleBatch
+from tarloom.dataset.companions import layer_manifest
+from tarloom.dataset.index.values import fields_at
+from tarloom.dataset.manifest import Manifest, Pass
 from tarloom.dataset.verify import bad_contents
 from tarloom.errors import ConfigError
+from tarloom.expressions.expression import Expression
+from tarloom.fields.registry import is_gzipped
+from tarloom.fields.spec import Fields
 from tarloom.model import Chunk
 from tarloom.operations.add_fields import AddFields
+from tarloom.operations.passes import Due, due_in, earlier_pass
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.added_fields import FieldsConfig
 from tarloom.pipeline.config.file import ConfigLike, load_config
@@ -22,13 +31,26 @@ from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
 from tarloom.sources.dataset import dataset_chunks
 from tarloom.sources.settings import Needs, value_sources
+from tarloom.specs import OutputSpec
+from tarloom.specs.map import map_spec
 from tarloom.storage.blob import with_stamps
-from tarloom.transforms import JoinTables, ValidateShapes
+from tarloom.transforms import FilterSamples, JoinTables
 from tarloom.transforms.ledger import Ledger
-from tarloom.transforms.stored.samples import JoinInput, ReadOldRows, ReadOldSamples, WriteCompanions
+from tarloom.transforms.stored.samples import (
+    HideOldFields,
+    JoinInput,
+    KeepDue,
+    KeepGivenFields,
+    ReadOldRows,
+    ReadOldSamples,
+    ValidateNewFields,
+    WriteNewFields,
+)
 from tarloom.transforms.stored.shards import OldSamples
+from tarloom.wording import quote_some
 
-_USED_KEYS = {"input", "members", "fields", "tables", "map", "max_rejected", "staging", "limits", "output"}
+_CHOICES = ("filter", "keep_ids", "drop_ids")
+_USED_KEYS = {"input", "members", "fields", "tables", "map", "max_rejected", "staging", "limits", "output", *_CHOICES}
 _USED_OUTPUT_KEYS = {"path", "storage_options", "fsync"}
 
 
@@ -43,9 +65,9 @@ def add_fields(
     cache_dir: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Add fields to a dataset, or replace some, and return its manifest. No shard is written again.
+    """Add fields to a dataset, or replace some, and return its manifest. Samples that have the results are left alone.
 
-    `config` has `tables`, `map` or `input`, and may have `fields`. The other arguments are those of `run`.
+    `config` has `tables`, `map` or `input`, and may have `fields` and `filter`. The other arguments are those of `run`.
     """
     loaded = load_config(config, output=os.fspath(output), kind=FieldsConfig)
     loaded = loaded.model_copy(update={"output": loaded.output.model_copy(update={"path": os.fspath(output)})})
@@ -59,55 +81,135 @@ def add_to_dataset(config: Config, runner: Runner, flags: Flags) -> Result:
     """Add the config's fields to the dataset at its `output.path`."""
     driver = Driver(config, runner, flags)
     old = driver.base()
-    config, warnings = _without_idle_keys(config, old.manifest)
+    config = _without_idle_keys(config, old.manifest)
     listing = driver.list_inputs(config)
-    request = Request(AddFields.kind, listing.job_id)
-    if (finished := driver.finished_change(old.manifest, request)) and not _has_damaged_companions(old):
-        return finished
-    hidden = _replaced_at_once(config)
-    chunks, stride = _dataset_chunks(old) if config.map else ([], 1)
-    whole = replace(listing, chunks=[*chunks, *listing.chunks])
+    request, command = Request(AddFields.kind, listing.job_id), _pass_of(config, listing.job_id)
+    due = _due(old, request)
+    if not due.numbers:
+        last = next(change for change in reversed(old.manifest.history) if (change.kind, change.key) == request)
+        return driver.finished(old.manifest, last)
+    hidden, spec = _replaced_at_once(config), shard_spec(config, old.manifest)
+    may_rewrite = (
+        config.map or (config.input and not config.fields) or hidden & layer_manifest(old.manifest).fields.keys()
+    )
+    chunks, stride = due_chunks(old, due) if may_rewrite else ([], 1)
+    needs = Needs(frozenset(source.text for field in config.fields.values() for source in value_sources(field)))
+    is_choosy = any(getattr(config, key) for key in _CHOICES)
+    planner = partial(AddFields, command=command, due=due, is_choosy=is_choosy, spec=spec)
 
     def graph(begin: PBegin, whole: Listing, ledger: Ledger) -> None:
-        if config.map:
-            samples = begin | ReadOldSamples(whole.chunks[: len(chunks)], stride, hidden, ledger)
+        if chunks:
+            stored = begin | ReadOldSamples(old, whole.chunks[: len(chunks)], stride, needs, ledger)
         else:
-            sourced = (source.text for spec in config.fields.values() for source in value_sources(spec))
-            samples = begin | ReadOldRows(old, Needs(config.needs.expressions.union(sourced)), hidden, ledger)
-        if config.input:
-            inputs = replace(whole, chunks=whole.chunks[len(chunks) :])
-            samples = (samples, read_samples(begin, inputs, ledger)) | JoinInput(old, ledger)
-        if config.tables:
-            samples |= JoinTables(config.tables, ledger=ledger)
-        samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)
+            stored = begin | ReadOldRows(old, due.numbers, Needs(config.needs.expressions).union(needs), ledger)
+        samples = stored | KeepDue(old.folder, due.retried, ledger) if due.retried else stored
+        samples = _with_new_fields(samples, replace(whole, chunks=whole.chunks[len(chunks) :]), old, ledger)
         if config.map:
-            samples |= map_step(whole, ledger)
-        samples | WriteCompanions(config.output, old, config.max_rejected, warnings, ledger)
+            mapped = samples | map_step(whole, ledger)
+            samples = (samples, mapped) | KeepGivenFields(old, ledger) if hidden or config.input else mapped
+        write = WriteNewFields(spec, old, due.numbers, config.max_rejected, planner, ledger)
+        (samples, *([stored] if chunks else [])) | write
 
-    return driver.run(whole, graph, old.manifest, request)
+    result = driver.run(replace(listing, chunks=[*chunks, *listing.chunks]), graph, old.manifest, request)
+    if result.manifest is old.manifest:  # Only samples that had failed were due, and they failed again.
+        return driver.finished(old.manifest, result.change)._replace(was_finished=False)
+    return result
 
 
-def _has_damaged_companions(old: OldSamples) -> bool:
-    companions = [companion for shard in old.manifest.shards for companion in shard.companions[-1:]]
-    return bool(bad_contents(*old, companions, checksums=True))
+def _with_new_fields(
+    samples: PCollection[SampleBatch], listing: Listing, old: OldSamples, ledger: Ledger
+) -> PCollection[SampleBatch]:
+    """Choose among the dataset's samples, and give them what the input, the tables and `fields` have for them."""
+    config = listing.config
+    early = config.filter if config.filter and _is_about_dataset(config, old.manifest) else None
+    if early or config.keep_ids or config.drop_ids:
+        samples |= "Choose" >> FilterSamples(early, keep_ids=config.keep_ids, drop_ids=config.drop_ids, ledger=ledger)
+    samples |= HideOldFields(_replaced_at_once(config), ledger)
+    if config.input:
+        samples = (samples, read_samples(PBegin(samples.pipeline), listing, ledger)) | JoinInput(old, ledger)
+    if config.tables:
+        samples |= JoinTables(config.tables, ledger=ledger)
+    samples |= ValidateNewFields(_with_old_extensions(config.fields, old.manifest), ledger)
+    if config.filter and not early:
+        samples |= FilterSamples(config.filter, ledger=ledger)
+    return samples
 
 
-def _without_idle_keys(config: Config, manifest: Manifest) -> tuple[Config, list[str]]:
-    """Return the config as it applies to this dataset, and a warning for each setting that does not."""
+def _is_about_dataset(config: Config, manifest: Manifest) -> bool:
+    """Whether the filter names only what the dataset has. It then sees the old values."""
+    fields = {name: info for name, info in manifest.fields.items() if all(name != t.into for t in config.tables)}
+    return all(
+        path.is_built_in or path.names[0] == "source" or fields_at(path, fields)
+        for path in Expression(config.filter or "").paths
+    )
+
+
+def _with_old_extensions(fields: Fields, manifest: Manifest) -> Fields:
+    """Let a new value be named as the one that it replaces, since other readers know a tar's fields by their names."""
+    named = dict(fields)
+    for name, spec in fields.items():
+        info = manifest.fields.get(name)
+        if info and info.type == spec.type and value_sources(spec) and not spec.ext and len(info.extensions) == 1:
+            named[name] = (
+                spec if is_gzipped(info.extensions[0]) else spec.model_copy(update={"ext": info.extensions[0]})
+            )
+    return named
+
+
+def _pass_of(config: Config, key: str) -> Pass:
+    loaded = map_spec(config.map).fields if config.map else None
+    reads = sorted({*_names_in(config), *(loaded or ())})
+    return Pass(key=key, results=[], reads=reads, has_map=bool(config.map), reads_all=bool(config.map and not loaded))
+
+
+def _names_in(config: Config) -> set[str]:
+    """Return the dataset's fields that the config may read, apart from its `map`."""
+    texts = [*config.needs.expressions, *(each.text for spec in config.fields.values() for each in value_sources(spec))]
+    names = {path.names[0] for text in texts for path in Expression(text).paths}
+    return names - {table.into for table in config.tables}
+
+
+def _due(old: OldSamples, request: Request) -> Due:
+    """Find the samples that lack the command's results. With none, look for companions of it that are damaged."""
+    manifest = old.manifest
+    due = due_in(manifest, earlier_pass(manifest, request.key))
+    if due.numbers:
+        return due
+    revisions = {n for n, change in enumerate(manifest.history, 1) if (change.kind, change.key) == request}
+    own = [file for shard in manifest.shards for file in shard.companions if file.revision in revisions]
+    damaged = frozenset(bad_contents(*old, own, checksums=True))
+    numbers = [n for n, shard in enumerate(manifest.shards) if any(file.path in damaged for file in shard.companions)]
+    return Due(numbers, {}, damaged)
+
+
+def _without_idle_keys(config: Config, manifest: Manifest) -> Config:
+    """Return the config as it applies to this dataset. Refuse a setting that cannot act, unless it holds already."""
     if config.sources:
         raise ConfigError("add-fields takes one input, not sources. Run it once for each.")
-    given, stored = config.public(), {"format": manifest.format, "compress": manifest.compress}
-    idle = sorted(given.keys() - _USED_KEYS)
-    idle_output = [
+    given = config.public()
+    stored = {"format": manifest.format, "compress": manifest.compress} | manifest.config.get("output", {})
+    idle = sorted(given.keys() - _USED_KEYS) + (["members"] if "members" in given and not config.input else [])
+    refused = [key for key in idle if given[key] != manifest.config.get(key)]
+    refused += [
         f"output.{key}"
         for key, value in given.get("output", {}).items()
         if key not in _USED_OUTPUT_KEYS and stored.get(key) != value
     ]
+    if refused:
+        raise ConfigError(
+            f"add-fields keeps the dataset's samples, splits and shards, so it cannot apply {quote_some(refused, 20)}. "
+            "Leave that out, or give the dataset to tarloom run as its input. To choose samples, use filter."
+        )
     defaults = {key: Config.model_fields[key].get_default(call_default_factory=True) for key in idle}
-    if "members" in given and not config.input:
-        idle.append("members")
-    used = for_dataset(config.model_copy(update=defaults), manifest, layout=False)
-    return used, [f"{key} has no effect on add-fields" for key in (*idle, *idle_output)]
+    return for_dataset(config.model_copy(update=defaults), manifest, layout=False)
+
+
+def shard_spec(config: Config, manifest: Manifest) -> OutputSpec:
+    """Return the settings with which the dataset's shards are written again, and further ones are named."""
+    stored = manifest.config.get("output", {})
+    own = OutputSpec.of({key: stored[key] for key in ("pattern", "bucket_by") if key in stored})
+    settings = {"layout": manifest.layout, "pattern": own.pattern, "bucket_by": own.bucket_by}
+    return config.output.model_copy(update=settings | manifest.reader_indexes)
 
 
 def _replaced_at_once(config: Config) -> set[str]:
@@ -116,10 +218,15 @@ def _replaced_at_once(config: Config) -> set[str]:
     return {table.into for table in config.tables}.union(filter(is_new.get, is_new))
 
 
-def _dataset_chunks(old: OldSamples) -> tuple[list[Chunk], int]:
-    """Return the dataset as a source, and how many chunks each shard has room for."""
-    chunks = dataset_chunks(old.folder, old.manifest)
-    counts = [1 + len(shard.companions) for shard in old.manifest.shards]
-    indexes = [number * max(counts) + layer for number, count in enumerate(counts) for layer in range(count)]
+def due_chunks(old: OldSamples, due: Due) -> tuple[list[Chunk], int]:
+    """Return the shards that are due as a source, and how many chunks each shard has room for."""
+    shards = [
+        msgspec.structs.replace(shard, companions=[file for file in shard.companions if file.path not in due.damaged])
+        for shard in map(old.manifest.shards.__getitem__, due.numbers)
+    ]
+    chunks = dataset_chunks(old.folder, msgspec.structs.replace(old.manifest, shards=shards))
+    counts = [1 + len(shard.companions) for shard in shards]
+    stride = max(counts)
+    indexes = [n * stride + layer for n, count in zip(due.numbers, counts, strict=True) for layer in range(count)]
     blobs = with_stamps([chunk.blob for chunk in chunks])
-    return [c.replace(index=n, blob=blob) for c, n, blob in zip(chunks, indexes, blobs, strict=True)], max(counts)
+    return [c.replace(index=n, blob=blob) for c, n, blob in zip(chunks, indexes, blobs, strict=True)], stride

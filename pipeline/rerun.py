@@ -65,6 +65,11 @@ def _repair_shards(driver: Driver, listing: Listing, head: Manifest, damaged: se
             f"{folder} has damaged companions, which this job did not write: {quote_some(companions)}. Restore them "
             "from a copy, or give all samples their fields again with tarloom add-fields."
         )
+    if edited := sorted(damaged.intersection(head.edited)):
+        raise DataError(
+            f"{folder} has damaged shards whose values add-fields replaced: {quote_some(edited)}. This job would bring "
+            "the old values back. Restore them from a copy, or go back to a version before that with tarloom restore."
+        )
     revisions = {shard.revision for shard in head.shards if shard.path in damaged}
     jobs = {revision: _as_at(listing, head, revision, damaged) for revision in sorted(revisions)}
     for revision, own in jobs.items():

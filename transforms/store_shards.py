@@ -71,7 +71,9 @@ class _WriteFn(Step):
         assignment = _assignment(values)
         if assignment is None or context.draft is None or context.draft.is_over():
             return
-        kept = kept_shard(context.draft, assignment.shard, context.fields, lambda: _segments(values))
+        kept = kept_shard(
+            context.draft, assignment.shard, context.fields_of(assignment.shard), lambda: _segments(values)
+        )
         is_shuffled = self._passes and payload_shuffle.is_worthwhile(_segments(values), self._passes)
         if is_shuffled:
             route = Route(self._passes, context.shards, context.size)
@@ -93,8 +95,10 @@ class _WriteFn(Step):
         self, context: WriteContext, assignment: Assignment, values: list[Tagged], redirect: Redirect = iter
     ) -> Any:
         assert context.draft is not None
-        gauge, format, segments = self._gauge(assignment), format_for(self._spec), partial(_segments, values)
-        written = write_shard(context.draft, assignment, format, context.fields, segments, gauge.reach, redirect)
+        gauge, segments = self._gauge(assignment), partial(_segments, values)
+        is_companion, fields = assignment.shard.revision in context.added, context.fields_of(assignment.shard)
+        format = format_for(self._spec.model_copy(update={"layout": None}) if is_companion else self._spec)
+        written = write_shard(context.draft, assignment, format, fields, segments, gauge.reach, redirect)
         gauge.finish()
         self.stats.counts.update(shards_written=1, bytes_written=written.receipt.shard.bytes)
         return TaggedOutput("written", written)

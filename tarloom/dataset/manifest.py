@@ -43,6 +43,8 @@ class Input(Struct, omit_defaults=True):
     """A hash of its full URL, which tells apart files whose `url` is the same. Empty before format version 3."""
     role: str | None = None
     """The config key that named it, such as `input` or `drop_ids`. None before format version 3."""
+    name: str = ""
+    """What the ids that tarloom makes up for its samples start with, if that is more than its file's name."""
 
 
 class Kind(Struct):
@@ -67,6 +69,24 @@ class SourceReport(Struct):
     filtered: dict[str, int]
 
 
+class Pass(Struct, kw_only=True, omit_defaults=True):
+    """One `add-fields` command, and the shards that have its results. The same command again leaves those alone."""
+
+    key: str
+    """As in `Change`."""
+    results: list[str]
+    """The fields that it gave values."""
+    reads: list[str] = []
+    """The names in its expressions and in `map.fields`."""
+    has_map: bool = False
+    reads_all: bool = False
+    """Whether its `map` gets every field."""
+    done: list[str] = []
+    """The paths of the shards."""
+    failed: dict[str, int] = {}
+    """Those of `done` in which `map` failed for some samples, each with the change whose rejects list them."""
+
+
 class Change(Struct, kw_only=True, omit_defaults=True):
     """An entry of the manifest's `history`. It has no time, so that the same change gives the same bytes."""
 
@@ -85,8 +105,14 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     rejected: dict[str, int] = {}
     fields: dict[str, FieldInfo] = {}
     """Those in the companions that it wrote."""
+    results: list[str] = []
+    """The fields that it gave values, in companions or in the shards. Empty before format version 3."""
     replaced: list[str] = []
-    """Those of `fields` that the dataset had already."""
+    """The fields in which new values took the place of old ones."""
+    rewritten: int = 0
+    """How many of its `shards` are no companions, but shards with new values."""
+    changed: dict[str, tuple[Any, Any]] = {}
+    """The rules that an append gave otherwise than the job before it, each as it was and as it is now."""
     where: str | None = None
     not_found: Kind | None = None
     """The ids that were to be removed, and that no sample had."""
@@ -105,14 +131,24 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     def described(self) -> str:
         samples, shards = plural(self.samples, "sample"), plural(self.shards, "shard")
         deleted = f", and deleted {plural(sum(self.emptied.values()), 'empty shard')}" if self.emptied else ""
-        replaced = f" This replaced {quote_some(self.replaced)}." if self.replaced else ""
         return {
             "append": f"Appended {samples} in {shards}.",
             "remove": f"Removed {samples}. Wrote {plural(self.shards, 'file')} again{deleted}.",  # Companions too.
-            "add-fields": f"Added {quote_some(self.fields)} to {samples}, beside {shards}.{replaced}",
+            "add-fields": self._described_fields,
             "restore": f"Restored version {self.restored}, which has {samples}.",
             "repair": f"Repaired {shards}.",
         }.get(self.kind, f"Changed {samples} by {quote(self.kind)}.")
+
+    @property
+    def _described_fields(self) -> str:
+        if not self.samples:
+            return "No more samples got a field."
+        text = f"Added {quote_some(self.results or self.fields)} to {plural(self.samples, 'sample')}"
+        if companions := self.shards - self.rewritten:
+            text += f", beside {plural(companions, 'shard')}"
+        if self.replaced:
+            text += f". This replaced {quote_some(self.replaced)}"
+        return text + (f". Wrote {plural(self.rewritten, 'shard')} again." if self.rewritten else ".")
 
 
 class Manifest(Struct, kw_only=True):
@@ -150,6 +186,9 @@ class Manifest(Struct, kw_only=True):
     history: list[Change] = []
     own_fields: dict[str, FieldInfo] | None = None
     """If there are companions, the fields in the shards themselves. `fields` then describes both together."""
+    passes: list[Pass] = []
+    edited: list[str] = []
+    """The shards in which `add-fields` replaced values. The job that wrote them cannot repair them."""
 
     @property
     def first_job(self) -> str:

@@ -27,7 +27,7 @@ from tarloom.hashing import seeded_hash
 from tarloom.model import Facts, FieldInfo, Shard
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import in_order, read
+from tarloom.storage.read import in_order, read, stream
 from tarloom.wording import plural, printable, quote
 
 _SHARDS_IN_FLIGHT = 4  # Each may be unpacked to disk.
@@ -132,16 +132,29 @@ class _Checker:
                 for (name, _), own in rows.items():
                     fields[name] += len(own)
                 entries.add(ids, ((name, np.asarray(own, np.int64)) for (name, _), own in rows.items()))
-            if not fault and shard.index and self._folder.read(shard.index) != index_bytes(reader.index_lines()):
+            if (
+                not fault
+                and shard.index
+                and self._read(shard.index, shard.index_crc32c) != index_bytes(reader.index_lines())
+            ):
                 fault = f"its index {shard.index} does not point at its samples"
             spans = reader.spans()
-            if not fault and shard.energon_index and self._folder.read(shard.energon_index) != offsets_bytes(spans):
+            if (
+                not fault
+                and shard.energon_index
+                and self._read(shard.energon_index, shard.energon_index_crc32c) != offsets_bytes(spans)
+            ):
                 fault = f"its index {shard.energon_index} does not point at its samples"
             if self._format.has_spans:
                 entries.spans.update(np.array(spans, np.int64).tobytes())
         except DataError as error:
             fault = str(error).replace(f"{self._folder}/{printable(shard.path)}", "it", 1).rstrip(".")
         return _Parsed(fault, np.concatenate(hashes), fields, None if fault else self._index_fault(shard, entries))
+
+    def _read(self, name: str, crc: str) -> bytes | None:
+        """Read a file of this version, whose name a later version may have given to another."""
+        blob = locate(self._folder, name, crc)
+        return b"".join(stream(blob)) if blob else None
 
     def _index_fault(self, shard: Shard, expected: _Entries) -> str | None:
         """Compare the shard's entries with those in its part of the index."""

@@ -11,6 +11,8 @@ from tarloom.hashing import fingerprint
 from tarloom.model import Shard
 
 CARD = "README.md"
+OVERLAY = ".huggingface.yaml"
+"""`datasets` lays this over the card's header, so it holds for a README of the user's own too."""
 _MAX_LISTED = 100
 
 
@@ -48,22 +50,67 @@ def _contents(shards: Sequence[Shard]) -> list[Any]:
     return [(shard.path, shard.bytes, shard.crc32c, _contents(shard.companions)) for shard in shards]
 
 
-def dataset_card(shards: Sequence[Shard]) -> bytes:
-    """Return the text of `README.md`."""
-    # `datasets` keys its cache by the header and not by the files, so the header must change with any of them.
-    return _card(shards, {"description": f"Contents {fingerprint(_contents(shards))}"})
+def dataset_card(shards: Sequence[Shard], features: dict[str, Any] | None = None) -> bytes:
+    """Return the text of `README.md`. `features` describe the columns after the id, if it is to state them."""
+    return _card(shards, card_header(shards, features))
 
 
 def earlier_card(shards: Sequence[Shard]) -> bytes:
     """Return the card that 0.1.0 and 0.2.0 wrote, by which an unedited one of theirs is known."""
-    return _card(shards, {})
+    return _card(shards, yaml.safe_dump(_configs(shards, {}), sort_keys=False))
 
 
-def _card(shards: Sequence[Shard], keys: dict[str, str]) -> bytes:
+def card_header(shards: Sequence[Shard], features: dict[str, Any] | None = None) -> str:
+    # `datasets` keys its cache by the header and not by the files, so the header must change with any of them.
+    header = _configs(shards, {"description": f"Contents {fingerprint(_contents(shards))}"})
+    if features:
+        header["dataset_info"] = {"features": [{"name": "id", "dtype": "string"}, *_named_features(features)]}
+    return yaml.safe_dump(header, sort_keys=False)
+
+
+def lists_own_files(card: bytes) -> bool:
+    """Whether a README's header has `configs` that its author wrote, and not those of one of tarloom's cards."""
+    found = re.match(rb"\s*---\r?\n(.*?)\n---", card, re.DOTALL)
+    try:
+        header = yaml.safe_load(found[1]) if found else None
+    except yaml.YAMLError:
+        return False
+    match header.get("configs") if isinstance(header, dict) else None:
+        case None:
+            return False
+        case [{"config_name": "default", "data_files": list(files), **others}] if others.keys() <= {"description"}:
+            paths = [each.get("path") if isinstance(each, dict) else None for each in files]
+            return not all(isinstance(own, list) and "*" not in str(own) for own in paths)
+    return True
+
+
+def _named_features(features: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, **_as_in_header(feature)} for name, feature in features.items()]
+
+
+def _as_in_header(feature: dict[str, Any]) -> dict[str, Any]:
+    """Spell a feature of a Parquet file's metadata as a card does."""
+    kind, options = feature.get("_type"), {key: value for key, value in feature.items() if key != "_type"}
+    if not isinstance(kind, str):
+        return {"struct": _named_features(feature)}
+    if "feature" in options:
+        return {"list": _as_in_header(options["feature"])}
+    if kind == "Value":
+        return options
+    if kind == "ClassLabel":
+        options["names"] = {str(number): label for number, label in enumerate(options["names"])}
+    return {"dtype": {re.sub(r"(?<!^)(?=[A-Z])", "_", kind).lower(): options}}
+
+
+def _configs(shards: Sequence[Shard], keys: dict[str, str]) -> dict[str, Any]:
     splits = by_split(shards)
     names = _split_names(splits)
     files = [{"split": names[split], "path": _paths(own, shards)} for split, own in splits.items()]
-    header = yaml.safe_dump({"configs": [{"config_name": "default", **keys, "data_files": files}]}, sort_keys=False)
+    return {"configs": [{"config_name": "default", **keys, "data_files": files}]}
+
+
+def _card(shards: Sequence[Shard], header: str) -> bytes:
+    splits = by_split(shards)
     rows = [f"| {split} | {sum(s.samples for s in own):,} | {len(own):,} |\n" for split, own in splits.items()]
     body = "Written by tarloom. `manifest.json` lists the shards and fields, and `report.html` shows them."
     return f"---\n{header}---\n\n{body}\n\n| Split | Samples | Shards |\n|---|--:|--:|\n{''.join(rows)}".encode()

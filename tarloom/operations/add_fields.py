@@ -1,171 +1,146 @@
-"""`add-fields`: tells new members from old ones, lines them up with each shard, and plans the companions."""
+"""`add-fields`: plans the companions of new fields, and the shards in which a field is replaced."""
 
-from collections.abc import Collection
+import copy
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from tarloom import columns
-from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.dataset.companions import FOLDER, PLACEHOLDER, companion_path, is_overlaid, layer_manifest
+from tarloom.dataset.companions import PLACEHOLDER, companion_path, layer_manifest
 from tarloom.dataset.index import planned_part
-from tarloom.dataset.manifest import Change, Manifest, format_of
-from tarloom.errors import ConfigError, DataError, TarloomError
+from tarloom.dataset.manifest import Change, Manifest, Pass, format_of
+from tarloom.errors import DataError
 from tarloom.formats import format_for
+from tarloom.formats.base import FieldInfos
 from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import FieldInfo, Shard
+from tarloom.operations.append import _renumbered as numbered_on
 from tarloom.operations.fields import FieldTotals, joined, misfit, subtract
+from tarloom.operations.line_up import LinedUp, file_key
 from tarloom.operations.new_samples import NewSamples
-from tarloom.operations.rows import Outline
-from tarloom.runtime.stats import Stats
+from tarloom.operations.passes import Due, Outcome, earlier_pass, passes_after, rejects_folder
+from tarloom.runtime.stats import Counted, Stats
 from tarloom.sharding import preflight, summary
+from tarloom.sharding.plan import split_order
+from tarloom.specs import OutputSpec
 from tarloom.transaction.plan import Plan, Planner, Situation
-from tarloom.wording import bullets, plural, quote, quote_some
-
-_IS_OLD = "is_old"
-_OLD_ID = "old_id"
+from tarloom.wording import bullets, plural, quote_some
 
 
-def marked_as_old(samples: SampleBatch, hidden: Collection[str]) -> SampleBatch:
-    """Mark a dataset's samples, and drop the fields that are about to be replaced."""
-    codes, kinds = samples.members.kinds
-    samples = samples.keeping_members(columns.spread([field not in hidden for field, _ in kinds], codes, bool))
-    members = samples.members.with_columns(**{_IS_OLD: np.ones(len(samples.members), np.int8)})
-    return samples.with_members(members).with_columns(**{_OLD_ID: samples["id"]})
-
-
-def with_input(old: SampleBatch | None, new: SampleBatch | None, stats: Stats) -> SampleBatch | None:
-    """Give the dataset's samples the members and the faults of the input's samples with their ids."""
-    if new is None:
-        return old
-    rows = pc.index_in(new["id"], old["id"] if old else columns.binary(())).fill_null(-1).to_numpy().astype(np.int64)
-    stats.unknown_ids["input"].add_column(new["id"].filter(rows < 0))
-    new, rows = new.filter(rows >= 0), rows[rows >= 0]
-    if not (old and new):
-        return old
-    added = old.keeping_members(np.zeros(len(old.members), np.bool_)).adding_members(rows[new.owners], new.members)
-    old = old.keeping_members(~is_overlaid(old, added)).adding_members(added.owners, added.members)
-    return old.with_columns(fault=columns.replaced(old["fault"], rows, new["fault"]))
-
-
-def new_members_only(samples: SampleBatch, unwritten: Collection[str]) -> SampleBatch:
-    """Keep the samples that have got a field or a fault, with their new members alone."""
-    is_renamed = columns.to_mask(pc.not_equal(samples["id"], samples[_OLD_ID]))
-    if is_renamed.any():
-        old_id = columns.text(samples[_OLD_ID].filter(is_renamed)[0].as_py())
-        raise ConfigError(
-            f"map: the function gave {quote(old_id)} a new id, or made several samples of it. With add-fields it "
-            "must return one dict, or None. To change the samples, give the dataset to tarloom run as its input."
-        )
-    members = samples.members
-    is_new = ~columns.is_set(members[_IS_OLD]) & columns.is_set(members["field"])
-    for name in unwritten:
-        is_new &= ~members.has_field(name)
-    samples = samples.without(_OLD_ID).with_members(members.without(_IS_OLD)).keeping_members(is_new)
-    return samples.with_columns(split=pa.nulls(len(samples))).filter((samples.numbers("count") > 0) | samples.is_faulty)
-
-
-class Companion(NamedTuple):
-    """What the plan needs to know of one companion."""
+class Failures(NamedTuple):
+    """How many samples of one shard `map` failed for, in one batch."""
 
     number: int
-    size: int
-    replaced: FieldTotals
-    """The old members that it hides."""
+    samples: int
 
 
-def line_up(dataset: Outline, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, FieldTotals]:
-    """Return a sample for each of the shard's, in its order, and the totals of the members that these replace."""
-    format, index = format_of(dataset.manifest), dataset.reader(shard).index
-    stored_ids = columns.concat(list(index.ids(0)))
-    ids, zeros = format.original_ids(stored_ids), np.zeros(shard.samples, np.int64)
-    whole = SampleBatch.build(ids, np.arange(shard.samples), zeros, MemberBatch.from_members([]))
-    digests, replaced = zeros.astype(np.uint64), FieldTotals()
-    if samples:
-        rows = pc.index_in(format.stored_ids(samples["id"]), stored_ids)
-        if rows.null_count:
-            raise TarloomError(f"{shard.path} does not have the samples that its index lists. Run tarloom verify.")
-        rows = rows.to_numpy().astype(np.int64)
-        whole, digests[rows] = whole.adding_members(rows[samples.owners], samples.members), samples.numbers("digest")
-        if any(field in dataset.manifest.fields for field, _ in samples.members.kinds[1]):
-            for old in index.samples(0, with_facts=False):
-                start = int(old.numbers("position")[0])
-                is_replaced = is_overlaid(old, whole.slice(start, start + len(old)))
-                replaced.merge(FieldTotals.of(old.members.filter(is_replaced)))
-    if not format.holds_empty_samples and len(empty := np.flatnonzero(whole.numbers("count") == 0)):
-        data = columns.repeated(b"", len(empty))
-        whole = whole.adding_members(
-            empty, MemberBatch.holding(ids.take(empty), PLACEHOLDER, PLACEHOLDER, "bytes", data)
-        )
-    return whole.with_columns(digest=digests), replaced
+class Files(NamedTuple):
+    shards: list[Shard]
+    """All of the next version."""
+    written: dict[str, Shard]
+    """By `file_key`."""
+    paths: dict[int, list[str]]
+    """Where the samples of each shard that was lined up lie now."""
 
 
 @dataclass(frozen=True)
 class AddFields(Planner):
+    """The graph's totals are a `LinedUp` for each shard that is due, and `Failures`."""
+
     kind = "add-fields"
 
     samples: NewSamples
-    warnings: list[str]
+    spec: OutputSpec
+    """The dataset's. That of `samples` is for companions, which have no layout."""
+    command: Pass
+    due: Due
+    is_choosy: bool
+    """Whether it leaves samples out on purpose, so that keys which fit none are no sign of a mistake."""
 
     def plan(self, situation: Situation) -> Plan:
         base, stats, declared, recipe = situation.base, situation.stats, self.samples.declared, situation.job.recipe
         assert recipe is not None
         preflight.check_scan(stats)
-        found: list[Companion] = sorted(situation.totals, key=lambda companion: companion.number)
-        revision, total = len(base.history) + 1, base.samples
+        found, failures = _sorted_totals(situation.totals)
+        revision, is_repeated = len(base.history) + 1, earlier_pass(base, self.command.key) is not None
         given, rejected = stats.counts["samples_written"], stats.counts["samples_rejected"]
-        stop = self.samples.stop_for_rejects(stats) or (None if given else _why_nothing(stats))
-        replaced = FieldTotals()
-        for companion in found:
-            replaced.merge(companion.replaced)
-        left = {name: info for name, info in subtract(base.fields, replaced, None).items() if info.samples}
+        stop = self._stop_for_rejects(stats, failures) or (None if given or is_repeated else _why_nothing(stats))
+        if self.is_choosy or len(self.due.numbers) - len(self.due.retried) < len(base.shards):
+            stats = _without_unmatched_keys(stats)
+
+        replaced, left = _sum(each.replaced for each in found), _left(base, found)
         # The labels of a field that keeps some of its old values keep their numbers.
         classes = {name: info.classes for name, info in left.items() if info.classes} | dict(self.samples.classes)
         new = summary.field_infos(stats, declared, classes, left)
-        warnings = [*self.warnings, *summary.warnings_of(stats, declared)]
         if not stop:
             self._check_fields(base, left, new)
             format_for(self.samples.spec).check(new, given)
-        if given + rejected < total:
-            warnings.append(f"{plural(total - given - rejected, 'sample')} got no field, and stay as they are")
         fields = base.fields | {name: joined(left[name], info) if name in left else info for name, info in new.items()}
+        own_fields = layer_manifest(base).fields if stop else own_fields_after(base, fields, found)
+        files = files_after(base, found, self.spec, self.due.damaged)
 
-        planned = [_planned(base.shards[each.number], revision, each.size) for each in found]
-        # A companion whose fields have all been replaced, in every sample, is of no more use.
-        hidden = new.keys() - left.keys()
-        shards = [
-            replace(shard, companions=[*(c for c in shard.companions if _fields_in(base, c) - hidden), companion])
-            for shard, companion in zip(base.shards, planned, strict=True)
-        ]
-        reject_files = situation.list_names("rejects" if stop else f"{FOLDER}/{revision}/rejects", rejected)
+        offered = sum(base.shards[number].samples for number in self.due.numbers if number not in self.due.retried)
+        warnings = summary.warnings_of(stats, declared)
+        if (rest := offered - given - rejected - stats.counts["samples_filtered"] + stats.filtered["map"]) > 0:
+            warnings.append(f"{plural(rest, 'sample')} got no field, and stay as they are")
+        rewritten = [path for each in found if each.is_rewritten for path in files.paths[each.number]]
+        reject_files = situation.list_names("rejects" if stop else rejects_folder(revision), rejected)
         change = Change(
             kind=self.kind,
             samples=given,
-            shards=len(planned),
-            counts={"samples_rejected": rejected} if rejected else {},
+            shards=len(files.written),
+            rewritten=len(rewritten),
+            counts={name: count for name in ("samples_rejected", "samples_filtered") if (count := stats.counts[name])},
             rejected=dict(sorted(stats.rejected.items())),
-            fields=new,
-            replaced=[name for name in new if name in base.fields],
+            fields=companion_fields(fields, new, found),
+            results=list(new),
+            replaced=[name for name in new if replaced.samples[name]],
             tables=summary.table_reports(stats),
             warnings=warnings,
             config=dict(recipe.config),
             code=recipe.code,
         )
+        outcomes = [
+            Outcome(
+                base.shards[each.number].path,
+                files.paths[each.number],
+                each.given,
+                each.replaced.samples.keys(),
+                each.number in failures,
+            )
+            for each in found
+        ]
         manifest = situation.next_version(
             change,
-            shards=shards,
+            shards=files.shards,
             fields=fields,
-            own_fields=layer_manifest(base).fields,
+            own_fields=own_fields if any(shard.companions for shard in files.shards) else None,
             files=[*base.files, *reject_files],
+            passes=passes_after(base, self.command, outcomes, revision),
+            edited=sorted({*base.edited, *rewritten}),
         )
-        companions = {str(each.number): companion for each, companion in zip(found, planned, strict=True)}
-        return Plan(manifest, companions, new, reject_files=reject_files, lines=rejected, stop=stop)
+        failed_again = len(self.due.retried) == len(self.due.numbers) and not given and rejected > 0
+        return Plan(
+            manifest,
+            files.written,
+            own_fields,
+            reject_files=reject_files,
+            lines=rejected,
+            stop=None if failed_again else stop,
+            is_empty=failed_again,
+        )
 
-    def _check_fields(self, base: Manifest, left: dict[str, FieldInfo], new: dict[str, FieldInfo]) -> None:
+    def _stop_for_rejects(self, stats: Stats, failures: Mapping[int, int]) -> str | None:
+        """A sample that fails a second time was within `max_rejected` the first time, so it does not count."""
+        first_time = copy.copy(stats)
+        first_time.counts = stats.counts.copy()
+        first_time.counts["samples_rejected"] -= sum(failures.get(number, 0) for number in self.due.retried)
+        first_time.fates = type(stats.fates)()  # Samples keep their splits, so no split can lose any.
+        return self.samples.stop_for_rejects(first_time)
+
+    def _check_fields(self, base: Manifest, left: FieldInfos, new: FieldInfos) -> None:
         reserved = {PLACEHOLDER, *layout_fields(base.fields, base.layout), *layout_fields(new, base.layout)}
         if taken := sorted(reserved.intersection(new)):
             why = f"would be taken for the {base.layout} of output.layout" if base.layout else "is tarloom's own name"
@@ -181,16 +156,117 @@ class AddFields(Planner):
             )
 
 
+def _sorted_totals(totals: Iterable[LinedUp | Failures]) -> tuple[list[LinedUp], Counter[int]]:
+    found, failures = [], Counter[int]()
+    for each in totals:
+        if isinstance(each, LinedUp):
+            found.append(each)
+        else:
+            failures[each.number] += each.samples
+    return sorted(found, key=lambda each: each.number), failures
+
+
+def _sum(totals: Iterable[FieldTotals]) -> FieldTotals:
+    whole = FieldTotals()
+    for each in totals:
+        whole.merge(each)
+    return whole
+
+
+def _keeps_columns(base: Manifest, found: Sequence[LinedUp]) -> bool:
+    """Whether some shards stay as they are, and so hold the others to their columns."""
+    return format_of(base).has_one_schema and sum(each.is_rewritten for each in found) < len(base.shards)
+
+
+def _left(base: Manifest, found: Sequence[LinedUp]) -> dict[str, FieldInfo]:
+    """Return the fields without the members that are replaced. Those of which nothing is left may change freely."""
+    left = subtract(base.fields, _sum(each.replaced for each in found), None)
+    columns = layer_manifest(base).fields if _keeps_columns(base, found) else {}
+    return {name: info for name, info in left.items() if info.samples or name in columns}
+
+
+def own_fields_after(base: Manifest, fields: FieldInfos, found: Sequence[LinedUp]) -> dict[str, FieldInfo]:
+    """Return the fields in the shards themselves, once some are written again. `fields` are the next version's."""
+    rewritten, own = [each for each in found if each.is_rewritten], dict(layer_manifest(base).fields)
+    before, after = _sum(each.own_before for each in rewritten), _sum(each.own_after for each in rewritten)
+    in_companions = {name for change in base.history for name in change.fields}
+    for name in own.keys() & fields.keys() & in_companions.union(*(each.given for each in rewritten)):
+        if not after.samples[name]:
+            continue
+        gone = FieldTotals(Counter({name: before.samples[name]}), Counter({name: before.sizes[name]}))
+        rest = subtract(own, gone, None)[name]
+        written = replace(fields[name], samples=after.samples[name], bytes=after.sizes[name])
+        if name not in in_companions:
+            own[name] = fields[name]
+        elif not (rest.samples or _keeps_columns(base, found)):
+            own[name] = written
+        elif fault := misfit(rest, written, format_of(base), None):
+            raise DataError(
+                f"The shards hold other values of {name} than their companions: {fault}. Fold the companions in first, "
+                "by giving the dataset to tarloom run as its input."
+            )
+        else:
+            own[name] = joined(rest, written)
+    return {name: info for name, info in own.items() if name in fields}
+
+
+def companion_fields(fields: FieldInfos, new: FieldInfos, found: Sequence[LinedUp]) -> dict[str, FieldInfo]:
+    """Describe the new companions. Beside the new members, they may have those of companions that they stand in for."""
+    added = _sum(each.added for each in found)
+    return {
+        name: new[name]
+        if name in new and new[name].samples == added.samples[name]
+        else replace(info, samples=added.samples[name], bytes=added.sizes[name])
+        for name, info in fields.items()
+        if added.samples[name]
+    }
+
+
+def files_after(base: Manifest, found: Sequence[LinedUp], spec: OutputSpec, lost: Iterable[str] = ()) -> Files:
+    """Name what is written. Samples that leave a shard for another bucket go to a new shard."""
+    revision, shards, written, lost = len(base.history) + 1, list(base.shards), {}, set(lost)
+    moved = [Shard("", base.shards[each.number].split, piece.samples, 0) for each in found for piece in each.pieces[1:]]
+    named, paths = iter(numbered_on(moved, base, spec, 0)), {}
+    for each in found:
+        old = base.shards[each.number]
+        kept = [file for file in old.companions if file.path in each.kept_companions and file.path not in lost]
+        shards[each.number], paths[each.number] = replace(old, companions=kept), [old.path]
+        for place, piece in enumerate(each.pieces):
+            shard = replace(next(named), revision=old.revision) if place else replace(old, companions=[])
+            if piece.size is not None:
+                shard = replace(shard, samples=piece.samples, bytes=piece.size, bucket=piece.bucket)
+                shard = replace(shard, crc32c="", index_crc32c="", energon_index_crc32c="")
+                shard.sample_index = planned_part(shard.path)
+                written[file_key(each.number, place, is_companion=False)] = shard
+            companions = [] if place else list(kept)
+            if piece.added_size is not None:
+                companions.append(_planned(shard, revision, piece.added_size))
+                written[file_key(each.number, place, is_companion=True)] = companions[-1]
+            if place:
+                shards.append(replace(shard, companions=companions))
+                paths[each.number].append(shard.path)
+            else:
+                shards[each.number] = replace(shard, companions=companions)
+    return Files(sorted(shards, key=lambda shard: split_order(shard.split)), written, paths)
+
+
 def _planned(shard: Shard, revision: int, size: int) -> Shard:
     path = companion_path(revision, shard)
     return Shard(path, shard.split, shard.samples, size, sample_index=planned_part(path), revision=revision)
 
 
-def _fields_in(base: Manifest, companion: Shard) -> set[str]:
-    return set(layer_manifest(base, companion).fields)
+def _without_unmatched_keys(stats: Stats) -> Stats:
+    """Forget the rows and ids that fit no sample, since they may be those of samples that were not looked at."""
+    stats = copy.copy(stats)
+    stats.unknown_ids, stats.tables = type(stats.unknown_ids)(Counted), copy.deepcopy(stats.tables)
+    for table in stats.tables.values():
+        table.rows_without_sample = Counted()
+    return stats
 
 
 def _why_nothing(stats: Stats) -> str:
+    if choices := sorted(setting for setting, count in stats.filtered.items() if count and setting != "map"):
+        return f"No sample would get a field. Check {' and '.join(choices)}, and then the tables or the map."
     unmatched = [table.rows_without_sample for table in stats.tables.values()] + list(stats.unknown_ids.values())
     if keys := [key for counted in unmatched for key in counted.examples]:
         return (

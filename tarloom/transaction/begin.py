@@ -15,15 +15,17 @@ from tarloom.dataset.versions import RECORDS, TAGS, records_of
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats.base import FieldInfos
 from tarloom.hashing import fingerprint
+from tarloom.model import Shard
 from tarloom.runtime.stats import Stats
 from tarloom.sharding.dry_run import DryRun
 from tarloom.storage import urls
+from tarloom.storage.folder import Folder
 from tarloom.transaction.draft import Draft
 from tarloom.transaction.job import Job
 from tarloom.transaction.lock import Holder, Lock
 from tarloom.transaction.plan import Plan, Planner, Situation
 from tarloom.transaction.publish import finish_publication
-from tarloom.transaction.readers_files import EDITABLE
+from tarloom.transaction.readers_files import EDITABLE, names_for
 from tarloom.transaction.stopped import StoppedFiles
 from tarloom.transaction.write import Assignment
 from tarloom.wording import quote_some
@@ -44,6 +46,11 @@ class WriteContext:
     shards: int = 0
     size: int = 0
     """Of all shards, as planned."""
+    added: dict[int, FieldInfos] = field(default_factory=dict)
+    """The fields of the companions that it writes, under their revision."""
+
+    def fields_of(self, shard: Shard) -> FieldInfos:
+        return self.added.get(shard.revision, self.fields)
 
 
 @dataclass
@@ -63,6 +70,7 @@ class Begun:
     def write_context(self) -> WriteContext:
         plan, base = self.plan, self.base
         kept = set(base.lists) - set(plan.lists) if base and plan.is_repair else ()
+        history = plan.manifest.history
         return WriteContext(
             self.draft,
             plan.fields,
@@ -72,6 +80,7 @@ class Begun:
             self.stopped,
             len(plan.shards),
             sum(shard.bytes for shard in plan.shards.values()),
+            {len(history): history[-1].fields} if history and history[-1].fields else {},
         )
 
     def assignments(self) -> Iterator[tuple[str, Assignment]]:
@@ -92,7 +101,7 @@ def begin(output: OutputFolder, planner: Planner, job: Job, attempt: str, stats:
             return Begun(Plan(head), head)
         raise DataError(f"Another change to {folder} has finished since this one began. Run this one again.")
     plan = planner.plan(Situation(folder, head, job, stats, totals))
-    plan.manifest = _completed(plan.manifest, job, folder.url)
+    plan.manifest = _completed(plan.manifest, head, job, folder)
     if job.dry_run or plan.is_empty:
         if job.mailbox:
             DryRun.of(plan.manifest, plan.stop, stats).store(job.mailbox)
@@ -144,13 +153,13 @@ def _has_lost_manifest(output: OutputFolder, job_id: str) -> bool:
     return bool(records - {f"{own}/1.json"} or old_claims - {job_id})
 
 
-def _completed(manifest: Manifest, job: Job, output: str) -> Manifest:
+def _completed(manifest: Manifest, head: Manifest | None, job: Job, folder: Folder) -> Manifest:
     """List the readers' files in a planned manifest, and make it fit to be published."""
-    readers = format_of(manifest).index_files(manifest.shards) if manifest.shards else {}
+    readers = names_for(manifest, head, folder) if manifest.shards else []
     has_report = job.report or REPORT in manifest.files
     files = [*manifest.lists, *readers, *([REPORT] if has_report else [])]
     manifest = replace(manifest, format_version=FORMAT_VERSION, files=files)
-    return published_manifest(without_home_folders(manifest, output), output)
+    return published_manifest(without_home_folders(manifest, folder.url), folder.url)
 
 
 def _inspect_files(output: OutputFolder, begun: Begun, job: Job, is_resumed: bool) -> None:

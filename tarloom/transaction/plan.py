@@ -40,7 +40,7 @@ class Plan:
     shards: dict[str, Shard] = field(default_factory=dict)
     """The entries to write from the graph's samples, by the key that those samples have."""
     fields: FieldInfos = field(default_factory=dict)
-    """The fields of those samples."""
+    """The fields of those samples. Companions have those of the change that writes them."""
     rewrites: list[Rewrite] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
     """The old name of each stored file that gets a new one. The files of a kept version need no entry."""

@@ -11,10 +11,11 @@ import numpy as np
 
 import tarloom
 from tarloom.dataset.files import retired_name
-from tarloom.dataset.manifest import format_of, require_manifest
+from tarloom.dataset.manifest import require_manifest
 from tarloom.dataset.reader import folder_at
 from tarloom.dataset.verify import Verification, verify
 from tarloom.dataset.versions import Versions, open_version
+from tarloom.transaction.readers_files import contents_of
 from tests.support import npy, write_tar
 
 FORMATS = ["webdataset", "tfrecord", "parquet"]
@@ -96,7 +97,7 @@ def assert_sound(output, storage_options=None):
     folder = folder_at(output, storage_options)
     manifest = require_manifest(folder)
     assert verify(folder, manifest, deep=True) == Verification()
-    for name, data in format_of(manifest).index_files(manifest.shards).items():
+    for name, data in contents_of(manifest).items():
         assert folder.read(name) == data
     present = set(folder.sizes(deep=True))
     assert {name for name in present if not name.startswith(".tarloom/")} == {"manifest.json", *manifest.all_files}

@@ -31,8 +31,9 @@ def test_readers_see_one_dataset(tmp_path, monkeypatch):
     path = table(tmp_path / "t.jsonl", {"s001.txt": {"score": 1}, "s005": {"score": 5}, "nobody": {}})
     result = tarloom_command("add-fields", out, "--set", f"tables=[{{path: {path}, into: meta, required: false}}]")
     assert "Added 'meta' to 2 samples" in result.stdout
-    add_fields(out, labels(tmp_path, {"s001": "new words"}, "txt", "text"))
     assert before.items() <= stamps(out).items()
+    add_fields(out, labels(tmp_path, {"s001": "new words"}, "txt", "text"))
+    assert [name for name, stamp in before.items() if stamps(out)[name] != stamp] == ["train-000000.tar"]
     assert list(read_tar(out / "added/1/train-000001.tar")) == ["s004._none", "s005.meta.json"]
 
     assert tarloom.open_dataset(out).get("s001")["meta"]["score"] == 1
@@ -59,7 +60,7 @@ def test_a_replaced_field_keeps_its_numbers_until_all_of_it_is_replaced(tmp_path
 
     manifest = add_fields(out, job := labels(tmp_path, dict.fromkeys(model, 7), type="int"))
     assert contents(out) == {id: values | {"cls": 7} for id, values in model.items()}
-    assert sorted(path.name for path in (out / "added").iterdir()) == ["2"]
+    assert not (out / "added").exists()
     assert add_fields(out, job) == manifest
     assert_sound(out)
     chunk(tmp_path, [9])
@@ -106,10 +107,13 @@ def test_samples_that_fail_stay_as_they_are(tmp_path):
         add_fields(out, {"input": {"paths": [str(tmp_path / "other.tar")]}})
     with pytest.raises(ConfigError, match="Say where the fields come from"):
         add_fields(out, {})
+    with pytest.raises(ConfigError, match=r"cannot apply 'dedupe', 'output\.shuffle'"):
+        add_fields(out, job | {"dedupe": "txt", "output": {"shuffle": 1, "shard_samples": 4}})
     assert files(out) == before
 
-    (change,) = add_fields(out, job | {"max_rejected": 0.5, "dedupe": "txt"})["history"]
-    assert (change["rejected"], change["warnings"]) == ({"map_failed": 1}, ["dedupe has no effect on add-fields"])
+    (change,) = (manifest := add_fields(out, job | {"max_rejected": 0.5}))["history"]
+    assert change["rejected"] == {"map_failed": 1}
+    assert add_fields(out, job) == manifest
     assert contents(out) == model | {"s000": model["s000"] | {"half": -1}, "s002": model["s002"] | {"half": 1}}
     assert json.loads((out / "added/1/rejects/00000.jsonl").read_text())["id"] == "s001"
     assert_sound(out)

@@ -152,9 +152,8 @@ def test_hugging_face_reads_new_classes(tmp_path, load_dataset):  # noqa: F811
     run(job)
     chunk(tmp_path, [4], "ant")
     run(job, append=True)
-    remove(tmp_path / "out", ["s000"])
     train = load_dataset(tmp_path / "out")["train"]
-    assert train.features["cls"].int2str(list(train["cls"])) == ["cat", "dog", "cat", "ant"]
+    assert train.features["cls"].int2str(list(train["cls"])) == ["dog", "cat", "dog", "cat", "ant"]
     assert train.with_format("numpy")[0]["npy"].shape == (2, 3)
 
 

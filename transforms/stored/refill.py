@@ -1,6 +1,6 @@
 """`RepairShards`: writes some shards of a changed dataset again, from the samples of the job that wrote them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from apache_beam.pvalue import PCollection
 
@@ -55,5 +55,7 @@ class _PlaceFn(Gather):
 class _SortFn(ShardFn):
     total_type = int
 
-    def arrange(self, number: int, shard: Shard, samples: SampleBatch | None) -> tuple[SampleBatch, int]:
-        return in_rows(shard, samples, indexed_rows(self._dataset, number, shard)), number
+    def arrange(
+        self, number: int, shard: Shard, samples: SampleBatch | None, stored: SampleBatch | None
+    ) -> tuple[Mapping[str, SampleBatch], int]:
+        return {str(number): in_rows(shard, samples, indexed_rows(self._dataset, number, shard))}, number
