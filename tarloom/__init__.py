@@ -11,6 +11,7 @@ from tarloom.errors import ConfigError, DataError, StorageError, TarloomError, T
 
 if TYPE_CHECKING:
     from tarloom.dataset.random_access import open_dataset
+    from tarloom.fields.media import Audio, Video
     from tarloom.pipeline.info import get_info
     from tarloom.runtime.worker_number import worker_number
     from tarloom.sources.list_members import list_members
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0.dev0"
 __all__ = [
+    "Audio",
     "ConfigError",
     "DataError",
     "ShardWriter",
@@ -26,6 +28,7 @@ __all__ = [
     "TarWriter",
     "TarloomError",
     "TarloomWarning",
+    "Video",
     "get_info",
     "list_members",
     "open_dataset",
@@ -35,6 +38,8 @@ __all__ = [
 
 # Loaded on first use, so that `tarloom --help` and `import tarloom` stay instant.
 _HOMES = {
+    "Audio": "tarloom.fields.media",
+    "Video": "tarloom.fields.media",
     "ShardWriter": "tarloom.writers",
     "TarWriter": "tarloom.writers",
     "get_info": "tarloom.pipeline.info",

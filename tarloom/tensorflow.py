@@ -16,6 +16,7 @@ from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
 from tarloom.formats.tfrecord import TFRecord
 from tarloom.formats.tfrecord.example import TENSOR_DTYPES
+from tarloom.formats.tfrecord.features import EXACT, empty_list_entry
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name, layout_fields
 from tarloom.formats.tfrecord.reader import TFRecordReader
 from tarloom.model import FieldInfo, Shard
@@ -27,15 +28,18 @@ __all__ = ["load"]
 
 _MAX_FOLDERS_UP = 8
 _MAX_BATCH, _BATCH_BYTES, _BATCHES_IN_FLIGHT = 256, 1 << 20, 2
+_DTYPES = {Storage.INT64: "int64", Storage.FLOAT64: "float64", Storage.BOOL: "bool"}
 
 
 class _Feature(NamedTuple):
     name: str
     stored_as: str
     is_optional: bool
-    is_int: bool = False
+    dtype: str = "string"
+    """Of the values that the record holds, once they are parsed."""
     tensor_dtype: str | None = None
     shape: Sequence[int | None] | None = None
+    is_list: bool = False
 
 
 def load(
@@ -47,7 +51,8 @@ def load(
 ) -> Any:
     """Load an output folder, or one shard in it, as a `tf.data.Dataset` of dicts.
 
-    A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, and a string otherwise.
+    A dict has `id` and each field: a tensor for an array, an int64 for an int or a class, a float64, a bool, and a
+    string otherwise. A list has one more axis.
     A field that some samples lack is empty or 0 in those, and comes with the bool `NAME/present`.
     A folder with several splits needs `split`, which may be "*" for all. `version` is as in `open_dataset`.
     """
@@ -72,7 +77,7 @@ def _samples(tf: Any, folder: Folder, manifest: Manifest, shards: list[Shard]) -
     as_it_is = tf.autograph.experimental.do_not_convert
     parse = as_it_is(lambda *own: _parse(tf, features, stored, own))
     samples = records.batch(_batch_size(manifest)).map(parse, num_parallel_calls=_BATCHES_IN_FLIGHT).unbatch()
-    if tensors := [feature for feature in features if feature.tensor_dtype]:
+    if tensors := [feature for feature in features if feature.tensor_dtype or feature.is_list]:
         parse_tensors = as_it_is(lambda sample: sample | {each.name: _tensor(tf, each, sample) for each in tensors})
         samples = samples.map(parse_tensors, num_parallel_calls=tf.data.AUTOTUNE)
     return samples
@@ -135,10 +140,14 @@ def _features(manifest: Manifest) -> list[_Feature]:
 
 
 def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
-    storage = field_type(field.type).storage
+    type = field_type(field.type)
+    storage, is_list = type.item_type.storage, type.storage is Storage.LIST
+    stored_as = name + EXACT if storage is Storage.FLOAT64 else name
     # Arrays of several dtypes stay serialized, since a tensor in a graph has one.
     dtype = field.dtype if storage is Storage.TENSOR and field.dtype in TENSOR_DTYPES else None
-    return _Feature(name, name, field.samples < total, storage is Storage.INT64, dtype, field.shape)
+    if is_list and (field.shape is None or None in field.shape):  # Nor can arrays of several shapes be stacked.
+        dtype = None
+    return _Feature(name, stored_as, field.samples < total, _DTYPES.get(storage, "string"), dtype, field.shape, is_list)
 
 
 def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], records: Sequence[Any]) -> dict[str, Any]:
@@ -147,15 +156,19 @@ def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], reco
     for own, batch in zip(stored, records, strict=True):
         kinds = {
             feature.stored_as: tf.io.FixedLenFeature((), _dtype(tf, feature))
-            if len(stored) == 1 and not feature.is_optional
+            if len(stored) == 1 and not (feature.is_optional or feature.is_list)
             else tf.io.RaggedFeature(_dtype(tf, feature))
             for feature in own
+            if not feature.is_list
         }
         layers.append(tf.io.parse_example(batch, kinds))
     for feature in features:
+        if feature.is_list:
+            samples |= _lists(tf, feature, stored, records)
+            continue
         found = [layer[feature.stored_as] for layer in layers if feature.stored_as in layer]
         if found and not isinstance(found[0], tf.RaggedTensor):
-            samples[feature.name] = found[0]
+            samples[feature.name] = _as_values(tf, feature, found[0])
             continue
         count = tf.shape(records[0])[:1]
         values, is_present = tf.fill(count, _placeholder(tf, feature)), tf.zeros(count, tf.bool)
@@ -164,17 +177,57 @@ def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], reco
             has_value = own.row_lengths() > 0
             values = tf.tensor_scatter_nd_update(values, tf.where(has_value), own.flat_values)
             is_present |= has_value
-        samples[feature.name] = values
+        samples[feature.name] = _as_values(tf, feature, values)
         if feature.is_optional:
             samples[f"{feature.name}/present"] = is_present
     return samples
 
 
 def _dtype(tf: Any, feature: _Feature) -> Any:
-    return tf.int64 if feature.is_int else tf.string
+    return tf.int64 if feature.dtype in ("int64", "bool") else tf.string
+
+
+def _as_values(tf: Any, feature: _Feature, stored: Any) -> Any:
+    """Turn a batch's stored values into floats or bools."""
+    if feature.dtype == "float64":
+        return tf.io.decode_raw(stored, tf.float64, fixed_length=8)[:, 0]
+    return stored != 0 if feature.dtype == "bool" else stored
+
+
+def _lists(tf: Any, feature: _Feature, stored: list[list[_Feature]], records: Sequence[Any]) -> dict[str, Any]:
+    """Parse one field of lists, of which the latest layer's counts."""
+    count = tf.shape(records[0])[:1]
+    values = tf.RaggedTensor.from_row_lengths(tf.zeros(0, _dtype(tf, feature)), tf.zeros(count, tf.int64))
+    is_present, rows = tf.zeros(count, tf.bool), tf.range(count[0])
+    # A parser gives no values for an empty list as for a missing one, so the feature's own bytes must tell.
+    empty = empty_list_entry(feature.stored_as, feature.dtype)
+    for own, batch in zip(stored, records, strict=True):
+        if any((each.name, each.dtype, each.is_list) == (feature.name, feature.dtype, True) for each in own):
+            found = tf.io.parse_example(
+                batch, {feature.stored_as: tf.io.RaggedFeature(values.dtype, row_splits_dtype=tf.int64)}
+            )[feature.stored_as]
+            is_given = (found.row_lengths() > 0) | (tf.strings.split(batch, empty, 1).row_lengths() > 1)
+            values = tf.gather(tf.concat([values, found], 0), rows + count[0] * tf.cast(is_given, tf.int32))
+            is_present |= is_given
+    return {feature.name: values} | ({f"{feature.name}/present": is_present} if feature.is_optional else {})
+
+
+def _items(tf: Any, feature: _Feature, stored: Any) -> Any:
+    """Return one sample's list as a tensor."""
+    if feature.dtype == "float64":
+        return tf.io.decode_raw(tf.strings.reduce_join(stored), tf.float64)
+    if feature.tensor_dtype is None:
+        return _as_values(tf, feature, stored)
+    spec = tf.TensorSpec(feature.shape, feature.tensor_dtype)
+    parse = tf.autograph.experimental.do_not_convert(
+        lambda item: tf.ensure_shape(tf.io.parse_tensor(item, spec.dtype), spec.shape)
+    )
+    return tf.map_fn(parse, stored, fn_output_signature=spec)
 
 
 def _tensor(tf: Any, feature: _Feature, sample: Mapping[str, Any]) -> Any:
+    if feature.is_list:
+        return _items(tf, feature, sample[feature.name])
     shape = [None, *feature.shape[1:]] if feature.is_optional and feature.shape else feature.shape
     return tf.ensure_shape(tf.io.parse_tensor(sample[feature.name], feature.tensor_dtype), shape)
 

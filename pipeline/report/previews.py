@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tarloom.batches import MemberBatch
 from tarloom.errors import ConfigError, DataError, StorageError
-from tarloom.fields.base import FieldType, Storage
+from tarloom.fields.base import NUMBERS, FieldType, Storage
 from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension, type_of
 from tarloom.hashing import Buffer
@@ -94,7 +94,7 @@ def _worth_reading(shown: list[tuple[Member, FieldPreview]]) -> Iterator[tuple[M
         if is_gzipped(member.ext) or not member.size or member.extents is not None or _is_read_in_place(member):
             continue
         type = _type_of(member)
-        if type.storage in (Storage.STRING, Storage.INT64) and not type.has_thumbnail:
+        if type.storage in (Storage.STRING, *NUMBERS) and not type.has_thumbnail:
             start = replace(member, size=min(member.size, _TEXT_BYTES), data=member.data and member.data[:_TEXT_BYTES])
             yield start, field, member.size > _TEXT_BYTES
         elif type.has_thumbnail and images_left and member.size <= min(_IMAGE_BYTES, bytes_left):

@@ -3,15 +3,18 @@
 import codecs
 import hashlib
 import itertools
+import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tarloom.dataset.manifest import Manifest
-from tarloom.fields.base import Storage
+from tarloom.fields.base import NUMBERS, Storage
+from tarloom.fields.lists import parts_of
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import BYTES, field_type
 from tarloom.formats.cells import PayloadReader, facts_of, probe_for
@@ -49,7 +52,7 @@ class Contents:
         probe = probe_for(kind[1], field, self._limits)
         type = field_type(probe.type)
         as_array = type.has_array and (kind[0] in self._layout_names or type.storage is Storage.TENSOR)
-        is_as_stored = not (as_array or _is_packed(probe) or type.storage is Storage.INT64)
+        is_as_stored = not (as_array or _is_packed(probe) or type.storage in (*NUMBERS, Storage.LIST))
         if is_as_stored and _are_short_bytes(cells):
             marks = itertools.repeat(codecs.BOM_UTF8)
             return map(hash, map(bytes.removeprefix, cells, marks) if type.has_keys else cells)  # type: ignore[arg-type]
@@ -82,10 +85,13 @@ def _content(cell: Cell, field: FieldInfo | None, probe: Probe, as_array: bool) 
     if not isinstance(cell, Payload):
         return _number(cell, field)
     type, pieces = field_type(probe.type).with_decoding(probe.decoding), pieces_of(cell)
-    if as_array or _is_packed(probe) or type.storage is Storage.INT64:
+    if type.storage is Storage.LIST:
+        with suppress(Rejection):
+            return _items(cell[:], replace(probe, type=type.item_type.name))
+    if as_array or _is_packed(probe) or type.storage in NUMBERS:
         facts, kind = facts_of(cell, probe), GzippedContent if _is_packed(probe) else Content
         content = kind(PayloadReader(cell), Span(0, len(cell)), probe.limit)
-        if facts.fault is None and type.storage is Storage.INT64:
+        if facts.fault is None and type.storage in NUMBERS:
             return _number(facts.value, field)
         if facts.fault is None and as_array:
             with suppress(Rejection):  # A header may be sound, and the rest not.
@@ -97,9 +103,17 @@ def _content(cell: Cell, field: FieldInfo | None, probe: Probe, as_array: bool) 
     return pieces
 
 
-def _number(number: int, field: FieldInfo | None) -> list[Buffer]:
+def _items(payload: bytes, probe: Probe) -> list[Buffer]:
+    as_array = field_type(probe.type).storage is Storage.TENSOR
+    contents = (b"".join(_content(bytes(part), None, probe, as_array)) for _, part in parts_of(payload))
+    return [b"\0list", *(hashlib.sha256(content).digest() for content in contents)]
+
+
+def _number(number: float, field: FieldInfo | None) -> list[Buffer]:
     """A class is its label, since its number depends on the other classes."""
     classes = (field and field.classes) or []
+    if type(number) is not int:  # As JSON spells it, in which earlier releases stored floats and bools.
+        return [json.dumps(number).encode()]
     return [raw(classes[number] if 0 <= number < len(classes) else str(number))]
 
 

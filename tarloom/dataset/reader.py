@@ -14,9 +14,9 @@ from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.layer import LayerReader, Wanted
 from tarloom.dataset.manifest import Manifest, format_of, limits_of
 from tarloom.errors import ConfigError, DataError
-from tarloom.formats.cells import as_stored, decoder_for
+from tarloom.formats.cells import as_stored, as_stored_items, decoder_for
 from tarloom.formats.stored import Cell, Kind, StoredBatch, Unread
-from tarloom.model import Shard
+from tarloom.model import Shard, is_list_type
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.wording import printable, quote, quote_some
@@ -65,6 +65,7 @@ class Reader:
         self.folder, self.manifest, self.shards, self.process = folder, manifest, shards, os.getpid()
         self.index, self.limits = DatasetIndex(folder, manifest, shards), limits_of(manifest)
         self.fields = format_of(manifest).stored_fields(manifest.fields)
+        self._lists = {name for name, field in self.fields.items() if is_list_type(field.type)}
         self._own = LayerReader(folder, layer_manifest(manifest), shards, self.index)
         layers = added_layers(manifest, shards)
         self._added = [LayerReader(folder, *layer, DatasetIndex(folder, *layer)) for layer in layers]
@@ -134,11 +135,14 @@ class Reader:
         """
         names = ["id", "__key__", *(field for field, _ in batch.columns)]
         rows = zip(batch.ids, batch.ids, *batch.columns.values(), strict=True)
-        if converters is None and all(
-            set(map(type, cells)).isdisjoint((type(None), Unread)) for cells in batch.columns.values()
+        stored = [as_stored_items if kind[0] in self._lists else as_stored for kind in batch.columns]
+        if (
+            converters is None
+            and as_stored_items not in stored
+            and all(set(map(type, cells)).isdisjoint((type(None), Unread)) for cells in batch.columns.values())
         ):
             return map(dict, map(zip, itertools.repeat(names), rows))  # No step in Python for each sample.
-        functions = [converters(kind) if converters else as_stored for kind in batch.columns]
+        functions = list(map(converters, batch.columns)) if converters else stored
         return map(self._converted, itertools.repeat(list(zip(names[2:], functions, strict=True))), rows, numbers)
 
     def _converted(self, fields: list[tuple[str, Callable[[Cell], Any]]], row: tuple[Any, ...], number: int) -> Values:

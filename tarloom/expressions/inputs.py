@@ -8,9 +8,9 @@ import numpy as np
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.columns import Array, Ints
+from tarloom.columns import Array, Ints, Mask
 from tarloom.expressions.paths import MISSING, SOURCE, FieldPath, PathStep
-from tarloom.model import DEFAULT_SPLIT
+from tarloom.model import DEFAULT_SPLIT, is_list_type
 
 _from_msgpack, _from_json = msgspec.msgpack.Decoder().decode, msgspec.json.Decoder().decode
 
@@ -69,12 +69,21 @@ def _plain_values(members: MemberBatch, rows: Ints, steps: Sequence[PathStep]) -
     This is only a shortcut. It spares making the facts of each member, which takes several times as long.
     """
     is_packed = columns.is_set(members["value"])[rows]
-    is_kept = is_packed & ~members.has_type("bytes")[rows]
+    is_kept = is_packed & ~_is_described(members, bool(steps))[rows]
     is_row = ~is_packed & members.has_type("json")[rows]
     values = np.full(len(rows), None, object)
     for is_own, name, decode in ((is_kept, "value", _from_msgpack), (is_row, "data", _from_json)):
         values[is_own] = np.fromiter(_follow_each(members[name].take(rows[is_own]), decode, steps), object)
     return values
+
+
+def _is_described(members: MemberBatch, has_steps: bool) -> Mask:
+    """Return which members have a `value` that is not what an expression sees."""
+    codes, facts = members.facts
+    found = (
+        each and (each.type == "bytes" or is_list_type(each.type) or (each.shape and not has_steps)) for each in facts
+    )
+    return columns.spread(list(map(bool, found)), codes, bool)
 
 
 def _follow_each(packed: Array, decode: Callable[[bytes], Any], steps: Sequence[PathStep]) -> list[Any]:

@@ -1,15 +1,21 @@
 """Names of values in a sample, such as `meta.score` or `video.shape[0]`."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from tarloom.model import Facts
+import numpy as np
+from msgspec.structs import replace
+
+from tarloom.model import Facts, is_list_type, items_of
 
 MISSING: Final = object()
 BUILT_IN = ("id", "split")
 SOURCE = "source"
 _DESCRIPTIONS = ("shape", "dtype", "size")
+STATISTICS = {name: f"\0{name}" for name in ("mean", "std", "min", "max")}
+"""The last step of a path such as `latent.mean()`, by the method. No key of a document is likely to look like it."""
 
 PathStep = str | int
 
@@ -35,7 +41,11 @@ class FieldPath:
     _lengths: dict[tuple[str, str], int] = field(default_factory=dict, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return ".".join(self.names) + "".join(f"[{step!r}]" for step in self.subscripts)
+        return ".".join(self.names) + "".join(map(_spelt, self.subscripts))
+
+    @property
+    def is_statistic(self) -> bool:
+        return bool(self.subscripts) and self.subscripts[-1] in STATISTICS.values()
 
     @property
     def is_built_in(self) -> bool:
@@ -66,6 +76,10 @@ class FieldPath:
         steps = self.steps_after(length)
         if facts and facts.fault and (steps != ("size",) or facts.type == "json"):
             return Unreadable(f"a payload that cannot be read ({facts.fault.detail})")
+        if facts and is_list_type(facts.type) and steps[:1] != ("size",):
+            return _follow([_seen_in(item.facts, item.size) for item in items_of(facts.value)], steps)
+        if facts and facts.shape and facts.type != "npz" and not steps:
+            facts = replace(facts, value=_without_statistics(facts.value) or None)
         if facts and facts.shape is not None and not (steps or facts.has_value):
             return NO_SINGLE_VALUE
         value = _follow(facts.value, steps) if facts and facts.has_value else MISSING
@@ -91,8 +105,37 @@ class FieldPath:
         return _follow(value, steps)
 
 
+def _spelt(step: PathStep) -> str:
+    return f".{str(step)[1:]}()" if step in STATISTICS.values() else f"[{step!r}]"
+
+
+def _without_statistics(described: Any) -> dict[str, Any]:
+    return {key: value for key, value in (described or {}).items() if key not in STATISTICS.values()}
+
+
+def _seen_in(facts: Facts, size: int) -> Any:
+    """Return what an expression sees of a list's item: its value, or else its description."""
+    if facts.type in ("text", "json", "int", "float", "bool") or facts.shape == ():
+        return facts.value
+    described = {"size": size, "dtype": facts.dtype, "shape": facts.shape} | (facts.value or {})
+    return {key: value for key, value in described.items() if value is not None}
+
+
+def _statistic(value: Any, step: PathStep) -> Any:
+    """Return the mean or the like of a number or of nested lists of them. An array's facts have it already."""
+    if isinstance(value, dict) or value is None:
+        return (value or {}).get(step, MISSING)
+    with contextlib.suppress(ValueError):  # Lists of several lengths.
+        if (numbers := np.asarray(value)).dtype.kind in "biuf":
+            with np.errstate(all="ignore"):
+                return getattr(numbers, str(step)[1:])().item() if numbers.size else MISSING
+    return Unreadable(f"a value of type {type(value).__name__} that is no array of numbers")
+
+
 def _follow(value: Any, steps: Sequence[PathStep]) -> Any:
     for step in steps:
+        if step in STATISTICS.values():
+            return _statistic(value, step)
         try:
             value = value[step]
         except (LookupError, TypeError) as error:

@@ -4,7 +4,7 @@ import ast
 from dataclasses import dataclass, replace
 
 from tarloom.errors import ConfigError
-from tarloom.expressions.paths import FieldPath, PathStep
+from tarloom.expressions.paths import STATISTICS, FieldPath, PathStep
 from tarloom.wording import quote
 
 
@@ -91,6 +91,10 @@ def _node(node: ast.expr | None) -> Node:
             return _function(name, node, arguments)
         case ast.Call(func=ast.Attribute(value=owner, attr=name), args=arguments, keywords=[]) if name in _METHODS:
             return _function(name, node, [owner, *arguments])
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=[], keywords=[]) if name in STATISTICS:
+            path = _node(owner)
+            if isinstance(path, FieldPath) and not path.is_statistic:
+                return FieldPath(path.names, (*path.subscripts, STATISTICS[name]))
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return _call("negate", node, operand)
         case ast.UnaryOp(op=ast.Not(), operand=operand):
@@ -151,5 +155,6 @@ def _subscript(node: ast.expr) -> PathStep:
 def _not_allowed(node: ast.expr) -> ConfigError:
     return ConfigError(
         f"{quote(ast.unparse(node))} is not allowed. "
-        f"Use fields, constants, comparisons, and, or, not, in, arithmetic, slices, {', '.join(_FUNCTIONS)}."
+        f"Use fields, constants, comparisons, and, or, not, in, arithmetic, slices, {', '.join(_FUNCTIONS)}, "
+        "and an array's .mean(), .std(), .min() and .max()."
     )

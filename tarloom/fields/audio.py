@@ -1,16 +1,21 @@
-"""The type `audio`, through soundfile, or PyAV for what that cannot read or measure. It is decoded to its bytes."""
+"""The type `audio`, through soundfile, or PyAV for what that cannot read or measure."""
 
 import contextlib
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from tarloom.errors import require
-from tarloom.fields.base import FieldType, NamedSizes, Storage
-from tarloom.fields.containers import AUDIO_FORMATS, MATROSKA_SIGNATURE, decoded_frames, is_format, open_container
+import numpy as np
+from numpy.typing import NDArray
+
+from tarloom.fields import media, sounds
+from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
+from tarloom.fields.containers import AUDIO_FORMATS, MATROSKA_SIGNATURE, is_format, open_container
 from tarloom.fields.cuts import SIZE_HEAD, check_ogg_end, check_size, mp3_tag, stated_size
 from tarloom.fields.media import DurationOptions, check_duration
+from tarloom.fields.moments import merged, moments_of, statistics
 from tarloom.model import Facts, Rejection
-from tarloom.payloads.content import Content
+from tarloom.payloads.content import Content, in_memory
 
 if TYPE_CHECKING:
     from tarloom.fields.option_types import Count
@@ -18,12 +23,12 @@ if TYPE_CHECKING:
 
 _CONTAINER = re.compile(rb"....ftyp|\xff[\xf0\xf1\xf8\xf9]|" + MATROSKA_SIGNATURE, re.DOTALL)  # M4A, AAC and WebM.
 _UNKNOWN_FRAMES = 2**63 - 1
-_BLOCK_FRAMES = 1 << 16
 
 
 class AudioOptions(DurationOptions):
     sample_rate: "Count | None" = None
     channels: "Count | None" = None
+    samples: bool = False
 
 
 class _Sound(NamedTuple):
@@ -37,18 +42,20 @@ class Audio(FieldType[AudioOptions]):
     extensions = ("wav", "flac", "mp3", "ogg", "opus")
     suggested_extensions = ("m4a", "aac", "mka", "weba", "oga", "aif", "aiff", "au", "caf", "w64")
     options = AudioOptions
-    probe_keys = ("decode",)
+    probe_keys = ("decode", "samples")
     storage = Storage.FILE
     hf_feature = "Audio"
+    has_decoding = True
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
-        head, file, decode = content.head(SIZE_HEAD), content.file(), bool(probe.options.get("decode"))
-        check_size(stated_size(head), content.size)
-        check_ogg_end(file, content.size)
-        sound = None if _CONTAINER.match(head) else _by_soundfile(file, content, decode)
-        frames, rate, channels = sound or _by_pyav(file, content, decode)
-        value = {"sample_rate": rate, "channels": channels, "duration": frames / rate}
-        return Facts(self.name, shape=(frames, channels), value=value)
+        sound, blocks = _opened(content, bool(probe.options.get("decode")))
+        value = {"sample_rate": sound.rate, "channels": sound.channels, "duration": sound.frames / sound.rate}
+        if probe.has_statistics:
+            value |= statistics(merged(map(moments_of, blocks)))
+        if self.decoding.samples:
+            self._check_limit(sound)
+        decoding = self.decoding if self.decoding.samples else None
+        return Facts(self.name, shape=(sound.frames, sound.channels), value=value, decoding=decoding)
 
     def check(self, field: str, options: AudioOptions, facts: Facts, sizes: NamedSizes) -> None:
         for key, wanted in (("sample_rate", options.sample_rate), ("channels", options.channels)):
@@ -56,13 +63,48 @@ class Audio(FieldType[AudioOptions]):
                 raise Rejection("bad_shape", f"{field}: expected {key} {wanted}, found {facts.value[key]}")
         check_duration(field, options, facts.value["duration"])
 
+    def decode(self, data: bytes, ext: str, allow_pickle: bool) -> media.Audio | bytes:
+        if not self.decoding.samples:
+            return data
+        sound, blocks = _opened(Content(*in_memory(data), len(data)), decode=False)
+        self._check_limit(sound)
+        return media.Audio(np.concatenate([np.empty((0, sound.channels), np.float32), *blocks]), sound.rate)
+
+    def _check_limit(self, sound: _Sound) -> None:
+        if (size := 4 * sound.frames * sound.channels) > self.decoding.max_bytes:
+            raise Rejection("too_large", f"its samples take {size:,} bytes; see limits.decoded_member")
+
+    def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
+        ext = ext if ext in sounds.FORMATS else "flac"
+        return ext, sounds.encode_sound(value, ext, edit.original)
+
     def describe(self, facts: Facts) -> str:
         return "{duration:.2f} s, {sample_rate:,} Hz".format_map(facts.value)
 
 
+def _opened(content: Content, decode: bool) -> tuple[_Sound, Iterator[NDArray[np.float32]]]:
+    """Check and measure a file. Also return its samples in blocks, which are decoded only as they are taken."""
+    head, file = content.head(SIZE_HEAD), content.file()
+    check_size(stated_size(head), content.size)
+    check_ogg_end(file, content.size)
+    known = None if _CONTAINER.match(head) else _by_soundfile(file, content, decode)
+    sound = known or _by_pyav(file, content, decode)
+
+    def blocks() -> Iterator[NDArray[np.float32]]:
+        file.seek(0)
+        left = sound.frames  # AAC pads its last frame.
+        for block in sounds.blocks_by_soundfile(file) if known else sounds.blocks_by_pyav(file):
+            yield block[:left]
+            left -= min(left, len(block))
+        if known and left:
+            raise Rejection("bad_payload", f"expected {sound.frames:,} frames, found {sound.frames - left:,}")
+
+    return sound, blocks()
+
+
 def _by_soundfile(file: BinaryIO, content: Content, decode: bool) -> _Sound | None:
     """Return what the header says, or None if it gives no length, as when the file was written to a pipe."""
-    soundfile = require("soundfile", "soundfile", "The type audio")
+    soundfile = sounds.soundfile()
     try:
         with soundfile.SoundFile(file) as sound:
             found = _Sound(sound.frames, sound.samplerate, sound.channels)
@@ -74,7 +116,7 @@ def _by_soundfile(file: BinaryIO, content: Content, decode: bool) -> _Sound | No
                     return None
                 check_size(tag.size, content.size)
             if decode:
-                buffer = bytearray(_BLOCK_FRAMES * 2 * found.channels)
+                buffer = bytearray(sounds.BLOCK_FRAMES * 2 * found.channels)
                 if (decoded := sum(iter(lambda: sound.buffer_read_into(buffer, "int16"), 0))) != found.frames:
                     raise Rejection("bad_payload", f"expected {found.frames:,} frames, found {decoded:,}")
             elif sound.format == "FLAC" and found.frames:
@@ -112,7 +154,5 @@ def _by_pyav(file: BinaryIO, content: Content, decode: bool) -> _Sound:
             stated = round(stream.duration * stream.time_base * rate)
         if stated is not None and not decode:
             return _Sound(stated, rate, channels)
-        # A WAV file of unknown length ends in a short packet, which FFmpeg marks as damaged.
-        frames = container.decode(stream) if is_format(container, "wav") else decoded_frames(container, stream)
-        measured = sum(frame.samples for frame in frames)
+        measured = sum(frame.samples for frame in sounds.sound_frames(container, stream))
         return _Sound(stated or measured, rate, channels)  # AAC pads its last frame.

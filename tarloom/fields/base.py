@@ -48,6 +48,8 @@ class Edit(NamedTuple):
     drop_sound: bool = False
     is_mask: bool = False
     """Whether a palette's indexes may be classes, so that an edit which loses them is an error."""
+    old_value: Any = None
+    """What `original` was decoded to. The items of a list that are still the same keep their bytes."""
 
 
 class FieldType(Generic[Options]):
@@ -87,7 +89,7 @@ class FieldType(Generic[Options]):
     has_cheap_thumbnail = False
     """Whether that reads only a small part of a large payload."""
     has_pixels = False
-    """Whether `encode_edit` works."""
+    """Whether it decodes to pixels, which `encode_edit` takes."""
     has_decoding = False
     """Whether it heeds `decoding`."""
 
@@ -130,7 +132,7 @@ class FieldType(Generic[Options]):
         raise TypeError("it must be given as bytes")
 
     def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
-        """Return the extension and the payload for pixels that a `map` gave. It keeps `ext` if it can write that."""
+        """Return the extension and the payload for media that a `map` gave. It keeps `ext` if it can write that."""
         raise NotImplementedError
 
     def from_value(self, value: Any) -> bytes:

@@ -1,18 +1,23 @@
 """Turns Python values into payloads and back. Nothing is unpickled unless the caller asks."""
 
+import itertools
 import json
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tarloom.errors import ConfigError, DataError
-from tarloom.fields.base import Edit, FieldType
+from tarloom.fields import lists, media
+from tarloom.fields.base import Edit, FieldType, Storage
 from tarloom.fields.json_depth import TOO_DEEP, is_too_deep, is_value_too_deep
 from tarloom.fields.registry import BY_EXTENSION, BYTES, field_type, is_gzipped, suggested_type, type_by_extension
+from tarloom.fields.results import as_media, is_list_of_files, is_picture, is_same, numbers_within, scalar_type
+from tarloom.fields.signatures import fitting_extension
 from tarloom.hashing import Buffer
-from tarloom.model import Decoding, Rejection
+from tarloom.model import Decoding, Rejection, is_list_type, list_type
 from tarloom.names import extension
 from tarloom.storage import compression
 from tarloom.wording import printable, quote
@@ -23,6 +28,9 @@ Encoders = Mapping[str, Callable[[Any], Any]]
 ENCODERS: Encoders = {ext: partial(type.encode, ext=ext) for ext, type in BY_EXTENSION.items() if type.can_encode(ext)}
 _MAX_CAUSE_LENGTH = 300
 _NO_EDIT = Edit()
+_MAX_NUMBERS_AS_JSON = 4096
+_PLAIN_NAMES = {"image": "image", "img": "image", "audio": "audio", "video": "video"}
+"""Names of fields that say their type, and no format."""
 
 
 @lru_cache(maxsize=1024)
@@ -100,11 +108,116 @@ def encode_field(
     """
     if decoding and decoding.as_bytes:
         old_type = decoding = None
+    if is_list_type(old_type or ""):
+        if isinstance(value, list | tuple) and not as_media(value, False):
+            return _encode_list(field, value, field_type(old_type).item_type, decoding, edit)
+        return encode_field(field, value, edit=Edit(quality=edit.quality))
+    named = _split_suffix(field if old_ext is None else old_ext)[0]
+    if not _takes_any_value(field, named) and (
+        encoded := _encode_by_kind(field, value, named, old_ext, old_type, decoding, edit)
+    ):
+        return encoded
+    encoded = _encode_file(field, value, old_ext, old_type, decoding, edit)
+    return with_true_extension(encoded, old_type, is_new=old_ext is None) if isinstance(value, Buffer) else encoded
+
+
+def encode_typed(field: str, value: Any) -> Encoded | None:
+    """Encode a number, sound, a video or a list of files that the extension in the field's name has no form for."""
+    named = _split_suffix(field)[0]
+    if _takes_any_value(field, named) or (scalar_type(value) and named in ENCODERS):
+        return None
+    return _encode_by_kind(field, value, named, None, None, None, _NO_EDIT)
+
+
+def _takes_any_value(field: str, ext: str) -> bool:
+    """Return whether a field's name asks for a general format, as `meta.json` and `pyd` do."""
+    general = ("json", "npy", "npz", BYTES.name)
+    return ext == _split_suffix(field)[0] and ext in ENCODERS and BY_EXTENSION[ext].name in general
+
+
+def _encode_by_kind(
+    field: str, value: Any, named: str, old_ext: str | None, old_type: str | None, decoding: Decoding | None, edit: Edit
+) -> Encoded | None:
+    """Encode a value whose own kind outranks what it replaces: a number, sound, a video or a list of files."""
+    usual = old_type or suggested_type(named) or _PLAIN_NAMES.get(named)
+    if scalar := scalar_type(value):
+        if old_type == "float" and scalar == "int":
+            return None
+        is_free = named not in ENCODERS and not field_type(old_type).has_pixels and old_type in (None, "audio", "video")
+        if scalar != old_type and (old_type in ("float", "bool") or is_free or (usual, scalar) == ("int", "float")):
+            type = field_type(scalar)
+            ext = type.default_extension
+            return Encoded(ext, scalar, encode(ext, value, {ext: partial(type.encode, ext=ext)}))
+    elif old_type in ("float", "bool") and not isinstance(value, Buffer):
+        return encode_field(field, value, edit=Edit(quality=edit.quality))
+    elif timed := as_media(value, usual == "audio"):
+        type = field_type("audio" if isinstance(timed, media.Audio) else "video")
+        if usual == type.name and old_ext is not None:
+            return _encode_media(type.with_decoding(decoding), timed, old_ext, edit)
+        is_named = suggested_type(named) == type.name
+        return _encode_media(type, timed, named if is_named else type.default_extension, _NO_EDIT)
+    elif is_list_of_files(value):
+        # Arrays may be the frames of one video, the pages of one TIFF or the rows of one array.
+        is_stack = old_type == "video" or named in ("tif", "tiff") or (named in ENCODERS and usual != "image")
+        if not (is_stack and (isinstance(value[0], np.ndarray) or old_type == "video")):
+            is_alike = old_ext is not None and usual == "image"
+            return _encode_list(f"x.{named}" if is_alike else field, value, None, None, Edit(quality=edit.quality))
+    return None
+
+
+def _encode_list(
+    field: str, values: Sequence[Any], old: FieldType[Any] | None, decoding: Decoding | None, edit: Edit
+) -> Encoded:
+    """Encode each item as a field's value. `old` is the type of the items that they replace."""
+    parts = lists.parts_of(edit.original) if old and edit.original else []
+    old_values = edit.old_value if isinstance(edit.old_value, list) else []
+    items = []
+    for number, value in enumerate(values):
+        nearest_first = itertools.chain(range(number, len(old_values)), range(min(number, len(old_values))))
+        same = next((at for at in nearest_first if is_same(value, old_values[at])), None)
+        if old and same is not None:
+            items.append(Encoded(parts[same][0], old.name, bytes(parts[same][1])))
+        elif old:
+            ext, original = parts[min(number, len(parts) - 1)] if parts else (old.default_extension, None)
+            own = edit._replace(original=original if len(parts) == len(values) else None, old_value=None)
+            items.append(encode_field(field, value, ext, old.name, decoding=decoding, edit=own))
+        else:
+            items.append(encode_field(field.removesuffix(".gz"), value, edit=edit))
+    types = {item.type or BYTES.name for item in items} or {(old or BYTES).name}
+    if len(types) > 1 or is_list_type(min(types)):
+        raise DataError(f"{printable(field)}: expected a flat list of one type, found {' and '.join(sorted(types))}")
+    exts = (item.ext if item.ext.isalnum() and item.ext.isascii() else BYTES.default_extension for item in items)
+    payload = lists.joined(zip(exts, (item.payload for item in items), strict=True))
+    return Encoded(lists.LIST_EXTENSION, list_type(min(types)), payload)
+
+
+def with_true_extension(encoded: Encoded, old_type: str | None, *, is_new: bool = False) -> Encoded:
+    """Give a media file that came as bytes the extension of its content, if it has that of another format.
+
+    So does a new field whose name is no extension.
+    """
+    (ext, type, data), (plain, has_gz) = encoded, _split_suffix(encoded.ext)
+    head = b"" if has_gz else data[:64]
+    is_media = plain in _PLAIN_NAMES or field_type(suggested_type(plain)).storage is Storage.FILE
+    # Any bytes may start like a frame of MP3 by chance.
+    is_plain = is_new and not (suggested_type(plain) or plain in BY_EXTENSION or re.match(rb"\xff[^\xd8]", head))
+    found = fitting_extension(plain, head)
+    if found == plain or not (is_media or is_plain) or field_type(suggested_type(found)).storage is not Storage.FILE:
+        return Encoded(ext, type, data)
+    return Encoded(found, old_type or type_by_extension(found), data)
+
+
+def _encode_file(
+    field: str, value: Any, old_ext: str | None, old_type: str | None, decoding: Decoding | None, edit: Edit
+) -> Encoded:
+    """Encode a value by the type or the extension of what it replaces, or else by the field's name."""
     old, encoders, is_encoded = field_type(old_type), ENCODERS, isinstance(value, str | Buffer)
+    if old_type == "audio" and decoding and decoding.samples and isinstance(value, np.ndarray):
+        raise DataError(f"{printable(field)}: samples need their rate. Give tarloom.Audio(samples, sample_rate)")
     if old_ext is not None and old_type is None and edit.is_mask:  # A GIF would become an array of colours.
         old = field_type(type_by_extension(old_ext))
     if old_ext is not None and old.has_pixels and not is_encoded:
-        return _encode_pixels(old.with_decoding(decoding), value, old_ext, edit)
+        return _encode_media(old.with_decoding(decoding), value, old_ext, edit)
     if old_ext is not None and old_type == BYTES.name and isinstance(value, Buffer):
         return Encoded(old_ext, old_type, bytes(value))
     if old_ext is not None and old_type != type_by_extension(old_ext) and old.can_encode(old.default_extension):
@@ -121,17 +234,30 @@ def encode_field(
     if implied.has_pixels and not is_encoded:
         if ext != old_ext:
             decoding, edit = None, edit._replace(original=None)
-        return _encode_pixels(implied.with_decoding(decoding), value, ext, edit)._replace(type=type)
+        return _encode_media(implied.with_decoding(decoding), value, ext, edit)._replace(type=type)
     if type == "json":
         if is_value_too_deep(value):
             raise DataError(f"{printable(field)}: {TOO_DEEP}")
+        if ext != old_ext and not _takes_any_value(field, ext.removesuffix(".gz")):
+            _check_meant_as_json(field, value, old_type or suggested_type(_split_suffix(old_ext or field)[0]))
         if old_ext is not None and isinstance(value, str):  # A decoded JSON string, and not text that is JSON already.
             value = json.dumps(value)
     return Encoded(ext, type, encode(suffix, value, encoders))
 
 
-def _encode_pixels(type: FieldType[Any], value: Any, old_ext: str, edit: Edit) -> Encoded:
-    """Encode an image or a video. An extension that says nothing of its format, such as `dat`, stays."""
+def _check_meant_as_json(field: str, value: Any, usual_type: str | None) -> None:
+    """Refuse many numbers from arrays, or in place of a media file, in a value that nobody has asked to be JSON."""
+    is_media = field_type(usual_type or _PLAIN_NAMES.get(field)).storage is Storage.FILE
+    if (count := numbers_within(value, in_arrays=not is_media)) > _MAX_NUMBERS_AS_JSON:
+        raise DataError(
+            f"{printable(field)}: a {type(value).__name__} that holds {count:,} numbers would be written as JSON text. "
+            "Give one array for npy, tarloom.Audio(samples, sample_rate) or tarloom.Video(frames, fps). "
+            "Or end the field's name in .npz for a dict of arrays, or in .json if you want JSON"
+        )
+
+
+def _encode_media(type: FieldType[Any], value: Any, old_ext: str, edit: Edit) -> Encoded:
+    """Encode an image, a sound or a video. An extension that says nothing of its format, such as `dat`, stays."""
     plain, has_gz = _split_suffix(old_ext)
     is_telling = suggested_type(plain) == type.name or plain in type.codec_extensions
     if edit.original is not None:
@@ -155,11 +281,11 @@ def _choose_extension(field: str, value: Any) -> str:
         return ext
     if isinstance(value, np.ndarray):
         return "npy"
-    if type(value).__module__.startswith("PIL."):
+    if is_picture(value):
         return "png"
     if isinstance(value, str):
         return "txt"
-    return "cls" if type(value) is int or isinstance(value, np.integer) else "json"
+    return "cls" if scalar_type(value) == "int" else "json"
 
 
 def decode_field(

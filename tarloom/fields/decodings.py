@@ -36,7 +36,8 @@ def common_decoding(name: str, found: Collection[Decoding | None]) -> Decoding |
     """Return the one decoding that readers give all members of a field, or raise `ConfigError`."""
     decodings = [each or Decoding() for each in found]
     orients = {each.orient for each in decodings}
-    for key, values in (("mode", {each.mode for each in decodings}), ("orient", orients - {None})):
+    modes, samples = {each.mode for each in decodings}, {each.samples for each in decodings}
+    for key, values in (("mode", modes), ("orient", orients - {None}), ("samples", samples)):
         if len(values) > 1:
             raise ConfigError(
                 f"The inputs differ in the {key} of the field {quote(name)}, and a dataset has one for each field. "
@@ -47,6 +48,7 @@ def common_decoding(name: str, found: Collection[Decoding | None]) -> Decoding |
         None if None in orients else decodings[0].orient,
         max(each.max_pixels for each in decodings),
         max(each.max_bytes for each in decodings),
+        samples=decodings[0].samples,
     )
     return None if common == Decoding() else common
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from msgspec.structs import replace
 
 from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
+from tarloom.fields.moments import moments_of, statistics
 from tarloom.fields.pictures.base import bits_to_uint8
 from tarloom.fields.pictures.read import open_picture
 from tarloom.fields.pictures.write import FORMATS, Heritage, encode_picture, extension_for, with_indexes
@@ -46,19 +47,19 @@ class Image(FieldType[ImageOptions]):
     has_thumbnail = find_spec("PIL") is not None
 
     def examine(self, content: Content, probe: "Probe") -> Facts:
-        is_decoded = probe.as_array or probe.options.get("decode")
+        is_decoded = probe.as_array or probe.options.get("decode") or probe.has_statistics
         with open_picture(content.file(), content) as picture:
             if picture.obstacle and not (is_decoded or self.decoding.mode):
                 return Facts(self.name, opaque=picture.opaque)
             dtype, (frames, height, width, bands) = picture.describe(self.decoding)
-            if is_decoded:
-                picture.decode(self.decoding)
+            pixels = picture.decode(self.decoding) if is_decoded else None
+        value = statistics(moments_of(pixels)) if probe.has_statistics and pixels is not None else None
         if probe.as_array:
             dtype = "uint8" if dtype == "bool" else dtype
         elif picture.is_cmyk and not self.decoding.mode:
             bands = 4  # The file's own, so that a shape can reject it.
         shape = (height, width, bands) if frames == 1 else (frames, height, width, bands)
-        return Facts(self.name, dtype, shape, opaque=picture.opaque)
+        return Facts(self.name, dtype, shape, value, opaque=picture.opaque)
 
     def check(self, field: str, options: ImageOptions, facts: Facts, sizes: NamedSizes) -> None:
         dtype = "uint8" if (facts.dtype, options.dtype) == ("bool", "uint8") else facts.dtype

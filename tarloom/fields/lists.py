@@ -7,12 +7,14 @@ The value of its facts says where each item lies, so a format can size and copy 
 import dataclasses
 import io
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, Self
 
 import msgspec
 
+from tarloom.errors import DataError
 from tarloom.fields.base import FieldType, NamedSizes, Storage
+from tarloom.fields.signatures import by_signature
 from tarloom.hashing import Buffer
 from tarloom.model import Decoding, Facts, Item, Rejection, items_of, list_type
 from tarloom.payloads.content import Content
@@ -29,6 +31,15 @@ EMPTY_EXTENSION, EMPTY = "json", b"[]"
 _HEADERS = HeaderBuilder()
 
 
+def list_of(suffix: str, fields: Container[str]) -> str | None:
+    """Return which of these lists a member of a tar shard belongs to, by what follows its key."""
+    stem, _, ext = suffix.rpartition(".")
+    field, _, number = stem.rpartition(".")
+    if number.isdecimal() and field in fields:
+        return field
+    return next((name for name in (stem, suffix) if ext == EMPTY_EXTENSION and name in fields), None)
+
+
 def joined(items: Iterable[tuple[str, Buffer]]) -> bytes:
     """Return the payload of a list, given the extension and the payload of each item."""
     pieces: list[Buffer] = []
@@ -41,6 +52,14 @@ def parts_of(payload: Buffer) -> list[tuple[str, memoryview]]:
     """Undo `joined`, or raise `Rejection`."""
     view = memoryview(payload)
     return [(ext, view[offset : offset + size]) for ext, offset, size in _places(io.BytesIO(view), len(view))]
+
+
+def payloads_of(payload: Buffer) -> list[bytes]:
+    """Return the items as they are given without `decode`, or raise `DataError`."""
+    try:
+        return [bytes(part) for _, part in parts_of(payload)]
+    except Rejection as rejection:
+        raise DataError(rejection.fault.detail) from None
 
 
 def _places(file: BinaryIO, size: int) -> Iterator[tuple[str, int, int]]:
@@ -99,9 +118,20 @@ class ListOf(FieldType[Any]):
         lean = [
             Item(each.ext, each.offset, each.size, msgspec.structs.replace(each.facts, decoding=None)) for each in items
         ]
-        decoding = self.decoding if self.has_decoding and self.decoding != Decoding() else None
+        decoding = (
+            self.decoding if self.decoding != Decoding() and (self.item.has_pixels or self.decoding.samples) else None
+        )
         opaque = any(each.facts.opaque for each in items)
         return Facts(self.name, value=msgspec.to_builtins(lean), decoding=decoding, opaque=opaque)
+
+    def from_stored(self, values: Iterable[Any], extensions: Iterable[str] = ()) -> bytes:
+        """Return the payload for items as a typed column holds them: files, arrays or numbers."""
+        usual, named, items = self.item.default_extension, iter(extensions), []
+        for value in values:
+            data = value if isinstance(value, bytes) else self.item.encode(value, usual)
+            found = by_signature(data) if self.item.storage in (Storage.FILE, Storage.BINARY) else ""
+            items.append((next(named, "") or found or usual, data))
+        return joined(items)
 
     def check(self, field: str, options: Any, facts: Facts, sizes: NamedSizes) -> None:
         for number, item in enumerate(items_of(facts.value)):

@@ -1,7 +1,11 @@
-"""What the media types share: errors of their libraries, and the keys `min_duration` and `max_duration`."""
+"""What the media types share: errors of their libraries, the keys for durations, and values that have a rate."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tarloom.errors import TarloomError
 from tarloom.model import Rejection
@@ -38,3 +42,19 @@ def check_duration(field: str, options: DurationOptions, duration: float) -> Non
         raise Rejection("bad_shape", f"{field}: expected at least {options.min_duration} s, found {duration:.3f} s")
     if options.max_duration is not None and duration > options.max_duration:
         raise Rejection("bad_shape", f"{field}: expected at most {options.max_duration} s, found {duration:.3f} s")
+
+
+class Audio(NamedTuple):
+    """Sound with its rate."""
+
+    samples: NDArray[Any]
+    """Floats from -1 to 1, or int16, as (frames, channels) or (frames,). Decoding gives float32 with both axes."""
+    sample_rate: int
+
+
+class Video(NamedTuple):
+    """Frames with their rate."""
+
+    frames: NDArray[np.uint8]
+    """As (T, H, W, 3) or (T, H, W, 1)."""
+    fps: float

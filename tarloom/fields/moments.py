@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tarloom.expressions.paths import STATISTICS
+
 _VALUES_AT_ONCE = 1 << 16
 
 
@@ -37,6 +39,11 @@ class Moments(NamedTuple):
         if math.isnan(self.min) or math.isnan(other.min):
             return Moments(total, mean, m2, math.nan, math.nan)
         return Moments(total, mean, m2, min(self.min, other.min), max(self.max, other.max))
+
+
+def statistics(moments: Moments) -> dict[str, Any]:
+    """Return what expressions can ask of an array, by its step in a path. One without values has none."""
+    return {step: getattr(moments, name) for name, step in STATISTICS.items()} if moments.total else {}
 
 
 def has_moments(dtype: np.dtype[Any]) -> bool:

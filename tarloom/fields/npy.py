@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.lib import format as numpy_format
 from numpy.typing import NDArray
 
 from tarloom.fields.base import FieldType, NamedSizes, Storage
+from tarloom.fields.moments import has_moments, merged, moments_of, statistics
 from tarloom.fields.npy_header import Header, read_header
 from tarloom.fields.shapes import ArrayOptions, check_array
 from tarloom.hashing import Buffer
@@ -18,6 +19,8 @@ from tarloom.payloads.content import Content
 
 if TYPE_CHECKING:
     from tarloom.fields.probe import Probe
+
+_RUN_BYTES = 1 << 20
 
 
 class NpyOptions(ArrayOptions):
@@ -40,6 +43,8 @@ class Npy(FieldType[NpyOptions]):
         facts = Facts(self.name, header.dtype_name, header.shape)
         if not header.shape and header.dtype.kind in "biuf" and header.body_size <= 8:  # Filters read it as a number.
             facts.value = self.to_array(content.head(header.offset + header.body_size)).item()
+        elif probe.has_statistics:
+            facts.value = statistics_of(header, content.pieces())
         return facts
 
     def check(self, field: str, options: NpyOptions, facts: Facts, sizes: NamedSizes) -> None:
@@ -94,18 +99,31 @@ def check_body(header: Header, size: int) -> None:
 
 def check_finite(header: Header, pieces: Iterable[bytes]) -> None:
     """Raise `Rejection` if the array holds NaN or infinity. `pieces` is the whole payload, header included."""
-    width = header.dtype.itemsize
-    if header.dtype.kind not in "fcV" or not width:
+    if header.dtype.kind not in "fcV" or not header.dtype.itemsize:
         return
-    skip, left, carried, count = header.offset, header.body_size, b"", 0
-    for piece in pieces:
-        data = memoryview(carried + piece if carried else piece)[skip:][:left]
-        skip = max(0, skip - len(piece))
-        usable = len(data) - len(data) % width
-        count += _count_not_finite(np.frombuffer(data[:usable], header.dtype))
-        left, carried = left - usable, bytes(data[usable:])
-    if count:
+    if count := sum(map(_count_not_finite, _values_in(header, pieces))):
         raise Rejection("not_finite", f"expected finite values, found {count:,} NaN or infinite")
+
+
+def statistics_of(header: Header, pieces: Iterable[bytes]) -> dict[str, Any]:
+    """Return the mean and the like of an array of real numbers, and none of another."""
+    return statistics(merged(map(moments_of, _values_in(header, pieces)))) if has_moments(header.dtype) else {}
+
+
+def _values_in(header: Header, pieces: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+    """Yield an array's values in runs of one length, so that no sum depends on how the payload was read."""
+    skip, left, held = header.offset, header.body_size, bytearray()
+    run = max(1, _RUN_BYTES // header.dtype.itemsize) * header.dtype.itemsize
+    for piece in pieces:
+        data, skip = memoryview(piece)[skip:][:left], max(0, skip - len(piece))
+        left -= len(data)
+        while data:
+            room = run - len(held)
+            held += data[:room]
+            data = data[room:]
+            if len(held) == run or not (data or left):
+                yield np.frombuffer(held, header.dtype)
+                held = bytearray()
 
 
 def _count_not_finite(values: NDArray[Any]) -> int:

@@ -87,6 +87,10 @@ def _examine_array(archive: zipfile.ZipFile, info: zipfile.ZipInfo, probe: "Prob
         if probe.options.get("finite"):
             with archive.open(info) as file:
                 npy.check_finite(header, iter(partial(file.read, 1 << 20), b""))
+        described = {"dtype": header.dtype_name, "shape": list(header.shape)}
+        if probe.has_statistics:
+            with archive.open(info) as file:
+                described |= npy.statistics_of(header, iter(partial(file.read, 1 << 20), b""))
     except Rejection as rejection:
         raise Rejection(rejection.fault.reason, f"array {quote(name)}: {rejection.fault.detail}") from None
-    return name, {"dtype": header.dtype_name, "shape": list(header.shape)}
+    return name, described

@@ -51,6 +51,13 @@ class Probe:
     decoding: Decoding | None = None
     lengths: frozenset[str | None] = frozenset()
     """The kept keys of which the length is enough. None stands for the whole value."""
+    has_statistics: bool = False
+    """Whether the `value` of an array's facts gets its mean and the like."""
+
+    @property
+    def finds_more(self) -> bool:
+        """Whether it finds what a plain probe of its type does not."""
+        return bool(self.keeps_value or self.keys or self.as_array or self.has_statistics)
 
     def values_in(self, payloads: Sequence[bytes]) -> Iterable[Any] | None:
         """Check many short texts or documents at once, and return the `value` of the facts of each.

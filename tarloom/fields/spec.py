@@ -39,6 +39,7 @@ class _CommonKeys(Spec):
     type: TypeName | None = None
     required: bool = True
     ext: str | None = None
+    is_list: bool = Field(default=False, alias="list")
 
     @field_validator("ext")
     @classmethod
@@ -95,6 +96,10 @@ class FieldSpec(_AllKeys):
             if key not in _KEYS_BY_TYPE[self.field_type.item_type.name]:
                 owners = (name for name, keys in _KEYS_BY_TYPE.items() if key in keys)
                 raise ValueError(f"{key} applies to the type {' or '.join(owners)}, not to {self.type}")
+        if self.is_list and self.field_type.has_classes:
+            raise ValueError("a class cannot be a list. Use the type text or int")
+        if self.is_list and self.ext:
+            raise ValueError("ext does not apply to a list, whose items keep their extensions")
         if self.field_type.has_classes and self.ext not in (None, self.field_type.default_extension):
             raise ValueError(f"a class is always written with the extension {self.field_type.default_extension}")
         return self
@@ -121,7 +126,9 @@ class FieldSpec(_AllKeys):
         return {key: value for key, value in self.active_options.items() if key in self.field_type.probe_keys}
 
     def decoding(self, limits: Limits, *, as_bytes: bool = False, is_unoriented: bool = False) -> Decoding | None:
-        """Return how the field's pixels are decoded. `is_unoriented` is for one of `unoriented_fields`."""
+        """Return how the field's media are decoded. `is_unoriented` is for one of `unoriented_fields`."""
+        if self.field_type.item_type.name == "audio" and not as_bytes:
+            return Decoding(max_bytes=int(limits.decoded_member), samples=True) if vars(self)["samples"] else None
         orient = self.active_options.get("orient", not is_unoriented)
         decoding = Decoding(
             self.active_options.get("mode"),

@@ -4,12 +4,14 @@ import io
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from tarloom.fields import media
 from tarloom.fields.base import Edit, FieldType, NamedSizes, Storage
 from tarloom.fields.clips.read import bands_of, checked_frames, open_video, orientation_of, read_frames, to_pixels
 from tarloom.fields.clips.timing import timing_of
 from tarloom.fields.clips.write import encode_video, extension_for
 from tarloom.fields.cuts import check_ogg_end
 from tarloom.fields.media import DurationOptions, check_duration
+from tarloom.fields.moments import merged, moments_of, statistics
 from tarloom.fields.pixels import UPRIGHT, Pixels, check_limits, thumbnail_of, upright_shape
 from tarloom.fields.shapes import ArrayOptions, check_array
 from tarloom.hashing import Buffer
@@ -58,7 +60,12 @@ class Video(FieldType[VideoOptions]):
                 if is_decoded:
                     count = 1 + sum(1 for _ in frames)
         shape = upright_shape((count, height, width, bands), orientation)
-        return Facts(self.name, "uint8", shape, {"duration": duration, "fps": fps})
+        value = {"duration": duration, "fps": fps}
+        if probe.has_statistics:
+            with open_video(file, content) as (container, stream):
+                frames = checked_frames(container, stream, self.decoding)
+                value |= statistics(merged(moments_of(to_pixels(each, self.decoding.mode, UPRIGHT)) for each in frames))
+        return Facts(self.name, "uint8", shape, value)
 
     def check(self, field: str, options: VideoOptions, facts: Facts, sizes: NamedSizes) -> None:
         check_array(field, options, facts.dtype, facts.shape or (), sizes)
@@ -72,7 +79,8 @@ class Video(FieldType[VideoOptions]):
 
     def encode_edit(self, value: Any, ext: str, edit: Edit) -> tuple[str, bytes]:
         ext = extension_for(ext, self.decoding, edit.original)
-        return ext, encode_video(value, ext, self.decoding, edit)
+        frames, fps = value if isinstance(value, media.Video) else (value, None)
+        return ext, encode_video(frames, ext, self.decoding, edit, fps)
 
     def describe(self, facts: Facts) -> str:
         return "{}, {duration:.2f} s, {fps:.4g} fps".format(super().describe(facts), **facts.value)

@@ -14,10 +14,11 @@ from tarloom.batches.members import facts_columns
 from tarloom.columns import Array
 from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
+from tarloom.fields.lists import payloads_of
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
 from tarloom.formats.stored import Cell, Payload, Unread
-from tarloom.model import Facts, FieldInfo
+from tarloom.model import Facts, FieldInfo, Item, is_list_type, items_of
 from tarloom.payloads.content import Span
 from tarloom.specs import Limits
 from tarloom.storage import compression
@@ -74,6 +75,11 @@ def as_stored(cell: Cell) -> Any:
     return cell[:] if type(cell) is Unread else cell
 
 
+def as_stored_items(cell: Cell) -> list[bytes]:
+    """Like `as_stored`, for a list."""
+    return payloads_of(as_stored(cell))
+
+
 def decoder_for(ext: str, field: FieldInfo | None, limits: Limits, allow_pickle: bool = False) -> Callable[[Cell], Any]:
     """Return a function that decodes the cells of one column, or raises `DataError`."""
     decoding = field.decoding if field else None
@@ -107,8 +113,8 @@ def facts_of(cell: Cell, probe: Probe) -> Facts:
     """Return what the scan would find in a cell."""
     if isinstance(cell, Payload):
         return probe.examine(PayloadReader(cell), Span(0, len(cell)))
-    if isinstance(cell, int):
-        return Facts("int", value=cell)
+    if isinstance(cell, int | float):
+        return Facts(type(cell).__name__, value=cell)
     is_number = not cell.shape and cell.dtype.kind in "biuf"
     return Facts("npy", cell.dtype.name, cell.shape, cell.item() if is_number else None)
 
@@ -128,7 +134,7 @@ def facts_in(cells: Sequence[Cell], probe: Probe) -> dict[str, Array]:
 
 
 def info_of(cell: Cell, ext: str, field: FieldInfo | None, limits: Limits) -> Any:
-    """Return the value of text, an int or JSON, and a `Description` of anything else."""
+    """Return the value of text, a number or JSON, and a `Description` of anything else."""
     if isinstance(cell, np.ndarray):
         return Description(cell.nbytes, cell.shape, cell.dtype.name)
     if not isinstance(cell, Payload):
@@ -137,4 +143,11 @@ def info_of(cell: Cell, ext: str, field: FieldInfo | None, limits: Limits) -> An
     if field_type(probe.type).is_value:
         return decoder_for(ext, field, limits)(cell) if len(cell) <= _MAX_SHOWN_VALUE else Description(len(cell))
     facts = facts_of(cell, probe)
+    if is_list_type(probe.type) and not facts.fault:
+        return [_item_info(item, field_type(probe.type).item_type.is_value) for item in items_of(facts.value)]
     return Description(len(cell), facts.shape, facts.dtype, facts.value)
+
+
+def _item_info(item: Item, is_value: bool) -> Any:
+    facts = item.facts
+    return facts.value if is_value else Description(item.size, facts.shape, facts.dtype, facts.value)

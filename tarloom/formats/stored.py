@@ -42,8 +42,8 @@ class Unread:
 
 Payload = bytes | Unread
 """`payload[:]` gives the bytes of either."""
-Cell = Payload | np.ndarray[Any, Any] | int
-"""A field of one sample. Formats with typed columns give arrays and ints as such."""
+Cell = Payload | np.ndarray[Any, Any] | int | float
+"""A field of one sample. Formats with typed columns give arrays, numbers and bools as such. A list is a payload."""
 Kind = tuple[str, str]
 """A field and an extension."""
 

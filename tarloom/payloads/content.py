@@ -44,6 +44,20 @@ class _WatchedFile(RangeFile):
             raise
 
 
+class _HeldBytes(RangeReader):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(Blob("", len(data)))
+        self.buffer = data
+
+    def stream(self, offset: int, size: int) -> Iterator[bytes]:
+        return iter((self.buffer[offset : offset + size],))
+
+
+def in_memory(data: bytes) -> tuple[RangeReader, Span]:
+    """Return bytes in the form that a probe takes."""
+    return _HeldBytes(data), Span(0, len(data))
+
+
 class Content:
     """The stored bytes of a payload. No more than `limit` of them are ever held at once."""
 

@@ -14,9 +14,10 @@ from tarloom.dataset.reader import Values
 from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
 from tarloom.fields.decodings import ORIENTED
+from tarloom.fields.lists import payloads_of
 from tarloom.fields.masks import is_mask_in_colours
 from tarloom.fields.registry import LABEL_TYPES, type_by_extension
-from tarloom.model import Decoding
+from tarloom.model import Decoding, is_list_type
 from tarloom.payloads.fetch import fetch_whole
 from tarloom.specs.map import LoadOptions
 
@@ -92,10 +93,16 @@ def load(samples: SampleBatch, options: LoadOptions) -> Iterator[Loaded]:
                 continue
             payload = sample.payloads[kind.field] = bytes(next(payloads))
             try:
-                sample.values[kind.field] = _decode(kind, payload, own_labels) if options.decode else payload
+                sample.values[kind.field] = (
+                    _decode(kind, payload, own_labels) if options.decode else _as_bytes(kind, payload)
+                )
             except DataError as error:
                 sample.error = sample.error or error
         yield sample
+
+
+def _as_bytes(kind: Kind, payload: bytes) -> bytes | list[bytes]:
+    return payloads_of(payload) if is_list_type(kind.type or "") else payload
 
 
 def _decode(kind: Kind, payload: bytes, labels: Iterator[Any]) -> Any:

@@ -1,6 +1,7 @@
 """A dataset's samples from its index, with the values that expressions and `dedupe` ask for."""
 
 import io
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -133,8 +134,8 @@ def _payload(cell: Cell) -> Iterable[Buffer]:
     """Return the file that the cell was most likely made from."""
     if isinstance(cell, Payload):
         return pieces_of(cell)
-    if isinstance(cell, int):
-        return [b"%d" % cell]
+    if isinstance(cell, int | float):
+        return [json.dumps(cell).encode()]
     file = io.BytesIO()
     np.save(file, cell)
     return [file.getbuffer()]

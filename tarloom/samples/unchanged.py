@@ -106,6 +106,8 @@ def _restore(sample: Sample, hashes: dict[str, str], original: Sample, loaded: d
             continue
         value_hash, name, is_mask = loaded[field]
         is_encoded_alike = bool(name) and field in members and members[field].name == name
+        if is_encoded_alike and (facts := members[field].facts) and facts.type in ("float", "bool"):
+            is_encoded_alike = member.facts is not None and member.facts.type == facts.type  # It may have been JSON.
         if value_hash and value_hash == hashes.get(field) and not is_encoded_alike:
             members[field] = member
         elif is_mask and field in members and not is_encoded_alike:

@@ -1,7 +1,7 @@
 """Turns dicts of Python values into members."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -12,11 +12,9 @@ from tarloom.fields.decodings import ORIENTED
 from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import BYTES, is_gzipped, types_stored_as
 from tarloom.model import Chunk, Facts, Fault, Member, Sample
-from tarloom.payloads.content import Span
+from tarloom.payloads.content import in_memory
 from tarloom.samples.loading import SPLIT_KEY, Kind
-from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.range_reader import RangeReader
 from tarloom.wording import printable, quote
 
 BLOCK_BYTES = 32 << 20
@@ -57,15 +55,6 @@ def payload_name(payload: bytes) -> str:
     return hashlib.sha256(payload).hexdigest()[:16]
 
 
-class _MemoryRangeReader(RangeReader):
-    def __init__(self, data: bytes) -> None:
-        super().__init__(Blob("", len(data)))
-        self.buffer = data
-
-    def stream(self, offset: int, size: int) -> Iterator[bytes]:
-        return iter((self.buffer[offset : offset + size],))
-
-
 @lru_cache(maxsize=256)
 def probe_for(ext: str, type: str | None, old: Kind | None, inferred_types: frozenset[str]) -> Probe | None:
     """Return the probe for a new payload that replaces a member of the kind `old`, or None if it stays unchecked."""
@@ -74,6 +63,7 @@ def probe_for(ext: str, type: str | None, old: Kind | None, inferred_types: froz
     as_array = as_array_need(type) in inferred_types
     decoding = old.decoding if old and old.type == type else ORIENTED
     is_wanted = type in _CHECKED_ANYWAY or as_array or is_needed(ext, inferred_types)
+    is_wanted |= type == "video" and old is None  # No extension implies that type.
     if type and (is_wanted or (old and type == old.type)):
         return Probe(type, is_gzipped(ext), as_array=as_array, limit=1 << 62, decoding=decoding)
     return None
@@ -81,7 +71,7 @@ def probe_for(ext: str, type: str | None, old: Kind | None, inferred_types: froz
 
 def examine(field: str, payload: bytes, probe: Probe) -> Facts:
     """Return the facts of a new payload. Raise `DataError` if it is not of its type."""
-    facts = probe.examine(_MemoryRangeReader(payload), Span(0, len(payload)))
+    facts = probe.examine(*in_memory(payload))
     if facts.fault:
         raise DataError(f"{printable(field)}: {facts.fault.detail}")
     return facts

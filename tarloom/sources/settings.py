@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.lengths import length_places
-from tarloom.expressions.paths import FieldPath
+from tarloom.expressions.paths import STATISTICS, FieldPath, PathStep
 from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import field_type, is_gzipped, suggested_type, type_by_extension
 from tarloom.fields.spec import Fields, FieldSpec
@@ -128,20 +128,26 @@ class FieldRules:
             return None
         type = field_type(spec.type or guessed)
         # Only what the type heeds is set, so that equal probes mean equal facts.
-        keeps_value = type.value_on_demand and any(not steps or isinstance(steps[0], int) for steps in wanted)
+        keeps_value = type.value_on_demand and any(not steps or _is_of_whole(steps[0]) for steps in wanted)
         keys = set()
         if type.has_keys and not keeps_value:
             keys = {steps[0] for steps in wanted if steps and isinstance(steps[0], str)}
         limit, as_bytes = self._limits.parsed_member, not (spec.type or implied)
         decoding = None
-        if type.has_pixels or as_bytes:
+        if type.has_decoding or as_bytes:
             decoding = spec.decoding(self._limits, as_bytes=as_bytes, is_unoriented=name in self._unoriented)
         probe = Probe(
             type.name, is_gzipped(ext), spec.probe_options, as_array, keeps_value, tuple(sorted(keys)), limit, decoding
         )
         if not type.value_on_demand:
-            return probe
+            has_statistics = not type.is_value and any(steps[-1] in STATISTICS.values() for steps in wanted if steps)
+            return replace(probe, has_statistics=has_statistics)
         return replace(probe, lengths=length_places(paths, name, ext, type.has_keys))
+
+
+def _is_of_whole(step: PathStep) -> bool:
+    """Return whether a path's first step needs all of a value, and not one key."""
+    return isinstance(step, int) or step in STATISTICS.values()
 
 
 def _paths(texts: Iterable[str], fields: Fields) -> list[FieldPath]:

@@ -69,7 +69,7 @@ class TypedExaminer:
             return None
         if known.decoding:
             probe = replace(probe, decoding=self._inherited(name, known.decoding, probe.decoding or Decoding()))
-        finds_more = probe.options or probe.keeps_value or probe.keys or probe.as_array
+        finds_more = probe.options or probe.finds_more
         is_known = _is_complete(known, extension, has_value) and probe.decoding == known.decoding
         return None if is_known and not finds_more else probe
 

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tarloom.errors import ConfigError, DataError, TarloomWarning
-from tarloom.fields.codec import ENCODERS, Encoders, encode
-from tarloom.names import escape_id
+from tarloom.fields.codec import ENCODERS, Encoders, encode, encode_typed
+from tarloom.fields.lists import parts_of
+from tarloom.hashing import Buffer
+from tarloom.model import is_list_type
+from tarloom.names import escape_id, member_suffix
 from tarloom.tar.header import BLOCK
 from tarloom.tar.writer import PADDINGS, HeaderBuilder, needs_pax
 from tarloom.wording import quote
@@ -80,10 +83,13 @@ class SamplePacker:
                     "so readers would take them for one sample. Give each its own __key__."
                 )
             fields.add(field)
-            payload = self._payload(key, field, sample[field])
-            size = len(payload)
-            pieces += self._header(f"{key}.{field}", size), payload, PADDINGS[size % BLOCK]
-            total += size
+            for suffix, payload in self._members(key, field, sample[field]):
+                if suffix != field and (suffix in sample or suffix in fields):
+                    raise DataError(f"sample {quote(key)}: {quote(field)} and another field both give {quote(suffix)}")
+                fields.add(suffix)
+                size = len(payload)
+                pieces += self._header(f"{key}.{suffix}", size), payload, PADDINGS[size % BLOCK]
+                total += size
         if not pieces:
             raise DataError(f"sample {quote(key)} has no field to write. Names that start with _ are left out.")
         self._last_key, self._last_fields = key, fields
@@ -103,6 +109,21 @@ class SamplePacker:
             message = f"the __key__ {quote(key)} is written as {quote(escaped)}, since readers cut a name at that dot"
             warnings.warn(f"{message}. Later keys are treated alike.", TarloomWarning, stacklevel=4)
         return escaped
+
+    def _members(self, key: str, field: str, value: Any) -> list[tuple[str, bytes]]:
+        """Return what follows the key in the name of each member that a value becomes, with its payload."""
+        if self._encoders is not ENCODERS or field[0] == "_" or isinstance(value, str | Buffer):
+            return [(field, self._payload(key, field, value))]
+        try:
+            encoded = encode_typed(field, value)
+        except DataError as error:
+            raise DataError(f"sample {quote(key)}, field {quote(field)}: {error}") from error.__cause__
+        if encoded is None:
+            return [(field, self._payload(key, field, value))]
+        if not is_list_type(encoded.type or ""):
+            return [(member_suffix(field, encoded.ext), encoded.payload)]
+        parts = enumerate(parts_of(encoded.payload))
+        return [(f"{field.removesuffix(f'.{ext}')}.{number}.{ext}", bytes(part)) for number, (ext, part) in parts]
 
     def _payload(self, key: str, field: str, value: Any) -> bytes:
         try:

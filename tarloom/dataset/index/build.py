@@ -23,7 +23,7 @@ from tarloom.fields.registry import field_type
 from tarloom.formats.cells import checked_type, facts_of, probe_for
 from tarloom.formats.stored import Cell, Kind, Payload
 from tarloom.hashing import fingerprint
-from tarloom.model import Facts, FieldInfo, Member, Sample, Shard
+from tarloom.model import Facts, FieldInfo, Member, Sample, Shard, is_list_type
 from tarloom.specs import Limits
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import read
@@ -101,7 +101,7 @@ def _member(id: str, kind: Kind, cell: Cell, field: FieldInfo | None, limits: Li
         ext = field.extensions[0] if field and field.extensions else "cls"
         return Member(id, name, ext, len(str(cell)), facts=facts_of(cell, probe))
     facts = None
-    if with_facts and checked_type(field):
+    if (with_facts or is_list_type(probe.type)) and checked_type(field):  # A format lays a list out by its facts.
         is_known = field_type(probe.type).value_on_demand and not probe.is_gzipped
         facts = Facts(probe.type) if is_known else facts_of(cell, probe)
     return Member(id, name, ext, len(cell), facts=facts)

@@ -75,15 +75,21 @@ class _Timeline(NamedTuple):
     has_sound: bool = False
 
 
-def encode_video(value: Any, ext: str, decoding: Decoding, edit: Edit) -> bytes:
+def encode_video(value: Any, ext: str, decoding: Decoding, edit: Edit, fps: float | None = None) -> bytes:
     """Encode frames with the original's look. Those that are the original's keep their times and their sound."""
     frames, original = np.asarray(value), edit.original
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] not in (1, 3) or not frames.size:
         raise ValueError(f"a video is uint8 of shape (T, H, W, 3) or (T, H, W, 1), not {frames.dtype} {frames.shape}")
     encoder = _LOSSLESS if decoding.mode == "index" else ENCODERS[ext]
-    look, timeline = _Look(), _Timeline(Fraction(_DEFAULT_FPS))
+    if fps is not None and not 0.001 <= fps <= 1000:
+        raise ValueError(f"fps is a number from 0.001 to 1000, not {fps!r}")
+    look, timeline = _Look(), _Timeline(_as_rate(float(fps or _DEFAULT_FPS)))
     if original is not None:
-        look, timeline = _look_of(original, decoding), _timeline_of(frames, original, decoding, edit.drop_sound)
+        look = _look_of(original, decoding)
+        if fps is None:
+            timeline = _timeline_of(frames, original, decoding, edit.drop_sound)
+        elif not edit.drop_sound:
+            timeline = _with_sound(timeline, frames, original, decoding)
 
     file = io.BytesIO()
     # Without `bitexact`, Matroska gets random ids.
@@ -133,6 +139,20 @@ def _timeline_of(frames: Pixels, original: Buffer, decoding: Decoding, drop_soun
     stop = times[numbers[-1] + step] if numbers[-1] + step < len(times) else None
     is_constant = all(abs(time - number / rate) <= _SLACK for number, time in enumerate(own))
     return _Timeline(rate, start, stop, () if is_constant else own, has_sound)
+
+
+def _with_sound(timeline: _Timeline, frames: Pixels, original: Buffer, decoding: Decoding) -> _Timeline:
+    """Give frames that have a rate of their own the original's sound, if they last as long or are a slice of it."""
+    with open_video(io.BytesIO(original)) as (source, stream):
+        if not source.streams.audio:
+            return timeline
+        start, timing = (stream.start_time or 0) * stream.time_base, timing_of(source, stream, len(original))
+    if abs(len(frames) - timing.duration * timeline.rate) < 1:
+        return timeline._replace(start=start, has_sound=True)
+    part = _timeline_of(frames, original, decoding, drop_sound=False)
+    if abs(part.rate / timeline.rate - 1) > _SLACK:
+        raise ValueError("at this fps its frames do not fit the original's sound. Set map.drop_sound to true")
+    return part
 
 
 def _as_rate(fps: float) -> Fraction:

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from tarloom import columns
 from tarloom.columns import Array, Ints
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
-from tarloom.fields.registry import field_type
+from tarloom.fields.registry import LIST_TYPES, field_type
 from tarloom.formats.base import FieldInfos, ShardReader
 from tarloom.formats.parquet.file import ParquetFile
 from tarloom.formats.stored import StoredBatch, stored_extension
 from tarloom.model import FieldInfo
+from tarloom.names import extension
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
 from tarloom.storage.blob import Blob
@@ -89,7 +91,19 @@ class ParquetReader(ShardReader):
                     yield self._file.read([group], self._file.names).combine_chunks().filter(is_kept)
 
 
+def list_payloads(values: Array, info: FieldInfo) -> list[bytes | None]:
+    """Return the payload of each row in a column of lists."""
+    type, flat = LIST_TYPES[info.type], values.flatten()
+    items = iter(_cells(flat, replace(info, type=type.item.name)))
+    paths = pc.struct_field(flat, "path").to_pylist() if pa.types.is_struct(flat.type) else []
+    extensions = (extension(path or "") for path in paths)
+    counts = pc.list_value_length(values).to_pylist()
+    return [None if count is None else type.from_stored(itertools.islice(items, count), extensions) for count in counts]
+
+
 def _cells(values: Array, info: FieldInfo) -> list[Any]:
+    if info.type in LIST_TYPES:
+        return list_payloads(values, info)
     if info.checked and field_type(info.type).storage is Storage.TENSOR:
         arrays = _arrays(values.drop_null(), info)
         return [next(arrays) if is_set else None for is_set in columns.is_set(values).tolist()]

@@ -17,7 +17,7 @@ TENSOR_DTYPES = {
 }  # fmt: skip
 
 
-def _varint(value: int) -> bytes:
+def varint(value: int) -> bytes:
     out = bytearray()
     while value > 127:
         out.append(value & 127 | 128)
@@ -26,17 +26,17 @@ def _varint(value: int) -> bytes:
 
 
 def _delimited(tag: bytes, content: bytes) -> bytes:
-    return tag + _varint(len(content)) + content
+    return tag + varint(len(content)) + content
 
 
 @lru_cache(maxsize=1 << 12)
 def tensor_header(dtype: str, shape: tuple[int, ...]) -> tuple[bytes, int]:
     """Return all of a serialized tensor but the array's bytes, and how many of those follow."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    dims = b"".join(_delimited(b"\x12", b"\x08" + _varint(dim) if dim else b"") for dim in shape)
-    header = b"\x08" + _varint(TENSOR_DTYPES[dtype]) + _delimited(b"\x12", dims)
+    dims = b"".join(_delimited(b"\x12", b"\x08" + varint(dim) if dim else b"") for dim in shape)
+    header = b"\x08" + varint(TENSOR_DTYPES[dtype]) + _delimited(b"\x12", dims)
     if size:
-        header += b"\x22" + _varint(size)
+        header += b"\x22" + varint(size)
     return header, size
 
 
@@ -68,6 +68,16 @@ def bytes_features(names: Array, starts: Array, rest: Ints | int = 0) -> Array:
 
 def int_features(names: Array, values: Ints) -> Array:
     return _map_entries(names, _open_field(b"\x1a", _open_field(b"\x0a", _varints(values))))
+
+
+def list_features(names: Array, tag: bytes, starts: Array, rest: Ints | int = 0) -> Array:
+    """Encode a feature of any kind in each row. Its list is `starts`, and `rest` bytes that are written later."""
+    return _map_entries(names, _open_field(tag, starts, rest), rest)
+
+
+def packed_numbers(numbers: Array) -> Array:
+    """Return the content of each row's list, given its numbers as bytes."""
+    return _open_field(b"\x0a", numbers)
 
 
 def heads(ids: Array, rest: Ints) -> Array:

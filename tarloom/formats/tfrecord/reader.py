@@ -4,16 +4,15 @@ import itertools
 from collections.abc import Iterator
 from functools import cached_property
 
-import numpy as np
-
 from tarloom import columns
 from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import field_type
 from tarloom.formats.base import FieldInfos, SpanReader
 from tarloom.formats.stored import Cell, Kind, Payload, stored_extension
+from tarloom.formats.tfrecord.features import array_at, cell_of, typed_features
 from tarloom.formats.tfrecord.layouts import LAYOUTS, layout_field_name
-from tarloom.formats.tfrecord.parser import INTS, ExampleParser, Feature, Malformed, parse_tensor, single_int
+from tarloom.formats.tfrecord.parser import INTS, ExampleParser, Feature, Malformed, single_int
 from tarloom.formats.tfrecord.records import FRAMING, record_at, records_in
 from tarloom.hashing import raw
 from tarloom.payloads.unpack import PlainCopy
@@ -36,6 +35,7 @@ class TFRecordReader(SpanReader):
             for name, field in fields.items()
             if field.checked and field_type(field.type).storage is Storage.TENSOR
         }
+        self._typed = {key: (name, field_type(fields[name].type)) for key, name in typed_features(fields).items()}
         self._axes = set(map(raw, LAYOUTS.get(layout or "", ())))
         if layout:
             self._kinds[raw(f"raw_{layout}")] = layout_field_name(fields, layout), "npy"
@@ -71,13 +71,17 @@ class TFRecordReader(SpanReader):
 
     def _cells(self, record: bytes, features: dict[bytes, Feature]) -> dict[Kind, Cell]:
         cells: dict[Kind, Cell] = {}
+        for name, (field, type) in self._typed.items():
+            if found := features.pop(name, None):
+                cells[self._kinds[raw(field)]] = cell_of(record, found, type)
+                features.pop(raw(field), None)  # A float's rounded value.
         for name, feature in features.items():
             kind, ((start, stop),) = self._kinds.get(name) or (columns.text(name), ""), feature[1]
             if feature[0] == INTS:
                 if name not in self._axes:
                     cells[kind] = _int(record, feature)
             elif name in self._tensors:
-                cells[kind] = _array(record, start, stop)
+                cells[kind] = array_at(record, start, stop)
             else:
                 cells[kind] = record[start:stop]
         return cells
@@ -94,10 +98,3 @@ def _int(record: bytes, feature: Feature) -> int:
     if unsigned is None:
         raise Malformed("it has no single int")
     return (unsigned + 2**63) % 2**64 - 2**63
-
-
-def _array(record: bytes, start: int, stop: int) -> Cell:
-    tensor = parse_tensor(record, start, stop)
-    if tensor is None:
-        raise Malformed("it has no tensor")
-    return np.frombuffer(memoryview(record)[tensor.start : stop], tensor.dtype).reshape(tensor.shape).copy()

@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.errors import DataError
+from tarloom.fields.lists import LIST_EXTENSION, list_of
 from tarloom.formats.base import FieldInfos, SpanReader
 from tarloom.formats.stored import Cell, Kind, Payload, Unread
 from tarloom.formats.webdataset.index import DaliIndex, split_name
+from tarloom.model import is_list_type
 from tarloom.names import clean_name, extension, member_suffix, unescape_id
 from tarloom.payloads.unpack import PlainCopy
 from tarloom.specs import Limits
@@ -48,6 +50,7 @@ class WebDatasetReader(SpanReader):
     def __init__(self, blob: Blob, fields: FieldInfos, *, is_compressed: bool) -> None:
         self._blob = blob
         self._copy = PlainCopy(blob, _LIMITS) if is_compressed or not blob.ranged else None
+        self._lists = {name for name, field in fields.items() if is_list_type(field.type)}
         self._kinds = {member_suffix(name, ext): (name, ext) for name in fields for ext in fields[name].extensions}
 
     def plain(self) -> Blob:
@@ -72,7 +75,11 @@ class WebDatasetReader(SpanReader):
             raise DataError(f"{self._blob.public_url} is damaged {damage}") from None
 
     def parse(self, data: Payload, offset: int, start: int, stop: int) -> tuple[str, dict[Kind, Cell]]:
-        if type(data) is bytes and (sample := self._plain_sample(data, start - offset, stop - offset)):
+        if (
+            type(data) is bytes
+            and not self._lists
+            and (sample := self._plain_sample(data, start - offset, stop - offset))
+        ):
             return sample
         entries: list[Entry] = []
         with self._reading(), suppress(MissingEndMarker):
@@ -82,12 +89,18 @@ class WebDatasetReader(SpanReader):
             raise DataError(f"{self._blob.public_url} is damaged at offset {start}: no sample lies there")
         (key,) = keys
         cells: dict[Kind, Cell] = {}
+        places: dict[Kind, tuple[int, int]] = {}
         for entry in entries:
-            suffix, first = entry.name[len(key) + 1 :], entry.offset - offset
-            cell = (
-                data.part(first, first + entry.size) if isinstance(data, Unread) else data[first : first + entry.size]
-            )
-            cells[self._kinds.get(suffix) or (suffix, extension(entry.name))] = cell
+            suffix, end = entry.name[len(key) + 1 :], entry.offset + entry.size
+            if suffix not in self._kinds and (field := list_of(suffix, self._lists)):  # It takes in the headers.
+                kind = field, LIST_EXTENSION
+                places[kind] = places.get(kind, (start,))[0], end + -end % BLOCK
+            else:
+                places[self._kinds.get(suffix) or (suffix, extension(entry.name))] = entry.offset, end
+            start = end + -end % BLOCK
+        for kind, place in places.items():
+            first, last = place[0] - offset, place[1] - offset
+            cells[kind] = data.part(first, last) if isinstance(data, Unread) else data[first:last]
         return unescape_id(key), cells
 
     def _plain_sample(self, data: bytes, start: int, stop: int) -> tuple[str, dict[Kind, Cell]] | None:

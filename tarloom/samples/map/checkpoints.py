@@ -16,7 +16,7 @@ from tarloom.samples.map.results import NewMember, Outcome
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass

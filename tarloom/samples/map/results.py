@@ -4,13 +4,14 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from tarloom.errors import DataError
 from tarloom.fields.base import Edit
-from tarloom.fields.codec import encode_field
+from tarloom.fields.codec import Encoded, encode_field, with_true_extension
 from tarloom.fields.registry import LABEL_TYPES, field_type, type_by_extension
+from tarloom.fields.results import is_same
+from tarloom.model import is_list_type
 from tarloom.samples.loading import SPLIT_KEY, Loaded
 from tarloom.samples.values import NO_FIELDS, fields_in, id_text, payload_name
 from tarloom.specs.map import MapOptions
@@ -60,18 +61,6 @@ def fresh(value: Any) -> Any:
     return list(map(fresh, value)) if kind is list else copy.deepcopy(value)
 
 
-def _is_same(a: Any, b: Any) -> bool:
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, np.ndarray):
-        return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
-    if isinstance(a, dict):
-        return list(a) == list(b) and all(_is_same(a[key], b[key]) for key in a)
-    if isinstance(a, list):
-        return len(a) == len(b) and all(map(_is_same, a, b))
-    return bool(a == b)
-
-
 def encode_results(sample: Loaded, returned: Any, options: MapOptions) -> list[Result]:
     """Encode what the function returned for a sample. Raise if that is no result, or a value cannot be encoded."""
     if returned is None:
@@ -95,7 +84,7 @@ def _encode_result(sample: Loaded, values: Any, options: MapOptions) -> Result:
     for field, value in fields.items():
         if value is not None:
             # A value that was left alone keeps its bytes, so a JPEG is not encoded twice.
-            is_kept = field in sample.values and _is_same(value, sample.values[field])
+            is_kept = field in sample.values and is_same(value, sample.values[field])
             members.append(field if is_kept else _encode_value(sample, field, value, options))
     if not members:
         raise DataError(NO_FIELDS)
@@ -119,10 +108,19 @@ def _encode_value(sample: Loaded, field: str, value: Any, options: MapOptions) -
         return NewMember(field, field_type(old.type).default_extension, old.type, label)
     if old is None:
         ext, type, payload = encode_field(field, value, edit=Edit(quality=options.jpeg_quality))
-    elif isinstance(value, bytes) and not options.decode:  # They are a payload as it is stored, gzipped or not.
-        ext, type, payload = old.ext, old.type or type_by_extension(old.ext), value
+    elif isinstance(value, bytes) and not (options.decode or is_list_type(old.type or "")):
+        # They are a payload as it is stored, gzipped or not.
+        ext, type, payload = with_true_extension(
+            Encoded(old.ext, old.type or type_by_extension(old.ext), value), old.type
+        )
     else:
-        original = sample.payloads.get(field) if options.decode else None
-        edit = Edit(original, options.jpeg_quality, options.drop_sound, sample.is_mask_in_colours(field))
+        original = sample.payloads.get(field) if options.decode or is_list_type(old.type or "") else None
+        edit = Edit(
+            original,
+            options.jpeg_quality,
+            options.drop_sound,
+            sample.is_mask_in_colours(field),
+            sample.values.get(field),
+        )
         ext, type, payload = encode_field(field, value, old.ext, old.type, decoding=old.decoding, edit=edit)
     return NewMember(field, ext, type, payload_name(payload), len(payload), 0, payload)

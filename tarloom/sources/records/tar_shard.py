@@ -12,6 +12,7 @@ from tarloom.columns import Array, Mask
 from tarloom.dataset.index import DatasetIndex
 from tarloom.dataset.manifest import Manifest
 from tarloom.fields.probe import Probe
+from tarloom.fields.registry import LIST_TYPES
 from tarloom.formats.webdataset.tar_blocks import written_header_hashes
 from tarloom.formats.webdataset.tar_names import ShardNames
 from tarloom.model import Shard
@@ -40,7 +41,10 @@ class TarShardRows:
     def members(self, split: Split | None) -> Iterator[MemberBatch]:
         index, blob = DatasetIndex(self._folder, self._manifest, [self._shard]), self._scan.chunk.blob
         is_intact = not self._scan.is_damaged and (blob.size == self._shard.bytes or not blob.ranged)
-        return self._indexed(index) if is_intact and index.is_stored(0) else self._scanned()
+        has_lists = any(
+            field.type in LIST_TYPES for field in self._manifest.fields.values()
+        )  # Headers give only items.
+        return self._indexed(index) if has_lists or (is_intact and index.is_stored(0)) else self._scanned()
 
     def _indexed(self, index: DatasetIndex) -> Iterator[MemberBatch]:
         """Read no byte of the shard. The fetch of each payload checks that its header is the one that was written."""
@@ -50,6 +54,7 @@ class TarShardRows:
             self.count += len(samples)
             members, names = samples.members.without("form"), ShardNames.of(samples).names
             headers, chunks = written_header_hashes(names, members.numbers("size")), np.zeros(len(members), np.int64)
+            headers[members.has_type(*LIST_TYPES)] = 0  # A list's payload starts with its header.
             yield MemberBatch(members.with_columns(name=names, header=headers, chunk=chunks).table, [self._chunk])
 
     def _scanned(self) -> Iterator[MemberBatch]:
