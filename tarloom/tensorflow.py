@@ -152,7 +152,7 @@ def _feature(name: str, field: FieldInfo, total: int) -> _Feature:
 
 def _parse(tf: Any, features: list[_Feature], stored: list[list[_Feature]], records: Sequence[Any]) -> dict[str, Any]:
     """Parse a batch of records and its companions', but for the arrays. `stored` has the features of each."""
-    layers, samples = [], {}
+    layers, samples = [], dict[str, Any]()
     for own, batch in zip(stored, records, strict=True):
         kinds = {
             feature.stored_as: tf.io.FixedLenFeature((), _dtype(tf, feature))

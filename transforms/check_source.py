@@ -11,6 +11,7 @@ from tarloom.samples.mixing import with_source
 from tarloom.samples.validate import Validator
 from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.gather_lists import gather_lists
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.step import Step, Transform
 
@@ -30,7 +31,8 @@ class CheckSource(Transform[Samples, Samples]):
         branch.posting.fields = self._fields
         paths = (path for text in branch.context.required.expressions for path in Expression(text).paths)
         check = _CheckFn(self._name, self._fields, self._unused_keys, any(path.names[0] == SOURCE for path in paths))
-        return branch.output(SampleBatch, *branch.apply(branch.input(SampleBatch), "Check", check, SampleBatch))
+        batches = gather_lists(branch.input(SampleBatch), self._fields, None, branch)  # Only a job has sources.
+        return branch.output(SampleBatch, *branch.apply(batches, "Check", check, SampleBatch))
 
 
 class _CheckFn(Step):

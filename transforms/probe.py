@@ -18,7 +18,7 @@ def probe_if_needed(
 ) -> PCollection[SampleBatch]:
     if needs.union(branch.context.required) == branch.context.required:
         return samples
-    return branch.apply(samples, label, _ProbeFn(needs), SampleBatch)[0]
+    return branch.apply(samples, label, _ProbeFn(needs, branch.context.limits), SampleBatch)[0]
 
 
 def probe_for_layout(samples: PCollection[SampleBatch], layout: str | None, branch: Branch) -> PCollection[SampleBatch]:
@@ -37,8 +37,8 @@ class _ProbeLayoutFn(Step):
 
 
 class _ProbeFn(Step):
-    def __init__(self, needs: Needs) -> None:
-        self._needs = needs
+    def __init__(self, needs: Needs, limits: Limits) -> None:
+        self._needs, self._limits = needs, limits
 
     def process(self, samples: SampleBatch) -> Iterator[SampleBatch]:
-        return probe_in_parts(samples, self._needs)
+        return probe_in_parts(samples, self._needs, self._limits)

@@ -15,6 +15,7 @@ from tarloom.sources.settings import Needs
 from tarloom.specs import SplitFrom, SplitSpec
 from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
+from tarloom.transforms.gather_lists import gather_lists, staging_for_lists
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.probe import probe_if_needed
 from tarloom.transforms.step import Step, Transform
@@ -41,11 +42,12 @@ class ValidateShapes(Transform[Samples, Validated]):
     ) -> None:
         super().__init__()
         self._fields, self._ledger = field_specs(fields), ledger
+        self._staging = staging_for_lists(self._fields, ledger)
         self._split_from = SplitSpec.of({"split_from": split_from}).split_from
 
     def expand(self, samples: Samples) -> Validated:
         branch, validate = Branch(samples, self._ledger), _ValidateFn(self._fields, self._split_from)
-        batches = branch.input(SampleBatch)
+        batches = gather_lists(branch.input(SampleBatch), self._fields, self._staging, branch)
         if self._split_from:
             batches = probe_if_needed(batches, Needs(frozenset({self._split_from.value})), branch)
         valid, rejects = branch.apply(batches, "Validate", validate, SampleBatch, rejects=RejectBatch)

@@ -1,13 +1,15 @@
 """Saves a sample's fields as local files. No name from the data can lead out of the folder."""
 
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
 from tarloom.errors import DataError
 from tarloom.fields import npy
+from tarloom.fields.lists import parts_of
 from tarloom.formats.stored import Cell, Kind, Payload, pieces_of
 from tarloom.hashing import crc32c, fingerprint, raw
 from tarloom.names import member_suffix
@@ -34,16 +36,25 @@ def _escaped(text: str, unsafe: re.Pattern[str]) -> str:
     return f"{data[:50].decode(errors='ignore')}~{fingerprint(text)[:16]}~{data[-30:].decode(errors='ignore')}"
 
 
-def save_sample(id: str, cells: Mapping[Kind, Cell], extensions: Mapping[str, str], path: str) -> dict[str, str]:
-    """Write a file for each field, and return their names. `extensions` outranks those of the cells."""
+def save_sample(
+    id: str, cells: Mapping[Kind, Cell], extensions: Mapping[str, str], lists: Container[str], path: str
+) -> dict[str, str]:
+    """Write a file for each field or item, and return their names. `extensions` outranks those of the cells."""
     folder, names = Folder(path), {}
     for (field, stored_ext), cell in cells.items():
         if isinstance(cell, Payload):
             ext, payload = extensions.get(field, stored_ext), cell
+        elif isinstance(cell, np.ndarray):
+            ext, payload = "npy", npy.dumps(cell)
         else:
-            ext, payload = ("npy", npy.dumps(cell)) if isinstance(cell, np.ndarray) else ("cls", b"%d" % cell)
-        names[field] = safe_name(id, member_suffix(field, ext))
-        _write_new(folder, names[field], payload)
+            ext, payload = "cls" if type(cell) is int else "json", json.dumps(cell).encode()
+        files = [(field, ext, payload)]
+        if field in lists:
+            parts = enumerate(parts_of(payload[:]))
+            files = [(f"{field}.{number}", own, bytes(part)) for number, (own, part) in parts]
+        for name, own, data in files:
+            names[name] = safe_name(id, member_suffix(name, own))
+            _write_new(folder, names[name], data)
     return names
 
 

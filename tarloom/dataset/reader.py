@@ -65,7 +65,7 @@ class Reader:
         self.folder, self.manifest, self.shards, self.process = folder, manifest, shards, os.getpid()
         self.index, self.limits = DatasetIndex(folder, manifest, shards), limits_of(manifest)
         self.fields = format_of(manifest).stored_fields(manifest.fields)
-        self._lists = {name for name, field in self.fields.items() if is_list_type(field.type)}
+        self.lists = {name for name, field in self.fields.items() if is_list_type(field.type)}
         self._own = LayerReader(folder, layer_manifest(manifest), shards, self.index)
         layers = added_layers(manifest, shards)
         self._added = [LayerReader(folder, *layer, DatasetIndex(folder, *layer)) for layer in layers]
@@ -135,7 +135,7 @@ class Reader:
         """
         names = ["id", "__key__", *(field for field, _ in batch.columns)]
         rows = zip(batch.ids, batch.ids, *batch.columns.values(), strict=True)
-        stored = [as_stored_items if kind[0] in self._lists else as_stored for kind in batch.columns]
+        stored = [as_stored_items if kind[0] in self.lists else as_stored for kind in batch.columns]
         if (
             converters is None
             and as_stored_items not in stored

@@ -15,12 +15,13 @@ import msgspec
 from tarloom.errors import DataError
 from tarloom.fields.base import FieldType, NamedSizes, Storage
 from tarloom.fields.signatures import by_signature
+from tarloom.fields.text import as_text
 from tarloom.hashing import Buffer
 from tarloom.model import Decoding, Facts, Item, Rejection, items_of, list_type
 from tarloom.payloads.content import Content
 from tarloom.tar.header import BLOCK
 from tarloom.tar.writer import PADDINGS, HeaderBuilder
-from tarloom.wording import plural
+from tarloom.wording import plural, quote
 
 if TYPE_CHECKING:
     from tarloom.fields.probe import Probe
@@ -52,6 +53,14 @@ def parts_of(payload: Buffer) -> list[tuple[str, memoryview]]:
     """Undo `joined`, or raise `Rejection`."""
     view = memoryview(payload)
     return [(ext, view[offset : offset + size]) for ext, offset, size in _places(io.BytesIO(view), len(view))]
+
+
+def without_names(payload: bytes) -> bytes:
+    """Return a list as `joined` gives it, also if it comes from a tar shard. Any other file stays as it is."""
+    try:
+        return joined(parts_of(payload))
+    except Rejection:
+        return payload
 
 
 def payloads_of(payload: Buffer) -> list[bytes]:
@@ -86,7 +95,7 @@ class ListOf(FieldType[Any]):
     def __init__(self, item: FieldType[Any]) -> None:
         self.item, self.name, self.decoding = item, list_type(item.name), item.decoding
         self.options, self.probe_keys, self.has_decoding = item.options, item.probe_keys, item.has_decoding
-        self.reads_whole, self.has_thumbnail = item.reads_whole, item.has_thumbnail
+        self.reads_whole, self.has_thumbnail, self.is_value = item.reads_whole, item.has_thumbnail, item.is_value
 
     @property
     def item_type(self) -> FieldType[Any]:
@@ -123,6 +132,11 @@ class ListOf(FieldType[Any]):
         )
         opaque = any(each.facts.opaque for each in items)
         return Facts(self.name, value=msgspec.to_builtins(lean), decoding=decoding, opaque=opaque)
+
+    def from_value(self, value: Any) -> bytes:
+        if not isinstance(value, list) or (value and not self.is_value):
+            raise Rejection("bad_payload", f"expected {self.name}, found {quote(as_text(value), 40)}")
+        return joined((self.item.default_extension, self.item.from_value(item)) for item in value)
 
     def from_stored(self, values: Iterable[Any], extensions: Iterable[str] = ()) -> bytes:
         """Return the payload for items as a typed column holds them: files, arrays or numbers."""

@@ -10,7 +10,7 @@ from tarloom.errors import ConfigError
 from tarloom.fields import option_types
 from tarloom.fields.base import FieldType, Storage
 from tarloom.fields.registry import ITEM_TYPES, field_type, is_gzipped, suggested_type
-from tarloom.model import Decoding
+from tarloom.model import Decoding, list_type
 from tarloom.specs import Limits, Spec, Texts
 from tarloom.wording import quote
 
@@ -83,7 +83,7 @@ class FieldSpec(_AllKeys):
 
     def named(self, name: str) -> Self:
         """Return the spec for this field. Media types share keys, so in `mp4: {decode: true}` the name decides."""
-        if "type" in self.model_fields_set or self.field_type.storage is not Storage.FILE:
+        if "type" in self.model_fields_set or field_type(self.type).storage is not Storage.FILE:
             return self
         suggested = suggested_type((self.sources or [name])[0].lower().rpartition(".")[2])
         if suggested is None or not _KEYS_BY_TYPE[suggested].keys() >= set(_given_keys(vars(self))):
@@ -92,12 +92,12 @@ class FieldSpec(_AllKeys):
 
     @model_validator(mode="after")
     def _check_keys_fit_type(self) -> Self:
+        if self.is_list and (self.type is None or field_type(self.type).has_classes):
+            raise ValueError("a list needs the type of its items, which may be any but class")
         for key in _given_keys(vars(self)):
             if key not in _KEYS_BY_TYPE[self.field_type.item_type.name]:
                 owners = (name for name, keys in _KEYS_BY_TYPE.items() if key in keys)
                 raise ValueError(f"{key} applies to the type {' or '.join(owners)}, not to {self.type}")
-        if self.is_list and self.field_type.has_classes:
-            raise ValueError("a class cannot be a list. Use the type text or int")
         if self.is_list and self.ext:
             raise ValueError("ext does not apply to a list, whose items keep their extensions")
         if self.field_type.has_classes and self.ext not in (None, self.field_type.default_extension):
@@ -112,7 +112,8 @@ class FieldSpec(_AllKeys):
 
     @property
     def field_type(self) -> FieldType[Any]:
-        return field_type(self.type)
+        type = field_type(self.type)
+        return field_type(list_type(type.item_type.name)) if self.is_list else type
 
     @property
     def active_options(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints
 from tarloom.fields.probe import Probe
 from tarloom.fields.spec import FieldSpec
-from tarloom.model import Facts, Fault, is_list_type
+from tarloom.model import Facts, Fault
 from tarloom.sources.examine import examine_members
 from tarloom.sources.settings import FieldRules, Needs
 from tarloom.specs import Limits
@@ -34,14 +34,14 @@ def with_payload_faults(samples: SampleBatch) -> SampleBatch:
     return samples.with_faults(found)
 
 
-def probe_in_parts(samples: SampleBatch, needs: Needs) -> Iterator[SampleBatch]:
+def probe_in_parts(samples: SampleBatch, needs: Needs, limits: Limits) -> Iterator[SampleBatch]:
     # The values that are kept may be as large as the payloads.
     for part in samples.slices(samples.sums(samples.members.numbers("size")), _MAX_PAYLOAD_BYTES):
-        yield probe_on_demand(part, needs)
+        yield probe_on_demand(part, needs, limits)
 
 
 def probes_for(
-    members: MemberBatch, needs: Needs, unoriented: frozenset[str] = frozenset()
+    members: MemberBatch, needs: Needs, limits: Limits, unoriented: frozenset[str] = frozenset()
 ) -> tuple[Ints, list[Probe | None]]:
     """Return a code for each member, and each code's probe. None stands for one that would find nothing new."""
     (kind_codes, kinds), (facts_codes, facts) = members.kinds, members.facts
@@ -49,13 +49,15 @@ def probes_for(
     type_codes, _ = columns.codes_of(columns.from_texts(readings))
     codes, count = columns.codes_of(kind_codes, type_codes[facts_codes])
     examples = columns.first_rows(codes, count).tolist()
-    return codes, [_probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs, unoriented) for row in examples]
+    return codes, [
+        _probe(kinds[kind_codes[row]], facts[facts_codes[row]], needs, limits, unoriented) for row in examples
+    ]
 
 
-def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
+def probe_on_demand(samples: SampleBatch, needs: Needs, limits: Limits) -> SampleBatch:
     """Add the facts that are needed, and a fault where a payload does not give them."""
     members = samples.members
-    (codes, probes), (facts_codes, facts) = probes_for(members, needs), members.facts
+    (codes, probes), (facts_codes, facts) = probes_for(members, needs, limits), members.facts
     is_sound = columns.spread([not (each and each.fault) for each in facts], facts_codes, bool)
     is_wanted = columns.spread([probe is not None for probe in probes], codes, bool)
     rows = np.flatnonzero(is_wanted & is_sound & (members.numbers("chunk") >= 0))
@@ -68,16 +70,15 @@ def probe_on_demand(samples: SampleBatch, needs: Needs) -> SampleBatch:
     return with_payload_faults(samples.with_members(members.with_facts(rows, found)))
 
 
-def _probe(kind: tuple[str, str], known: Facts | None, needs: Needs, unoriented: frozenset[str]) -> Probe | None:
+def _probe(
+    kind: tuple[str, str], known: Facts | None, needs: Needs, limits: Limits, unoriented: frozenset[str]
+) -> Probe | None:
     """Return the probe for such members, or None if it would find nothing new."""
     field, ext = kind
-    if known and is_list_type(known.type):  # Its facts tell all that they can of its items.
-        return None
-    fields = {field: FieldSpec.of({"type": known.type})} if known else {}
-    probe = FieldRules(fields, needs, Limits(), unoriented).probe(field, ext) if field else None
+    fields = {field: FieldSpec().model_copy(update={"type": known.type})} if known else {}
+    probe = FieldRules(fields, needs, limits, unoriented).probe(field, ext) if field else None
     if probe:  # A stand-in for a length would replace a value that the scan kept for a later step.
         probe = dataclasses.replace(probe, lengths=frozenset())
     if probe is None or known is None:
         return probe
-    finds_more = probe.keeps_value or probe.keys or probe.as_array
-    return dataclasses.replace(probe, decoding=known.decoding) if finds_more else None
+    return dataclasses.replace(probe, decoding=known.decoding) if probe.finds_more else None

@@ -19,6 +19,7 @@ from tarloom.errors import DataError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.paths import FieldPath
 from tarloom.fields.decodings import unoriented_fields
+from tarloom.fields.lists import LIST_EXTENSION, without_names
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import is_gzipped
 from tarloom.formats.base import FieldInfos
@@ -82,7 +83,7 @@ def _reads_for(
     members: MemberBatch, needs: Needs, paths: list[FieldPath], keys: list[Key], reader: Reader
 ) -> Iterator[_Read]:
     kind_codes, kinds = members.kinds
-    probe_codes, probes = probes_for(members, needs, unoriented_fields(reader.manifest.fields))
+    probe_codes, probes = probes_for(members, needs, reader.limits, unoriented_fields(reader.manifest.fields))
     lacks_number = _lacks_number(members, paths)
     for code, probe in enumerate(probes):
         rows = np.flatnonzero((probe_codes == code) & (lacks_number | (probe is not None)))
@@ -115,7 +116,7 @@ def _with_values(samples: SampleBatch, start: int, batch: StoredBatch, reads: It
         if probe:  # A format may have unpacked a gzipped member, so only the shard knows whether it still is.
             new = facts_in(cells, replace(probe, is_gzipped=is_gzipped(ext)))
         else:
-            new = {"hash": columns.binary(content_hash(_payload(cell)) for cell in cells)}
+            new = {"hash": columns.binary(content_hash(_payload(cell, ext)) for cell in cells)}
         found |= {name: columns.replaced(found[name], rows, new[name]) for name in new}
     return part.with_members(members.with_columns(**found))
 
@@ -130,10 +131,10 @@ def _cells_of(batch: StoredBatch, kind: Kind, rows: Ints) -> tuple[str, list[Any
     raise DataError(f"A shard lacks members of {quote(kind[0])} that its index lists. Run tarloom verify --deep.")
 
 
-def _payload(cell: Cell) -> Iterable[Buffer]:
+def _payload(cell: Cell, ext: str) -> Iterable[Buffer]:
     """Return the file that the cell was most likely made from."""
     if isinstance(cell, Payload):
-        return pieces_of(cell)
+        return [without_names(cell[:])] if ext == LIST_EXTENSION else pieces_of(cell)
     if isinstance(cell, int | float):
         return [json.dumps(cell).encode()]
     file = io.BytesIO()

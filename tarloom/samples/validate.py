@@ -14,9 +14,11 @@ from tarloom.expressions.evaluate import Evaluated, evaluate
 from tarloom.expressions.paths import MISSING
 from tarloom.expressions.texts import is_blank
 from tarloom.fields.base import NamedSizes
+from tarloom.fields.probe import Probe
 from tarloom.fields.spec import Fields, FieldSpec
 from tarloom.hashing import raw
 from tarloom.model import Fault, Rejection
+from tarloom.payloads.content import in_memory
 from tarloom.runtime.stats import Stats, histogram_bin
 from tarloom.samples.classes import fixed_classes, with_label_faults
 from tarloom.samples.extensions import with_extensions
@@ -82,7 +84,7 @@ class Validator:
         """Complete the samples in which the scan did not give this field as `spec` wants it."""
         members = samples.members
         rows = samples.first_member(members.has_field(name))
-        is_done = columns.at(members.has_type(spec.type), rows, False) if spec.type else rows >= 0
+        is_done = columns.at(members.has_type(spec.field_type.name), rows, False) if spec.type else rows >= 0
         is_open = ~is_done & ~samples.is_faulty
         if not is_open.any():
             return samples
@@ -167,6 +169,9 @@ def _adding_values(
     data = columns.binary(payloads).take(codes)
     has_data, ext = columns.is_set(data), spec.field_type.default_extension
     added = MemberBatch.holding(samples["id"].take(rows[has_data]), name, ext, spec.type, data.drop_null())
+    if spec.is_list:  # The writers need the places of its items.
+        facts = [Probe(spec.field_type.name).examine(*in_memory(each)) for each in data.drop_null().to_pylist()]
+        added = added.with_facts(np.arange(len(added)), facts)
     return samples.adding_members(rows[has_data], added).with_faults_by_code(rows, codes, faults)
 
 

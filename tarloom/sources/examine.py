@@ -9,6 +9,7 @@ import numpy as np
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch
 from tarloom.columns import Ints, Mask
+from tarloom.fields.lists import LIST_EXTENSION, without_names
 from tarloom.fields.probe import Probe
 from tarloom.hashing import Buffer
 from tarloom.model import Facts
@@ -61,7 +62,8 @@ class Examiner:
             return members
         codes, kinds = members.kinds
         rows = np.flatnonzero(columns.spread([self.rules.is_hashed(*kind) for kind in kinds], codes, bool))
-        hashes = columns.binary(_apply([_hash_of] * len(rows), members.take(rows), reader))
+        hashers = [_hash_of_list if kinds[code][1] == LIST_EXTENSION else _hash_of for code in codes[rows].tolist()]
+        hashes = columns.binary(_apply(hashers, members.take(rows), reader))
         return members.with_columns(hash=columns.replaced(columns.binary([None] * len(members)), rows, hashes))
 
     def examine(self, members: MemberBatch, reader: RangeReader) -> Iterator[MemberBatch]:
@@ -89,6 +91,10 @@ def content_hash(pieces: Iterable[Buffer]) -> bytes:
 
 def _hash_of(reader: RangeReader, span: Span) -> bytes:
     return content_hash(Content(reader, span, 0).pieces())
+
+
+def _hash_of_list(reader: RangeReader, span: Span) -> bytes:
+    return content_hash([without_names(b"".join(Content(reader, span, 0).pieces()))])
 
 
 def examine_members(

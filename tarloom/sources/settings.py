@@ -1,6 +1,7 @@
 """What a scan looks for."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -10,6 +11,7 @@ from tarloom.errors import ConfigError
 from tarloom.expressions.expression import Expression
 from tarloom.expressions.lengths import length_places
 from tarloom.expressions.paths import STATISTICS, FieldPath, PathStep
+from tarloom.fields.lists import EMPTY_EXTENSION, LIST_EXTENSION
 from tarloom.fields.probe import Probe, as_array_need, is_needed
 from tarloom.fields.registry import field_type, is_gzipped, suggested_type, type_by_extension
 from tarloom.fields.spec import Fields, FieldSpec
@@ -17,6 +19,8 @@ from tarloom.hashing import fingerprint
 from tarloom.sources.keys import Key
 from tarloom.specs import Limits, NamingSpec
 from tarloom.wording import quote
+
+_ITEM = re.compile(r"(?:(.+)\.)?([0-9]{1,18})\.([^.]+(?:\.gz)?)")
 
 
 class Needs(NamedTuple):
@@ -58,8 +62,14 @@ def check_value_sources(fields: Fields, tables: Collection[str]) -> None:
             if key and holder in holders - {name} and not is_member and key not in ("json", "txt", "cls"):
                 raise ConfigError(
                     f"fields.{name}.from: {quote(source)} is a value, "
-                    "so give the field the type text, int, class or json."
+                    "so give the field the type text, int, float, bool, class or json."
                 )
+
+
+def item_of(field: str) -> tuple[str, int | None]:
+    """Return the field that a scanned member belongs to, and its number if it is an item of a list."""
+    name, _, number = field.partition("/")
+    return name, int(number) if number else None
 
 
 def fields_by_source(fields: Fields) -> dict[str, str]:
@@ -91,7 +101,10 @@ class ScanSettings:
     @cached_property
     def key(self) -> str:
         """Scans with equal keys differ only in how much they kept of payloads."""
-        fields = {name: (spec.sources, spec.type, spec.probe_options, spec.ext) for name, spec in self.fields.items()}
+        fields = {
+            name: (spec.sources, spec.type and spec.field_type.name, spec.probe_options, spec.ext)
+            for name, spec in self.fields.items()
+        }
         decoding = [self.limits.model_dump(), sorted(self.unoriented)]
         return fingerprint([self.naming.model_dump(), fields, self.table_globs, self.nested, *decoding])
 
@@ -102,19 +115,33 @@ class FieldRules:
     def __init__(self, fields: Fields, needs: Needs, limits: Limits, unoriented: frozenset[str] = frozenset()) -> None:
         self._fields, self._types, self._limits, self._unoriented = fields, needs.types, limits, unoriented
         self._owners: Mapping[str, str] = fields_by_source(fields)
+        self._lists = {source: name for source, name in self._owners.items() if fields[name].is_list}
         self._paths = _paths(needs.expressions, fields)
         self.keys = list(map(Key, needs.hashes))
         self.probe = lru_cache(maxsize=10_000)(self._make_probe)
 
     def owner(self, field: str) -> str | None:
         """Return the configured field for the field that a name gives, or None if it is not wanted."""
-        return self._owners.get(field) if self._fields else field
+        if not self._fields:
+            return field
+        return self._owners.get(field) or (self._item_field(field) if self._lists else None)
+
+    def _item_field(self, field: str) -> str | None:
+        """Return `frames/3` for `frames.3.jpg`, if a list comes from `frames` or `frames.jpg`. See `item_of`."""
+        parts = _ITEM.fullmatch(field)
+        if parts is None:
+            return self._lists.get(field.removesuffix(f".{EMPTY_EXTENSION}"))
+        stem, number, ext = parts.groups()
+        name = self._lists.get(f"{stem}.{ext}" if stem else ext) or self._lists.get(stem)
+        return name and f"{name}/{int(number)}"
 
     def is_hashed(self, name: str, ext: str) -> bool:
         return any(key.names_field(name, ext) for key in self.keys)
 
     def _make_probe(self, name: str, ext: str) -> Probe | None:
         spec = self._fields.get(name) or FieldSpec()
+        if item_of(name)[1] is not None or (spec.is_list and ext != LIST_EXTENSION):
+            return None  # The list is examined once it is whole.
         ext = spec.extension_for(ext)
         compared = (path for key in self.keys if not key.names_field(name, ext) for path in key.paths)
         paths = [*self._paths, *(path for path in compared if not path.is_built_in)]
@@ -126,7 +153,7 @@ class FieldRules:
         is_read = any(steps != ("size",) or field_type(guessed).has_keys for steps in wanted)
         if spec.type is None and (guessed is None or not (is_read or is_needed(ext, self._types))):
             return None
-        type = field_type(spec.type or guessed)
+        type = spec.field_type if spec.type else field_type(guessed)
         # Only what the type heeds is set, so that equal probes mean equal facts.
         keeps_value = type.value_on_demand and any(not steps or _is_of_whole(steps[0]) for steps in wanted)
         keys = set()

@@ -58,7 +58,7 @@ def test_a_later_probe_for_a_length_leaves_a_kept_value_alone(tmp_path):
     size = (tmp_path / "payload").write_text(json.dumps(DOCUMENT))
     chunk, facts = Chunk.of(Blob(str(tmp_path / "payload"), size)), Facts("json", value={"caption": TEXT})
     samples = SampleBatch.from_samples([Sample("a", [Member("a", "json", "json", size, chunk, facts=facts)])])
-    (sample,) = probe_on_demand(samples, Needs(frozenset(["len(json.caption) > json.n"]))).to_samples()
+    (sample,) = probe_on_demand(samples, Needs(frozenset(["len(json.caption) > json.n"])), Limits()).to_samples()
     assert sample.members[0].facts.value == {"caption": TEXT, "n": 3}
 
 

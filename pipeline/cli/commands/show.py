@@ -44,8 +44,10 @@ def main(
         fields = {name: infos[name] for name, _ in sorted(cells)}
         record = {"id": id, "split": shard.split, "shard": shard.path, "fields": fields}
         if save is not None:
-            record["files"] = save_sample(id, cells, _extensions(reader, manifest, number, row), urls.absolute(save))
-            saved += len(cells)
+            record["files"] = files = save_sample(
+                id, cells, _extensions(reader, manifest, number, row), reader.lists, urls.absolute(save)
+            )
+            saved += len(files)
         if as_json:
             sys.stdout.write(json_line(record | {"fields": {name: _as_json(info) for name, info in fields.items()}}))
         else:
@@ -78,6 +80,8 @@ def _extensions(reader: Reader, manifest: Manifest, number: int, row: int) -> di
 
 
 def _as_json(info: Any) -> Any:
+    if isinstance(info, list) and any(isinstance(item, Description) for item in info):
+        return list(map(_as_json, info))
     if not isinstance(info, Description):
         return info
     known = {"size": info.nbytes, "dtype": info.dtype, "shape": info.shape, "details": info.details}
@@ -85,6 +89,8 @@ def _as_json(info: Any) -> Any:
 
 
 def _as_text(info: Any) -> str:
+    if isinstance(info, list) and any(isinstance(item, Description) for item in info):
+        return f"{plural(len(info), 'item')}, the first of {_as_text(info[0])}"
     if not isinstance(info, Description):
         return as_text(info, _MAX_SHOWN)
     array = "" if info.shape is None else f"{info.dtype or ''} {list(info.shape)}".strip()
