@@ -127,6 +127,7 @@ def _statistic(value: Any, step: PathStep) -> Any:
         return (value or {}).get(step, MISSING)
     with contextlib.suppress(ValueError):  # Lists of several lengths.
         if (numbers := np.asarray(value)).dtype.kind in "biuf":
+            numbers = numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers
             with np.errstate(all="ignore"):
                 return getattr(numbers, str(step)[1:])().item() if numbers.size else MISSING
     return Unreadable(f"a value of type {type(value).__name__} that is no array of numbers")

@@ -123,8 +123,9 @@ def encode_field(
 
 def encode_typed(field: str, value: Any) -> Encoded | None:
     """Encode a number, sound, a video or a list of files that the extension in the field's name has no form for."""
-    named = _split_suffix(field)[0]
-    if _takes_any_value(field, named) or (scalar_type(value) and named in ENCODERS):
+    named, scalar = _split_suffix(field)[0], scalar_type(value)
+    # An int is a class or a number, so as in webdataset its field must say which.
+    if _takes_any_value(field, named) or scalar == "int" or (scalar and named in ENCODERS):
         return None
     return _encode_by_kind(field, value, named, None, None, None, _NO_EDIT)
 
@@ -156,6 +157,8 @@ def _encode_by_kind(
             return _encode_media(type.with_decoding(decoding), timed, old_ext, edit)
         is_named = suggested_type(named) == type.name
         return _encode_media(type, timed, named if is_named else type.default_extension, _NO_EDIT)
+    elif isinstance(value, list) and not value and field_type(usual).storage is Storage.FILE:
+        return Encoded(lists.EMPTY_EXTENSION, "json", lists.EMPTY)  # It takes the type of the field's other lists.
     elif is_list_of_files(value):
         # Arrays may be the frames of one video, the pages of one TIFF or the rows of one array.
         is_stack = old_type == "video" or named in ("tif", "tiff") or (named in ENCODERS and usual != "image")

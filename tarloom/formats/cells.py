@@ -15,6 +15,7 @@ from tarloom.columns import Array
 from tarloom.errors import DataError
 from tarloom.fields.codec import decode_field
 from tarloom.fields.lists import payloads_of
+from tarloom.fields.moments import has_moments, moments_of, statistics
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
 from tarloom.formats.stored import Cell, Payload, Unread
@@ -116,7 +117,10 @@ def facts_of(cell: Cell, probe: Probe) -> Facts:
     if isinstance(cell, int | float):
         return Facts(type(cell).__name__, value=cell)
     is_number = not cell.shape and cell.dtype.kind in "biuf"
-    return Facts("npy", cell.dtype.name, cell.shape, cell.item() if is_number else None)
+    value = cell.item() if is_number else None
+    if probe.has_statistics and cell.shape and has_moments(cell.dtype):
+        value = statistics(moments_of(cell))
+    return Facts("npy", cell.dtype.name, cell.shape, value)
 
 
 def values_in(cells: Sequence[Any], probe: Probe) -> Iterable[Any] | None:

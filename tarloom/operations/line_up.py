@@ -208,7 +208,7 @@ class ShardEditor:
         if self._dataset.manifest.sources:
             samples = samples.with_columns(source=pc.list_element(pc.split_pattern(samples["id"], "/"), 0))
         bucketer, labels = Bucketer([spec]), []
-        for part in probe_in_parts(samples, Needs(frozenset([spec.value]))):
+        for part in probe_in_parts(samples, Needs(frozenset([spec.value])), self._dataset.limits):
             assigned = bucketer.assign(part, Stats())
             for sample in assigned.filter(assigned.is_faulty).to_samples():
                 assert sample.fault is not None

@@ -120,6 +120,8 @@ class SamplePacker:
             raise DataError(f"sample {quote(key)}, field {quote(field)}: {error}") from error.__cause__
         if encoded is None:
             return [(field, self._payload(key, field, value))]
+        if isinstance(value, list) and not value:
+            return [(f"{field.rpartition('.')[0] or field}.{encoded.ext}", encoded.payload)]
         if not is_list_type(encoded.type or ""):
             return [(member_suffix(field, encoded.ext), encoded.payload)]
         parts = enumerate(parts_of(encoded.payload))

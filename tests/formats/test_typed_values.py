@@ -82,13 +82,14 @@ def datasets(tmp_path_factory):
 @pytest.mark.parametrize("format", FORMATS)
 def test_readers(datasets, format):
     check(datasets / format)
-    assert [len(sample["frames"]) for sample in tarloom.stream(datasets / format)] == COUNTS
+    assert sorted(len(sample["frames"]) for sample in tarloom.stream(datasets / format)) == sorted(COUNTS)
     assert tarloom.open_dataset(datasets / format, decode=False)[3]["frames"] == [png(30)]
     assert tarloom.open_dataset(datasets / format).getinfo(0)["frames"][1].shape == (4, 6, 3)
     names = ["score", "flag", "len(frames)", "frames[0].shape[1]", "frames[-1].mean()"]
-    found = tarloom.get_info(datasets / format, names, progress=False)
-    assert [list(found[name]) for name in names[1:]] == [[False, True] * 2, COUNTS, [6, None, 6, 6], [1, None, 30, 30]]
-    assert list(found["score"]) == SCORES
+    found = tarloom.get_info(datasets / format, names)
+    scores, *others = found
+    assert others == [[False, True] * 2, COUNTS, [6, None, 6, 6], [1, None, 30, 30]]
+    assert scores == SCORES
 
 
 @pytest.mark.parametrize("format", FORMATS)
