@@ -14,7 +14,7 @@ from tarloom.batches import MemberBatch, SampleBatch
 from tarloom.columns import Ints, Mask
 from tarloom.dataset.companions import PLACEHOLDER, is_overlaid, layer_manifest
 from tarloom.dataset.index.values import fields_at
-from tarloom.dataset.manifest import format_of
+from tarloom.dataset.manifest import format_of, limits_of
 from tarloom.errors import DataError, TarloomError
 from tarloom.expressions.expression import Expression
 from tarloom.formats import format_for
@@ -208,7 +208,7 @@ class ShardEditor:
         if self._dataset.manifest.sources:
             samples = samples.with_columns(source=pc.list_element(pc.split_pattern(samples["id"], "/"), 0))
         bucketer, labels = Bucketer([spec]), []
-        for part in probe_in_parts(samples, Needs(frozenset([spec.value])), self._dataset.limits):
+        for part in probe_in_parts(samples, Needs(frozenset([spec.value])), limits_of(self._dataset.manifest)):
             assigned = bucketer.assign(part, Stats())
             for sample in assigned.filter(assigned.is_faulty).to_samples():
                 assert sample.fault is not None
