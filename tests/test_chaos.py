@@ -16,7 +16,8 @@ import threading
 
 import pytest
 
-from tarloom.pipeline import run
+from tarloom.pipeline import log, run
+from tests.changes import support as changes
 from tests.servers.jobs import (
     RELAYED,
     Command,
@@ -121,6 +122,40 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(max(1, ROUNDS // 10)))
+def test_readers_get_one_version_while_changes_are_killed(seed, request, tmp_path):
+    rng = random.Random(seed)
+    bucket = request.getfixturevalue(rng.choice(["gcs", "s3"]))
+    out, options = bucket.url("out"), {"storage_options": bucket.options}
+    config = changes.config(tmp_path, rng.choice(changes.FORMATS), {"path": out, **options})
+    place, first = f"--set=output.storage_options={json.dumps(bucket.options)}", changes.chunk(tmp_path, range(5))
+    run(config, workers=1)
+    second = first | changes.chunk(tmp_path, range(5, 8))
+    left = {id: values for id, values in second.items() if id != "s001"}
+    restored = {id: values for id, values in first.items() if id != "s001"}
+    steps = [
+        (None, ["--append", "--workers=1"], second),
+        (("remove", out, place), ["--where=json.n == 1", "--workers=1"], left),
+        (("restore", f"{out}@1", place), [], restored),
+        (("prune", out, place), [], restored),
+    ]
+    before = first
+    for arguments, flags, after in steps:
+        for kill_after in (rng.randint(1, 250), None):
+            command = Command(tmp_path, config, *flags, command=arguments)
+            bucket.proxy.inject(chaos := Chaos(rng, command, kill_after))
+            status = command.run()
+            chaos.killer.cancel()
+            assert status in ((0, 130, -signal.SIGKILL, -signal.SIGINT) if kill_after else (0,)), command.output
+            bucket.proxy.settle()
+            bucket.proxy.reset()
+            assert changes.contents(out, **options) in ((before, after) if kill_after else (after,))
+        before = after
+    assert [line["version"] for line in log(out, **options)] == [4]
+    changes.assert_sound(out, bucket.options)
+
+
+@pytest.mark.slow
 def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
     """A short run takes every ninth."""
     old, output = tmp_path / "old", tmp_path / "out"
@@ -133,9 +168,10 @@ def test_a_kill_before_each_change_that_an_overwrite_makes(tmp_path):
         if status == 0:
             break
         assert status == -signal.SIGKILL
-        if manifest := (files := files_in(output)).get("manifest.json"):
-            wanted = old_files if manifest == old_files["manifest.json"] else reference(num_shards=1)
-            assert shards_of(wanted).items() <= files.items(), f"change {number}: the manifest lies"
+        files = files_in(output)
+        assert assert_holds_model(files) == []
+        if files["manifest.json"] == old_files["manifest.json"]:
+            assert shards_of(old_files).items() <= files.items(), f"change {number}: the old dataset was harmed"
         run(config, overwrite=True)
         assert_finished(files_in(output), num_shards=1)
         assert_only_listed(files_in(output))

@@ -112,8 +112,8 @@ def begin(output: OutputFolder, planner: Planner, job: Job, attempt: str, stats:
     holder, previous = Holder(job.id or plan.manifest.job, planner.kind, job.key, attempt), lock.holder()
     check_free(output, head, holder.job, job, previous)
     begun = Begun(plan, head, Draft(output, holder.job, attempt, stamp))
-    _inspect_files(output, begun, job, is_resumed=previous is not None and previous.job == holder.job)
     _refuse_to_replace_inputs(output, begun, job)
+    _inspect_files(output, begun, job, is_resumed=previous is not None and previous.job == holder.job)
     _require_space(output, plan, is_resumed=previous is not None)
     lock.take(holder, previous)
     try:

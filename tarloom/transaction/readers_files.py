@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tarloom.dataset.companions import layer_manifest
-from tarloom.dataset.manifest import REPORT, Manifest, format_of
+from tarloom.dataset.manifest import MANIFEST, REPORT, Manifest, format_of
 from tarloom.formats.card import CARD, OVERLAY, card_header, dataset_card, earlier_card, lists_own_files
 from tarloom.formats.energon import SETTINGS
 from tarloom.formats.parquet.schema import column_for
 from tarloom.runtime.stats import Stats
+from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.transaction.job import Outcome, Report
 
@@ -25,6 +26,10 @@ class _WithPrepared(Folder):
 
     def url_of(self, name: str) -> str:
         return super().url_of((self.places or {}).get(name, name))
+
+    def stat(self, name: str) -> Blob | None:
+        """The manifest is hidden, since it is the base's and would have the new files looked for among the retired."""
+        return None if name == MANIFEST else super().stat(name)
 
 
 def names_for(manifest: Manifest, head: Manifest | None, folder: Folder) -> list[str]:

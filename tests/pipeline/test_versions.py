@@ -9,8 +9,7 @@ from click.testing import CliRunner
 
 import tarloom
 from tarloom import ConfigError, DataError
-from tarloom.pipeline import add_fields, log, prune, remove, restore, run, tag
-from tarloom.pipeline.cli import cli
+from tarloom.pipeline import add_fields, cli, log, prune, remove, restore, run, tag
 from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, files, secret, table
 
 
@@ -78,7 +77,7 @@ def test_versions_are_named_read_restored_and_pruned(tmp_path, request, kind, fo
 
 def test_the_commands(out):
     def command(*arguments):
-        result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+        result = CliRunner().invoke(cli.tarloom, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.stdout
 

@@ -192,9 +192,9 @@ def _main(arguments, log, fatal_change):
 
 
 class Command:
-    """`tarloom run` in a process of its own, forked from one that has done the slow imports."""
+    """`tarloom run`, or another `command`, in a process of its own, forked from one that has done the slow imports."""
 
-    def __init__(self, folder, config, *flags, fatal_change=None):
+    def __init__(self, folder, config, *flags, fatal_change=None, command=None):
         descriptor, path = tempfile.mkstemp(".json", dir=folder)
         with open(descriptor, "w") as file:
             json.dump(config, file)
@@ -202,7 +202,9 @@ class Command:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["tarloom.pipeline.cli", "tarloom.pipeline.job", "apache_beam", "gcsfs", "s3fs"])
         fatal_change = fatal_change and (config["output"]["path"], fatal_change)
-        self._process = context.Process(target=_main, args=(["run", path, *flags], self._log, fatal_change))
+        self._process = context.Process(
+            target=_main, args=([*(command or ("run", path)), *flags], self._log, fatal_change)
+        )
 
     def start(self):
         self._process.start()
