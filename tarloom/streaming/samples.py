@@ -11,8 +11,10 @@ from tarloom.streaming.share import Share
 class Stream(Iterator[Any]):
     """An iterator of samples, or of lists of them. `len` says how many it gives in all."""
 
-    def __init__(self, values: Iterator[Any], length: int) -> None:
+    def __init__(self, values: Iterator[Any], length: int, version: int) -> None:
         self._values, self._length = values, length
+        self.version = version
+        """The number of the dataset's version that it reads."""
 
     def __len__(self) -> int:
         return self._length
@@ -60,4 +62,5 @@ def stream(
     )
     share = Share(reader.remaining(start), *check_rank(rank, world_size))
     reader.warn_if_too_few(share.world_size)
-    return Stream(reader.read(whole_number("epoch", epoch), share), reader.length(share.remaining, share.world_size))
+    length = reader.length(share.remaining, share.world_size)
+    return Stream(reader.read(whole_number("epoch", epoch), share), length, reader.version)

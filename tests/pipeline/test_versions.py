@@ -151,7 +151,7 @@ def test_an_open_reader_keeps_its_version_until_a_prune_takes_its_files(out, wri
     restore(out, 1)
     for reader in (begun, waiting, stream):
         assert [sample["new"] for sample in reader] == wanted
-    assert waiting.version == 3
+    assert waiting.version == stream.version == 3
     prune(out)
     with pytest.raises(DataError, match=r"is gone\. A takedown, prune or --overwrite"):
         list(late)
