@@ -110,11 +110,15 @@ class Transaction:
     def finish(self) -> None:
         if publisher := Publisher.find(self.output):
             publisher.finish(self._stagings())
-        elif self.job.base is None and not Lock(self.output.folder).holder():  # The job was finished already.
+        elif self._was_finished() and not Lock(self.output.folder).holder():
             for staging in self._stagings():
                 staging.clear()
         for staging in self.job.shared_stagings:
             release_staging(staging, self.output.folder.url)
+
+    def _was_finished(self) -> bool:
+        """Whether an earlier try, or this one before a restart, has committed and published the job."""
+        return self.job.base is None or bool((head := self.output.manifest()) and head.job == self.job.id)
 
     def _stagings(self) -> set[Folder]:
         return {self.output.staging, self.job.staging} if self.job.staging else set()

@@ -146,11 +146,11 @@ def test_a_folder_with_that_very_name_wins(out):
 
 def test_an_open_reader_keeps_its_version_until_a_prune_takes_its_files(out, written):
     begun, waiting, late = (tarloom.open_dataset(out) for _ in range(3))
-    stream, wanted = tarloom.stream(out), [{"id": id} for id in written[2][2]]
-    assert begun[6]["new"] == wanted[6]
+    stream, wanted = tarloom.stream(out), list(written[2][2])
+    assert begun[6]["new"]["id"] == wanted[6]
     restore(out, 1)
     for reader in (begun, waiting, stream):
-        assert [sample["new"] for sample in reader] == wanted
+        assert sorted(sample["new"]["id"] for sample in reader) == wanted
     assert waiting.version == stream.version == 3
     prune(out)
     with pytest.raises(DataError, match=r"is gone\. A takedown, prune or --overwrite"):

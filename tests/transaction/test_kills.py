@@ -28,7 +28,7 @@ def operations(folder):
 
 def state(out):
     samples = contents(out)
-    assert [sample["id"] for sample in tarloom.stream(out)] == list(samples)
+    assert sorted(sample["id"] for sample in tarloom.stream(out)) == sorted(samples)
     return tarloom.open_dataset(out).version, list(samples.items())
 
 

@@ -50,7 +50,7 @@ def test_expand_makes_no_request_and_gives_the_same_graph_each_time(s3):
     options = {"storage_options": s3.options}
     chunk, table, ids = s3.put("a.tar", tar_bytes(MEMBERS)), s3.put("t.csv", TABLE.encode()), s3.put("ids.txt", b"3\n")
     whole = transforms.Reshard(Config.of(job(chunk, table, ids, s3.url("out"), s3.options)))
-    read, mix = transforms.ReadChunks(chunk, **options), transforms.MixSources()
+    read = transforms.ReadChunks(chunk, **options)
     before_mix = [transforms.ExplodeMembers(), transforms.RegroupById()]
     before_mix += [transforms.JoinTables([{"path": table, "key": "id"}], **options)]
     before_mix += [transforms.FilterSamples(drop_ids=ids, **options)]
@@ -65,7 +65,7 @@ def test_expand_makes_no_request_and_gives_the_same_graph_each_time(s3):
         samples = pipeline | read
         for step in before_mix:
             samples |= step
-        samples = {"a": (samples | check).samples} | mix
+        samples = {"a": (samples | check).samples} | transforms.MixSources()
         for step in after_mix:
             samples |= step
         samples | load
@@ -95,7 +95,8 @@ def test_each_collection_holds_what_its_type_says(tmp_path):
     with beam.Pipeline("FnApiRunner") as pipeline:
         pipeline | transforms.Reshard(job(*map(str, paths), {}))
         for number, (place, each) in enumerate(outputs_of(pipeline).items()):
-            if each.element_type not in (None, typehints.Any):
+            # Beam's local runner cannot give the output of a Flatten to a second kind of consumer.
+            if each.element_type not in (None, typehints.Any) and not isinstance(each.producer.transform, beam.Flatten):
                 each | f"Check{number}" >> beam.Map(check_type, str(place), each.element_type).with_output_types(None)
     assert len(_checked) > 50
     assert read_manifest(tmp_path / "out")["counts"]["samples_written"] == 10

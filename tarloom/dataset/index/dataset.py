@@ -23,6 +23,7 @@ from tarloom.dataset.shards import stat_shard
 from tarloom.errors import TarloomWarning
 from tarloom.hashing import id_hash, raw
 from tarloom.model import Shard
+from tarloom.storage import urls
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order, read
@@ -51,7 +52,7 @@ class DatasetIndex:
         self._added = [DatasetIndex(folder, *layer) for layer in added_layers(manifest, shards)]
         self._starts = list(itertools.accumulate((shard.samples for shard in shards), initial=0))
         self._located: dict[int, Blob] = {}
-        self._serves_ranges = False
+        self._serves_ranges = urls.scheme(folder.url) in ("gs", "s3")
         self._built = BuiltParts(folder, self._manifest)
         self._bad: set[int] = set()
         keeps_all = not folder.is_local and self._starts[-1] <= _MAX_CACHED_PLACES
