@@ -11,6 +11,7 @@ from apache_beam.pvalue import PBegin
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import Change, Manifest, no_dataset, require_manifest
 from tarloom.dataset.ownership import BACKUPS
+from tarloom.dataset.takedowns import Inheritance
 from tarloom.errors import ConfigError, DataError, StorageError, TarloomWarning
 from tarloom.operations.remove import describe_not_found
 from tarloom.pipeline import work_folders
@@ -49,7 +50,7 @@ class Result(NamedTuple):
         if self.dry_run and self.dry_run.stop:
             raise DataError(self.dry_run.stop)
         if self.change and self.change.not_found:
-            warn(describe_not_found(self.change.not_found))
+            warn(describe_not_found(self.change))
         return self.manifest.as_dict() if self.manifest else {}
 
 
@@ -127,6 +128,13 @@ class Driver:
             listing = listing.for_graph(lasting)
             context = work_folders.context_for(listing, lasting)
             job = replace(context.job, dry_run=flags.dry_run, checksums=flags.repair, overwrite=flags.overwrite)
+            if head or flags.overwrite:
+                # A repair may be what brings a lost list back.
+                stored = head or output_folder.manifest()  # A dry run has not looked for it.
+                own = Inheritance.of_output(
+                    output_folder.folder, stored, only_present=not (flags.overwrite or flags.append)
+                )
+                job = replace(job, inheritance=job.inheritance + own)
             if request and head:
                 context, job = context.changing(head.fields, has_map=bool(config.map)), job.changing(head, *request)
             if runner.waits:

@@ -7,6 +7,7 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from tarloom.batches import SampleBatch
 from tarloom.dataset.folder import OutputFolder
+from tarloom.dataset.takedowns import Inheritance
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.listing import Listing
@@ -31,6 +32,7 @@ from tarloom.transforms import (
 from tarloom.transforms.account import account_of, declared_fields
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.check_source import CheckSource
+from tarloom.transforms.keep_out import KeepOut
 from tarloom.transforms.ledger import context_of, ledger_with
 from tarloom.transforms.split_samples import ForgetSplits
 from tarloom.transforms.step import Transform
@@ -46,7 +48,7 @@ def chosen_samples(
     if config.sources:
         samples = _mixed_samples(begin, listing, ledger)
     else:
-        samples = _join(read_samples(begin, listing, ledger), config, ledger)
+        samples = _without_takedowns(_join(read_samples(begin, listing, ledger), config, ledger), ledger)
         samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
@@ -93,6 +95,13 @@ def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection
     return samples
 
 
+def _without_takedowns(
+    samples: PCollection[SampleBatch], ledger: Ledger, source: str | None = None
+) -> PCollection[SampleBatch]:
+    """Filter out removed samples before any step can reject them, which would quote their values."""
+    return samples | KeepOut(ledger, source) if context_of(ledger).job.inheritance.lists else samples
+
+
 def _gives_splits(table: TableSpec) -> bool:
     return table.has_file_per_split or any("{split}" in place for place in (*table.members, *table.paths))
 
@@ -132,6 +141,7 @@ class _ReadSource(Transform[PBegin, PCollection[SampleBatch]]):
         config, ledger = self._listing.config, ledger_with(self._context)
         fields = {name: spec for name, spec in config.fields.items() if name not in self._job.fields_from_tables}
         samples: PCollection[SampleBatch] = _join(read_samples(begin, self._listing, ledger), config, ledger)
+        samples = _without_takedowns(samples, ledger, self._name)
         samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
         if config.filter:
             samples |= FilterSamples(config.filter, ledger=ledger)
@@ -161,7 +171,9 @@ class Reshard(Transform[PBegin, PCollection[dict[str, Any]]]):
             listing.refuse_unread_output(head)
         workspace = workspace_for(listing.config, is_local_runner=False)
         self._listing = listing.for_graph(workspace)
-        self._context = context_for(self._listing, workspace)
+        context = context_for(self._listing, workspace)
+        own = Inheritance.of_output(OutputFolder(listing.config.output).folder, head) if overwrite else Inheritance()
+        self._context = replace(context, job=replace(context.job, inheritance=context.job.inheritance + own))
 
     def expand(self, begin: PBegin) -> PCollection[dict[str, Any]]:
         return resharded(begin, self._listing, ledger_with(self._context), self._overwrite)

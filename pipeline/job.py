@@ -72,6 +72,4 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
     if tags := Versions(driver.output.folder, head).tags():
         raise tags_error(driver.output, tags)
     listing.refuse_unread_output(head)
-    if "remove" in head.filtered:
-        warn("--overwrite starts anew, so removed samples come back unless drop_ids lists them.")
     return write()._replace(inputs=tuple(listing.summaries))

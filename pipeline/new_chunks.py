@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from apache_beam.pvalue import PBegin
 
-from tarloom.dataset.index.values import fields_at
-from tarloom.dataset.manifest import Change, Manifest, format_of
+from tarloom.dataset.manifest import Change, Manifest
 from tarloom.dataset.recipe import InputIndex, inputs_of
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
@@ -16,12 +15,11 @@ from tarloom.pipeline.driver import Driver, Request, Result
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
-from tarloom.sources.keys import Key
 from tarloom.storage import urls
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.stored.known import CheckNewIds
 from tarloom.transforms.write_shards import AppendShards
-from tarloom.wording import bullets, plural, quote
+from tarloom.wording import bullets, plural
 
 _MAX_NAMED = 10
 
@@ -29,7 +27,8 @@ _MAX_NAMED = 10
 def append_new_chunks(driver: Driver, listing: Listing) -> Result:
     old, config = driver.base(), listing.config
     recipe = listing.recipe
-    warnings = check_recipe(recipe, config.output, old.manifest) + _check_steps(config, old.manifest)
+    warnings = check_recipe(recipe, config.output, old.manifest)
+    _check_steps(config)
     # A lone `test-0.tar` is of another split than the `train-0.tar` that the dataset has read.
     listing = listing.beside(
         urls.absolute(each.url, old.folder.url if old.folder.is_local else None) for each in old.manifest.inputs
@@ -79,24 +78,8 @@ def _new_chunks_of(listing: Listing, manifest: Manifest, output: str) -> Listing
     return new
 
 
-def _check_steps(config: Config, manifest: Manifest) -> list[str]:
-    """Refuse the steps that cannot work on the new samples alone. Return warnings."""
+def _check_steps(config: Config) -> None:
+    """Refuse the steps that cannot work on the new samples alone."""
     if config.weights or (config.sample and config.sample.count):
         key = "The weights of sources" if config.weights else "sample.count"
         raise ConfigError(f"{key} must see all samples at once, so it does not go with --append. {START_ANEW}")
-    _check_dedupe(config, manifest)
-    if config.dedupe and config.map:
-        return ["dedupe compares the new samples before the map with the old ones after it"]
-    return []
-
-
-def _check_dedupe(config: Config, manifest: Manifest) -> None:
-    fields = format_of(manifest).stored_fields(manifest.fields)
-    for key in map(Key, config.dedupe or ()):
-        is_field = any(key.names_field(name, ext) for name, field in fields.items() for ext in ("", *field.extensions))
-        is_value = key.expression and all(path.is_built_in or fields_at(path, fields) for path in key.paths)
-        if not (is_field or is_value):
-            raise ConfigError(
-                f"dedupe: the dataset does not hold {quote(key.text)}, so new samples cannot be compared with the old "
-                f"ones. Leave dedupe out. {START_ANEW}"
-            )

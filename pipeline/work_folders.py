@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tarloom.dataset.folder import OutputFolder
+from tarloom.dataset.takedowns import Inheritance
 from tarloom.errors import StorageError
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.listing import Listing
@@ -79,6 +80,17 @@ def for_run(workspace: Workspace, run: Folder, is_local_runner: bool, cache_dir:
     return replace(workspace, cache=cache, scans=scans, progress=run / "progress", spill=spill, lists=lists)
 
 
+def _inheritance(listing: Listing) -> Inheritance:
+    """Return what the job takes over from the datasets that it reads."""
+    found = Inheritance()
+    for name, source in listing.sources.items() or [("", listing)]:
+        for folder, manifest, plain_files in source.origins:
+            may_have_origins = "map" in manifest.config or bool(manifest.ancestors)
+            is_traced = not (plain_files and may_have_origins and any(shard.has_lineage for shard in manifest.shards))
+            found += Inheritance.of_input(folder, manifest, f"{name}/" if name else "", is_traced)
+    return found
+
+
 def context_for(listing: Listing, workspace: Workspace) -> JobContext:
     config = listing.config
     recipe = listing.recipe
@@ -88,11 +100,8 @@ def context_for(listing: Listing, workspace: Workspace) -> JobContext:
         inputs=store_if_long(listing.blobs, workspace),
         is_repeatable=not config.map,
         report=render_report,
+        inheritance=_inheritance(listing),
     )
-    if config.input and any(chunk.format == "dataset" for chunk in listing.chunks):
-        from tarloom.sources.dataset import removed_lists  # It is slow to import.
-
-        job = replace(job, removed_lists=removed_lists(listing.chunks))
     places = (*listing.blobs, workspace.staging, workspace.cache if config.map else None)
     may_be_remote = not all(place.is_local for place in places if place)
     if may_be_remote and workspace.spill and workspace.staging and workspace.staging.is_local:

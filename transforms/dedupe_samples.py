@@ -10,6 +10,7 @@ from apache_beam.pvalue import PCollection, TaggedOutput
 from tarloom.batches import Batch, SampleBatch
 from tarloom.runtime.shuffle import Group, Keyed, batches_in, gather, partition_keys, partitions_of
 from tarloom.samples.dedupe import drop_duplicates, first_of_each_key, with_keys
+from tarloom.samples.filter import TakedownFilter
 from tarloom.samples.splits import Splitter
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
@@ -55,7 +56,8 @@ class DedupeSamples(Transform[Samples, Samples]):
         splitter = Splitter(self._splits) if self._splits.split_from else None
         batches = probe_if_needed(batches, needs, branch)
         count = self._partition_count(branch)
-        sent = branch.apply(batches, "Send", _SendFn(self._keys, splitter), Keyed, count)
+        send = _SendFn(self._keys, splitter, TakedownFilter(branch.context.job.inheritance))
+        sent = branch.apply(batches, "Send", send, Keyed, count)
         partitions = group_by_key("Key", *sent, *self._earlier_keys(samples, count, branch))
         kept, duplicates = branch.apply(partitions, "Keep", _KeepFn(), SampleBatch, duplicates=Batch)
         branch.posting.duplicates.append(duplicates)
@@ -71,11 +73,13 @@ class DedupeSamples(Transform[Samples, Samples]):
 
 
 class _SendFn(Step):
-    def __init__(self, keys: Sequence[Key], splitter: Splitter | None) -> None:
-        self._keys, self._splitter = keys, splitter
+    def __init__(self, keys: Sequence[Key], splitter: Splitter | None, removed: TakedownFilter) -> None:
+        self._keys, self._splitter, self._removed = keys, splitter, removed
 
     def process(self, samples: SampleBatch, partitions: int) -> list[Keyed]:
-        samples = with_keys(samples, self._keys, self.stats, self._splitter)
+        samples = self._removed.apply(with_keys(samples, self._keys, self.stats, self._splitter), self.stats)
+        if not samples:
+            return []
         return self.send(
             samples, partition_keys(partitions_of(pc.coalesce(samples["key"], samples["id"]), partitions), partitions)
         )

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from apache_beam.pvalue import PCollection
 from tarloom.batches import SampleBatch
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.recipe import Config
+from tarloom.dataset.takedowns import Inheritance
 from tarloom.errors import ConfigError
 from tarloom.formats import format_for
 from tarloom.operations.append import Append
@@ -22,7 +24,8 @@ from tarloom.transforms.account import declared_fields
 from tarloom.transforms.assign_buckets import assign_buckets
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.cut_shards import classes_of, cut_shards, unwritten_fields
-from tarloom.transforms.ledger import Ledger
+from tarloom.transforms.keep_out import keep_out
+from tarloom.transforms.ledger import Ledger, context_of
 from tarloom.transforms.probe import probe_for_layout, probe_if_needed
 from tarloom.transforms.stage_values import stage_values
 from tarloom.transforms.step import Transform
@@ -49,17 +52,23 @@ class WriteShards(Transform[PCollection[Any], PCollection[dict[str, Any]]]):
             raise ConfigError(f"max_rejected is a share from 0 to 1, not {max_rejected}")
         given = dict(path) if isinstance(path, Mapping | OutputSpec) else {"path": path}
         self._spec = OutputSpec.of(given | settings, "output")
-        OutputFolder(self._spec)  # It refuses a path that cannot be one.
+        output = OutputFolder(self._spec)  # It refuses a path that cannot be one.
         self._max_rejected, self._overwrite, self._ledger = max_rejected, overwrite, ledger
         self._planner: Callable[[NewSamples], Planner] = FirstRun
+        self._own_takedowns = Inheritance()
+        if overwrite and not (ledger and context_of(ledger).job.recipe):  # A job has looked them up already.
+            self._own_takedowns = Inheritance.of_output(output.folder, output.manifest())
 
     def expand(self, elements: PCollection[Any]) -> PCollection[dict[str, Any]]:
         branch, spec = Branch(elements, self._ledger), self._spec
+        job = branch.context.job
+        branch.context = replace(branch.context, job=replace(job, inheritance=job.inheritance + self._own_takedowns))
         staging, inferred_types = staging_for(spec, branch), format_for(spec).inferred_types
         if branch.has_unique_ids:
             samples = branch.input(SampleBatch)
         else:
             samples = stage_values(elements, staging, inferred_types, branch)
+        samples = keep_out(samples, branch)  # A `map` may have given them removed ids.
         samples = probe_if_needed(samples, Needs(types=inferred_types), branch)
         samples = probe_for_layout(samples, spec.layout, branch)
         if spec.bucket_by:

@@ -105,13 +105,15 @@ def run(
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BEAM OPTIONS]")
 @click.option("--ids", metavar="FILE", help="A file with one id on each line.")
 @click.option("--where", metavar="EXPR", help="An expression, as in filter, such as 'json.score < 0.2'.")
+@click.option("--removed-from", metavar="DATASET", help="Apply the takedowns of a dataset that this one was made of.")
+@click.option("--keep-history", is_flag=True, help="Leave the earlier versions, and keep no id out of later jobs.")
 @click.option("--dry-run", is_flag=True, help="Count the samples and the shards. Write nothing.")
 @_take_over
 @click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Set output.storage_options or staging.")
 @_workers
 @_debug
 def remove(output: str, arguments: Sequence[str], **flags: Any) -> None:
-    """Take samples out of a dataset, and out of its earlier versions.
+    """Take samples out of a dataset and its earlier versions, and keep them out.
 
     Only the shards that held them are written again. Other options, such as --runner, go to Beam.
     """

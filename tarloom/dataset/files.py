@@ -61,7 +61,8 @@ class Publication(Struct):
     """Public files to delete."""
     garbage: list[str] = []
     """Private files to delete."""
-    is_takedown: bool = False
+    traces: bytes | None = None
+    """The `Traces` of a takedown, in MessagePack."""
 
 
 def retired_name(name: str, crc: str) -> str:

@@ -24,7 +24,7 @@ REPORT = "report.html"
 REMOVED = "removed"
 """The folder that lists the ids of removed samples."""
 INHERITED = f"{REMOVED}/inherited-"
-"""Starts the names of the lists that came from a dataset which was the input."""
+"""Starts the names of the lists that came from the datasets which a job has read."""
 _LISTS = ("rejects/", "duplicates/", f"{REMOVED}/", "added/")
 FORMAT_VERSION = 3
 COUNTS = (
@@ -45,6 +45,19 @@ class Input(Struct, omit_defaults=True):
     """The config key that named it, such as `input` or `drop_ids`. None before format version 3."""
     name: str = ""
     """What the ids that tarloom makes up for its samples start with, if that is more than its file's name."""
+
+
+class Ancestor(Struct, frozen=True, omit_defaults=True):
+    """A dataset whose samples this one was made of, directly or through others."""
+
+    place: str
+    """A hash of its URL."""
+    job: str
+    """Its first job, by which it is known after a move."""
+    prefix: str = ""
+    """What `sources` has put before its ids."""
+    is_traced: bool = True
+    """False if its shards were read as plain files, without the origins in their index."""
 
 
 class Kind(Struct):
@@ -114,6 +127,9 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     changed: dict[str, tuple[Any, Any]] = {}
     """The rules that an append gave otherwise than the job before it, each as it was and as it is now."""
     where: str | None = None
+    """The condition of a removal. A takedown blanks the literals of all."""
+    keeps_history: bool = False
+    """Whether a removal left the earlier versions as they were."""
     not_found: Kind | None = None
     """The ids that were to be removed, and that no sample had."""
     emptied: dict[str, int] = {}
@@ -183,6 +199,7 @@ class Manifest(Struct, kw_only=True):
     code: str | None = None
     """A hash of the code of the first job's `map`."""
     inputs: list[Input] = []
+    ancestors: list[Ancestor] = []
     history: list[Change] = []
     own_fields: dict[str, FieldInfo] | None = None
     """If there are companions, the fields in the shards themselves. `fields` then describes both together."""

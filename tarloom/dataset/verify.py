@@ -176,12 +176,19 @@ def _count_fault(manifest: Manifest) -> str | None:
 
 
 def _lists_fault(folder: Folder, manifest: Manifest) -> str | None:
-    removals = [change for change in manifest.history if change.kind == "remove"]
-    lists = (
+    lists = [
         ("rejects/", "samples_rejected", manifest.counts.get("samples_rejected", 0)),
         ("duplicates/", "filtered.dedupe", manifest.filtered.get("dedupe", 0)),
-        (f"{REMOVED}/", "the history's count", sum(c.samples + c.only_in_old_versions for c in removals)),
-    )
+    ]
+    removed = [name for name in manifest.removed_lists if name in manifest.checksums]
+    for name, blob in zip(removed, _located(folder, manifest, removed), strict=True):
+        if blob and checksum(blob) != manifest.checksums[name]:
+            return f"{name} is not as it was written, so removed samples could come back"
+    # Earlier releases recorded no checksum, and listed only the ids that they had found.
+    if not removed:
+        removals = (change for change in manifest.history if change.kind == "remove" and not change.keeps_history)
+        if count := sum(change.samples for change in removals):
+            lists.append((f"{REMOVED}/", "the history's count", count))
     own = [name for name in manifest.files if not name.startswith(INHERITED)]
     for prefix, key, count in lists:
         blobs = _located(folder, manifest, [name for name in own if name.startswith(prefix)])

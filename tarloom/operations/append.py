@@ -21,13 +21,13 @@ from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, Format
 from tarloom.model import Fault, Shard
 from tarloom.operations.fields import all_joined, misfit
+from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
-from tarloom.runtime.stats import MAX_EXAMPLES, Stats
+from tarloom.runtime.stats import MAX_EXAMPLES
 from tarloom.sharding.plan import split_order, with_path
 from tarloom.specs import OutputSpec
-from tarloom.storage.folder import Folder
 from tarloom.transaction.plan import Plan, Planner, Situation
-from tarloom.wording import bullets, printable, quote_some
+from tarloom.wording import bullets, quote_some
 
 START_ANEW = "Or run all chunks without --append, into a new folder or with --overwrite."
 _SPLITTING = ("splits", "split_by", "split_from", "split_seed", "input.ignore_splits")
@@ -41,32 +41,14 @@ def id_keys(ids: Array, format: Format) -> Array:
     return name_keys(format.original_ids(format.stored_ids(ids)))
 
 
-def removed_ids(folder: Folder, name: str) -> Array:
-    """Read one of the lists in `removed/`."""
-    data = folder.read(name)
-    try:
-        if data is not None:
-            return columns.from_texts(json.loads(line)["id"] for line in data.splitlines())
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    raise DataError(
-        f"{folder}/{printable(name)} is missing or damaged, so removed samples could come back. "
-        "Restore it, or put an empty file there to allow that."
-    )
+def without_known(samples: SampleBatch, present: Array) -> tuple[SampleBatch, SampleBatch]:
+    """Return the samples whose ids are new, and with a fault those that the dataset has.
 
-
-def without_known(
-    samples: SampleBatch, present: Array, removed: Array, stats: Stats
-) -> tuple[SampleBatch, SampleBatch]:
-    """Return the samples whose ids are new, and with a fault those that the dataset has. Filter out removed ones.
-
-    The samples have their `id_key`, and the two lists are of such keys.
+    The samples have their `id_key`, and `present` is a list of such keys.
     """
-    keys, samples = samples["id_key"], samples.without("id_key")
-    is_removed, is_present = (columns.to_mask(pc.is_in(keys, ids)) for ids in (removed, present))
-    stats.filter_out(samples.filter(is_removed), "remove")
+    is_present, samples = columns.to_mask(pc.is_in(samples["id_key"], present)), samples.without("id_key")
     samples = samples.with_faults(dict.fromkeys(is_present.nonzero()[0].tolist(), _ID_IS_TAKEN))
-    return samples.filter(~(is_removed | is_present)), samples.filter(is_present & ~is_removed)
+    return samples.filter(~is_present), samples.filter(is_present)
 
 
 def check_recipe(recipe: Recipe, spec: OutputSpec, base: Manifest) -> list[str]:
@@ -157,7 +139,7 @@ class Append(Planner):
             files=[*base.files, *reject_files, *duplicate_files],
             inputs=[*base.inputs, *(replace(each, revision=revision) for each in inputs)],
         )
-        return Plan(
+        plan = Plan(
             manifest,
             {key: shards[number] for key, number in numbers.items()},
             own_fields,
@@ -166,6 +148,7 @@ class Append(Planner):
             lines=stats.counts["samples_rejected"] + stats.filtered["dedupe"],
             stop=stop,
         )
+        return with_inheritance(plan, situation)
 
     def _check_fields(self, situation: Situation, own_fields: FieldInfos, new: FieldInfos) -> None:
         base, declared = situation.base, self.samples.declared

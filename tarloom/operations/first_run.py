@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 import tarloom
 from tarloom.dataset.index import planned_part
-from tarloom.dataset.manifest import INHERITED, Manifest
+from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.recipe import Recipe, inputs_of
 from tarloom.dataset.verify import bad_files, bad_shards
 from tarloom.errors import DataError
 from tarloom.hashing import fingerprint
+from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
 from tarloom.sharding.plan import list_files, shard_settings, with_path
-from tarloom.storage.read import stream
 from tarloom.transaction.job import Job
 from tarloom.transaction.lock import FIRST_RUN
 from tarloom.transaction.plan import Plan, Planner, Situation, another_job_error
@@ -27,7 +27,7 @@ class FirstRun(Planner):
     samples: NewSamples
 
     def plan(self, situation: Situation) -> Plan:
-        plan, head, job = self._on_empty_base(situation), situation.head, situation.job
+        plan, head, job = with_inheritance(self._on_empty_base(situation), situation), situation.head, situation.job
         if head is None or job.dry_run or plan.stop:
             return plan
         is_same_job = job.recipe.has_made(head) if job.recipe else plan.manifest.job == head.first_job
@@ -48,9 +48,7 @@ class FirstRun(Planner):
             shard.sample_index = planned_part(shard.path)
         reject_files = list_files("rejects", stats.counts["samples_rejected"])
         duplicate_files = [] if stop else list_files("duplicates", stats.filtered["dedupe"])
-        inherited = () if stop else enumerate(job.removed_lists)
-        lists = {f"{INHERITED}{number:05d}.jsonl": b"".join(stream(blob)) for number, blob in inherited}
-        manifest.files = [*reject_files, *duplicate_files, *lists]
+        manifest.files = [*reject_files, *duplicate_files]
         return Plan(
             manifest,
             {key: manifest.shards[number] for key, number in numbers.items()},
@@ -58,7 +56,6 @@ class FirstRun(Planner):
             reject_files=reject_files,
             duplicate_files=duplicate_files,
             lines=stats.counts["samples_rejected"] + stats.filtered["dedupe"],
-            lists=lists,
             past={},
             stop=stop,
         )

@@ -16,6 +16,7 @@ from tarloom.dataset.files import locate
 from tarloom.dataset.index import BadIndex, PartReader
 from tarloom.dataset.index.layout import group_count
 from tarloom.dataset.manifest import Change, Manifest, format_of
+from tarloom.dataset.traces import Traces
 from tarloom.errors import DataError
 from tarloom.model import CHUNK_SHIFT, Shard
 from tarloom.operations.append import id_keys
@@ -93,7 +94,8 @@ class Repair(Planner):
         # The earlier versions have lost the same files, so they get the new ones too.
         manifest = situation.next_version(change, shards=shards, past=situation.job.id)
         fields, past = layer_manifest(base).fields, situation.versions.all()
-        return Plan(manifest, damaged, fields, rewrites, past=past, is_repair=True)
+        traces = Traces(is_repair=True) if base.removed_lists else None
+        return Plan(manifest, damaged, fields, rewrites, past=past, traces=traces, is_repair=True)
 
     def settle(self, base: Manifest | None, written: Manifest, job: Job) -> Manifest:
         assert base is not None

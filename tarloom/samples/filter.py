@@ -1,14 +1,18 @@
 """Keeps samples by an expression or by lists of ids."""
 
+from functools import cached_property
+
 import numpy as np
 import pyarrow.compute as pc
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array
+from tarloom.dataset.takedowns import Inheritance, Takedowns
 from tarloom.expressions.evaluate import Evaluated, evaluate_condition
 from tarloom.expressions.expression import Expression
 from tarloom.runtime.stats import Stats
+from tarloom.samples.mixing import mixed_samples
 from tarloom.samples.usage import field_usage
 
 
@@ -40,3 +44,21 @@ def filter_by_ids(samples: SampleBatch, lists: dict[str, Array], stats: Stats) -
             stats.filter_out(samples.filter(~is_kept), key)
             samples = samples.filter(is_kept)
     return samples
+
+
+class TakedownFilter:
+    """Filters out what was taken down. It reads the lists on first use, so that they stay out of the graph."""
+
+    def __init__(self, inheritance: Inheritance, source: str | None = None) -> None:
+        self._inheritance, self._source = inheritance, source
+
+    @cached_property
+    def takedowns(self) -> Takedowns:
+        return self._inheritance.takedowns()
+
+    def apply(self, samples: SampleBatch, stats: Stats) -> SampleBatch:
+        if not self.takedowns:
+            return samples
+        is_removed = self.takedowns.reach(mixed_samples(samples, self._source, 0) if self._source else samples)
+        stats.filter_out(samples.filter(is_removed), "remove")
+        return samples.filter(~is_removed)

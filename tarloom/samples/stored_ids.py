@@ -1,8 +1,10 @@
 """Finds the samples of a written dataset that an id list names."""
 
 import contextlib
+import itertools
 import posixpath
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -26,10 +28,19 @@ _THREADS = 8
 _MIN_IDS_AT_ONCE = 1 << 16
 
 
-def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, removed: Iterable[Array]) -> Array:
-    """Return the ids that the entries name, and the entries that name none, in order. Raise `DataError` for a doubt.
+class Listed(NamedTuple):
+    ids: Array
+    """Those that the entries name, as they came or as readers give them."""
+    unknown: Array
+    """What the other entries give as an id."""
+    awaited: Array
+    """The ids that those may stand for, if their samples come later."""
 
-    `removed` are the ids of earlier removals. An entry for one of them must not pass to the next best sample.
+
+def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Iterable[Array]) -> Listed:
+    """Decide what each entry names. Raise `DataError` for a doubt.
+
+    `others` are ids that the dataset knows but lacks. An entry for one of them must not pass to the next best sample.
     """
     format, roles = format_of(manifest), entries.numbers("role")
     is_plain = ~columns.to_mask(pc.is_in(entries["entry"], entries["entry"].filter(roles == Role.RIVAL)))
@@ -39,37 +50,61 @@ def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, removed: Iter
     as_stored, is_there = format.stored_ids(plain), np.zeros(len(plain), np.bool_)
     for ids, _ in _stored_ids(folder, manifest, len(entries)) if len(plain) else ():
         is_there |= columns.to_mask(pc.or_(pc.is_in(plain, ids), pc.is_in(as_stored, ids)))
-    found = [plain.filter(is_there)]
+    found, lost, suffixes = [plain.filter(is_there)], entries.slice(0, 0), []
     if rest := entries.filter(~columns.to_mask(pc.is_in(entries["entry"], found[0]))):
         rest = Batch.concat([rest, *_by_naming_rules(rest, manifest)])
         guesses, suffixes = list_guesses(rest), _suffixes(rest["text"], manifest)
         parts = ((format.original_ids(ids), split) for ids, split in _stored_ids(folder, manifest, len(entries)))
         hits = [
             claims_on_guesses(guesses, list_claims(_as_samples(ids, split, suffixes)))
-            for group in (parts, ((ids, None) for ids in removed if len(ids)))
+            for group in (parts, ((ids, None) for ids in _joined(others, len(entries))))
             for ids, split in group
         ]
-        found += resolve(rest, Batch.concat(hits), "ids")
-    unique = pc.unique(columns.concat(found))
-    if not len(unique):
+        ids, unknown = resolve(rest, Batch.concat(hits), "ids")
+        found.append(ids)
+        lost = rest.filter(columns.to_mask(pc.is_in(rest["entry"], unknown)))
+    roles = lost.numbers("role")
+    unknown = _in_order(lost["text"].filter(roles == Role.KEY))
+    if not (len(unknown) or any(map(len, found))):
         raise ConfigError("The list of ids is empty: it has only a header or comments.")
+    spelled = lost["text"].filter((roles == Role.KEY) | (roles == Role.PARSED))
+    return Listed(_in_order(columns.concat(found)), unknown, _awaited(spelled, suffixes, manifest))
+
+
+def _in_order(ids: Array) -> Array:
+    unique = pc.unique(ids.cast(columns.BINARY))
     return unique.take(pc.sort_indices(unique))
 
 
+def _awaited(texts: Array, suffixes: list[str], manifest: Manifest) -> Array:
+    """Return the texts as ids: a file's name also without its ending, and a bare id also under each source."""
+    ids = columns.to_texts(texts)
+    ids += [id.removesuffix(f".{suffix}") for suffix in suffixes for id in ids if id.endswith(f".{suffix}")]
+    bare = [id for id in ids if id.partition("/")[0] not in manifest.sources]
+    return columns.from_texts([*ids, *(f"{name}/{id}" for name in manifest.sources for id in bare)])
+
+
 def _stored_ids(folder: Folder, manifest: Manifest, at_once: int) -> Iterator[tuple[Array, str | None]]:
-    """Yield ids of one split, about as many at a time as the list has, so that the cost is the sum of the two."""
+    """Yield ids of one split at a time."""
     splits = dict.fromkeys(shard.split for shard in manifest.shards)
     for split in splits:
         shards = [shard for shard in manifest.shards if shard.split == split]
-        held: list[Array] = []
-        count = 0
         parts = in_order(lambda shard: list(DatasetIndex(folder, manifest, [shard]).ids(0)), shards, _THREADS)
-        for number, ids in enumerate(parts, 1):
-            held += ids
-            count += sum(map(len, ids))
-            if count >= max(at_once, _MIN_IDS_AT_ONCE) or number == len(shards):
-                yield columns.concat(held), split if len(splits) > 1 else None
-                held, count = [], 0
+        for ids in _joined(itertools.chain.from_iterable(parts), at_once):
+            yield ids, split if len(splits) > 1 else None
+
+
+def _joined(parts: Iterable[Array], at_once: int) -> Iterator[Array]:
+    """Yield about as many ids at a time as the list has, so that the cost is the sum of the two."""
+    held, count = [], 0
+    for ids in parts:
+        held.append(ids)
+        count += len(ids)
+        if count >= max(at_once, _MIN_IDS_AT_ONCE):
+            yield columns.concat(held)
+            held, count = [], 0
+    if count:
+        yield columns.concat(held)
 
 
 def _suffixes(texts: Array, manifest: Manifest) -> list[str]:

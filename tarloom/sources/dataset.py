@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -17,7 +17,7 @@ from tarloom.columns import Array
 from tarloom.dataset.companions import PLACEHOLDER, added_layers, layer_manifest
 from tarloom.dataset.files import locate_all
 from tarloom.dataset.index import DatasetIndex
-from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest, require_manifest
+from tarloom.dataset.manifest import MANIFEST, Manifest, format_of, read_manifest
 from tarloom.dataset.ownership import Ownership
 from tarloom.dataset.versions import open_version, read_outline, split_version
 from tarloom.errors import DataError
@@ -32,9 +32,7 @@ from tarloom.sources.records.shards import open_shard_rows, stored_extensions
 from tarloom.sources.records.values import with_labels
 from tarloom.specs import InputSpec
 from tarloom.storage import urls
-from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
-from tarloom.storage.read import stat
 from tarloom.storage.retry import NotFound
 from tarloom.tar.header import Damage
 from tarloom.wording import bullets, plural, quote_some
@@ -130,13 +128,6 @@ def dataset_chunks(folder: Folder, manifest: Manifest) -> list[Chunk]:
         )
         for (shard, file), blob in zip(files, filter(None, blobs), strict=True)
     ]
-
-
-def removed_lists(chunks: Iterable[Chunk]) -> tuple[Blob, ...]:
-    """Return the files of removed ids, in the datasets that these chunks are of."""
-    folders = dict.fromkeys(_folder_of(chunk) for chunk in chunks if chunk.format == DatasetSource.name)
-    files = ((folder, name) for folder in folders for name in require_manifest(folder).removed_lists)
-    return tuple(stat(folder.url_of(name), folder.options) for folder, name in files)
 
 
 def _folder_of(chunk: Chunk) -> Folder:

@@ -156,6 +156,7 @@ class Commit:
         self.draft.check_lock()
         prepared = [*self._written, *self._copies]
         prepared += [self.draft.write_bytes(name, data) for name, data in self.begun.plan.lists.items()]
+        prepared += [self.draft.write_bytes(name, data, private=True) for name, data in self.begun.plan.past_lists]
         prepared += self._write_for_readers(manifest, stats, prepared)
         self._store_records()
         data = manifest.as_bytes()
@@ -255,7 +256,7 @@ class Commit:
             list(moves.values()),
             dropped | abandoned,
             [name for name in garbage if name not in needed],
-            begun.plan.is_takedown,
+            msgspec.msgpack.encode(begun.plan.traces) if begun.plan.traces else None,
         )
 
     def _outdated_state(self) -> Iterator[str]:

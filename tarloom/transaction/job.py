@@ -1,11 +1,12 @@
 """What a transaction is asked to do, as far as that is known before its graph runs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.recipe import Recipe
+from tarloom.dataset.takedowns import Inheritance
 from tarloom.hashing import fingerprint
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
@@ -55,8 +56,8 @@ class Job:
     """Whether a finished job compares its files' checksums, and not only their sizes."""
     is_repeatable: bool = True
     """False if two tries may get other samples under one id, as with a `map`."""
-    removed_lists: tuple[Blob, ...] = ()
-    """Those of the datasets that it reads. Its output takes them over, so that an append keeps those ids out."""
+    inheritance: Inheritance = field(default_factory=Inheritance)
+    """The takedowns that it heeds, and passes on to its output."""
     staging: Folder | None = None
     """The job's own, which its commit removes. None if it has no graph."""
     shared_stagings: tuple[Folder, ...] = ()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 import tarloom
 from tarloom.dataset.manifest import Change, Manifest, no_dataset
+from tarloom.dataset.traces import Label, Traces
 from tarloom.dataset.versions import Version, Versions
 from tarloom.errors import DataError
 from tarloom.formats.base import FieldInfos
@@ -20,12 +21,14 @@ from tarloom.transaction.job import Job
 
 
 class Rewrite(NamedTuple):
-    """A stored shard or companion that is written again without some rows. With no rows, only its indexes are."""
+    """A stored file that is written again without some rows. Without rows or labels, only its indexes are."""
 
     shard: Shard
     rows: list[int]
     version: tuple[int, str]
     """The number and the job of a version that has it."""
+    labels: frozenset[Label] = frozenset()
+    """The classes that its schema must no longer name."""
 
 
 @dataclass
@@ -52,8 +55,10 @@ class Plan:
     """Other files for `manifest.lists`, with their content."""
     past: dict[int, Version] | None = None
     """The earlier versions to keep, by number, if those are not simply the base and all that it keeps."""
-    is_takedown: bool = False
-    """Whether backups and previews that may hold payloads must go."""
+    past_lists: list[tuple[str, bytes]] = field(default_factory=list)
+    """The names and contents of new lists that only those versions have."""
+    traces: Traces | None = None
+    """If set, backups and edited files lose these words, and what they hold of removed samples."""
     is_repair: bool = False
     """Whether it keeps the base's samples. A file that has changed is then backed up and replaced."""
     is_empty: bool = False

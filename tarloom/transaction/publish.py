@@ -4,28 +4,26 @@ All of it follows from the stored `Publication`, so anyone who finds it unfinish
 """
 
 import posixpath
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import msgspec
+
 from tarloom.dataset.files import STATE, Move, Publication, Unedited, publication_name, read_publication
 from tarloom.dataset.folder import OutputFolder
-from tarloom.dataset.manifest import MANIFEST, REPORT, parse_manifest
-from tarloom.dataset.ownership import BACKUPS
+from tarloom.dataset.manifest import MANIFEST, Manifest, parse_manifest
+from tarloom.dataset.traces import Traces
 from tarloom.dataset.versions import Version, Versions
-from tarloom.formats.card import CARD
 from tarloom.storage.blob import Blob
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import checksum
 from tarloom.storage.retry import NotFound
+from tarloom.transaction.erase import erase_outside_versions
 from tarloom.transaction.lock import Lock
 from tarloom.transaction.tasks import Task, tasks_for
-
-_PREVIEWS = re.compile(rb'<section id="previews">.*?</section>', re.DOTALL)
-_WITHOUT_PAYLOADS = (MANIFEST, CARD, "rejects/", "duplicates/", "sizes.json", "shardindex", ".nv-meta/", "index/")
 
 
 @dataclass(frozen=True)
@@ -58,9 +56,12 @@ class Publisher:
         folder, publication, name = self.output.folder, self.publication, publication_name(self.manifest)
         if not _exists(folder, name):
             return
-        self._store_record()
-        if publication.is_takedown:
-            _delete_payloads_outside_shards(folder)
+        manifest = parse_manifest(self.manifest, f"{folder}/{MANIFEST}")
+        self._store_record(manifest)
+        if publication.traces:
+            traces = msgspec.msgpack.decode(publication.traces, type=Traces)
+            rewritten = {*publication.dropped, *(move.target for move in publication.moves)}
+            erase_outside_versions(self.output, manifest, traces, set() if traces.is_repair else rewritten)
         for staging in (*stagings, self.output.state / "tmp"):
             staging.clear()
         Lock(folder).release(publication.attempt)
@@ -69,8 +70,7 @@ class Publisher:
         for emptied in sorted(set(_folders_above(deleted)) - {STATE}, reverse=True):
             (folder / emptied).remove_if_empty()
 
-    def _store_record(self) -> None:
-        manifest = parse_manifest(self.manifest, f"{self.output.folder}/{MANIFEST}")
+    def _store_record(self, manifest: Manifest) -> None:
         versions = Versions(self.output.folder, manifest)
         earlier = None if self.publication.time else versions.find(manifest.version)
         versions.store(Version(manifest, earlier.time if earlier else self.publication.time))
@@ -117,18 +117,6 @@ def _drop(folder: Folder, dropped: tuple[str, Unedited]) -> None:
     blob = folder.stat(name)
     if blob and (_is_still(blob, unedited) or checksum(blob) == unedited.crc32c):
         folder.delete([name])
-
-
-def _delete_payloads_outside_shards(folder: Folder) -> None:
-    """Cut the previews out of edited reports, and delete the backups of shards, whose samples are unknown."""
-    backups = folder / BACKUPS
-    names = backups.sizes(deep=True)
-    reports = [name for name in names if name.startswith(REPORT)]
-    for place, name in [(folder, REPORT), *((backups, name) for name in reports)]:
-        page = place.read(name) or b""
-        if _PREVIEWS.search(page):
-            place.write(name, _PREVIEWS.sub(b"", page))
-    backups.delete(name for name in names if not name.startswith((REPORT, *_WITHOUT_PAYLOADS)))
 
 
 def _folders_above(names: Iterable[str]) -> Iterator[str]:

@@ -13,8 +13,10 @@ from tarloom.dataset.companions import layer_manifest
 from tarloom.dataset.index import DatasetIndex, PartWriter, build_part, planned_part
 from tarloom.dataset.manifest import format_of
 from tarloom.dataset.shards import open_shard, stat_shard
+from tarloom.dataset.traces import Traces
+from tarloom.dataset.verify import bad_contents
 from tarloom.dataset.versions import read_outline
-from tarloom.errors import TarloomError
+from tarloom.errors import DataError, TarloomError
 from tarloom.formats.base import FieldInfos, Format
 from tarloom.formats.dali import index_bytes
 from tarloom.formats.energon import offsets_bytes
@@ -96,13 +98,18 @@ def rewrite_shard(draft: Draft, rewrite: Rewrite, on_progress: OnProgress) -> Wr
     started = time.time()
     receipt = draft.kept(rewrite.shard)
     if receipt is None:
-        receipt = _without_rows(draft, rewrite, on_progress) if rewrite.rows else _with_new_indexes(draft, rewrite)
+        is_copied = rewrite.rows or rewrite.labels
+        receipt = _without_rows(draft, rewrite, on_progress) if is_copied else _with_new_indexes(draft, rewrite)
     return Written(receipt, started, time.time())
 
 
 def _without_rows(draft: Draft, rewrite: Rewrite, on_progress: OnProgress) -> Receipt:
     old, folder, rows = rewrite.shard, draft.output.folder, np.array(rewrite.rows, np.int64)
     layer = layer_manifest(read_outline(folder, *rewrite.version), old)
+    layer = replace(layer, fields=Traces(labels=rewrite.labels).in_fields(layer.fields))
+    # A file that loses rows was checked when they were selected.
+    if not rewrite.rows and (faults := bad_contents(folder, layer, [old], checksums=True)):
+        raise DataError(f"{folder}/{old.path} is damaged: {faults[old.path]}. Repair it, with --take-over.")
     format, starts, stops = format_of(layer), [], []
     part = PartWriter(format, layer.fields)
     for samples in DatasetIndex(folder, layer, [old]).own_samples(0):

@@ -80,12 +80,13 @@ def test_what_is_refused_or_not_found_changes_nothing(tmp_path):
     run(config(tmp_path))
     before = files(out, hidden=True)
     with pytest.warns(TarloomWarning, match="does not have 1 of the ids: 'nobody'"):
-        assert remove(out, ["nobody"])["history"] == []
+        assert remove(out, ["nobody"], keep_history=True)["history"] == []
+    assert remove(out, where="txt == 'nobody'")["history"] == []
     with pytest.raises(DataError, match="would remove all 4 samples"):
         remove(out, where="cls == 'cat' or npy.shape[0] == 2")
     for arguments, message in [
         ({"where": "jsn.n > 1"}, "Did you mean 'json'"),
-        ({"where": "id == 'a'", "ids": ["a"]}, "not both"),
+        ({"where": "id == 'a'", "ids": ["a"]}, "only one of"),
         ({"ids": []}, "is empty"),
         ({"ids": [1]}, "a str, not int"),
         ({}, "Say which samples"),

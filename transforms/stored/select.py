@@ -1,40 +1,44 @@
-"""`RemoveSamples`: finds samples in the shards of every version, and writes the shards that had any again."""
+"""`RemoveSamples`: finds samples in the shards of a dataset, and writes the shards that had any again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from apache_beam.pvalue import AsIter, PBegin, TaggedOutput
+from apache_beam.pvalue import AsIter, PBegin
 
 from tarloom.dataset.manifest import read_manifest
+from tarloom.dataset.takedowns import Takedowns
 from tarloom.dataset.versions import Versions
 from tarloom.errors import TarloomError
 from tarloom.operations.remove import Remove
 from tarloom.operations.rows import Outline
-from tarloom.operations.selection import Selection, Selector, Unwanted, earlier_states
+from tarloom.operations.selection import Finder, Selection, Selector, Unwanted, latest_first, shard_histories
 from tarloom.runtime.shuffle import Group, Keyed
 from tarloom.specs import OutputSpec
 from tarloom.transforms.branch import Branch
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.shuffle import as_task, flatten, group_by_key, impulse, tasks_in
 from tarloom.transforms.step import Step, Transform
-from tarloom.transforms.stored.shards import DatasetStep
 from tarloom.transforms.write_version import write_version
 
 
 class RemoveSamples(Transform[PBegin, None]):
-    def __init__(self, spec: OutputSpec, dataset: Outline, unwanted: Unwanted, ledger: Ledger) -> None:
+    def __init__(self, spec: OutputSpec, dataset: Outline, planner: Remove, ledger: Ledger) -> None:
         super().__init__()
-        self._spec, self._dataset, self._unwanted, self._ledger = spec, dataset, unwanted, ledger
+        self._spec, self._dataset, self._planner, self._ledger = spec, dataset, planner, ledger
 
     def expand(self, begin: PBegin) -> None:
-        branch = Branch(begin, self._ledger)
-        settings = self._dataset, self._unwanted, not branch.context.job.dry_run
-        latest, earlier = branch.apply(impulse(begin, "List"), "List", _ListFn(self._dataset), Keyed, earlier=Keyed)
-        (found,) = branch.apply(group_by_key("Latest", latest), "Select", _SelectFn(*settings), Selection)
-        (found_earlier,) = branch.apply(
-            group_by_key("Earlier", earlier), "SelectEarlier", _SelectEarlierFn(*settings), Selection, AsIter(found)
-        )
-        write_version(self._spec, Remove(self._unwanted), None, flatten("Selections", [found, found_earlier]), branch)
+        branch, dataset, unwanted = Branch(begin, self._ledger), self._dataset, self._planner.unwanted
+        (tasks,) = branch.apply(impulse(begin, "List"), "List", _ListFn(dataset, unwanted.is_takedown), Keyed)
+        find = _SearchFn(dataset, lambda _: Finder(dataset, unwanted))
+        (found,) = branch.apply(group_by_key("Find", tasks), "Find", find, object)
+        select = _SearchFn(dataset, partial(_selector, dataset, unwanted, not branch.context.job.dry_run))
+        (selections,) = branch.apply(group_by_key("Select", tasks), "Select", select, object, AsIter(found))
+        write_version(self._spec, self._planner, None, flatten("Findings", [found, selections]), branch)
+
+
+def _selector(dataset: Outline, unwanted: Unwanted, checks_shards: bool, found: Iterable[Takedowns]) -> Selector:
+    return Selector(dataset, unwanted, Takedowns.union(found), checks_shards)
 
 
 def _is_latest(dataset: Outline) -> bool:
@@ -43,40 +47,32 @@ def _is_latest(dataset: Outline) -> bool:
     return head is not None and head.job == dataset.manifest.job
 
 
-class _ListFn(DatasetStep):
-    def process(self, _: bytes) -> Iterator[Any]:
+class _ListFn(Step):
+    def __init__(self, dataset: Outline, in_all_versions: bool) -> None:
+        self._dataset, self._in_all_versions = dataset, in_all_versions
+
+    def process(self, _: bytes) -> Iterator[Keyed]:
         folder, base = self._dataset
         head = read_manifest(folder)
         if head is None or head.job != base.job:  # The plan step knows whether that is this very removal.
             return
-        yield from (as_task(str(number), shard) for number, shard in enumerate(head.shards))
-        for number, states in enumerate(earlier_states(Versions(folder, head))):
-            yield TaggedOutput("earlier", as_task(str(number), states))
+        versions = latest_first(Versions(folder, head)) if self._in_all_versions else [head]
+        yield from (as_task(str(number), states) for number, states in enumerate(shard_histories(versions)))
 
 
-class _SelectFn(Step):
-    def __init__(self, dataset: Outline, unwanted: Unwanted, checks_shards: bool) -> None:
-        self._dataset, self._unwanted, self._checks_shards = dataset, unwanted, checks_shards
+class _SearchFn(Step):
+    """One pass. Its searcher holds all ids, so a worker makes it once."""
 
-    def start(self) -> None:
-        self._selector: Selector | None = None
+    def __init__(self, dataset: Outline, make: Callable[[Iterable[Takedowns]], Finder | Selector]) -> None:
+        self._dataset, self._make = dataset, make
+        self._searcher: Finder | Selector | None = None
 
-    def process(self, group: Group, found: Iterable[Selection] = ()) -> Iterator[Selection]:
+    def process(self, group: Group, found: Iterable[Takedowns] = ()) -> Iterator[Takedowns | Selection]:
         try:
-            if self._selector is None:
-                ids = (id for selection in found for id in selection.ids) if self._unwanted.condition else ()
-                self._selector = Selector(self._dataset, self._unwanted, ids, self._checks_shards)
-            selections = [each for task in tasks_in(group) for each in self._select(self._selector, task)]
+            self._searcher = self._searcher or self._make(found)
+            findings: list[Any] = [each for task in tasks_in(group) for each in self._searcher.search(task, self.stats)]
         except TarloomError:
             if _is_latest(self._dataset):
                 raise
             return
-        yield from selections
-
-    def _select(self, selector: Selector, task: Any) -> Iterator[Selection]:
-        return selector.in_latest(task, self.stats)
-
-
-class _SelectEarlierFn(_SelectFn):
-    def _select(self, selector: Selector, task: Any) -> Iterator[Selection]:
-        return selector.in_earlier(task)
+        yield from findings

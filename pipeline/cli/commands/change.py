@@ -27,6 +27,8 @@ def remove(
     arguments: Sequence[str],
     ids: str | None,
     where: str | None,
+    removed_from: str | None,
+    keep_history: bool,
     changes: Sequence[str],
     workers: int | None,
     **flags: Any,
@@ -42,9 +44,11 @@ def remove(
             )
     config = load_config(None, [output], output, changes)
     with started_runner(config, beam_flags, workers) as runner:
-        from tarloom.pipeline.takedown import remove_samples
+        from tarloom.pipeline.takedown import Asked, remove_samples
 
-        changed = remove_samples(config, ids, where, runner, Flags(progress=True, **flags))
+        changed = remove_samples(
+            config, Asked(ids, where, removed_from, keep_history), runner, Flags(progress=True, **flags)
+        )
     print_change(changed, config, started)
 
 
@@ -76,7 +80,7 @@ def print_change(changed: "Result", config: Config, started: float) -> None:
         opening = "Dry run: the change would stop." if changed.dry_run.stop else f"Dry run: {entry.described}"
     elif changed.was_finished:
         opening = f"This change was finished already, so nothing was written. It said: {entry.described}"
-    elif entry.kind == "remove" and not (entry.samples or entry.only_in_old_versions):
+    elif entry.kind == "remove" and not entry.key:
         opening = "Found no sample to remove, so nothing was written."
     else:
         opening = f"{entry.described} It took {time.monotonic() - started:.1f} s."
@@ -105,9 +109,19 @@ def _details(entry: Change) -> Iterator[tuple[str, str]]:
         yield "field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"
     if entry.only_in_old_versions:
         yield "versions", f"removed {entry.only_in_old_versions:,} more that only earlier versions had"
+    if entry.keeps_history and entry.samples:
+        yield (
+            "versions",
+            "the samples stay in the earlier versions until tarloom prune, and an append may add them again",
+        )
+    elif entry.kind == "remove" and entry.key:
+        yield (
+            "beyond",
+            "inputs, a --cache-dir, readers' caches, a bucket's old objects and derived datasets keep their copies",
+        )
     if entry.replaced:
         yield "versions", "the old values stay in the earlier versions until tarloom prune"
     if entry.not_found:
-        yield "warning", describe_not_found(entry.not_found)
+        yield "warning", describe_not_found(entry)
     for warning in entry.warnings:
         yield "warning", warning
