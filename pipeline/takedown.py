@@ -1,9 +1,10 @@
-"""`remove`: takes samples out of a dataset."""
+"""`remove`: takes samples or fields out of a dataset."""
 
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from tarloom import columns
 from tarloom.batches import Batch
 from tarloom.batches.lineage import lineages_in
 from tarloom.columns import Array
+from tarloom.dataset.companions import layer_manifest
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import REMOVED, Kind, Manifest, format_of, require_manifest
 from tarloom.dataset.ownership import BACKUPS
@@ -23,7 +25,9 @@ from tarloom.dataset.versions import Versions, split_version
 from tarloom.errors import ConfigError, StorageError
 from tarloom.hashing import fingerprint, raw
 from tarloom.model import Chunk
+from tarloom.operations.drop_fields import DropFields, check_dropped, fields_beside, shards_with
 from tarloom.operations.duplicates import duplicate_pairs, kept_for
+from tarloom.operations.passes import Due
 from tarloom.operations.remove import MAX_NAMED_IDS, Remove
 from tarloom.operations.selection import Unwanted, latest_first, shard_histories
 from tarloom.operations.stored_keys import StoredKeys
@@ -31,6 +35,7 @@ from tarloom.pipeline.config import Config
 from tarloom.pipeline.driver import Driver, Request, Result, for_dataset, warn
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.listing import Listing
+from tarloom.pipeline.new_fields import due_chunks, shard_spec
 from tarloom.pipeline.runners.runner import OptionsLike, Runner
 from tarloom.samples.id_lists import entries_of
 from tarloom.samples.stored_choice import condition_on
@@ -46,6 +51,8 @@ from tarloom.tables.id_lists import Role, Spelling
 from tarloom.transaction.commit import REQUESTS
 from tarloom.transaction.lock import Lock
 from tarloom.transforms.ledger import Ledger, context_of
+from tarloom.transforms.stored.drop import WithoutFields
+from tarloom.transforms.stored.samples import ReadOldRows, ReadOldSamples, WriteNewFields
 from tarloom.transforms.stored.select import RemoveSamples
 from tarloom.transforms.stored.shards import OldSamples
 from tarloom.wording import quote_some
@@ -60,6 +67,7 @@ class Asked(NamedTuple):
     where: str | None = None
     removed_from: str | None = None
     keep_history: bool = False
+    fields: str | Iterable[str] | None = None
 
 
 class _Removal(Struct, frozen=True):
@@ -71,11 +79,12 @@ class _Removal(Struct, frozen=True):
     where: bytes | None = None
     takedowns: bytes | None = None
     """Those of another dataset, as in `removed/`."""
+    fields: tuple[bytes, ...] = ()
 
     @property
     def key(self) -> str:
         """A hash. A list counts by its entries, so it may be made again for a later try."""
-        parts = [self.where or b"", self.takedowns or b""]
+        parts = [self.where or b"", self.takedowns or b"", *self.fields]
         if self.entries:
             unique = pc.unique(Batch.decode(self.entries)["entry"])
             parts += [part.tobytes() for part in columns.offsets_and_bytes(unique.take(pc.sort_indices(unique)))]
@@ -89,6 +98,7 @@ def remove(
     where: str | None = None,
     removed_from: str | os.PathLike[str] | None = None,
     keep_history: bool = False,
+    fields: str | Iterable[str] | None = None,
     options: OptionsLike = None,
     workers: int | None = None,
     dry_run: bool = False,
@@ -100,28 +110,29 @@ def remove(
 
     `ids` is a list of ids, or the path of a file as for `drop_ids`. `where` is an expression, as in `filter`.
     `removed_from` is a dataset whose takedowns to apply. With `keep_history`, the samples leave only the next version,
-    and may come back. The other arguments are those of `run`.
+    and may come back. `fields` removes those fields, and no sample.
+    The other arguments are those of `run`.
     """
     place = {"path": os.fspath(output), "storage_options": dict(storage_options or {})}
     config = Config.of({"input": {"paths": [os.fspath(output)]}, "output": place})
     with Runner(options, workers) as runner:
         flags = Flags(dry_run=dry_run, take_over=take_over, progress=progress)
-        asked = Asked(ids, where, None if removed_from is None else os.fspath(removed_from), keep_history)
+        asked = Asked(ids, where, None if removed_from is None else os.fspath(removed_from), keep_history, fields)
         return remove_samples(config, asked, runner, flags).as_dict()
 
 
 def remove_samples(config: Config, asked: Asked, runner: Runner, flags: Flags) -> Result:
     """Remove samples from the config's output. If nothing says which, finish a removal that was stopped."""
-    choices = sum(each is not None for each in (asked.ids, asked.where, asked.removed_from))
+    choices = sum(each is not None for each in (asked.ids, asked.where, asked.removed_from, asked.fields))
     if choices > 1:
-        raise ConfigError("Give only one of ids (--ids), where (--where) and removed_from (--removed-from).")
+        raise ConfigError("Give only one of --ids, --where, --removed-from and --fields.")
     entries = None if asked.ids is None else _read_entries(asked.ids, config).encode()
     driver = Driver(config, runner, flags)
     old = driver.base()
     if choices:
         where = None if asked.where is None else raw(asked.where.strip())
         others = None if asked.removed_from is None else _takedowns_in(asked.removed_from, old, config)
-        removal = _Removal(asked.keep_history, entries, where, others)
+        removal = _Removal(asked.keep_history, entries, where, others, _field_names(asked.fields))
     else:
         holder, last = Lock(old.folder).holder(), old.manifest.history[-1:]
         if not holder and last and last[0].kind == Remove.kind:
@@ -130,13 +141,49 @@ def remove_samples(config: Config, asked: Asked, runner: Runner, flags: Flags) -
     request = Request(Remove.kind, removal.key)
     if finished := driver.finished_change(old.manifest, request):
         return finished
+    with nullcontext() if flags.dry_run else _remembered(driver.output, request.key, removal):
+        if removal.fields:
+            return _drop_fields(driver, old, request, list(map(columns.text, removal.fields)))
+        return _remove_rows(driver, old, request, removal)
+
+
+def _field_names(given: str | Iterable[str] | None) -> tuple[bytes, ...]:
+    if given is None:
+        return ()
+    names = {str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)} - {""}
+    if not names:
+        raise ConfigError("fields: name the fields to remove, as in --fields a,b.")
+    return tuple(map(raw, sorted(names)))
+
+
+def _drop_fields(driver: Driver, old: OldSamples, request: Request, dropped: list[str]) -> Result:
+    manifest = old.manifest
+    check_dropped(manifest, dropped)
+    config, numbers = for_dataset(driver.config, manifest, layout=False), shards_with(manifest, dropped)
+    spec, numbers = shard_spec(config, manifest), numbers or list(range(len(manifest.shards)))
+    chunks, stride = due_chunks(old, Due(numbers, {}))
+    # A companion that has nothing but dropped fields is only left out.
+    reads_payloads = bool(layer_manifest(manifest).fields.keys() & dropped or fields_beside(manifest, dropped))
+
+    def graph(begin: PBegin, listing: Listing, ledger: Ledger) -> None:
+        if reads_payloads:
+            stored = begin | ReadOldSamples(old, listing.chunks, stride, Needs(), ledger)
+        else:
+            stored = begin | ReadOldRows(old, numbers, Needs(), ledger)
+        write = WriteNewFields(spec, old, numbers, 0, partial(DropFields, spec=spec, dropped=dropped), ledger, dropped)
+        (stored | WithoutFields(old, dropped, ledger), *([stored] if reads_payloads else [])) | write
+
+    return driver.run(Listing(config, chunks, {}), graph, manifest, request, scans=reads_payloads)
+
+
+def _remove_rows(driver: Driver, old: OldSamples, request: Request, removal: _Removal) -> Result:
     condition = None if removal.where is None else condition_on(old.manifest, columns.text(removal.where))
     listed, unknown = _listed(removal, old)
     # The shards stand for the work, by which the runner chooses its workers.
     blobs = (
         Blob(old.folder.url_of(shard.path), shard.bytes, options=old.folder.options) for shard in old.manifest.shards
     )
-    listing = Listing(for_dataset(config, old.manifest), list(map(Chunk.of, blobs)), {})
+    listing = Listing(for_dataset(driver.config, old.manifest), list(map(Chunk.of, blobs)), {})
 
     def graph(begin: PBegin, listing: Listing, ledger: Ledger) -> None:
         mailbox = context_of(ledger).job.mailbox
@@ -146,8 +193,7 @@ def remove_samples(config: Config, asked: Asked, runner: Runner, flags: Flags) -
         begin | RemoveSamples(listing.config.output, old.outline, Remove(unwanted, unknown), ledger)
 
     backups = driver.output.files.backups()
-    with nullcontext() if flags.dry_run else _remembered(driver.output, request.key, removal):
-        result = driver.run(listing, graph, old.manifest, request, scans=False)
+    result = driver.run(listing, graph, old.manifest, request, scans=False)
     if deleted := sorted(backups - driver.output.files.backups()):
         warn(f"Deleted the files in {old.folder}/{BACKUPS} that may have held removed samples: {quote_some(deleted)}.")
     return result
@@ -212,7 +258,9 @@ def _remembered(output: OutputFolder, key: str, removal: _Removal) -> Iterator[N
 def _stored_removal(folder: Folder, key: str | None) -> _Removal:
     with suppress(msgspec.DecodeError):
         return msgspec.msgpack.decode((key and (folder / REQUESTS).read(key)) or b"", type=_Removal)
-    raise ConfigError("Say which samples to remove, with --ids FILE, --where EXPR or --removed-from DATASET.")
+    raise ConfigError(
+        "Say which samples to remove, with --ids FILE, --where EXPR or --removed-from DATASET, or give --fields."
+    )
 
 
 def _ids_outside(old: OldSamples) -> Iterator[Array]:

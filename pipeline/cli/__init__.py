@@ -106,6 +106,7 @@ def run(
 @click.option("--ids", metavar="FILE", help="A file with one id on each line.")
 @click.option("--where", metavar="EXPR", help="An expression, as in filter, such as 'json.score < 0.2'.")
 @click.option("--removed-from", metavar="DATASET", help="Apply the takedowns of a dataset that this one was made of.")
+@click.option("--fields", metavar="A,B", help="Remove these fields from all samples, as an ordinary version.")
 @click.option("--keep-history", is_flag=True, help="Leave the earlier versions, and keep no id out of later jobs.")
 @click.option("--dry-run", is_flag=True, help="Count the samples and the shards. Write nothing.")
 @_take_over

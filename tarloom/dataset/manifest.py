@@ -128,6 +128,8 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     """The rules that an append gave otherwise than the job before it, each as it was and as it is now."""
     where: str | None = None
     """The condition of a removal. A takedown blanks the literals of all."""
+    dropped: list[str] = []
+    """The fields that a removal took away."""
     keeps_history: bool = False
     """Whether a removal left the earlier versions as they were."""
     not_found: Kind | None = None
@@ -147,6 +149,8 @@ class Change(Struct, kw_only=True, omit_defaults=True):
     def described(self) -> str:
         samples, shards = plural(self.samples, "sample"), plural(self.shards, "shard")
         deleted = f", and deleted {plural(sum(self.emptied.values()), 'empty shard')}" if self.emptied else ""
+        if self.dropped:
+            return f"Removed {quote_some(self.dropped)} from all samples. Wrote {plural(self.shards, 'file')} again."
         return {
             "append": f"Appended {samples} in {shards}.",
             "remove": f"Removed {samples}. Wrote {plural(self.shards, 'file')} again{deleted}.",  # Companions too.

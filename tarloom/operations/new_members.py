@@ -30,6 +30,14 @@ def marked_as_old(samples: SampleBatch, positions: Ints) -> SampleBatch:
     return samples.with_members(members).with_columns(position=positions, **{_OLD_ID: samples["id"]})
 
 
+def marked_as_new(samples: SampleBatch, fields: Collection[str]) -> SampleBatch:
+    """Let the old members of these fields be written again."""
+    codes, kinds = samples.members.kinds
+    rows = np.flatnonzero(columns.spread([field in fields for field, _ in kinds], codes, bool))
+    marks = columns.replaced(samples.members[_OLD_FIELD], rows, pa.nulls(len(rows)))
+    return samples.with_members(samples.members.with_columns(**{_OLD_FIELD: marks}))
+
+
 def _is_old(samples: SampleBatch) -> Mask:
     old, field = (samples.members[name].cast(columns.BINARY) for name in (_OLD_FIELD, "field"))
     return columns.to_mask(pc.equal(old, field).fill_null(False))

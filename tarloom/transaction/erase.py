@@ -16,7 +16,7 @@ from tarloom.dataset.takedowns import Inheritance, Takedowns
 from tarloom.dataset.traces import Traces
 from tarloom.errors import DataError, TarloomError
 from tarloom.formats.base import ShardReader, SpanReader
-from tarloom.formats.card import CARD
+from tarloom.formats.card import CARD, OVERLAY
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import checksum_of
 
@@ -27,7 +27,11 @@ _WITHOUT_VALUES = re.compile(r"(duplicates|removed|index|\.nv-meta)/|sizes\.json
 def erase_outside_versions(output: OutputFolder, manifest: Manifest, traces: Traces, rewritten: set[str]) -> None:
     """Edit or delete what may show a removed sample. The commit has replaced or dropped `rewritten`."""
     folder, backups = output.folder, output.folder / BACKUPS
-    editors: dict[str, Callable[[bytes], bytes]] = {REPORT: traces.in_report, CARD: traces.in_card}
+    editors: dict[str, Callable[[bytes], bytes]] = {
+        REPORT: traces.in_report,
+        CARD: traces.in_card,
+        OVERLAY: traces.in_card,
+    }
     for name, editor in editors.items():
         if (
             not traces.is_repair

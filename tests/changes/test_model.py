@@ -1,12 +1,16 @@
 """Random sequences of operations, with kills, open readers and other settings and code, against a dict a version."""
 
 import copy
+import gzip
+import io
 import os
 import random
 import shutil
 import uuid
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import tarloom
@@ -62,6 +66,8 @@ class Model:
         self.write_code(self.module, "def keep(sample):\n    return sample\n")
         self.next, self.round, self.readers = 9, 0, []
         self.versions, self.tags, self.removed = {1: chunk(folder, range(9))}, {}, set()
+        self.derived = None
+        """The samples of a mix that was made of the dataset, if there is one."""
 
     def write_code(self, module, text):
         (self.folder / f"{module}.py").write_text(text)
@@ -81,24 +87,43 @@ class Model:
         return self.random.sample(sorted(self.samples), self.random.randint(1, min(most, len(self.samples) - 1)))
 
     def _new_chunks(self, least=1):
+        """Write a chunk that also has samples which were taken down, and return the others."""
         first, self.next = self.next, self.next + self.random.randint(least, least + 5)
-        new = chunk(self.folder, range(first, self.next), self.random.choice([None, "ant", "bee"]))
-        return new, [str(self.folder / f"in/{min(new)}.tar")]
+        numbers = [*range(first, self.next), *(int(id[1:]) for id in sorted(self.removed))]
+        new = chunk(self.folder, numbers, self.random.choice([None, "ant", "bee"]), name=f"from{first}")
+        return {id: new[id] for id in new.keys() - self.removed}, [str(self.folder / f"in/from{first}.tar")]
 
     def append(self):
         new, paths = self._new_chunks()
-        known = [int(id[1:]) for id in [*self.some_ids(2), *sorted(self.removed)[:2]]]
+        known = [int(id[1:]) for id in self.some_ids(2)]
         chunk(self.folder, known, "wrong", name=f"again{self.next}")
         job = self.job | {"input": {"paths": [*paths, str(self.folder / f"in/again{self.next}.tar")]}}
         job |= {"filter": f"json.n % {(divisor := self.random.choice([3, 1000]))} != 2"}
         job["output"] = job["output"] | {"shard_samples": self.random.choice([2, 4, 50])}
+        names = open_version(folder_at(self.out, None))[1].fields
+        job["fields"] = {name: spec for name, spec in job["fields"].items() if name in names}
+        new = {id: {name: own[name] for name in job["fields"]} for id, own in new.items()}
         self._next_version(self.samples | {id: own for id, own in new.items() if own["json"]["n"] % divisor != 2})
         return "run", (job,), {"append": True}
 
     def remove_ids(self):
         only_earlier = sorted({id for samples in self.versions.values() for id in samples} - self.samples.keys())
         ids = [*self.some_ids(5), *only_earlier[:1]]
-        return self._removal(ids, ids=[*ids, "unknown"])
+        ids.append(f"s{500 + len(self.removed)}")  # It has not come yet.
+        return self._removal(ids, ids=ids)
+
+    def remove_with_history(self):
+        ids = self.some_ids(3)
+        self._next_version({id: values for id, values in self.samples.items() if id not in ids})
+        return "remove", (self.out, ids), {"keep_history": True}
+
+    def remove_fields(self):
+        names = {name for values in self.samples.values() for name in values} & {"caption", "count", "npy"}
+        if not names:
+            return self.append()
+        name = self.random.choice(sorted(names))
+        self._next_version({id: {k: v for k, v in own.items() if k != name} for id, own in self.samples.items()})
+        return "remove", (self.out,), {"fields": name}
 
     def remove_where(self):
         rest = self.samples[self.some_ids(1)[0]]["json"]["n"] % 5
@@ -170,7 +195,7 @@ class Model:
             self.assert_refused("has tags", "run", (job,), {"overwrite": True})
         for name in self.tags:
             pipeline.tag(self.out, name, delete=True)
-        self.versions, self.tags, self.removed = {1: new}, {}, set()
+        self.versions, self.tags = {1: new}, {}
         self._files_may_go()
         return "run", (job,), {"overwrite": True}
 
@@ -203,11 +228,25 @@ class Model:
         fields = open_version(folder_at(self.out, None), number)[1].fields
         self.readers.append(Reader(dataset, stream, next(stream), fields, copy.deepcopy(self.versions[number])))
 
+    def derive(self):
+        """Make a mix of the dataset, or bring it up to date."""
+        mix = self.folder / "mix"
+        if self.derived is None:
+            sources = {"web": {"input": {"paths": [str(self.out)]}}}
+            call("run", ({"sources": sources, "output": {"path": str(mix)}},), {})
+            self.derived = copy.deepcopy(self.samples)
+        elif self.derived.keys() - self.removed:
+            call("remove", (mix,), {"removed_from": self.out})
+            self.derived = {id: values for id, values in self.derived.items() if id not in self.removed}
+            assert_no_trace(mix, self.removed)
+        assert contents(mix) == {f"web/{id}": values for id, values in self.derived.items()}
+
     def change(self):
-        for aside in (self.tag, self.try_another_job, self.open_reader, self.open_reader):
+        for aside in (self.derive, self.tag, self.try_another_job, self.open_reader, self.open_reader):
             if self.random.random() < 0.3:
                 aside()
         kinds = [self.remove_ids, self.remove_where, self.add_from_table, self.add_from_input, self.add_from_map]
+        kinds += [self.remove_with_history, self.remove_fields]
         kinds += [self.append, self.append, self.restore, self.restore, self.prune]
         kinds += [self.overwrite] if self.random.random() < 0.5 else []
         return self.random.choice(kinds if len(self.samples) > 3 else [self.append])()
@@ -258,11 +297,48 @@ def assert_agrees(model):
     assert {name: line["version"] for line in pipeline.log(model.out) for name in line["tags"]} == model.tags
     assert_readers_keep_their_versions(model)
     manifest = assert_sound(model.out)
-    assert manifest.counts["members_written"] == 4 * len(model.samples)
+    if not any(change.dropped for change in manifest.history):
+        assert manifest.counts["members_written"] == 4 * len(model.samples)
     for split in {shard.split for shard in manifest.shards}:
         assert {unit_hash(id) < 0.7 for id in contents(model.out, split=split)} == {split == "train"}
-    everything = b"".join(files(model.out, hidden=True).values())
-    assert not [id for id in model.removed if f" of {id}".encode() in everything]
+    assert_other_readers_agree(model, manifest)
+    assert_no_trace(model.out, model.removed)
+
+
+def assert_no_trace(out, removed):
+    """No file has the text of a removed sample, whether it is compressed or not."""
+    for name, data in files(out, hidden=True).items():
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
+        elif data.startswith(b"PAR1"):
+            data += repr(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
+        assert not [id for id in removed if f" of {id}".encode() in data], name
+
+
+def assert_other_readers_agree(model, manifest):
+    """They see the shards without their companions."""
+    import datasets
+    import webdataset
+
+    def plain(values):
+        found = {name: values[name] for name in ("txt", "npy") if values.get(name) is not None}
+        return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+    expected, classes = {id: plain(own) for id, own in model.samples.items()}, manifest.fields["cls"].classes
+    if manifest.format == "webdataset":
+        paths = [str(model.out / shard.path) for shard in manifest.shards]
+        rows = list(webdataset.WebDataset(paths, shardshuffle=False).decode())
+        assert len(rows) == len(expected) and {row["__key__"]: plain(row) for row in rows} == expected
+        assert {row["__key__"]: classes[row["cls"]] for row in rows} == {
+            id: own["cls"] for id, own in model.samples.items()
+        }
+    if manifest.format != "tfrecord":
+        datasets.disable_progress_bars()
+        splits = datasets.load_dataset(str(model.out), cache_dir=str(model.folder / "cache")).values()
+        rows = [row | {"id": row.get("id") or row["__key__"]} for split in splits for row in split]
+        assert len(rows) == len(expected) and {row["id"]: plain(row) for row in rows} == expected
+        for split in splits if manifest.format == "parquet" else ():
+            assert split.features["cls"].int2str(split["cls"]) == [model.samples[id]["cls"] for id in split["id"]]
 
 
 @pytest.fixture
@@ -315,6 +391,7 @@ def kill_everywhere(folder, format, kind, stride):
     ("format", "kind", "stride"),
     [
         ("webdataset", "remove_ids", 17),
+        ("parquet", "remove_with_history", 11),
         ("parquet", "append", 11),
         ("tfrecord", "add_from_map", 13),
         ("tfrecord", "restore", 9),

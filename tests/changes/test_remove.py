@@ -5,7 +5,7 @@ import pytest
 
 from tarloom.errors import ConfigError, DataError, TarloomWarning
 from tarloom.formats.cutting import without_ranges
-from tarloom.pipeline import add_fields, remove, run
+from tarloom.pipeline import add_fields, prune, remove, run
 from tarloom.storage.folder import Folder
 from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, files, secret, stamps, table
 from tests.support import npy, read_manifest, shard_bytes, tarloom_command, write_tar
@@ -153,3 +153,42 @@ def test_a_repair_brings_nothing_back(tmp_path, format):
     assert (contents(out), shard_bytes(out)) == (model, shards)
     assert not [name for name, data in files(out, hidden=True).items() if secret(ids[0]).encode() in data]
     assert_sound(out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", FORMATS)
+def test_fields_leave_the_shards_and_the_companions(tmp_path, format):
+    out = tmp_path / "out"
+    chunk(tmp_path, range(6))
+    run(config(tmp_path, format, {"bucket_by": "cls"}), workers=1)
+    add_fields(out, {"map": "tests.changes.support:shout"}, workers=1)
+    whole, shards = contents(out), shard_bytes(out)
+
+    def assert_lacks(*names):
+        assert contents(out) == {id: {k: v for k, v in own.items() if k not in names} for id, own in whole.items()}
+        assert_sound(out)
+
+    assert "until tarloom prune" in tarloom_command("remove", out, "--fields", "loud").stdout
+    assert_lacks("loud")
+    assert shard_bytes(out) == shards and not [name for name, data in files(out).items() if b"<SECRET" in data]
+    remove(out, fields=["txt", "cls"], workers=1)
+    assert_lacks("loud", "txt", "cls")
+    remove(out, fields="size", workers=1)
+    assert_lacks("loud", "txt", "cls", "size")
+    assert not (out / "added").exists() and contents(out, version=2) == whole
+    prune(out)
+    assert not [name for name, data in files(out, hidden=True).items() if b"secret" in data.lower()]
+
+
+@pytest.mark.slow
+def test_fields_that_cannot_go(tmp_path):
+    out = tmp_path / "out"
+    write_tar(tmp_path / "in/a.tar", {"a.txt": "a", "a.bin": "a", "b.txt": "b"})
+    run(config(tmp_path, fields={}), workers=1)
+    before = files(out)
+    for fields, message in [("tx", "Did you mean 'txt'"), ("txt,bin", "without any field"), (",", "name the fields")]:
+        with pytest.raises(ConfigError, match=message):
+            remove(out, fields=fields, workers=1)
+    with pytest.raises(DataError, match="'b' would have no field left"):
+        remove(out, fields="txt", workers=1)
+    assert files(out) == before

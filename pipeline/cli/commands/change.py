@@ -29,6 +29,7 @@ def remove(
     where: str | None,
     removed_from: str | None,
     keep_history: bool,
+    fields: str | None,
     changes: Sequence[str],
     workers: int | None,
     **flags: Any,
@@ -47,7 +48,7 @@ def remove(
         from tarloom.pipeline.takedown import Asked, remove_samples
 
         changed = remove_samples(
-            config, Asked(ids, where, removed_from, keep_history), runner, Flags(progress=True, **flags)
+            config, Asked(ids, where, removed_from, keep_history, fields), runner, Flags(progress=True, **flags)
         )
     print_change(changed, config, started)
 
@@ -114,12 +115,12 @@ def _details(entry: Change) -> Iterator[tuple[str, str]]:
             "versions",
             "the samples stay in the earlier versions until tarloom prune, and an append may add them again",
         )
-    elif entry.kind == "remove" and entry.key:
+    elif entry.kind == "remove" and entry.key and not entry.dropped:
         yield (
             "beyond",
             "inputs, a --cache-dir, readers' caches, a bucket's old objects and derived datasets keep their copies",
         )
-    if entry.replaced:
+    if entry.replaced or entry.dropped:
         yield "versions", "the old values stay in the earlier versions until tarloom prune"
     if entry.not_found:
         yield "warning", describe_not_found(entry)
