@@ -113,7 +113,7 @@ def test_removed_samples_stay_out_and_their_shard_numbers_are_not_given_again(tm
     remove(out, ["s002", "s003"])
     chunk(tmp_path, [2], name="again")
     manifest = run(job, append=True)
-    assert (manifest["filtered"], manifest["history"][-1]["samples"]) == ({"remove": 3}, 0)
+    assert (manifest["filtered"], manifest["history"][-1]["counts"]["samples_written"]) == ({"remove": 3}, 0)
     chunk(tmp_path, [3, 4], name="more")
     assert [shard["path"] for shard in run(job, append=True)["shards"]] == ["train-000000.tar", "train-000002.tar"]
     assert list(contents(out)) == ["s000", "s001", "s004"]
@@ -163,7 +163,7 @@ def test_removed_samples_stay_out_after_a_reshard(tmp_path):
     remove(tmp_path / "out", ["s001"])
     reshard = {"input": {"paths": [str(tmp_path / "out")]}, "output": {"path": str(mixed), "shuffle": 1}}
     run(reshard)
-    (mixed / "removed/inherited-00000.jsonl").unlink()
+    next(mixed.glob("removed/inherited-*.jsonl")).unlink()
     run(reshard)
     assert_sound(mixed)
 
