@@ -105,7 +105,11 @@ class Remove(Planner):
             warnings=[*map(traces.blanked, change.warnings), *warnings],
         )
         lines, remaining = removed.beyond(known).lines(), past[base.version].manifest
-        if not (lines or any(selection.rows for selection in selections.values())):
+        # Samples that are gone already may have left words, as after a removal by an earlier release.
+        is_quoted = rejects.files or any(
+            each.where and traces.blanked(each.where) != each.where for each in base.history
+        )
+        if not (lines or is_quoted or any(selection.rows for selection in selections.values())):
             return _nothing(base, change)
         names = situation.list_names(REMOVED, len(lines))
         manifest = situation.next_version(change, remaining, files=[*base.files, *names], past=situation.job.id)

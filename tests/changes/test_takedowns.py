@@ -12,7 +12,7 @@ import tarloom
 from tarloom.dataset.takedowns import Content, Takedowns
 from tarloom.dataset.traces import Traces, literals_in, without_literals
 from tarloom.errors import ConfigError, DataError, TarloomWarning
-from tarloom.pipeline import log, remove, restore
+from tarloom.pipeline import log, prune, remove, restore
 from tarloom.transforms import WriteShards
 from tests.changes.support import FORMATS, assert_sound, call, chunk, config, contents, files, killed
 from tests.support import npy, read_manifest, tarloom_command, write_tar
@@ -191,6 +191,17 @@ def test_it_leaves_no_trace(tmp_path, format):
     assert details["x"] == "" and "Oak Road" in details["other"]
     assert not holders(out, *secrets)
     assert_sound(out)
+
+
+@slow
+def test_a_condition_is_erased_though_its_samples_are_gone(tmp_path):
+    out, where = tmp_path / "out", "txt == 'Elm Street'"
+    run(out, texts(tmp_path, "in", a="1", x="Elm Street"))
+    take_down(out, where=where, keep_history=True)
+    prune(out)
+    assert holders(out, "Elm Street")
+    take_down(out, where=where)
+    assert not holders(out, "Elm Street")
 
 
 @slow

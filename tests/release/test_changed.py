@@ -116,3 +116,13 @@ def test_what_the_release_removed_stays_out_of_an_append(out, name, tmp_path):
     shutil.copy(tmp_path / "in/second.tar", tmp_path / "in/again.tar")
     run(job(name, "again", "third") | {"max_rejected": 1}, append=True, workers=1)
     assert_holds(out, as_released(name) | {f"s{n:02d}": values_of(n) for n in CHUNKS["third"]})
+
+
+@pytest.mark.parametrize("name", FOLDERS[:2])
+def test_a_takedown_erases_a_reject_of_the_release(out, name):
+    detail = json.loads((out / "rejects/00000.jsonl").read_text())["detail"].encode()
+    with pytest.warns(tarloom.TarloomWarning, match="does not have 1 of the ids"):
+        remove(out, [REJECTED], workers=1)
+    assert not [path for path in out.rglob("*") if path.is_file() and detail in path.read_bytes()]
+    assert_holds(out, as_released(name))
+    assert_verifies(out)
