@@ -21,8 +21,8 @@ class Command(NamedTuple):
     """The command is skipped if this is not on the PATH."""
     disk_bytes: float = 0
     """The command is skipped if the disk has less room."""
-    setup: Sequence[str] = ()
-    """Runs before it, and is not measured."""
+    setup: Sequence[Sequence[str]] = ()
+    """The commands that run before it, and are not measured."""
 
 
 def _tarloom(
@@ -65,13 +65,20 @@ def _many_members(millions: int) -> Command:
 
 def _append() -> Command:
     whole = _tarloom("small", 3, "webdataset")
-    return whole._replace(setup=[*whole.argv, "--max-chunks=27"], argv=[*whole.argv, "--append"])
+    return whole._replace(setup=[[*whole.argv, "--max-chunks=27"]], argv=[*whole.argv, "--append"])
+
+
+def _add_fields(*, after_append: bool) -> Command:
+    whole, append = _tarloom("small", 3, "webdataset").argv, _append()
+    argv = [sys.executable, "-m", "tarloom", "add-fields", OUT, f"--set={_COUNT_WORDS}"]
+    setup = [*append.setup, argv, append.argv] if after_append else [[*whole, "--max-chunks=27"]]
+    return Command("small", 3, argv, outputs.count_words_added, setup=setup)
 
 
 def _remove() -> Command:
     argv = [sys.executable, "-m", "tarloom", "remove", OUT, "--ids", TABLE]
     return Command(
-        "small", 3, argv, outputs.compare_rest, "takedown.txt", setup=_tarloom("small", 3, "webdataset").argv
+        "small", 3, argv, outputs.compare_rest, "takedown.txt", setup=[_tarloom("small", 3, "webdataset").argv]
     )
 
 
@@ -101,7 +108,7 @@ def _summary(workload: str) -> Command:
 
 def _remove_where() -> Command:
     argv = [sys.executable, "-m", "tarloom", "remove", OUT, f"--where=json.score < {LEAST_SCORE}"]
-    return Command("scored+parquet", 1, argv, outputs.compare_high_scores, setup=["cp", "-r", f"{IN}/data", OUT])
+    return Command("scored+parquet", 1, argv, outputs.compare_high_scores, setup=[["cp", "-r", f"{IN}/data", OUT]])
 
 
 _PARQUET = "output.format=parquet"
@@ -167,6 +174,8 @@ COMMANDS = {
     "small x3, wds": _wds("small", 3),
     "small x3, append": _append(),
     "small x3, remove": _remove(),
+    "small x3, add-fields": _add_fields(after_append=False),
+    "small x3, add-fields again": _add_fields(after_append=True),
     "large": _tarloom("large", 1, "tempofunk"),
     "large, webdataset": _peer("webdataset-large", "large"),
     "large, cp": _copy("large", 1),

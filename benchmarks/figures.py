@@ -103,6 +103,13 @@ _CHANGES = [
         ("appending a tenth to small at scale 3", "small x3, append"),
         ("removing ids of one shard", "small x3, remove"),
     )
+] + [
+    Figure(
+        "add-fields with a map after appending a tenth: time over its first run's, start-up aside",
+        ("small x3, add-fields again", "small x3, add-fields", "10 samples"),
+        lambda again, first, start_up: (again - start_up) / (first - start_up),
+        at_most=0.2,
+    )
 ]
 
 _STREAM = [

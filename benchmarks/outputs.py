@@ -120,6 +120,12 @@ def compare_counted_words(paths: Paths) -> Comparison:
     return _digest_of_tars(paths.output), _truth(paths.workload)["digest"] + counts
 
 
+def count_words_added(paths: Paths) -> Comparison:
+    """Every sample of the dataset has a count of 4."""
+    dataset = tarloom.open_dataset(paths.output, decode=False)
+    return sum(sample.get("words") in (4, b"4") for sample in dataset), len(dataset)
+
+
 def count_resized(paths: Paths) -> Comparison:
     pictures = ((id, payload) for id, name, payload in _members(paths.output) if name.endswith(b".jpg"))
     ids = {id for id, payload in pictures if Image.open(io.BytesIO(payload)).size == SIZE}

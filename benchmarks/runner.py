@@ -61,8 +61,8 @@ class Runner:
             ]
 
         try:
-            if command.setup:
-                measured(filled(command.setup), sample_memory=False)
+            for argv in command.setup:
+                measured(filled(argv), sample_memory=False)
             if quantity == "seconds":
                 os.sync()
                 _load_into_page_cache([*filter(Path.is_file, workload.glob("data/**/*")), *([table] if table else [])])

@@ -10,11 +10,13 @@ from tarloom.dataset.recipe import InputIndex, inputs_of
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
 from tarloom.operations.append import START_ANEW, Append, check_recipe
+from tarloom.pipeline.admission import with_inherited_rules
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.driver import Driver, Request, Result
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
+from tarloom.pipeline.unread import continuing, has_read
 from tarloom.storage import urls
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.stored.known import CheckNewIds
@@ -25,15 +27,17 @@ _MAX_NAMED = 10
 
 
 def append_new_chunks(driver: Driver, listing: Listing) -> Result:
-    old, config = driver.base(), listing.config
-    recipe = listing.recipe
+    old = driver.base()
+    listing = with_inherited_rules(driver, listing, old.manifest)
+    config, recipe = listing.config, listing.recipe
     warnings = check_recipe(recipe, config.output, old.manifest)
     _check_steps(config)
     # A lone `test-0.tar` is of another split than the `train-0.tar` that the dataset has read.
     listing = listing.beside(
         urls.absolute(each.url, old.folder.url if old.folder.is_local else None) for each in old.manifest.inputs
     )
-    request, new = Request(Append.kind, listing.job_id), _new_chunks_of(listing, old.manifest, old.folder.url)
+    request = Request(Append.kind, listing.job_id)
+    new = _new_chunks_of(continuing(driver, listing, old.manifest), old.manifest, old.folder.url)
     if not new.chunks:
         return driver.finished_change(old.manifest, request) or Result(
             old.manifest, Change(kind=Append.kind), was_finished=True
@@ -48,10 +52,6 @@ def append_new_chunks(driver: Driver, listing: Listing) -> Result:
     return driver.run(new, graph, old.manifest, request)
 
 
-def has_read(inputs: InputIndex, chunk: Chunk, output: str) -> bool:
-    return all(inputs.find(each) is not None for each in inputs_of(chunk.blob, output))
-
-
 def only_chunks(listing: Listing, is_kept: Callable[[Chunk], bool]) -> Listing:
     """Leave out the other chunks, and the sources that are left without any."""
     narrowed = {name: only_chunks(source, is_kept) for name, source in listing.sources.items()}
@@ -64,16 +64,13 @@ def _new_chunks_of(listing: Listing, manifest: Manifest, output: str) -> Listing
     """Leave out the chunks that the dataset has read, and refuse those that have changed since."""
     read = InputIndex(manifest.inputs)
     new = only_chunks(listing, lambda chunk: not has_read(read, chunk, output))
-    changed = dict.fromkeys(
-        f"{chunk.url} (its files)" if chunk.blob.is_folder else chunk.url
-        for chunk in new.chunks
-        if any(map(read.has_place, inputs_of(chunk.blob, output)))
-    )
+    files = (chunk for chunk in new.chunks if not chunk.blob.is_folder)
+    changed = dict.fromkeys(chunk.url for chunk in files if any(map(read.has_place, inputs_of(chunk.blob, output))))
     if changed:
         raise DataError(
             f"{plural(len(changed), 'input')} changed in size or version since the dataset read "
             f"{'it' if len(changed) == 1 else 'them'}:{bullets(list(changed)[:_MAX_NAMED])}\n"
-            f"Give only the new chunks as the input, and new loose files as a folder of their own. {START_ANEW}"
+            f"Give only the new chunks as the input. {START_ANEW}"
         )
     return new
 
@@ -82,4 +79,5 @@ def _check_steps(config: Config) -> None:
     """Refuse the steps that cannot work on the new samples alone."""
     if config.weights or (config.sample and config.sample.count):
         key = "The weights of sources" if config.weights else "sample.count"
-        raise ConfigError(f"{key} must see all samples at once, so it does not go with --append. {START_ANEW}")
+        instead = "" if config.weights else " Give sample.share in its place, which is 1 for all new samples."
+        raise ConfigError(f"{key} must see all samples at once, so it does not go with --append.{instead} {START_ANEW}")

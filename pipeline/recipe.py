@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from tarloom.dataset.manifest import Input
 from tarloom.dataset.recipe import Recipe, inputs_of, with_paths
 from tarloom.pipeline.config import Config
+from tarloom.sources.chunks import plain_name
 from tarloom.sources.locate import split_lists
 from tarloom.storage import urls
 
@@ -52,4 +55,5 @@ def _chunk_inputs(listing: "Listing", output: str, prefix: str) -> Iterator[Inpu
         yield from _chunk_inputs(source, output, f"sources.{name}.")
     if not listing.sources:
         for chunk in listing.chunks:
-            yield from inputs_of(chunk.blob, output, f"{prefix}input")
+            for each in inputs_of(chunk.blob, output, f"{prefix}input"):
+                yield each if chunk.name == plain_name(each.url) else replace(each, name=chunk.name)

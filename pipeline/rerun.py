@@ -15,7 +15,8 @@ from tarloom.pipeline.driver import Driver, Graph, Request, Result, warn, warn_o
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
-from tarloom.pipeline.new_chunks import has_read, only_chunks
+from tarloom.pipeline.new_chunks import only_chunks
+from tarloom.pipeline.unread import has_read, named_as_read
 from tarloom.pipeline.versions import change_here
 from tarloom.transaction.lock import Lock
 from tarloom.transforms.ledger import Ledger
@@ -93,7 +94,7 @@ def _as_at(listing: Listing, manifest: Manifest, revision: int, damaged: set[str
     """Return the job that wrote some shards, without the steps that choose among samples: the index has chosen."""
     stored, recipe = Recipe.of_revision(manifest, revision), listing.recipe
     inputs, output = InputIndex(stored.inputs), listing.config.output.path or ""
-    own = only_chunks(listing, lambda chunk: has_read(inputs, chunk, output))
+    own = only_chunks(named_as_read(listing, manifest, output), lambda chunk: has_read(inputs, chunk, output))
     # A table that is newer than the shard would give its samples other values.
     known = InputIndex([each for each in manifest.inputs if each.revision <= revision])
     has_its_tables = all(known.find(each) is not None for each in recipe.inputs if not is_chunk(each))

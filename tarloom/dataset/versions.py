@@ -160,6 +160,7 @@ def outline_of(manifest: Manifest) -> Manifest:
         msgspec.structs.replace(change, config=_limits_in(change.config), warnings=[]) for change in manifest.history
     ]
     emptied: dict[str, Any] = {"shards": [], "inputs": [], "files": [], "checksums": {}, "notes": []}
+    emptied |= {"passes": [], "edited": []}
     return msgspec.structs.replace(manifest, history=history, config=_limits_in(manifest.config), **emptied)
 
 

@@ -16,7 +16,7 @@ from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos
 from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import FieldInfo, Shard
-from tarloom.operations.append import _renumbered as numbered_on
+from tarloom.operations.append import numbered_on
 from tarloom.operations.fields import FieldTotals, joined, misfit, subtract
 from tarloom.operations.line_up import LinedUp, file_key
 from tarloom.operations.new_samples import NewSamples

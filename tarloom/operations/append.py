@@ -15,7 +15,16 @@ from tarloom.columns import Array
 from tarloom.dataset.companions import layer_manifest
 from tarloom.dataset.index import planned_part
 from tarloom.dataset.manifest import Change, Kind, Manifest, SourceReport, TableReport, format_of
-from tarloom.dataset.recipe import CODE, Config, Difference, InputIndex, Recipe, is_chunk, revisions_of
+from tarloom.dataset.recipe import (
+    CODE,
+    Config,
+    Difference,
+    InputIndex,
+    Recipe,
+    is_chunk,
+    revisions_of,
+    without_home_folders,
+)
 from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, Format
@@ -23,7 +32,8 @@ from tarloom.model import Fault, Shard
 from tarloom.operations.fields import all_joined, misfit
 from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
-from tarloom.runtime.stats import MAX_EXAMPLES
+from tarloom.operations.rules import changed_rules
+from tarloom.runtime.stats import MAX_EXAMPLES, Counted
 from tarloom.sharding.plan import split_order, with_path
 from tarloom.specs import OutputSpec
 from tarloom.transaction.plan import Plan, Planner, Situation
@@ -32,7 +42,6 @@ from tarloom.wording import bullets, quote_some
 START_ANEW = "Or run all chunks without --append, into a new folder or with --overwrite."
 _SPLITTING = ("splits", "split_by", "split_from", "split_seed", "input.ignore_splits")
 _MUST_AGREE = (*_SPLITTING, "members.id_scope", "map", CODE, "output.pattern", "output.bucket_by")
-_SHOULD_AGREE = ("fields", "filter", "dedupe", "sample", "output.shuffle")
 _ID_IS_TAKEN = Fault("duplicate_field", "expected a new id, found one that the dataset has already")
 
 
@@ -52,7 +61,7 @@ def without_known(samples: SampleBatch, present: Array) -> tuple[SampleBatch, Sa
 
 
 def check_recipe(recipe: Recipe, spec: OutputSpec, base: Manifest) -> list[str]:
-    """Refuse a recipe under which new samples would not be like the old ones. Return warnings of lesser differences."""
+    """Refuse a recipe under which new samples would not be like the old ones. Return what else the user must know."""
     stored: dict[str, object] = {"format": base.format, "compress": base.compress, "layout": base.layout}
     faults = [
         Difference(f"output.{key}", json.dumps(getattr(spec, key)), json.dumps(old))
@@ -67,14 +76,10 @@ def check_recipe(recipe: Recipe, spec: OutputSpec, base: Manifest) -> list[str]:
             f"These settings do not fit the dataset:{bullets(list(map(str, faults)))}\n"
             f"Use the dataset's own, which are under config in its manifest.json. {START_ANEW}"
         )
-    warnings = [
-        f"{each.key} is not as in the dataset's first job, and holds for the new samples alone"
-        for each in differences
-        if each.key in _SHOULD_AGREE
-    ]
-    if added := sorted(base.fields.keys() - (base.own_fields or base.fields).keys()):
-        warnings.append(f"add-fields gave the old samples {quote_some(added)}. Run it again for the new ones")
-    return warnings
+    results = {name for each in base.passes for name in each.results}
+    if added := [name for name in base.fields if name in results or name not in layer_manifest(base).fields]:
+        return [f"add-fields gave the old samples {quote_some(added)}. The same command again computes the new ones"]
+    return []
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,8 @@ class Append(Planner):
         assert recipe is not None
         # A list in the config must start with the dataset's, which `misfit` checks.
         classes = {name: field.classes for name, field in base.fields.items() if field.classes}
+        # The shares are those of the whole dataset. The new samples need not meet them, and may all be held out.
+        stats.splits.shares, stats.splits.held_out = {}, Counted()
         new, numbers, stop = self.samples.plan(situation, classes)
         own_fields = layer_manifest(base).fields
         # Chunks whose samples are all filtered out are noted too, so that the next append does not scan them.
@@ -104,7 +111,7 @@ class Append(Planner):
         if not stop:
             self._check_fields(situation, own_fields, new.fields)
         revision, own_fields = len(base.history) + 1, all_joined(own_fields, new.fields)
-        counts, shards = _added(base.counts, new.counts), _renumbered(new.shards, base, spec, revision)
+        counts, shards = _added(base.counts, new.counts), numbered_on(new.shards, base, spec, revision)
         reject_files = situation.list_names("rejects", stats.counts["samples_rejected"])
         duplicate_files = [] if stop else situation.list_names("duplicates", stats.filtered["dedupe"])
         warnings = [*self.warnings, *new.warnings]
@@ -118,6 +125,7 @@ class Append(Planner):
             rejected=new.rejected,
             tables=new.tables,
             warnings=list(dict.fromkeys(warnings)),
+            changed=changed_rules(self.config, without_home_folders(base, situation.folder.url)) if base.config else {},
             config=dict(self.config),
             code=recipe.code,
         )
@@ -176,7 +184,7 @@ class Append(Planner):
             )
 
 
-def _renumbered(shards: list[Shard], base: Manifest, spec: OutputSpec, revision: int) -> list[Shard]:
+def numbered_on(shards: list[Shard], base: Manifest, spec: OutputSpec, revision: int) -> list[Shard]:
     """Name the new shards, with numbers that go on from those of each split."""
     numbers = Counter(shard.split for shard in base.shards) + Counter(base.emptied)
     counts, named = numbers + Counter(shard.split for shard in shards), []

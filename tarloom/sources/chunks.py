@@ -1,6 +1,7 @@
 """From the paths that a user gives to a frozen, ordered list of chunks."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from tarloom.sources.locate import expand_braces, locate, split_lists
 from tarloom.sources.origins import Origin, origin_of_folder, origins_of_files
 from tarloom.sources.pieces import PiecesGiven as PiecesGiven
 from tarloom.sources.pieces import source_order, with_pieces_joined
-from tarloom.sources.registry import input_format
+from tarloom.sources.registry import input_format, input_formats
 from tarloom.sources.search import Search
 from tarloom.sources.split_names import splits_of_files
 from tarloom.sources.tar import ENDS_LIKE_TAR
@@ -201,11 +202,31 @@ def _listed_chunks(roots: list[str], spec: InputSpec) -> dict[str, str]:
 
 
 def _unique_names(blobs: Sequence[Blob], kinds: Sequence[type[InputFormat] | None]) -> list[str]:
+    endings = [(kind and kind.ending) or ENDS_LIKE_TAR for kind in kinds]
+    return _shortest_names([urls.public(blob.url).rstrip("/") for blob in blobs], endings)
+
+
+def _ending_of(path: str) -> re.Pattern[str]:
+    endings = (kind.ending for kind in input_formats())
+    return next((ending for ending in endings if ending and ending.search(path)), ENDS_LIKE_TAR)
+
+
+def plain_name(url: str) -> str:
+    """Return the name that a chunk has when no other is like it."""
+    name = urls.basename(url)
+    return _ending_of(name).sub("", name)
+
+
+def names_beside(new_urls: Sequence[str], other_urls: Sequence[str]) -> list[str]:
+    """Return the names that these chunks would have in one input with the others."""
+    paths = [*new_urls, *other_urls]
+    return _shortest_names(paths, list(map(_ending_of, paths)))[: len(new_urls)]
+
+
+def _shortest_names(paths: list[str], endings: Sequence[re.Pattern[str]]) -> list[str]:
     """File names without their format's ending; with folders, endings and numbers only as far as needed."""
-    paths = [urls.public(blob.url).rstrip("/") for blob in blobs]
     shared = os.path.commonprefix(paths).rpartition("/")[0]  # noqa: RUF071 - commonpath mangles URLs
     relative = [path.removeprefix(shared).lstrip("/") for path in paths]
-    endings = [(kind and kind.ending) or ENDS_LIKE_TAR for kind in kinds]
     stems = [ending.sub("", path) for ending, path in zip(endings, relative, strict=True)]
     for names in ([stem.rpartition("/")[2] for stem in stems], stems, relative):
         if max(Counter(names).values(), default=1) == 1:

@@ -56,21 +56,31 @@ class ListedChunk(Chunk):
     files: Batch
 
 
-def group_files(root: str, options: Options, selection: Selection, listed: FileList) -> list[Chunk]:
-    """Cut a listing into chunks. The caller names and numbers them."""
-    files = listed.files
-    _recent.appendleft((root, selection, files))
+def group_files(
+    root: str, options: Options, selection: Selection, listed: FileList, rows: range | None = None
+) -> list[Chunk]:
+    """Cut a listing into chunks, or only some rows of it. The caller names and numbers them."""
+    _recent.appendleft((root, selection, listed.files))
+    files, first = (listed.files.slice(rows.start, rows.stop), rows.start) if rows else (listed.files, 0)
     loads = columns.starts_of(np.maximum(files.numbers("size"), _GROUP_BYTES // GROUP_FILES))
     groups = loads[:-1] // max(_GROUP_BYTES, int(loads[-1]) // _MAX_GROUPS + 1)
     chunks = []
     for start, stop in itertools.pairwise(columns.run_starts(groups).tolist()):
         own = files.slice(start, stop)
-        blob = Blob(root, int(own.numbers("size").sum()), digest(own, *_IDENTITY), options, file_count=len(own))
+        blob = Blob(root, int(own.numbers("size").sum()), version_of(own), options, file_count=len(own))
         # Without a stamp, no scan is cached.
         stamp = "" if own["version"].null_count else digest(own, "stamp")
-        detail = packing.pack(_Group(selection, start, stop))
+        detail = packing.pack(_Group(selection, first + start, first + stop))
         chunks.append(Chunk.of(replace(blob, stamp=stamp, commit=listed.commit)).replace(format="files", detail=detail))
     return chunks
+
+
+def version_of(files: Batch) -> str:
+    return digest(files, *_IDENTITY)
+
+
+def selection_of(chunk: Chunk) -> Selection:
+    return _Group.of(chunk).selection
 
 
 def by_listing(chunks: Sequence[Chunk]) -> list[list[Chunk]]:
@@ -94,7 +104,7 @@ def files_of(chunk: Chunk) -> Batch:
         yield fresh
 
     for files in listings():
-        if group.stop <= len(files) and digest(own := files.slice(group.start, group.stop), *_IDENTITY) == blob.version:
+        if group.stop <= len(files) and version_of(own := files.slice(group.start, group.stop)) == blob.version:
             return own
     raise InputChanged(
         f"{chunk.url} changed since the job listed it: a file was added, changed or removed. "

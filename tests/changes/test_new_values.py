@@ -184,3 +184,19 @@ def test_other_readers_get_the_new_values_under_a_readme_of_the_user(tmp_path, l
         shards = [str(out / shard["path"]) for shard in json.loads((out / "manifest.json").read_text())["shards"]]
         assert [each["txt"].decode() for each in webdataset.WebDataset(shards, shardshuffle=False)] == expected
     assert (out / "README.md").read_text().endswith("Mine\n") and len(tarloom.open_dataset(out)) == 7
+
+
+@pytest.mark.parametrize(("kind", "format"), [("gcs", "tfrecord"), ("s3", "webdataset")])
+def test_values_are_replaced_on_a_bucket(tmp_path, request, kind, format):
+    bucket = request.getfixturevalue(kind)
+    place = {"path": bucket.url("out"), "storage_options": bucket.options}
+    job, model = config(tmp_path, format, place), chunk(tmp_path, range(5))
+    edit = {"map": f"{__name__}:exclaim", "output": place}
+    run(job | {"filter": "json.n != 6"})
+    add_fields(place["path"], edit)
+    model |= chunk(tmp_path, [5, 6])
+    run(job, append=True)
+    add_fields(place["path"], edit)
+    found = contents(place["path"], storage_options=bucket.options)
+    assert found == {id: values | {"txt": values["txt"] + "!"} for id, values in model.items() if id != "s006"}
+    assert_sound(place["path"], bucket.options)

@@ -1,5 +1,6 @@
 """`tarloom remove` and `tarloom add-fields`, and what every change prints."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -106,8 +107,12 @@ def _details(entry: Change) -> Iterator[tuple[str, str]]:
         yield "rejected", f"{plural(sum(entry.rejected.values()), 'sample')}: {reasons}"
     if filtered := entry.counts.get("samples_filtered"):
         yield "filtered", plural(filtered, "sample")
+    for key, values in entry.changed.items():
+        old, new = ("not set" if value is None else json.dumps(value) for value in values)
+        yield "changed", f"{key} is {new}, and was {old}. Later appends inherit it"
     for name, field in entry.fields.items():
-        yield "field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"
+        if name in (entry.results or entry.fields):
+            yield "field", f"{name}: {field.described}, in {plural(field.samples, 'sample')}"
     if entry.only_in_old_versions:
         yield "versions", f"removed {entry.only_in_old_versions:,} more that only earlier versions had"
     if entry.keeps_history and entry.samples:

@@ -7,8 +7,9 @@ import click
 
 from tarloom.pipeline import versions
 from tarloom.pipeline.cli.commands.arguments import output_folder
-from tarloom.pipeline.cli.summary import describe_contents
+from tarloom.pipeline.cli.summary import describe_contents, shard_patterns
 from tarloom.pipeline.cli.values import json_line
+from tarloom.storage import urls
 from tarloom.wording import byte_size, plural, printable, quote
 
 _HEADINGS = ("version", "time", "kind", "samples", "extra", "tags")
@@ -39,12 +40,16 @@ def tag(output: str, name: str, delete: bool, changes: Sequence[str]) -> None:
 
 
 def restore(output: str, take_over: bool, changes: Sequence[str]) -> None:
-    before, after = versions.restore_version(output_folder(output, changes, "restore"), None, take_over)
+    folder = output_folder(output, changes, "restore")
+    location = urls.public(output).rstrip("/").rpartition("@")[0].rstrip("/")
+    before, after = versions.restore_version(folder, None, take_over)
     if after.version == before.version:
         click.echo(f"The dataset is in that state already, as version {after.version}, so nothing was written.")
         return
     change = after.history[-1]
     click.echo(f"Restored version {change.restored} as version {after.version}, with {describe_contents(after)}.")
+    for label, text in shard_patterns(after, location):
+        click.echo(f"  {label:9}{printable(text)}")
     for warning in change.warnings:
         click.echo(f"  warning  {printable(warning)}")
     click.echo(f"Version {before.version} stays until tarloom prune.")
