@@ -8,7 +8,7 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
-from tarloom.columns import Mask
+from tarloom.columns import Ints, Mask
 from tarloom.errors import DataError
 from tarloom.fields.lists import EMPTY, joined
 from tarloom.fields.numbers import is_exact_as_float
@@ -16,7 +16,8 @@ from tarloom.fields.probe import Probe
 from tarloom.fields.registry import LABEL_TYPES, field_type, type_by_extension
 from tarloom.formats.base import FieldInfos
 from tarloom.formats.members import list_items
-from tarloom.model import FieldInfo, Member, is_list_type, items_of, list_type
+from tarloom.model import Facts, FieldInfo, Member, is_list_type, items_of, list_type
+from tarloom.payloads.fetch import fetch_whole
 from tarloom.runtime.stats import FieldStats
 from tarloom.samples.values import examine, payload_name
 from tarloom.wording import quote
@@ -55,6 +56,8 @@ def unified(name: str, found: FieldStats, known: FieldInfo | None) -> FieldStats
     types, wanted = set(found.types), known.type if known and known.checked else ""
     if "json" in types and not found.has_documents and any(map(is_list_type, {*types, wanted})):
         types = (types - {"json"}) or {wanted}
+    if "" in types and "float" in {*types, wanted} and {*map(type_by_extension, found.exts)} - {"json"} == {"int"}:
+        types = types - {""} | {"int"}  # A tar's ints need no check until they become floats.
     for narrow, wide in (("int", "float"), (_INTS, _FLOATS)):
         if narrow in types and wide in {*types, wanted}:
             if found.has_huge_ints:
@@ -90,11 +93,24 @@ def as_field_types(samples: SampleBatch, fields: FieldInfos) -> SampleBatch:
     for name, field in fields.items():
         if field.classes:
             samples = _with_class_numbers(samples, name, field.classes)
-        elif others := present & (_convertible_to(field.type) - {field.type}):
+            continue
+        if field.type == "float" and len(rows := np.flatnonzero(samples.members.has_field(name) & ~columns.is_set(samples.members["facts"]))):
+            samples = _with_checked_floats(samples, rows, name)
+            present.add("int")
+        if others := present & (_convertible_to(field.type) - {field.type}):
             is_other = samples.members.has_field(name) & samples.members.has_type(*others)
             if is_other.any():
                 samples = _converted(samples, is_other, name, field)
     return samples
+
+
+def _with_checked_floats(samples: SampleBatch, rows: Ints, name: str) -> SampleBatch:
+    """Read the numbers of unchecked members, and mark them as ints that are still to be converted."""
+    found = []
+    for row, payload in zip(rows.tolist(), fetch_whole(samples.members.take(rows)), strict=True):
+        id = columns.text(samples["id"][int(samples.owners[row])].as_py())
+        found.append(Facts("int", value=examine(f"Sample {quote(id)}, {name}", bytes(payload), Probe("float")).value))
+    return samples.with_members(samples.members.with_facts(rows, found))
 
 
 def _convertible_to(type: str) -> set[str]:

@@ -206,3 +206,11 @@ def test_equal_lists_of_a_tar_dataset_are_duplicates(tmp_path):
     job(tmp_path / "a", captions(tmp_path / "in.tar", [0, 1, 2]), map=lambda s: {"x": [png(int(s["txt"]) % 2)]})
     job(tmp_path / "b", tmp_path / "a", dedupe="x")
     assert written(tmp_path / "b") == {"s0.x.0.png": png(0), "s1.x.0.png": png(1)}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_ints_of_the_input_become_floats_beside_those_of_a_map(tmp_path, format):
+    source = write_tar(tmp_path / "in.tar", {"a.cls": "3", "b.cls": "4"})
+    job(tmp_path / "out", source, format, map=lambda sample: {"cls": 1.5} if sample["cls"] == 3 else sample)
+    assert [repr(sample["cls"]) for sample in tarloom.open_dataset(tmp_path / "out")] == ["1.5", "4.0"]
+    assert read_manifest(tmp_path / "out")["fields"]["cls"]["extensions"] == ["json"]

@@ -63,12 +63,12 @@ def test_fields_inherit_what_their_inputs_say_unless_the_config_does():
     stats.fields["a"] = FieldStats(types={"class"}, labels={"new", "dog"})
     stats.fields["b"] = FieldStats(types={"npy"}, shapes={2: (5, 3)})
     stats.input_fields |= {"a": {InputField(1, ("dog", "cat"))}, "b": {InputField(0, varying_axes=(0,))}}
-    infos = field_infos(stats, {}, {})
+    infos = field_infos(stats, {}, {}, {})
     assert (list(infos), infos["a"].classes, infos["b"].shape) == (["b", "a"], ["dog", "cat", "new"], [None, 3])
     assert not class_warnings(stats, infos, {})
     stats.input_fields["a"].add(InputField(1, ("cat",)))
     assert "number the classes of a differently" in class_warnings(stats, infos, {})[0]
-    infos = field_infos(stats, field_specs({"b": {"shape": [5, 3]}}), {"a": ["new", "dog"]})
+    infos = field_infos(stats, field_specs({"b": {"shape": [5, 3]}}), {"a": ["new", "dog"]}, {})
     assert (infos["a"].classes, infos["b"].shape) == (["new", "dog"], [5, 3])
 
 
