@@ -3,7 +3,9 @@
 import itertools
 import json
 import re
+import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -28,7 +30,9 @@ Encoders = Mapping[str, Callable[[Any], Any]]
 ENCODERS: Encoders = {ext: partial(type.encode, ext=ext) for ext, type in BY_EXTENSION.items() if type.can_encode(ext)}
 _MAX_CAUSE_LENGTH = 300
 _NO_EDIT = Edit()
+_HEAD_SIZE = 64
 _MAX_NUMBERS_AS_JSON = 4096
+_PICKLES = ("pyd", "pickle", "pth")
 _PLAIN_NAMES = {"image": "image", "img": "image", "audio": "audio", "video": "video"}
 """Names of fields that say their type, and no format."""
 
@@ -113,7 +117,8 @@ def encode_field(
             return _encode_list(field, value, field_type(old_type).item_type, decoding, edit)
         return encode_field(field, value, edit=Edit(quality=edit.quality))
     named = _split_suffix(field if old_ext is None else old_ext)[0]
-    if not _takes_any_value(field, named) and (
+    is_timed = isinstance(value, media.Audio | media.Video) and named not in _PICKLES
+    if (is_timed or not _takes_any_value(field, named)) and (
         encoded := _encode_by_kind(field, value, named, old_ext, old_type, decoding, edit)
     ):
         return encoded
@@ -200,14 +205,19 @@ def with_true_extension(encoded: Encoded, old_type: str | None, *, is_new: bool 
     So does a new field whose name is no extension.
     """
     (ext, type, data), (plain, has_gz) = encoded, _split_suffix(encoded.ext)
-    head = b"" if has_gz else data[:64]
+    head = data[:_HEAD_SIZE]
+    if has_gz:
+        with suppress(zlib.error):
+            head = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, _HEAD_SIZE)
     is_media = plain in _PLAIN_NAMES or field_type(suggested_type(plain)).storage is Storage.FILE
     # Any bytes may start like a frame of MP3 by chance.
-    is_plain = is_new and not (suggested_type(plain) or plain in BY_EXTENSION or re.match(rb"\xff[^\xd8]", head))
+    is_plain = is_new and not (
+        plain == "bin" or suggested_type(plain) or plain in BY_EXTENSION or re.match(rb"\xff[^\xd8]", head)
+    )
     found = fitting_extension(plain, head)
     if found == plain or not (is_media or is_plain) or field_type(suggested_type(found)).storage is not Storage.FILE:
         return Encoded(ext, type, data)
-    return Encoded(found, old_type or type_by_extension(found), data)
+    return Encoded(f"{found}.gz" if has_gz else found, old_type or type_by_extension(found), data)
 
 
 def _encode_file(
@@ -241,7 +251,7 @@ def _encode_file(
     if type == "json":
         if is_value_too_deep(value):
             raise DataError(f"{printable(field)}: {TOO_DEEP}")
-        if ext != old_ext and not _takes_any_value(field, ext.removesuffix(".gz")):
+        if not _takes_any_value(field, ext.removesuffix(".gz")):
             _check_meant_as_json(field, value, old_type or suggested_type(_split_suffix(old_ext or field)[0]))
         if old_ext is not None and isinstance(value, str):  # A decoded JSON string, and not text that is JSON already.
             value = json.dumps(value)

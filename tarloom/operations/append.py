@@ -94,11 +94,9 @@ class Append(Planner):
     def plan(self, situation: Situation) -> Plan:
         base, stats, spec, recipe = situation.base, situation.stats, self.samples.spec, situation.job.recipe
         assert recipe is not None
-        # A list in the config must start with the dataset's, which `misfit` checks.
-        classes = {name: field.classes for name, field in base.fields.items() if field.classes}
         # The shares are those of the whole dataset. The new samples need not meet them, and may all be held out.
         stats.splits.shares, stats.splits.held_out = {}, Counted()
-        new, numbers, stop = self.samples.plan(situation, classes)
+        new, numbers, stop = self.samples.plan(situation, base.fields)
         own_fields = layer_manifest(base).fields
         # Chunks whose samples are all filtered out are noted too, so that the next append does not scan them.
         if stats.counts["samples_filtered"] or stats.counts["samples_rejected"]:

@@ -1,9 +1,9 @@
 """What the operations that write a graph's samples know of them."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tarloom.fields.spec import Fields
+from tarloom.formats.base import FieldInfos
 from tarloom.runtime.stats import Stats
 from tarloom.samples.classes import Classes
 from tarloom.sharding import preflight
@@ -19,10 +19,10 @@ class NewSamples:
     classes: Classes
     max_rejected: float
 
-    def plan(self, situation: Situation, known_classes: Mapping[str, Sequence[str]] | None = None) -> ShardPlan:
-        """Run the preflight checks and name the shards. The graph's totals are those of its segments."""
-        classes = {**(known_classes or {}), **self.classes}
-        known = None if known_classes is None else situation.base.fields
+    def plan(self, situation: Situation, known: FieldInfos | None = None) -> ShardPlan:
+        """Run the preflight checks and name the shards. `known` are the fields of the dataset that the samples join."""
+        # A list in the config must start with the dataset's, which `misfit` checks.
+        classes = {name: field.classes for name, field in (known or {}).items() if field.classes} | dict(self.classes)
         return make_plan(situation.stats, situation.totals, self.spec, self.declared, self.max_rejected, classes, known)
 
     def stop_for_rejects(self, stats: Stats) -> str | None:

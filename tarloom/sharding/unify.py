@@ -94,7 +94,9 @@ def as_field_types(samples: SampleBatch, fields: FieldInfos) -> SampleBatch:
         if field.classes:
             samples = _with_class_numbers(samples, name, field.classes)
             continue
-        if field.type == "float" and len(rows := np.flatnonzero(samples.members.has_field(name) & ~columns.is_set(samples.members["facts"]))):
+        if field.type == "float" and len(
+            rows := np.flatnonzero(samples.members.has_field(name) & ~columns.is_set(samples.members["facts"]))
+        ):
             samples = _with_checked_floats(samples, rows, name)
             present.add("int")
         if others := present & (_convertible_to(field.type) - {field.type}):

@@ -110,6 +110,7 @@ def test_json_that_is_meant_stays_json(field, value):
         ("thumbnail", JPEG, (), "jpg"),
         ("blob", b"\xff\xfb\x20 by chance", (), "blob"),
         ("bin", PNG, ("bin", None), "bin"),
+        ("raw.bin", PNG, (), "bin"),
         ("mp4", video(ramp(), "matroska"), ("mp4", None), "mkv"),
     ],
     ids=lambda value: "data" if isinstance(value, bytes) else None,
@@ -146,3 +147,10 @@ def test_writers(tmp_path):
     assert list(members) == ["a.flac", "a.frames.0.png", "a.frames.1.png", "a.no.json", "a.ok.json", "a.score.json"]
     assert (members["a.flac"][:4], members["a.ok.json"], members["a.score.json"]) == (b"fLaC", b"true", b"0.5")
     assert np.array_equal(Image.open(io.BytesIO(members["a.frames.1.png"])), pictures[1])
+
+
+def test_the_old_form_of_a_field_does_not_hide_what_a_result_is():
+    assert encode_field("x", sound_file(TONE, "FLAC"), "wav.gz", "audio").ext == "flac.gz"
+    assert encode_field("json", Audio(TONE, 16000), "json", "json").ext == "wav"
+    with pytest.raises(DataError, match="would be written as JSON"):
+        encode_field("meta", {"samples": TONE}, "json", "json")
