@@ -21,12 +21,12 @@ def test_a_life_of_changes(tmp_path, format):
     model |= chunk(tmp_path, range(10, 15), label="ant")
     manifest = run(job, append=True)
     assert contents(out) == model
-    assert (manifest["fields"]["cls"]["classes"], manifest["format_version"]) == (["cat", "dog", "ant"], 1)
+    assert (manifest["fields"]["cls"]["classes"], manifest["format_version"]) == (["cat", "dog", "ant"], 3)
     assert_sound(out)
 
     manifest = remove(out, ["s001", "s008", "s009"])
     model = {id: values for id, values in model.items() if id not in ("s001", "s008", "s009")}
-    assert (contents(out), manifest["format_version"]) == (model, 1)
+    assert (contents(out), manifest["format_version"]) == (model, 3)
     assert_sound(out)
 
     rows = {id: {"text": secret(id, "caption")} for id in ("s000", "s011")}
@@ -34,7 +34,7 @@ def test_a_life_of_changes(tmp_path, format):
         {"path": table(tmp_path / "t.jsonl", rows), "key": "id", "into": "row", "write": False, "required": False}
     ]
     fields = {"txt": {"from": "row.text", "type": "text", "required": False}}
-    assert add_fields(out, {"tables": tables, "fields": fields})["format_version"] == 2
+    assert add_fields(out, {"tables": tables, "fields": fields})["format_version"] == 3
     for id, row in rows.items():
         model[id]["txt"] = row["text"]
     assert contents(out) == model
@@ -57,10 +57,10 @@ def test_a_life_of_changes(tmp_path, format):
         "Wrote 10 samples.",
         "Appended 5 samples in 2 shards.",
         "Removed 3 samples. Wrote 1 file again, and deleted 1 empty shard.",
-        "Added 'txt' to 2 samples, beside 4 shards. This replaced 'txt'.",
+        "Added 'txt' to 2 samples. This replaced 'txt'. Wrote 2 shards again.",
         "Added 'loud', 'size' to 12 samples, beside 4 shards.",
-        "Added 'note.txt' to 1 sample, beside 4 shards.",
-        "Removed 1 sample. Wrote 4 files again. The condition was json.n == 11 or len(loud) == 0.",
+        "Added 'note.txt' to 1 sample, beside 1 shard.",
+        "Removed 1 sample. Wrote 3 files again. The condition was json.n == ... or len(loud) == ....",
     ]
     assert_sound(out)
 
