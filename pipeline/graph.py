@@ -13,6 +13,7 @@ from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.work_folders import context_for, workspace_for
+from tarloom.sources.records.survey import ColumnTypes, known_types
 from tarloom.specs import TableSpec
 from tarloom.transforms import (
     DedupeSamples,
@@ -38,6 +39,7 @@ from tarloom.transforms.split_samples import ForgetSplits
 from tarloom.transforms.step import Transform
 from tarloom.transforms.stored.known import CheckNewIds, DedupeAgainst
 from tarloom.transforms.stored.shards import OldSamples
+from tarloom.transforms.survey_columns import Decided, decide_columns, has_columns
 
 
 def chosen_samples(
@@ -45,10 +47,12 @@ def chosen_samples(
 ) -> PCollection[SampleBatch]:
     """Return the job's samples before its `map`. `old` is the dataset that they are to be appended to."""
     config = listing.config
+    known = known_types(old.manifest.fields, has_map=bool(config.map)) if old else {}
+    types = _column_types(begin, listing, ledger, known) if config.sources or known else None
     if config.sources:
-        samples = _mixed_samples(begin, listing, ledger)
+        samples = _mixed_samples(begin, listing, ledger, types)
     else:
-        samples = _without_takedowns(_join(read_samples(begin, listing, ledger), config, ledger), ledger)
+        samples = _without_takedowns(_join(read_samples(begin, listing, ledger, types), config, ledger), ledger)
         samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
@@ -75,11 +79,20 @@ def chosen_samples(
     return samples
 
 
-def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[SampleBatch]:
-    config = listing.config
+def _column_types(begin: PBegin, listing: Listing, ledger: Ledger, known: ColumnTypes) -> Decided | None:
+    """Decide the types of columns from the files of all sources, and from those that a dataset has read before."""
+    surveys = []
+    for name, own in (listing.sources or {"": listing}).items():
+        if any(map(has_columns, own.chunks)):
+            apart = ledger_with(context_of(ledger))  # The scan counts these chunks.
+            chunks = begin | f"Columns {name}" >> ReadChunks(own.chunks, ledger=apart)
+            surveys += _explode(own.config, apart).surveys(chunks, f"Survey {name}")
+    return decide_columns(surveys, known)
+
+
+def _explode(config: Config, ledger: Ledger) -> ExplodeMembers:
     assert config.input
-    chunks = begin | ReadChunks(listing.chunks, ledger=ledger)
-    members = chunks | ExplodeMembers(
+    return ExplodeMembers(
         **config.members.model_dump(exclude={"on_duplicate"}),
         fields=config.fields,
         tables=config.tables,
@@ -88,6 +101,13 @@ def read_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection
         limits=config.limits,
         ledger=ledger,
     )
+
+
+def read_samples(
+    begin: PBegin, listing: Listing, ledger: Ledger, types: Decided | None = None
+) -> PCollection[SampleBatch]:
+    config = listing.config
+    members = begin | ReadChunks(listing.chunks, ledger=ledger) | _explode(config, ledger).with_column_types(types)
     # A table that lists a file for each split may call them otherwise than the folders do.
     named_splits = config.heeds_input_splits and not any(map(_gives_splits, config.tables))
     regroup = RegroupById(config.members.on_duplicate, named_splits=named_splits, ledger=ledger)
@@ -115,10 +135,10 @@ def _join(samples: PCollection[SampleBatch], config: Config, ledger: Ledger) -> 
     return samples
 
 
-def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollection[SampleBatch]:
+def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger, types: Decided | None) -> PCollection[SampleBatch]:
     """Return the valid samples of all sources, with the job's own id lists and tables applied."""
     config = listing.config
-    sources = {name: begin | f"Source {name}" >> _ReadSource(name, listing, ledger) for name in config.sources}
+    sources = {name: begin | f"Source {name}" >> _ReadSource(name, listing, ledger, types) for name in config.sources}
     mixed = sources | MixSources(ledger=ledger)
     fields = {**config.fields, **declared_fields(account_of(mixed))}
     samples, _ = _join(mixed, config, ledger) | ValidateShapes(config.fields_from_tables, ledger=ledger)
@@ -131,8 +151,9 @@ def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger) -> PCollecti
 class _ReadSource(Transform[PBegin, PCollection[SampleBatch]]):
     """One source, as far as its filter. It has a context of its own, since its scan looks for other things."""
 
-    def __init__(self, name: str, job: Listing, ledger: Ledger) -> None:
+    def __init__(self, name: str, job: Listing, ledger: Ledger, types: Decided | None) -> None:
         super().__init__()
+        self._types = types
         self._name, self._listing, self._job = name, job.sources[name], job.config
         needs = self._listing.config.needs.union(job.config.needs)
         self._context = replace(context_of(ledger), side_files=self._listing.side_files, required=needs)
@@ -140,7 +161,9 @@ class _ReadSource(Transform[PBegin, PCollection[SampleBatch]]):
     def expand(self, begin: PBegin) -> PCollection[SampleBatch]:
         config, ledger = self._listing.config, ledger_with(self._context)
         fields = {name: spec for name, spec in config.fields.items() if name not in self._job.fields_from_tables}
-        samples: PCollection[SampleBatch] = _join(read_samples(begin, self._listing, ledger), config, ledger)
+        samples: PCollection[SampleBatch] = _join(
+            read_samples(begin, self._listing, ledger, self._types), config, ledger
+        )
         samples = _without_takedowns(samples, ledger, self._name)
         samples |= CheckSource(self._name, fields, self._job.sources[self._name].unused_keys, ledger)
         if config.filter:

@@ -179,7 +179,7 @@ class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     lineage: bytes | None = None
     """That of its sample, if it comes from a dataset. Regrouping passes it to the sample."""
     row: int | None = None
-    """The number of its row or record in a Parquet or TFRecord file, until it is regrouped."""
+    """The number of its row or record in a Parquet or TFRecord file, or -1 in a shard of those formats."""
 
     @classmethod
     def holding(cls, id: str, field: str, ext: str, data: bytes, facts: Facts) -> "Member":
@@ -272,6 +272,25 @@ class Shard(Struct, omit_defaults=True):
     """Whether its samples have earlier ids or keys of `dedupe`. After a `map` of an earlier release, they may."""
 
 
+class ColumnType(Struct, frozen=True, omit_defaults=True):
+    """A column of Parquet or a feature of TFRecord, as all of a job's files together have it."""
+
+    arrow: str
+    """An Arrow schema of that one column, serialized and in base64."""
+    feature: str = ""
+    """Hugging Face's description, as JSON."""
+    categories: tuple[str, ...] = ()
+    """Of an ordered dictionary."""
+    extension: str = ""
+    """Of bytes: that of most of its files, or else `txt` or `bin`."""
+    is_ragged: bool = False
+    """Whether some of its lists of numbers are no arrays."""
+    is_array: bool = False
+    """Whether its values are arrays though the type has no list, as serialized tensors are."""
+    is_kept: bool = False
+    """Whether a Parquet shard stores the field in this type."""
+
+
 class FieldInfo(Struct, omit_defaults=True):
     type: str
     checked: bool
@@ -286,6 +305,12 @@ class FieldInfo(Struct, omit_defaults=True):
     decoding: Decoding | None = None
     opaque: bool = False
     """Whether the facts of any of its members say so."""
+    column: ColumnType | None = None
+    """The input's column of this name."""
+
+    @property
+    def kept_column(self) -> ColumnType | None:
+        return self.column if self.column and self.column.is_kept else None
 
     @property
     def described(self) -> str:

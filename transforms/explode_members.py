@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -25,6 +25,7 @@ from tarloom.transforms.ledger import Ledger, own_staging
 from tarloom.transforms.scan_chunks import scan_chunks
 from tarloom.transforms.shuffle import flatten
 from tarloom.transforms.step import Transform
+from tarloom.transforms.survey_columns import Decided, Surveys, decide_columns, survey_columns
 
 
 class ExplodeMembers(Transform[PCollection[Chunk], Members]):
@@ -55,6 +56,7 @@ class ExplodeMembers(Transform[PCollection[Chunk], Members]):
         self._ledger, self._on_damage, self._staging = ledger, on_damage, own_staging(ledger)
         if staging and self._staging:
             self._staging = Folder(urls.absolute(staging)) / urls.basename(self._staging.url)
+        self._column_types: Decided | None = None
         naming = {"pattern": pattern, "regex": regex, "chunk_pattern": chunk_pattern, "id_scope": id_scope}
         self._settings = ScanSettings(
             naming=NamingSpec.of(naming, "members"),
@@ -64,17 +66,31 @@ class ExplodeMembers(Transform[PCollection[Chunk], Members]):
             limits=Limits.of(limits, "limits"),
         )
 
-    def expand(self, chunks: PCollection[Chunk]) -> Members:
+    def surveys(self, chunks: PCollection[Chunk], label: str = "Survey") -> list[Surveys]:
+        """Find out what the columns of Parquet and TFRecord files hold, without scanning them."""
         branch = Branch(chunks, self._ledger)
-        branch.posting.staging = self._staging
+        return survey_columns(chunks, self._scanner(branch), branch, label)
+
+    def with_column_types(self, types: Decided | None) -> Self:
+        """Take the types that were decided from the `surveys` of several reads."""
+        self._column_types = types
+        return self
+
+    def _scanner(self, branch: Branch) -> Scanner:
         context, staging = branch.context, self._staging or branch.context.workspace.staging
         assert staging is not None
         settings = replace(
             self._settings, required=context.required, optional=context.optional, unoriented=context.unoriented
         )
-        scanner = Scanner(settings, staging, context.workspace.scans, context.reads_payloads)
-        scanned = scan_chunks(chunks, scanner, self._on_damage, branch)
-        branch.posting.scan = Scan(settings, scanned.tables)
+        return Scanner(settings, staging, context.workspace.scans, context.reads_payloads)
+
+    def expand(self, chunks: PCollection[Chunk]) -> Members:
+        branch = Branch(chunks, self._ledger)
+        branch.posting.staging = self._staging
+        context, scanner = branch.context, self._scanner(branch)
+        types = self._column_types or decide_columns(self.surveys(chunks), {})
+        scanned = scan_chunks(chunks, scanner, self._on_damage, branch, types)
+        branch.posting.scan = Scan(scanner.settings, scanned.tables)
         # The plan refuses damage too. This is for a graph that has no plan, or a `map` to run before it.
         if self._on_damage == "fail" and (context.has_user_steps or not context.job.is_repeatable):
             damage = flatten("Damage", scanned.damage) | "GatherDamage" >> beam.GroupByKey()

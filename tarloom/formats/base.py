@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
@@ -12,7 +14,7 @@ from tarloom.errors import ConfigError
 from tarloom.formats.cutting import without_ranges
 from tarloom.formats.places import Places
 from tarloom.formats.stored import Cell, Kind, Payload, StoredBatch
-from tarloom.model import Fault, FieldInfo, Shard
+from tarloom.model import ColumnType, Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.specs import OutputSpec
 from tarloom.storage.blob import Blob
@@ -118,6 +120,19 @@ class Format(ABC):
     def check(self, fields: FieldInfos, samples: int) -> list[str]:
         """Return warnings about the dataset as a whole. Raise `DataError` if it cannot be written."""
         return []
+
+    def with_column(self, field: FieldInfo, samples: int) -> FieldInfo:
+        """Return a field that comes from an input's `column`, which `is_kept` only if it is written in that type."""
+        assert field.column
+        return replace(field, column=replace(field.column, is_kept=False))
+
+    def empty_field(self, column: ColumnType) -> FieldInfo | None:
+        """Return the field for an input's column of nothing but nulls, if the format keeps such a column."""
+        return None
+
+    def takes_values(self, old: FieldInfo, new: FieldInfo) -> bool:
+        """Whether the kept column of a field holds new members of that field's type without a loss."""
+        return True
 
     @abstractmethod
     def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:

@@ -19,7 +19,7 @@ from tarloom.payloads.fetch import content_of, fetch_whole
 from tarloom.runtime.stats import MAX_FIELDS
 from tarloom.wording import printable, quote
 
-_INT64 = range(-(2**63), 2**63)
+_INT64, _UINT64 = range(-(2**63), 2**63), range(2**64)
 
 
 def fetch_contents(members: MemberBatch) -> Iterator[Buffer]:
@@ -93,12 +93,16 @@ def _ints(members: MemberBatch) -> tuple[Ints, Ints, list[int]]:
     return rows, *members.values(rows)
 
 
-def value_faults(samples: SampleBatch, dtypes: Container[str], format_name: str) -> Faults:
+def value_faults(samples: SampleBatch, dtypes: Container[str], format_name: str, *, has_uint64: bool = False) -> Faults:
     """Return a fault for each sample that has an int beyond int64, or an array whose dtype is not in `dtypes`."""
     samples, _ = with_items(samples)
     members, found = samples.members, {}
     rows, codes, values = _ints(members)
     is_too_large = columns.spread([value not in _INT64 for value in values], codes, bool)
+    if has_uint64 and is_too_large.any():  # The value of a column keeps that column's type.
+        is_too_large &= ~(
+            columns.spread([value in _UINT64 for value in values], codes, bool) & columns.is_set(members["row"])[rows]
+        )
     for row, code in zip(rows[is_too_large].tolist(), codes[is_too_large].tolist(), strict=True):
         found[row] = "too_large", f"expected an int64, found {values[code]}"
 

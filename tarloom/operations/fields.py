@@ -75,6 +75,8 @@ def misfit(
         return f"its classes must start with the dataset's, which are {quote_some(old.classes)}"
     if format.has_one_schema and new.opaque and not old.opaque:
         return "Hugging Face datasets cannot read some of the new files, so they need another type of column"
+    if not format.takes_values(old, new):
+        return "the dataset keeps the Arrow type of its first input's column, which the new values do not have"
     if old.checked and new.checked and (is_fixed or field_type(old.type).storage is Storage.TENSOR):
         joint = joined(old, new)
         # A size that the config lets vary may begin to, unless it is part of a column's type.

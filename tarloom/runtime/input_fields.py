@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from tarloom.model import ColumnType
 
-class InputField(Struct, frozen=True, order=True):
+
+class InputField(Struct, frozen=True):
     """A field as one input describes it."""
 
     place: int
@@ -14,6 +16,8 @@ class InputField(Struct, frozen=True, order=True):
     """The labels, in the order of their numbers."""
     varying_axes: tuple[int, ...] = ()
     """The axes whose size may differ among samples."""
+    column: ColumnType | None = None
+    """Its type as a column of Parquet or TFRecord."""
 
 
 InputFields = Mapping[str, set[InputField]]
@@ -22,7 +26,10 @@ InputFields = Mapping[str, set[InputField]]
 
 def in_input_order(names: Iterable[str], inputs: InputFields) -> list[str]:
     """Sort fields as the inputs have them. The others follow by name."""
-    return sorted(names, key=lambda name: (0, min(inputs[name]).place, name) if inputs.get(name) else (1, 0, name))
+    return sorted(
+        names,
+        key=lambda name: (0, min(field.place for field in inputs[name]), name) if inputs.get(name) else (1, 0, name),
+    )
 
 
 def inherited_classes(described: Iterable[InputField]) -> list[str]:
@@ -38,6 +45,12 @@ def renumbers_classes(described: set[InputField]) -> bool:
     """Whether some input gave a label another number than `inherited_classes` does."""
     merged = tuple(inherited_classes(described))
     return any(merged[: len(field.classes)] != field.classes for field in described)
+
+
+def input_columns(inputs: InputFields) -> dict[str, ColumnType]:
+    """Return the type of each field that all inputs give as the same kind of column."""
+    found = {name: {field.column for field in described} for name, described in sorted(inputs.items())}
+    return {name: column for name, own in found.items() if len(own) == 1 for column in own if column}
 
 
 def varying_axes(described: Iterable[InputField]) -> set[int]:

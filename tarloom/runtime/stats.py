@@ -70,6 +70,8 @@ class FieldStats:
     labels: set[str] = field(default_factory=set)
     decodings: set[Decoding | None] = field(default_factory=set)
     opaque: bool = False
+    cells: int = 0
+    """How many members are unchanged values of an input's column."""
     has_huge_ints: bool = False
     """Whether it has an int that a float cannot hold exactly."""
     has_documents: bool = False
@@ -88,6 +90,7 @@ class FieldStats:
         self.labels |= other.labels
         self.decodings |= other.decodings
         self.opaque |= other.opaque
+        self.cells += other.cells
         self.has_huge_ints |= other.has_huge_ints
         self.has_documents |= other.has_documents
         for shape in other.shapes.values():

@@ -32,8 +32,7 @@ def regroup(members: MemberBatch, on_duplicate: OnDuplicate, stats: Stats) -> Sa
             samples = _samples_of(samples.members.filter(is_first), samples.sums(is_first))
         else:
             samples = _with_duplicate_faults(samples, np.flatnonzero(samples.sums(~is_first)), on_duplicate)
-    unset = pa.nulls(len(samples.members))
-    samples = samples.with_members(samples.members.with_columns(lineage=unset, row=unset))
+    samples = samples.with_members(samples.members.with_columns(lineage=pa.nulls(len(samples.members))))
     return _with_name_groups(samples) if samples.members["groups"].null_count < len(samples.members) else samples
 
 
@@ -57,8 +56,8 @@ def _winners(samples: SampleBatch, may_mix_ids: bool, prefers_last: bool) -> Mas
     if prefers_last:
         rows = rows[::-1]
     if members["row"].null_count < len(members):
-        is_record, owners = columns.is_set(members["row"]), samples.owners
-        records = members.numbers("position") >> CHUNK_SHIFT << CHUNK_SHIFT | members["row"].fill_null(0).to_numpy()
+        numbers, owners = members["row"].fill_null(-1).to_numpy(), samples.owners
+        is_record, records = numbers >= 0, members.numbers("position") >> CHUNK_SHIFT << CHUNK_SHIFT | numbers
         own = rows[is_record[rows]][::-1]
         winning = np.zeros(len(samples), np.int64)
         winning[owners[own]] = records[own]
@@ -91,11 +90,10 @@ def _describe_duplicates(sample: Sample) -> str:
     members = sample.members
     if other := next((member for member in members if member.id != members[0].id), None):
         return f"expected one sample for each name in a shard, found {_where(members[0])} and {_where(other)}"
-    records = {
-        (member.position >> CHUNK_SHIFT, member.row): member for member in members[::-1] if member.row is not None
-    }
+    cells = (member for member in members if member.row is not None and member.row >= 0)
+    records = {(member.position >> CHUNK_SHIFT, member.row): member for member in cells}
     if len(records) > 1:
-        places = [f"row {member.row} of {member.chunk and member.chunk.url}" for member in reversed(records.values())]
+        places = [f"row {member.row} of {member.chunk and member.chunk.url}" for member in records.values()]
         return f"expected one row with this id, found {len(records):,}: {places[0]} and {places[1]}"
     field, count = Counter(member.field for member in members).most_common(1)[0]
     first, second, *_ = (member for member in members if member.field == field)

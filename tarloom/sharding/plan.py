@@ -59,6 +59,7 @@ def make_plan(
         stats.counts["members_read"] = sum(stats.counts[name] for name in COUNTS[1:5])
     stop = preflight.reason_to_stop(stats, max_rejected)
     fields = summary.field_infos(stats, declared, classes or {}, known or {})
+    fields = summary.with_columns(fields, stats, format_for(spec), is_first_job=known is None)
     warnings = summary.warnings_of(stats, declared) + summary.class_warnings(stats, fields, classes or {})
     numbers: dict[ShardKey, int] = {}
     shards: list[Shard] = []

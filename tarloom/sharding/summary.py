@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from tarloom import columns
 from tarloom.batches import MemberBatch, SampleBatch
@@ -14,9 +15,15 @@ from tarloom.errors import ConfigError
 from tarloom.fields.decodings import ORIENTED, common_decoding, suggest_pixels
 from tarloom.fields.registry import LABEL_TYPES, field_type, is_gzipped, type_by_extension
 from tarloom.fields.spec import Fields
-from tarloom.formats.base import FieldInfos
+from tarloom.formats.base import FieldInfos, Format
 from tarloom.model import FieldInfo
-from tarloom.runtime.input_fields import in_input_order, inherited_classes, renumbers_classes, varying_axes
+from tarloom.runtime.input_fields import (
+    in_input_order,
+    inherited_classes,
+    input_columns,
+    renumbers_classes,
+    varying_axes,
+)
 from tarloom.runtime.stats import MAX_FIELDS, MAX_PREVIEWS, Counted, FieldStats, Stats, histogram_of
 from tarloom.samples.classes import Classes
 from tarloom.samples.key_hints import table_warnings
@@ -67,6 +74,9 @@ def _field_stats(members: MemberBatch) -> dict[str, FieldStats]:
             own.dtypes.add(facts.dtype)
         if facts and facts.shape is not None:
             own.add_shape(facts.shape)
+    is_cell = columns.is_set(members["row"])
+    for (name, _), count in zip(kinds, np.bincount(kind_codes[is_cell], minlength=len(kinds)).tolist(), strict=True):
+        found[name].cells += count
     for name, own in found.items():
         if own.types.intersection(LABEL_TYPES):
             rows = np.flatnonzero(members.has_field(name) & members.has_type(*LABEL_TYPES))
@@ -94,6 +104,24 @@ def field_infos(stats: Stats, declared: Fields, classes: Classes, known: FieldIn
         if found.labels and info.checked:
             info.classes = _numbered(found.labels, classes.get(name) or inherited_classes(described))
     return infos
+
+
+def with_columns(fields: FieldInfos, stats: Stats, format: Format, is_first_job: bool) -> dict[str, FieldInfo]:
+    """Give fields the types of their inputs' columns, which a format may keep if no step has changed a value."""
+    inputs, has_map = input_columns(stats.input_fields), stats.counts["samples_loaded"] + stats.counts["samples_reused"]
+    found = dict(fields)
+    for name, column in inputs.items():
+        if name in fields:
+            is_kept = column.is_kept and stats.fields[name].cells == fields[name].samples
+            field = replace(fields[name], column=replace(column, is_kept=is_kept))
+            found[name] = format.with_column(field, stats.counts["samples_written"])
+        elif is_first_job and fields and not has_map and (empty := format.empty_field(column)):
+            found[name] = empty
+    return (
+        found
+        if len(found) == len(fields)
+        else {name: found[name] for name in in_input_order(found, stats.input_fields)}
+    )
 
 
 def _check_absent_fields(stats: Stats, declared: Fields) -> None:

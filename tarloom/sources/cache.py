@@ -1,10 +1,11 @@
 """Scans a chunk or a split, or replays an earlier scan of it. The cache has one file for each, and holds no secret."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -15,7 +16,7 @@ from tarloom.batches import Batch, MemberBatch
 from tarloom.fields.probe import DECODED_IMAGE
 from tarloom.fields.registry import field_type
 from tarloom.hashing import crc32c, fingerprint
-from tarloom.model import CHUNK_SHIFT, Chunk, Facts
+from tarloom.model import CHUNK_SHIFT, Chunk, ColumnType, Facts
 from tarloom.payloads.content import Span
 from tarloom.runtime.input_fields import InputField
 from tarloom.runtime.stats import ChunkNote, Counted, Stats
@@ -32,6 +33,9 @@ from tarloom.storage.folder import Folder
 from tarloom.storage.read import stream
 from tarloom.storage.retry import InputChanged, storage_errors
 from tarloom.storage.upload import Upload
+
+if TYPE_CHECKING:
+    from tarloom.sources.records.survey import Seen
 
 _VERSION = 10
 _SPOOLED_IN_MEMORY = 8 << 20
@@ -83,6 +87,25 @@ class Scanner:
     cache: Folder | None = None
     needs_payloads: bool = True
     """If not, a cached scan will do even if its unpacked copies are gone."""
+    column_types: Mapping[str, ColumnType] | None = None
+    """Of the job's Parquet and TFRecord files. Without them, each file is read as if it were the only one."""
+
+    def survey(self, chunk: Chunk) -> "dict[str, Seen]":
+        """Return what a file's columns hold, from the cache if possible."""
+        from tarloom.sources.records.survey import Seen
+
+        settings, cache = self.settings, self.cache if chunk.blob.has_version else None
+        key = fingerprint([_VERSION, chunk.blob.cache_key, chunk.reading, settings.key])
+        name = f"{fingerprint([signatures.unsigned(chunk.blob.url), settings.key])}.survey"
+        if cache and (data := cache.read(name)):
+            with suppress(ValueError, msgspec.MsgspecError):
+                stored_key, found = msgspec.convert(packing.unpack(data), tuple[str, dict[str, Seen]])
+                if stored_key == key:
+                    return found
+        found = RecordScan(chunk, settings, Needs(), self.staging, lambda done: None).survey()
+        if cache:
+            cache.write(name, packing.pack((key, found)))
+        return found
 
 
 class CachedScan:
@@ -107,6 +130,7 @@ class CachedScan:
         asked: list[object] = [list(map(sorted, needs)) for needs in (self._settings.required, self._settings.optional)]
         if self._has_records:
             asked.append({name: spec.model_dump() for name, spec in self._settings.fields.items()})
+            asked.append(msgspec.to_builtins(scanner.column_types))
         reading = [*chunk.reading, *(asked if self._has_records else ())]
         self._key = fingerprint([_VERSION, chunk.blob.cache_key, scope, self._settings.key, *reading])
         # Named by place and not by version, so that a new scan replaces an outdated one.
@@ -132,7 +156,7 @@ class CachedScan:
         return needs.hashes <= index.needs.hashes and all(old.probe(*kind) == new.probe(*kind) for kind in index.kinds)
 
     def _scan(self, needs: Needs, file: IO[bytes]) -> Iterator[MemberBatch]:
-        kind = RecordScan if self._has_records else MemberScan
+        kind = partial(RecordScan, column_types=self._scanner.column_types) if self._has_records else MemberScan
         scan = kind(self._chunk, self._settings, needs, self._scanner.staging, self._on_progress)
         index, cache = _Index(self._key, needs, self._chunk.index), self._cache
         numbers = {self._chunk: 0}

@@ -85,7 +85,7 @@ class DatasetSource(RecordSource):
         for place, (name, info) in enumerate(format_of(manifest).stored_fields(manifest.fields).items()):
             varying = tuple(axis for axis, size in enumerate(info.shape or ()) if size is None)
             extensions = [*info.extensions, *stored_extensions(info), "npy"]
-            scan.declare(name, extensions, InputField(place, tuple(info.classes or ()), varying))
+            scan.declare(name, extensions, InputField(place, tuple(info.classes or ()), varying, info.kept_column))
 
         rows = open_shard_rows(scan, folder, layer, replace(shard, companions=[]))
         replaced = _replaced_ids(folder, manifest, shard)

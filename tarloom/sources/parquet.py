@@ -8,6 +8,7 @@ from tarloom.model import Chunk
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan, RecordSource
 from tarloom.sources.records.rows import Schema
+from tarloom.sources.records.survey import Seen, ensure_types
 from tarloom.specs import InputSpec
 from tarloom.storage.blob import Blob
 
@@ -16,7 +17,7 @@ class ParquetSource(RecordSource):
     """Its reader is imported on use, since `pyarrow.parquet` is slow to load and every listing asks this class."""
 
     name, noun, ending = "parquet", "Parquet file", re.compile(r"\.(?:parquet|parq|pq)$", re.IGNORECASE)
-    holds_gil = True
+    holds_gil = has_columns = True
 
     @classmethod
     def has_start(cls, head: bytes) -> bool:
@@ -33,7 +34,14 @@ class ParquetSource(RecordSource):
         return split_starts(chunk, size)
 
     @classmethod
+    def survey(cls, scan: RecordScan) -> dict[str, Seen]:
+        from tarloom.sources.records.parquet_rows import ParquetRows
+
+        return ParquetRows(scan, Schema(scan.chunk.detail.decode() or None)).survey()
+
+    @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
         from tarloom.sources.records.parquet_rows import ParquetRows
 
+        ensure_types(scan)
         return ParquetRows(scan, Schema(scan.chunk.detail.decode() or None)).members(split)

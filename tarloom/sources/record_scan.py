@@ -2,10 +2,12 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
+import msgspec
 import numpy as np
 
 from tarloom import columns, packing
@@ -14,7 +16,7 @@ from tarloom.columns import Array
 from tarloom.errors import DataError
 from tarloom.fields.spec import FieldSpec
 from tarloom.hashing import fingerprint, raw
-from tarloom.model import CHUNK_SHIFT, Chunk
+from tarloom.model import CHUNK_SHIFT, Chunk, ColumnType
 from tarloom.names import member_suffix
 from tarloom.runtime.input_fields import InputField
 from tarloom.runtime.stats import ChunkNote
@@ -34,14 +36,25 @@ from tarloom.tar.header import Damage, OtherFormat
 from tarloom.tar.reader import Cursor
 from tarloom.wording import byte_size
 
+if TYPE_CHECKING:
+    from tarloom.sources.records.survey import Seen
+
 
 class RecordSource(InputFormat):
     """An input format that yields finished members."""
+
+    has_columns = False
+    """Whether the types of its fields are decided from a survey of all of a job's files."""
 
     @classmethod
     def split_starts(cls, chunk: Chunk, size: int) -> list[int]:
         """Return the offsets, from 0 and about `size` apart, at which a large chunk can be cut. Empty if it cannot."""
         return []
+
+    @classmethod
+    def survey(cls, scan: "RecordScan") -> "dict[str, Seen]":
+        """Return what the wanted columns of `scan.chunk` hold, by `scan.name_of` their fields."""
+        return {}
 
     @classmethod
     @abstractmethod
@@ -68,8 +81,16 @@ class RecordScan:
     """Numbers, counts and examines the members of a `RecordSource`. Once they are all taken, `result` is complete."""
 
     def __init__(
-        self, chunk: Chunk, settings: ScanSettings, needs: Needs, staging: Folder, on_progress: Callable[[int], None]
+        self,
+        chunk: Chunk,
+        settings: ScanSettings,
+        needs: Needs,
+        staging: Folder,
+        on_progress: Callable[[int], None],
+        column_types: Mapping[str, ColumnType] | None = None,
     ) -> None:
+        """Without `column_types`, a source that `has_columns` decides them from this chunk alone."""
+        self._needs, self.column_types = needs, column_types
         self.chunk, self.settings, self.staging, self.on_progress = chunk, settings, staging, on_progress
         self.result = ScanResult()
         self.stats = self.result.stats
@@ -88,11 +109,29 @@ class RecordScan:
 
     def spec_of(self, field: str) -> FieldSpec | None:
         """Return what the job asks of a field whose extension is not known yet, or None if it is not wanted."""
+        return self.settings.fields.get(self.name_of(field)) if self.settings.fields else FieldSpec()
+
+    def name_of(self, field: str) -> str:
+        """Return the job's name for a field whose extension is not known yet. It is empty if it is not wanted."""
         if not self.settings.fields:
-            return FieldSpec()
+            return field
         name = field_name(field)
         with_extension = (owner for source, owner in self._owners.items() if source.startswith(f"{name}."))
-        return self.settings.fields.get(self._owners.get(name) or next(with_extension, ""))
+        return self._owners.get(name) or next(with_extension, "")
+
+    def column_of(self, field: str) -> ColumnType | None:
+        return (self.column_types or {}).get(self.name_of(field))
+
+    def survey(self) -> "dict[str, Seen]":
+        """Return what the chunk's columns hold, up to any damage, which is left for the scan to report."""
+        source = record_source(self.chunk)
+        assert source
+        if _chunk_groups(self.settings.naming, self.chunk) is not None:
+            with suppress(Damage):
+                return source.survey(
+                    RecordScan(self.chunk, self.settings, self._needs, self.staging, lambda _: None, {})
+                )
+        return {}
 
     def declare(self, field: str, extensions: Sequence[str], described: InputField) -> None:
         """Pass on what the input's schema says of a field."""
@@ -194,7 +233,8 @@ class RecordScan:
             )
         self.staging.require_space(size, f"Decoding {self.chunk.url}", "set staging.path to a larger disk or a bucket")
         specs = {name: spec.model_dump() for name, spec in self.settings.fields.items()}
-        inner = fingerprint([self.chunk.reading, self.settings.key, specs, self._split, len(self.copies)])
+        types = msgspec.to_builtins(self.column_types)
+        inner = fingerprint([self.chunk.reading, self.settings.key, specs, types, self._split, len(self.copies)])
         name = staged_name(self.chunk, inner)
         self.staging.publish(name, partial(_write_payloads, members), size)
         copy = self._keep(Blob(self.staging.url_of(name), size, options=self.staging.options))

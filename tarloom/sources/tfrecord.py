@@ -9,6 +9,7 @@ from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan, RecordSource
 from tarloom.sources.records.example_rows import ExampleRows
 from tarloom.sources.records.rows import Schema
+from tarloom.sources.records.survey import Seen, ensure_types
 from tarloom.specs import InputSpec
 from tarloom.storage.blob import Blob
 
@@ -17,7 +18,7 @@ class TFRecordSource(RecordSource):
     name, noun = "tfrecord", "TFRecord file"
     # A shard's number, as in `train.tfrecord-00001-of-00004`, stays in the chunk's name.
     ending = re.compile(r"\.tfrec(?:ords?)?(?:(?:\.gz)?$|(?=[-_.]\d+(?:-of-\d+)?(?:\.gz)?$))", re.IGNORECASE)
-    holds_gil = True
+    holds_gil = has_columns = True
 
     @classmethod
     def has_start(cls, head: bytes) -> bool:
@@ -28,5 +29,10 @@ class TFRecordSource(RecordSource):
         return (spec.id_column or "").encode()
 
     @classmethod
+    def survey(cls, scan: RecordScan) -> dict[str, Seen]:
+        return ExampleRows(scan, scan.unpacked(), Schema(scan.chunk.detail.decode() or None)).survey()
+
+    @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
+        ensure_types(scan)
         return ExampleRows(scan, scan.unpacked(), Schema(scan.chunk.detail.decode() or None)).members(split)

@@ -23,6 +23,13 @@ types = pa.types
 
 
 @dataclass(frozen=True)
+class Document:
+    """JSON within a value, as it was spelt."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Converter:
     """Converts a column to JSON values: an Arrow cast, then a function of each Python value."""
 
@@ -96,9 +103,9 @@ def is_json(kind: Any, feature: Feature) -> bool:
 
 
 def make_converter(kind: Any, parse_float: FloatParser, feature: Feature = None, *, exact: bool = False) -> Converter:
-    """Return a type's converter. If it is `exact`, a duration that no float can hold is a `Decimal`."""
+    """Return a type's converter. An `exact` one gives JSON as a `Document`, and a long duration as a `Decimal`."""
     if is_json(kind, feature):
-        return Converter(bare(kind), lambda text: _parsed(text, parse_float), _compact)
+        return Converter(bare(kind), _document if exact else lambda text: _parsed(text, parse_float))
     if getattr(kind, "extension_name", "") == "arrow.uuid":
         return Converter(bare(kind), lambda data: str(uuid.UUID(bytes=data)), lambda text: uuid.UUID(text).bytes)
     if types.is_dictionary(kind) or isinstance(kind, pa.BaseExtensionType):
@@ -219,5 +226,9 @@ def _parsed(text: str, parse_float: FloatParser) -> Any:
         return text
 
 
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=float)
+def _document(text: str) -> Document | str:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return Document(text)

@@ -15,7 +15,7 @@ from tarloom.tables.arrow_json import make_converter, trim_zeros
 from tarloom.tables.cells import finite_or_null
 from tarloom.tables.columns import key_column, resolve_header
 from tarloom.tables.format import Record, Warnings
-from tarloom.tables.parquet_batches import bounded_batches
+from tarloom.tables.parquet_batches import bounded_batches, int96_unit
 from tarloom.tables.source import TableSource
 from tarloom.wording import printable, quote
 
@@ -56,7 +56,9 @@ def _open_parquet(source: TableSource) -> Iterator[tuple[Any, Any]]:
         file.seek(0)
         try:
             # Without these two settings, pyarrow holds a whole row group or more in memory.
-            yield file, pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            options = {"buffer_size": 1 << 20, "pre_buffer": False}
+            unit = int96_unit(file, metadata := pq.read_metadata(file))
+            yield file, pq.ParquetFile(file, metadata=metadata, coerce_int96_timestamp_unit=unit, **options)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             # pyarrow reports bad data as an OSError too, but with no errno.
             if isinstance(error, TarloomError) or getattr(error, "errno", None):

@@ -1,4 +1,4 @@
-"""Reads a row group of Parquet in batches whose decoded size is bounded, however little room the file takes."""
+"""Reads Parquet safely: in batches whose decoded size is bounded, and with times that do not wrap around."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +13,25 @@ _LEEWAY = 8
 _VALUE_BYTES = 8
 _FEW_ROWS, _FEW_BYTES = 16, 128 << 10
 """Batches of this size still cost little more than their bytes."""
+
+
+def int96_unit(source: Any, metadata: Any) -> str:
+    """Return the unit in which to read Spark's old timestamps. As nanoseconds, the year 9999 would wrap around."""
+    indices = [index for index in range(metadata.num_columns) if metadata.schema.column(index).physical_type == "INT96"]
+    if indices:
+        file = pq.ParquetFile(source, metadata=metadata, coerce_int96_timestamp_unit="us", buffer_size=1 << 20)
+        for index in indices:
+            groups = range(metadata.num_row_groups)
+            for batch in file.reader.iter_batches(1 << 12, groups, column_indices=[index], use_threads=False):
+                if (pc.max(pc.abs(_leaves(batch.column(0)).cast(pa.int64()))).as_py() or 0) >= 2**63 // 1000:
+                    return "us"
+    return "ns"
+
+
+def _leaves(values: Any) -> Any:
+    while pa.types.is_nested(values.type):
+        values = values.field(0) if pa.types.is_struct(values.type) else values.values
+    return values
 
 
 def bounded_batches(
@@ -61,8 +80,7 @@ def _longest_in_dictionary(source: Any, file: Any, number: int, index: int) -> i
         source, metadata=file.metadata, read_dictionary=[path], buffer_size=1 << 16, pre_buffer=False
     )
     values = next(coded.reader.iter_batches(1, [number], column_indices=[index], use_threads=False)).column(0)
-    while pa.types.is_nested(values.type):
-        values = values.field(0) if pa.types.is_struct(values.type) else values.values
+    values = _leaves(values)
     longest: int | None = None
     if pa.types.is_dictionary(values.type):
         longest = pc.max(pc.binary_length(values.dictionary)).as_py()

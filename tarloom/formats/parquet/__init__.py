@@ -19,11 +19,12 @@ from tarloom.fields.registry import field_type, types_stored_as
 from tarloom.formats.base import Faults, FieldInfos, Format, ShardReader
 from tarloom.formats.card import CARD, dataset_card
 from tarloom.formats.members import check_schema, is_number, is_stored_as, value_faults
+from tarloom.formats.parquet import kept
 from tarloom.formats.parquet.ids import id_column, unescaped_ids, warn_of_ids
 from tarloom.formats.parquet.row_groups import row_sizes
 from tarloom.formats.parquet.schema import ARRAY_DTYPES
 from tarloom.formats.places import Form, Places
-from tarloom.model import Facts, Fault, Shard
+from tarloom.model import ColumnType, Facts, Fault, FieldInfo, Shard
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.upload import Upload
@@ -41,7 +42,7 @@ class Parquet(Format):
     inferred_types = frozenset(types_stored_as(Storage.TENSOR, Storage.INT64, Storage.STRING)) | TIFF_NEEDS
 
     def measure(self, samples: SampleBatch, stats: Stats) -> tuple[Ints, Faults]:
-        faults = value_faults(samples, ARRAY_DTYPES, "Parquet")
+        faults = value_faults(samples, ARRAY_DTYPES, "Parquet", has_uint64=True)
         warn_of_ids(samples["id"].take(np.delete(np.arange(len(samples)), list(faults))), stats)
         sizes = row_sizes(samples)
         for row in np.flatnonzero(sizes > _MAX_ROW_SIZE).tolist():
@@ -64,6 +65,15 @@ class Parquet(Format):
             for name, field in fields.items()
             if field.opaque
         ]
+
+    def with_column(self, field: FieldInfo, samples: int) -> FieldInfo:
+        return kept.with_column(field, field.samples < samples)
+
+    def empty_field(self, column: ColumnType) -> FieldInfo | None:
+        return kept.empty_field(column)
+
+    def takes_values(self, old: FieldInfo, new: FieldInfo) -> bool:
+        return kept.takes_values(old, new)
 
     def write(self, segments: Iterable[SampleBatch], fields: FieldInfos, upload: Upload) -> list[str]:
         from tarloom.formats.parquet.writer import write_shard

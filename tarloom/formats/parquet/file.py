@@ -14,7 +14,7 @@ from tarloom.model import Chunk
 from tarloom.storage.blob import Blob
 from tarloom.storage.range_reader import RangeFile, RangeReader
 from tarloom.storage.read import read
-from tarloom.tables.parquet_batches import bounded_batches
+from tarloom.tables.parquet_batches import bounded_batches, int96_unit
 from tarloom.tar.header import Damage, OtherFormat
 from tarloom.wording import printable
 
@@ -52,12 +52,14 @@ class ParquetFile:
             self.groups = list(_row_groups(metadata, blob.size))
             # Prefetching merges a group's requests, but holds all of the group.
             prefetches = not blob.is_local and all(group.size <= _MAX_PREFETCHED_GROUP for group in self.groups)
+            self.has_distant_times = is_scanned and int96_unit(file, metadata) == "us"
             self._file = pq.ParquetFile(
                 file,
                 metadata=metadata,
                 pre_buffer=prefetches and not is_small,
                 buffer_size=1 << 20 if is_scanned else 0,
                 page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us" if self.has_distant_times else None,
             )
             self._source, self.schema = file, self._file.schema_arrow
             self.names: list[str] = self.schema.names

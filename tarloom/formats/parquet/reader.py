@@ -17,6 +17,7 @@ from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.registry import LIST_TYPES, field_type
 from tarloom.formats.base import FieldInfos, ShardReader
+from tarloom.formats.parquet.arrow_types import as_listed, as_plain, with_nans
 from tarloom.formats.parquet.file import ParquetFile
 from tarloom.formats.stored import StoredBatch, stored_extension
 from tarloom.model import FieldInfo
@@ -102,9 +103,13 @@ def list_payloads(values: Array, info: FieldInfo) -> list[bytes | None]:
 
 
 def _cells(values: Array, info: FieldInfo) -> list[Any]:
+    if info.kept_column:
+        values = as_plain(values, info.kept_column, field_type(info.type).storage is Storage.STRING)
+        info = replace(info, column=None)
     if info.type in LIST_TYPES:
         return list_payloads(values, info)
     if info.checked and field_type(info.type).storage is Storage.TENSOR:
+        values = as_listed(values)  # Where `datasets` is loaded, it has extension types.
         arrays = _arrays(values.drop_null(), info)
         return [next(arrays) if is_set else None for is_set in columns.is_set(values).tolist()]
     if pa.types.is_struct(values.type):
@@ -117,10 +122,9 @@ def _arrays(values: Array, info: FieldInfo) -> Iterator[Any]:
     """Turn nested lists into arrays. The first list at each depth gives the size of that axis."""
     bounds, shapes = np.arange(len(values) + 1), np.empty((len(values), len(info.shape or ())), np.int64)
     for axis, known in enumerate(info.shape or ()):
-        values = getattr(values, "storage", values)  # An extension type, where `datasets` is loaded.
         lengths = pc.list_value_length(values).to_numpy()
         shapes[:, axis] = columns.at(lengths, np.where(bounds[1:] > bounds[:-1], bounds[:-1], -1), known or 0)
         bounds, values = columns.starts_of(lengths)[bounds], values.flatten()
-    items = values.to_numpy(zero_copy_only=False)
+    items = with_nans(values)
     for (start, stop), shape in zip(itertools.pairwise(bounds.tolist()), shapes.tolist(), strict=True):
         yield np.array(items[start:stop], info.dtype).reshape(shape)

@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array, Ints
+from tarloom.errors import DataError
 from tarloom.fields.base import NUMBERS, FieldType, Storage
 from tarloom.formats.members import list_items
+from tarloom.formats.parquet.arrow_types import as_kept, with_nulls
 from tarloom.formats.parquet.ids import as_utf8, id_column, id_lengths
 from tarloom.formats.parquet.schema import Column
 from tarloom.hashing import Buffer
 from tarloom.model import Member, Sample
 from tarloom.payloads.held import Contents
+from tarloom.wording import printable, quote
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
 ROW_GROUP_SIZE = 2 << 20  # A reader of one sample reads all of its group.
@@ -74,17 +77,28 @@ class RowGroupBuilder:
         built = [id_column(samples["id"])]
         for name, column in self._wanted.items():
             rows = samples.first_member(samples.members.has_field(name))
-            built.append(_build_column(column, samples, rows, contents))
+            try:
+                built.append(_in_kept_type(column, _build_column(column, samples, rows, contents)))
+            except (pa.ArrowInvalid, OverflowError) as error:
+                kind, cause = printable(str(column.stored_field.type)), printable(str(error)[:200])
+                raise DataError(f"A value of {quote(name)} does not fit its column of {kind}: {cause}.") from None
         return built
+
+
+def _in_kept_type(column: Column, values: Array) -> Array:
+    if column.kept is None:
+        return values
+    return pa.chunked_array([as_kept(chunk, column.kept) for chunk in getattr(values, "chunks", [values])])
 
 
 def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Contents) -> Array:
     """Build one field's column. `rows` has each sample's member of that field, or -1."""
     storage, is_missing = column.type.storage, rows < 0
     if storage in NUMBERS:
-        values = np.zeros(len(rows), _DTYPES[storage])
+        dtype = np.uint64 if column.stored_field.type == pa.uint64() else _DTYPES[storage]
+        values = np.zeros(len(rows), dtype)
         codes, found = samples.members.values(rows[~is_missing])
-        values[~is_missing] = columns.spread(found, codes, _DTYPES[storage])
+        values[~is_missing] = columns.spread(found, codes, dtype)
         return pa.array(values, mask=is_missing)
     if storage is Storage.LIST:
         return _list_column(column, samples, rows, contents)
@@ -100,8 +114,9 @@ def _build_column(column: Column, samples: SampleBatch, rows: Ints, contents: Co
 
 
 def _string_column(column: Column, data: Array) -> Array:
+    is_verbatim = column.kept is not None and column.type.name == "text"  # A byte order mark is then a character.
     is_default = type(column.type).to_string is FieldType.to_string
-    if is_default and not pc.any(pc.starts_with(data, codecs.BOM_UTF8)).as_py():
+    if is_default and (is_verbatim or not pc.any(pc.starts_with(data, codecs.BOM_UTF8)).as_py()):
         with suppress(pa.ArrowInvalid):  # Some text is not UTF-8.
             return data.cast(pa.string())
     return pa.array([None if each is None else column.type.to_string(each) for each in data.to_pylist()], pa.string())
@@ -140,12 +155,13 @@ def _file_names(samples: SampleBatch, rows: Ints) -> Array:
 def _tensor_column(column: Column, contents: Sequence[Buffer | None]) -> Array:
     arrays = [None if content is None else column.type.to_array(content) for content in contents]
     if sum(len(content) for content in contents if content) < _MIN_OWN_CHUNK * len(contents):
-        return _nested_lists(arrays, column.field.type)
-    return pa.chunked_array([_nested_lists([array], column.field.type) for array in arrays])
+        return _nested_lists(arrays, column)
+    return pa.chunked_array([_nested_lists([array], column) for array in arrays])
 
 
-def _nested_lists(rows: Sequence[NDArray[Any] | None], arrow_type: Any) -> Array:
+def _nested_lists(rows: Sequence[NDArray[Any] | None], column: Column) -> Array:
     """Return the arrays as lists of lists, one level for each axis."""
+    arrow_type = column.field.type
     types = [arrow_type]
     while pa.types.is_list(types[-1]):
         types.append(types[-1].value_type)
@@ -153,7 +169,8 @@ def _nested_lists(rows: Sequence[NDArray[Any] | None], arrow_type: Any) -> Array
     if len(types) == 1 or not arrays:
         return pa.array([None if array is None else array[()] for array in rows], arrow_type)
     flat = [array.reshape(-1) for array in arrays]
-    values = pa.array(np.concatenate(flat) if len(flat) > 1 else flat[0])
+    items = np.concatenate(flat) if len(flat) > 1 else flat[0]
+    values = with_nulls(items) if column.kept else pa.array(items)
     for axis in reversed(range(1, len(types) - 1)):
         lengths = np.repeat([a.shape[axis] for a in arrays], [math.prod(a.shape[:axis]) for a in arrays])
         values = pa.ListArray.from_arrays(columns.starts_of(lengths).astype(np.int32), values, type=types[axis])

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from tarloom.fields.base import FieldType, Storage
 from tarloom.fields.registry import BYTES, field_type
-from tarloom.model import FieldInfo
+from tarloom.formats.parquet.arrow_types import feature_of, field_of, holds_bytes
+from tarloom.model import ColumnType, FieldInfo
 
 ARRAY_DTYPES = {
     "bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
@@ -22,10 +23,16 @@ class Column(NamedTuple):
     type: FieldType[Any]
     field: Any
     """A `pyarrow.Field`."""
-    feature: dict[str, Any]
-    """Its description for `datasets`."""
+    feature: Any
+    """Its description for `datasets`, if it has one."""
     item: "Column | None" = None
     """Of a list."""
+    kept: ColumnType | None = None
+    """The input's type. The column is built as `field` says, and then converted to this."""
+
+    @property
+    def stored_field(self) -> Any:
+        return field_of(self.kept.arrow).with_name(self.field.name) if self.kept else self.field
 
 
 def _value(dtype: str) -> dict[str, Any]:
@@ -33,13 +40,20 @@ def _value(dtype: str) -> dict[str, Any]:
 
 
 def column_for(name: str, info: FieldInfo) -> Column:
-    """Return the column for a field. One that was not checked is binary, unless its type is stored as a file.
+    if not (kept := info.kept_column):
+        return plain_column(name, info)
+    is_raw = holds_bytes(kept) and field_type(info.type).item_type.storage is not Storage.STRING
+    return plain_column(name, replace(info, opaque=is_raw))._replace(feature=feature_of(kept), kept=kept)
+
+
+def plain_column(name: str, info: FieldInfo) -> Column:
+    """Return the column for a field's type. One that was not checked is binary, unless its type is stored as a file.
 
     So is one with files that `datasets` cannot read.
     """
     type = field_type(info.type)
     if type.storage is Storage.LIST:
-        item = column_for("item", replace(info, type=type.item_type.name))
+        item = plain_column("item", replace(info, type=type.item_type.name))
         return Column(type, pa.field(name, pa.list_(item.field)), {"feature": item.feature, "_type": "List"}, item)
     if info.opaque or (not info.checked and type.storage is not Storage.FILE):
         type = BYTES
@@ -78,8 +92,8 @@ def _array_field(name: str, dtype: str, shape: Sequence[int | None], may_be_tens
 
 def schema_of(columns: Mapping[str, Column]) -> Any:
     """Return the Arrow schema: the id, then these columns."""
-    features = {"id": _value("string")} | {name: column.feature for name, column in columns.items()}
+    features = {"id": _value("string")} | {name: column.feature for name, column in columns.items() if column.feature}
     return pa.schema(
-        [pa.field("id", pa.string()), *(column.field for column in columns.values())],
+        [pa.field("id", pa.string()), *(column.stored_field for column in columns.values())],
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )

@@ -13,6 +13,7 @@ from tarloom.formats.base import FieldInfos
 from tarloom.formats.parquet.row_groups import RowGroupBuilder, row_groups
 from tarloom.formats.parquet.schema import column_for, schema_of
 from tarloom.storage.upload import Upload
+from tarloom.tables.arrow_json import bare, is_list
 
 
 class _Sink(io.RawIOBase):
@@ -52,11 +53,33 @@ def write_tables(tables: Iterable[Any], fields: FieldInfos, codec: str | None, u
     # Arrays and media gain little from a codec, dictionary or statistics, which would halve the speed.
     scalars = ["id", *(name for name, column in columns.items() if column.type.storage in NUMBERS)]
     texts = ["id", *(name for name, column in columns.items() if column.type.storage is Storage.STRING)]
-    codecs = codec or dict.fromkeys(texts, "snappy")
-    with pq.ParquetWriter(sink, schema, compression=codecs, use_dictionary=False, write_statistics=scalars) as writer:
+    codecs = codec or dict.fromkeys(
+        (path for name in texts for path in _leaf_paths(name, schema.field(name).type)), "snappy"
+    )
+    ordered = [name for name, column in columns.items() if column.kept and column.kept.categories]
+    with pq.ParquetWriter(
+        sink, schema, compression=codecs, use_dictionary=ordered or False, write_statistics=scalars
+    ) as writer:
         for table in tables:
-            # A table that was read has other names for the items of lists, and may have the types of `datasets`.
-            writer.write_table(table.cast(schema), row_group_size=len(table))
+            writer.write_table(_in_schema(table, schema), row_group_size=len(table))
             del table  # Frees this group before the next is read.
             sink.raise_error()
     sink.raise_error()
+
+
+def _in_schema(table: Any, schema: Any) -> Any:
+    """A table that was read may have the types of `datasets`. A cast between two of those aborts the process."""
+    pairs = zip(table.columns, schema.types, strict=True)
+    return pa.table(
+        [own if own.type == kind else own.cast(bare(kind)).cast(kind) for own, kind in pairs], schema=schema
+    )
+
+
+def _leaf_paths(path: str, kind: Any) -> list[str]:
+    """Return the names that Parquet has for the columns within a nested one."""
+    kind = bare(kind)
+    if pa.types.is_struct(kind):
+        return [leaf for field in kind for leaf in _leaf_paths(f"{path}.{field.name}", field.type)]
+    if pa.types.is_map(kind):
+        return _leaf_paths(f"{path}.key_value", pa.struct({"key": kind.key_type, "value": kind.item_type}))
+    return _leaf_paths(f"{path}.list.element", kind.value_type) if is_list(kind) else [path]

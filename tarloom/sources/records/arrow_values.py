@@ -11,84 +11,115 @@ from numpy.typing import NDArray
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
-from tarloom.fields.registry import FIELD_TYPES
+from tarloom.fields.registry import FIELD_TYPES, field_type
+from tarloom.formats.parquet.arrow_types import (
+    as_listed,
+    as_texts,
+    is_binary,
+    is_file,
+    is_number,
+    is_spelled,
+    is_string,
+    leaf_of,
+    listed,
+    with_nans,
+)
 from tarloom.model import Facts, Fault
 from tarloom.names import extension, key_text
-from tarloom.runtime.stats import Stats
 from tarloom.sources.records import values
 from tarloom.sources.records.sniff import HEAD_SIZE, extensions_of
 from tarloom.sources.records.values import Hint
-from tarloom.tables.arrow_json import make_converter
+from tarloom.tables.arrow_json import Feature, is_json, is_list, item_feature, make_converter
 
 _MEDIA_TYPES = {type.hf_feature: name for name, type in FIELD_TYPES.items() if type.hf_feature}
-_IRREGULAR = (
-    "Some lists of numbers are ragged or hold nulls, so they and the rows near them became JSON. "
-    "For JSON in every row, give these fields the type json"
-)
 _ONLY_A_PATH = Fault("missing_field", "expected a file's bytes, found only its path")
 types = pa.types
 
 
-def plain(array: Array) -> Array:
-    """Return the values without a dictionary or an extension type, and text and bytes in one layout each."""
-    if isinstance(array.type, pa.BaseExtensionType):
-        return array if array.type.extension_name == "arrow.uuid" else plain(array.storage)
-    if types.is_dictionary(array.type):
-        return plain(array.dictionary).take(array.indices)
-    if types.is_string(array.type) or types.is_string_view(array.type):
-        return array.cast(pa.large_string())
-    if types.is_binary(array.type) or types.is_binary_view(array.type) or types.is_fixed_size_binary(array.type):
-        return array.cast(columns.BINARY)
-    return array
+def kind_in(feature: Feature) -> str:
+    return str(feature.get("_type")) if isinstance(feature, Mapping) else ""
+
+
+def media_type(feature: Feature) -> str | None:
+    return _MEDIA_TYPES.get(kind_in(feature))
 
 
 def id_values(array: Array) -> Array:
     """Return a column as ids. A value that cannot be one is null."""
-    array = plain(array)
+    kind, array = array.type, as_listed(array)
     if types.is_integer(array.type):
         array = array.cast(pa.large_string())
-    if array.type not in (pa.large_string(), columns.BINARY):
-        array = columns.from_texts(map(key_text, _python_values(array)))
+    elif not (is_string(kind) or is_binary(kind)):
+        array = columns.from_texts(map(key_text, make_converter(kind, float).values(array)))
     return array.cast(columns.BINARY)
 
 
-def column_members(array: Array, feature: Mapping[str, Any], hint: Hint, stats: Stats) -> tuple[Ints, MemberBatch]:
-    """Return the rows that have a value, and a member for each. `feature` is Hugging Face's description."""
-    kind, array = array.type, plain(array)
+def conformed(array: Array, kind: Any) -> Array:
+    """Return a file's column with the values of the job's type. Raise `pyarrow.ArrowInvalid` if one would change."""
+    array, wanted = as_listed(array), listed(kind)
+    if array.type == wanted:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), wanted)
+    if is_list(wanted) and not is_list(array.type):
+        is_set = columns.is_set(array)
+        array = pa.LargeListArray.from_arrays(
+            columns.starts_of(is_set.astype(np.int64)), array.drop_null(), mask=pa.array(~is_set)
+        )
+    return array.cast(wanted)
+
+
+def column_members(array: Array, kind: Any, feature: Feature, hint: Hint) -> tuple[Ints, MemberBatch]:
+    """Return the rows that have a value, and a member for each. `array` is what `conformed` gives for `kind`."""
     is_present = columns.is_set(array)
-    if feature.get("_type") == "ClassLabel" and types.is_integer(array.type):
+    if kind_in(feature) == "ClassLabel" and types.is_signed_integer(array.type):
         is_present &= columns.to_mask(pc.greater_equal(array, pa.scalar(0, array.type)))  # -1 means no label.
-    elif _is_file(array.type):
+    elif is_file(array.type):
         is_present &= np.any([columns.is_set(part) for part in array.flatten()], axis=0)
     if not is_present.any():
         return np.arange(0), MemberBatch.from_members([])
     array = array if is_present.all() else array.filter(is_present)
-    return np.flatnonzero(is_present), _members(array, kind, feature, hint, stats)
+    return np.flatnonzero(is_present), _members(array, kind, feature, hint)
 
 
-def _members(array: Array, kind: Any, feature: Mapping[str, Any], hint: Hint, stats: Stats) -> MemberBatch:
-    """Encode a column without nulls. `kind` is its type as it was read."""
-    if array.type == pa.large_string():
-        is_json = feature.get("_type") == "Json" or getattr(kind, "extension_name", "") == "arrow.json"
-        return _texts(array, hint, is_json or "json" in (hint.type, hint.own_extension))
-    if array.type == columns.BINARY:
-        return values.payloads(array, columns.from_texts(extensions_of(_heads(array), hint)))
-    if _is_file(array.type):
-        return _files(array, _MEDIA_TYPES.get(str(feature.get("_type"))), hint)
-    if _is_number(array.type):
+def _members(array: Array, kind: Any, feature: Feature, hint: Hint) -> MemberBatch:
+    """Encode a column without nulls."""
+    if is_list(array.type) and (item_type := hint.item_type or _listed_media(array.type, feature, hint)):
+        items = array.flatten()
+        present, members = column_members(items, items.type, item_feature(feature), hint.for_items(item_type))
+        return values.lists(pc.list_value_length(array).to_numpy().astype(np.int64), present, members, item_type)
+    if is_string(kind):
+        return _texts(array, hint, is_json(kind, feature) or "json" in (hint.type, hint.own_extension))
+    if is_binary(kind):
+        data = array.cast(columns.BINARY)
+        return values.payloads(data, columns.from_texts(extensions_of(heads_of(data), hint)))
+    if is_file(array.type):
+        return _files(array, media_type(feature), hint)
+    if is_number(array.type):
         return values.scalars(array.to_numpy(zero_copy_only=False), hint)
-    if _is_number(_item_type(array.type)) and not hint.wants_text:
-        if found := _regular(array, kind, hint.shape or feature.get("shape")):
-            return values.arrays(*found, hint)
-        stats.warn(_IRREGULAR, hint.field)
-    converted = _python_values(array)
-    if hint.type != "json" and all(isinstance(value, str) for value in converted):  # Times, decimals and UUIDs.
-        return values.payloads(columns.from_texts(converted), hint.extension_for("text"), "text")
-    return values.json_values(converted, hint)
+    if is_number(leaf_of(kind)[0]) and not hint.wants_text and not (hint.column and hint.column.is_ragged):
+        return _arrays(array, feature, hint)
+    type = "text" if is_spelled(kind) and hint.type != "json" else "json"
+    return values.payloads(as_texts(array, kind, feature, type == "json"), hint.extension_for(type), type)
 
 
-def _python_values(array: Array) -> list[Any]:
-    return make_converter(array.type, float).values(array)
+def _listed_media(kind: Any, feature: Feature, hint: Hint) -> str | None:
+    """Return the type of a list's items, if they are files."""
+    if hint.wants_text or not (is_file(kind.value_type) or is_binary(kind.value_type)):
+        return None
+    return media_type(item_feature(feature)) or hint.listed_files or ("bytes" if is_file(kind.value_type) else None)
+
+
+def _arrays(array: Array, feature: Feature, hint: Hint) -> MemberBatch:
+    """Rows that are no arrays get a fault. There are some only if the config has asked for arrays."""
+    known = hint.shape or (feature.get("shape") if isinstance(feature, Mapping) else None)
+    if found := regular(array, known):
+        return values.arrays(*found, hint)
+    if len(array) > 1:
+        halves = array[: len(array) // 2], array[len(array) // 2 :]
+        return MemberBatch.concat([_arrays(half, feature, hint) for half in halves])
+    fault = Fault("bad_payload", "expected an array, found lists that differ in length or hold nulls")
+    return values.with_fault(values.payloads(columns.binary([b""]), "npy", "npy"), np.arange(1), fault)
 
 
 def _texts(array: Array, hint: Hint, is_json: bool) -> MemberBatch:
@@ -101,50 +132,28 @@ def _texts(array: Array, hint: Hint, is_json: bool) -> MemberBatch:
     return values.payloads(array, hint.extension_for("text"), "text")
 
 
-def _heads(array: Array) -> list[bytes]:
+def heads_of(array: Array) -> list[bytes]:
     return list(pc.binary_slice(array, 0, HEAD_SIZE).to_pylist())
-
-
-def _is_file(kind: Any) -> bool:
-    """Whether this is how Hugging Face stores images, audio and video."""
-    if not types.is_struct(kind) or sorted(field.name for field in kind) != ["bytes", "path"]:
-        return False
-    is_text = kind.field("path").type in (pa.string(), pa.large_string(), pa.null())
-    return is_text and kind.field("bytes").type in (pa.binary(), pa.large_binary(), pa.null())
 
 
 def _files(array: Array, type: str | None, hint: Hint) -> MemberBatch:
     stored = array.field("bytes").cast(columns.BINARY)
     data, paths = stored.fill_null(b""), array.field("path").cast(columns.BINARY).fill_null(b"")
     named = [ext if ext.isalnum() else "" for ext in map(extension, columns.to_texts(paths))]
-    exts = extensions_of(_heads(data), hint._replace(type=hint.type or type), named)
+    exts = extensions_of(heads_of(data), hint._replace(type=hint.type or type), named)
     members = values.payloads(data, columns.from_texts(exts))
-    if type and not set(exts) <= set(FIELD_TYPES[type].extensions):  # The extensions alone would not say what it is.
+    if type and not set(exts) <= set(field_type(type).extensions):  # The extensions alone would not say what it is.
         members = members.with_columns(facts=columns.repeated(packing.pack_facts(Facts(type)), len(members)))
     return values.with_fault(members, np.flatnonzero(~columns.is_set(stored)), _ONLY_A_PATH)
 
 
-def _is_number(kind: Any) -> bool:
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
-
-
-def _is_list(kind: Any) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
-
-
-def _item_type(kind: Any) -> Any:
-    """Return the type within any number of lists."""
-    kind = getattr(kind, "storage_type", kind)
-    return _item_type(kind.value_type) if _is_list(kind) else kind
-
-
-def _regular(array: Array, kind: Any, known: Any) -> tuple[NDArray[Any], Ints] | None:
+def regular(array: Array, known: Any = None) -> tuple[NDArray[Any], Ints] | None:
     """Return the items of nested lists and each row's shape, or None if some row is no array.
 
     An empty list hides the sizes within it, which are then taken from the `known` shape.
     """
     counts, sizes = np.ones(len(array), np.int64), list[Ints]()
-    while _is_list(array.type):
+    while is_list(array.type):
         if array.null_count:
             return None
         given = known[len(sizes)] if isinstance(known, list | tuple) and len(sizes) < len(known) else None
@@ -153,12 +162,7 @@ def _regular(array: Array, kind: Any, known: Any) -> tuple[NDArray[Any], Ints] |
         sizes.append(columns.at(lengths, np.where(counts > 0, columns.starts_of(counts)[:-1], -1), default))
         if (lengths != np.repeat(sizes[-1], counts)).any():
             return None
-        counts, array = counts * sizes[-1], plain(array.flatten())
-    if array.null_count and not types.is_floating(array.type):  # A float's null becomes NaN.
+        counts, array = counts * sizes[-1], array.flatten()
+    if array.null_count and not types.is_floating(array.type):
         return None
-    flat, shapes = array.to_numpy(zero_copy_only=False), np.stack(sizes, axis=1)
-    if isinstance(kind, pa.FixedShapeTensorType):
-        order = [0, *(1 + axis for axis in kind.permutation or range(len(kind.shape)))]
-        tensors = flat.reshape(len(shapes), *kind.shape).transpose(order)
-        return tensors.ravel(), np.tile(np.array(tensors.shape[1:], np.int64), (len(shapes), 1))
-    return flat, shapes
+    return with_nans(array), np.stack(sizes, axis=1)

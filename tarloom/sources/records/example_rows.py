@@ -1,6 +1,7 @@
 """The records of a TFRecord file as members."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from tarloom.batches import MemberBatch
 from tarloom.formats.tfrecord.parser import ExampleParser, Malformed
@@ -10,6 +11,7 @@ from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan
 from tarloom.sources.records.features import Example, FeatureReader
 from tarloom.sources.records.rows import Schema
+from tarloom.sources.records.survey import Seen
 from tarloom.storage.range_reader import RangeReader
 from tarloom.tar.header import Damage, OtherFormat
 
@@ -34,6 +36,13 @@ class ExampleRows:
                         f"record {self.count - len(examples)} or a later one", error, examples[0].offset
                     ) from None
                 yield members
+
+    def survey(self) -> dict[str, Seen]:
+        found: dict[str, Seen] = {}
+        with RangeReader(self._chunk.blob) as reader, suppress(Malformed):
+            for examples in self._batches(reader):
+                self._features.survey(examples, found)
+        return found
 
     def _batches(self, reader: RangeReader) -> Iterator[list[Example]]:
         held: list[Example] = []

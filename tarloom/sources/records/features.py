@@ -1,18 +1,21 @@
 """The features of a batch of Examples as members. Bytes stay where they lie, and numbers are encoded anew."""
 
-import base64
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tarloom import columns
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
+from tarloom.fields.registry import field_type
+from tarloom.formats.parquet.arrow_types import is_number, leaf_of, listed, spelled, type_of
 from tarloom.formats.stored import Payload
+from tarloom.formats.tfrecord.features import EXACT
 from tarloom.formats.tfrecord.layouts import LAYOUTS
 from tarloom.formats.tfrecord.parser import (
     BYTES,
@@ -26,12 +29,18 @@ from tarloom.formats.tfrecord.parser import (
     single_int,
 )
 from tarloom.model import Chunk
+from tarloom.runtime.input_fields import InputField
 from tarloom.sources.record_scan import RecordScan
 from tarloom.sources.records import values
 from tarloom.sources.records.rows import Rows, Schema
 from tarloom.sources.records.sniff import HEAD_SIZE, extensions_of
+from tarloom.sources.records.survey import Seen, Variant, misfit_error
 from tarloom.sources.records.values import Hint
+from tarloom.tables.arrow_json import json_of_bytes
 
+_EXACT, _DOUBLES = EXACT.encode(), -1
+"""A float that tarloom wrote has a second feature with all of its digits. The two count as one, of this kind."""
+_ARROW_TYPES = {BYTES: pa.binary(), INTS: pa.int64(), FLOATS: pa.float32(), _DOUBLES: pa.float64()}
 _MAX_HELD_ARRAY = 1 << 20
 """A larger array is copied from the file to staging in pieces."""
 
@@ -68,23 +77,12 @@ class FeatureReader:
         self._scan, self._chunk, self._schema = scan, chunk, schema
         self.count = 0
         self._id: str | None = None
-        self._lists: set[str] = set()
-        """The fields that have had several values in one record. One value is then a list too."""
 
     def members(self, examples: list[Example]) -> MemberBatch:
         rows = Rows(self._scan, self._chunk, self.count, len(examples))
-        found: defaultdict[tuple[bytes, int], _Column] = defaultdict(lambda: _Column([], [], []))
-        layouts = self._take_layouts(examples)
-        for row, example in enumerate(examples):
-            for key, (kind, ranges) in example.features.items():
-                column = found[key, kind]
-                column.rows.append(row)
-                column.examples.append(example)
-                column.ranges.append(ranges)
-        if not self.count:
-            self._id = self._schema.id_among(sorted({columns.text(key) for key, _ in found}), self._chunk)
+        found, layouts = self._columns(examples)
         ids: list[bytes | None] = [None] * len(examples)
-        for (key, kind), column in sorted(found.items()):  # TensorFlow writes features in no fixed order.
+        for (key, kind), column in found:
             name = columns.text(key)
             hint = self._schema.hint_for(name, self._scan)
             if name == self._id:
@@ -95,10 +93,60 @@ class FeatureReader:
             if hint is None:
                 rows.skip(name, np.array(column.rows))
             else:
-                for own, members in self._column_members(kind, column, hint, layouts.get(key, {})):
+                for own, members in self._column_members(name, kind, column, hint, layouts.get(key, {})):
+                    if self._schema.hints is None:
+                        exts = [ext for _, ext in members.kinds[1]]
+                        self._scan.declare(hint.field, exts, InputField(0, column=hint.column))
                     rows.add(name, hint.field, own, members)
         self.count += len(examples)
         return rows.members(self._id, columns.binary(ids).cast(columns.BINARY))
+
+    def survey(self, examples: list[Example], found: dict[str, Seen]) -> None:
+        """Add what the features of these Examples hold."""
+        own, layouts = self._columns(examples)
+        self.count += len(examples)
+        for (key, kind), column in own:
+            is_wanted = columns.text(key) != self._id or self._scan.settings.fields
+            if not (hint := is_wanted and self._schema.hint_for(columns.text(key), self._scan)):
+                continue
+            seen = found.setdefault(self._scan.name_of(hint.field), Seen())
+            most = int((_counts(column) if kind == BYTES else _numbers(kind, column)[1]).max())
+            item = _ARROW_TYPES[kind if hint.is_surveyed else BYTES]  # Of any other, only its being a list counts.
+            seen.note(Variant(spelled(pa.field("", pa.list_(item) if most > 1 else item if most else pa.null()))))
+            if kind == BYTES and hint.is_surveyed:
+                laid_out = layouts.get(key, {})
+                places = [
+                    (example.data, *place)
+                    for row, example, ranges in zip(*column, strict=True)
+                    if row not in laid_out
+                    for place in ranges
+                ]
+                seen.census.add([data[start : min(stop, start + HEAD_SIZE)] for data, start, stop in places])
+                seen.census.tensors += sum(parse_tensor(*place) is not None for place in places)
+
+    def _columns(
+        self, examples: list[Example]
+    ) -> tuple[list[tuple[tuple[bytes, int], _Column]], dict[bytes, dict[int, Tensor]]]:
+        """Return the Examples of each feature and kind, and the arrays of layouts."""
+        found: defaultdict[tuple[bytes, int], _Column] = defaultdict(lambda: _Column([], [], []))
+        layouts = self._take_layouts(examples)
+        for row, example in enumerate(examples):
+            for key, (kind, ranges) in example.features.items():
+                column = found[key, kind]
+                column.rows.append(row)
+                column.examples.append(example)
+                column.ranges.append(ranges)
+        for key in [key for key, kind in found if kind == FLOATS and (key + _EXACT, BYTES) in found]:
+            rounded, exact = found[key, FLOATS], found[key + _EXACT, BYTES]
+            if (
+                rounded.rows == exact.rows
+                and (columns.lengths(exact.packed()) == 2 * columns.lengths(rounded.packed())).all()
+            ):
+                del found[key, FLOATS]
+                found[key, _DOUBLES] = found.pop((key + _EXACT, BYTES))
+        if not self.count:
+            self._id = self._schema.id_among(sorted({columns.text(key) for key, _ in found}), self._chunk)
+        return sorted(found.items()), layouts  # TensorFlow writes features in no fixed order.
 
     def _take_layouts(self, examples: list[Example]) -> dict[bytes, dict[int, Tensor]]:
         """Return the array of each layout by its row, and remove the features that only repeat its shape."""
@@ -114,42 +162,84 @@ class FeatureReader:
         return found
 
     def _column_members(
-        self, kind: int, column: _Column, hint: Hint, laid_out: dict[int, Tensor]
+        self, name: str, kind: int, column: _Column, hint: Hint, laid_out: dict[int, Tensor]
     ) -> Iterator[tuple[Ints, MemberBatch]]:
+        rows, wanted = np.array(column.rows), listed(type_of(hint.column)) if hint.column else _ARROW_TYPES[kind]
+        leaf, is_list = leaf_of(wanted)[0], leaf_of(wanted)[1] > 0 or pa.types.is_null(wanted) or bool(hint.item_type)
         if kind != BYTES:
             flat, counts = _numbers(kind, column)
-            wants_array = bool(hint.shape) or (hint.type == "npy" and hint.shape is None and kind == INTS)
-            if not (wants_array or self._is_list(hint, counts)):
-                yield np.array(column.rows)[counts > 0], values.scalars(flat, hint)
-            elif hint.wants_text:
-                lists = (part.tolist() for part in np.split(flat, np.cumsum(counts)[:-1]))
-                yield np.array(column.rows), values.json_values(lists, hint)
-            else:
-                yield np.array(column.rows), values.arrays(flat, counts[:, None], hint)
-            return
-        counts = np.array(list(map(len, column.ranges)))
-        if self._is_list(hint, counts):
-            pairs = zip(column.examples, column.ranges, strict=True)
-            texts = ([_json_item(example.data[start:stop]) for start, stop in ranges] for example, ranges in pairs)
-            yield np.array(column.rows), values.json_values(texts, hint)
-            return
-        column = column if counts.all() else column.where((counts > 0).tolist())
-        if hint.type in (None, "npy"):
-            tensors = [
-                laid_out.get(row) or parse_tensor(example.data, *ranges[0])
-                for row, example, ranges in zip(*column, strict=True)
-            ]
-            if any(tensors):
-                own = column.where([tensor is not None for tensor in tensors])
-                yield np.array(own.rows), _array_members(own, list(filter(None, tensors)), hint)
-                column = column.where([tensor is None for tensor in tensors])
-        if column.rows:
-            yield np.array(column.rows), _bytes_members(column, hint)
+            if counts.any() or is_number(leaf) or pa.types.is_null(leaf):
+                yield _number_members(rows, self._conformed(flat, name, leaf, hint), counts, is_list, hint)
+                return
+            column = column._replace(ranges=[[]] * len(rows))  # An empty list may be of any kind.
+        counts = _counts(column)
+        if is_number(leaf):
+            yield _number_members(rows, np.empty(0, leaf.to_pandas_dtype()), counts, is_list, hint)
+        elif is_list or counts.max() > 1:
+            yield rows, _list_members(column, hint)
+        else:
+            yield from _single_members(column if counts.all() else column.where((counts > 0).tolist()), hint, laid_out)
 
-    def _is_list(self, hint: Hint, counts: Ints) -> bool:
-        if counts.max() != 1:
-            self._lists.add(hint.field)
-        return hint.field in self._lists
+    def _conformed(self, flat: NDArray[Any], name: str, leaf: Any, hint: Hint) -> NDArray[Any]:
+        if self._schema.hints is not None and field_type(hint.type).item_type.name == "bool":
+            return flat.astype(np.bool_)
+        try:
+            return np.asarray(pa.array(flat).cast(leaf).to_numpy(zero_copy_only=False)) if is_number(leaf) else flat
+        except pa.ArrowInvalid as error:
+            raise misfit_error(self._scan.chunk.url, name, leaf, error) from None
+
+
+def _counts(column: _Column) -> Ints:
+    return np.array(list(map(len, column.ranges)))
+
+
+def _number_members(
+    rows: Ints, flat: NDArray[Any], counts: Ints, is_list: bool, hint: Hint
+) -> tuple[Ints, MemberBatch]:
+    if hint.item_type:
+        items = values.scalars(flat, hint.for_items(hint.item_type))
+        return rows, values.lists(counts, np.arange(len(flat)), items, hint.item_type)
+    wants_array = bool(hint.shape) or (hint.type == "npy" and hint.shape is None and flat.dtype.kind == "i")
+    if not (wants_array or is_list or counts.max() > 1):
+        return rows[counts > 0], values.scalars(flat, hint)
+    if hint.wants_text or (hint.column and hint.column.is_ragged):
+        return rows, values.json_values((part.tolist() for part in np.split(flat, np.cumsum(counts)[:-1])), hint)
+    return rows, values.arrays(flat, counts[:, None], hint)
+
+
+def _list_members(column: _Column, hint: Hint) -> MemberBatch:
+    """Make a list of files or of the declared type, and else JSON."""
+    pairs = list(zip(column.examples, column.ranges, strict=True))
+    item_type = hint.item_type or hint.listed_files
+    if item_type is None:
+        texts = ([json_of_bytes(example.data[start:stop]) for start, stop in ranges] for example, ranges in pairs)
+        return values.json_values(texts, hint)
+    parts = [_as_file(example.data[start:stop], item_type) for example, ranges in pairs for start, stop in ranges]
+    exts = extensions_of([part[:HEAD_SIZE] for part in parts], hint.for_items(item_type))
+    items = values.payloads(columns.binary(parts), columns.from_texts(exts))
+    return values.lists(_counts(column), np.arange(len(parts)), items, item_type)
+
+
+def _as_file(data: bytes, type: str) -> bytes:
+    tensor = parse_tensor(data, 0, len(data)) if type == "npy" else None
+    return values.npy_header(tensor.dtype, tensor.shape) + data[tensor.start :] if tensor else data
+
+
+def _single_members(column: _Column, hint: Hint, laid_out: dict[int, Tensor]) -> Iterator[tuple[Ints, MemberBatch]]:
+    may_be_tensor = hint.type == "npy" or (hint.type is None and (not hint.column or hint.column.is_array))
+    if may_be_tensor or (laid_out and hint.type is None):
+        tensors = [
+            laid_out.get(row) or (parse_tensor(example.data, *ranges[0]) if may_be_tensor else None)
+            for row, example, ranges in zip(*column, strict=True)
+        ]
+        if any(tensors):
+            own = column.where([tensor is not None for tensor in tensors])
+            yield np.array(own.rows), _array_members(own, list(filter(None, tensors)), hint)
+            column = column.where([tensor is None for tensor in tensors])
+    if hint.column and hint.column.is_array:  # Among arrays, no bytes stand for no value.
+        column = column.where([stop > start for ((start, stop),) in column.ranges])
+    if column.rows:
+        yield np.array(column.rows), _bytes_members(column, hint)
 
 
 def _numbers(kind: int, column: _Column) -> tuple[NDArray[Any], Ints]:
@@ -157,14 +247,15 @@ def _numbers(kind: int, column: _Column) -> tuple[NDArray[Any], Ints]:
     if kind == INTS:
         return decode_ints(column.packed())
     offsets, data = columns.offsets_and_bytes(column.packed())
-    return data.view("<f4"), np.diff(offsets) // 4
+    size = 8 if kind == _DOUBLES else 4
+    return data.view(f"<f{size}"), np.diff(offsets) // size
 
 
 def _ids(kind: int, column: _Column) -> Iterator[tuple[int, bytes]]:
     """Yield the id of each row that has exactly one, as bytes or as an int."""
     if kind == BYTES:
         yield from ((row, own.joined(ranges)) for row, own, ranges in zip(*column, strict=True) if len(ranges) == 1)
-    elif kind != FLOATS:
+    elif kind == INTS:
         flat, counts = _numbers(kind, column)
         numbers = flat[columns.starts_of(counts)[:-1][counts == 1]].tolist()
         yield from zip(np.array(column.rows)[counts == 1].tolist(), (b"%d" % n for n in numbers), strict=True)
@@ -203,10 +294,3 @@ def _bytes_members(column: _Column, hint: Hint) -> MemberBatch:
     exts = extensions_of([example.data[start:stop] for example, start, stop in places], hint)
     offsets = starts + np.array([example.offset for example in column.examples])
     return MemberBatch.build(len(exts), {"ext": columns.from_texts(exts), "offset": offsets, "size": stops - starts})
-
-
-def _json_item(value: bytes) -> Any:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(value).decode()}

@@ -1,28 +1,58 @@
 """The rows of a Parquet file as members."""
 
+import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tarloom.batches import MemberBatch
+from tarloom.columns import BINARY, Array
 from tarloom.errors import ConfigError, DataError
+from tarloom.formats.parquet.arrow_types import (
+    as_listed,
+    feature_of,
+    is_binary,
+    is_file,
+    is_number,
+    is_string,
+    leaf_of,
+    type_of,
+)
 from tarloom.formats.parquet.file import ParquetFile
 from tarloom.runtime.input_fields import InputField
 from tarloom.sources.base import Split
 from tarloom.sources.record_scan import RecordScan, field_name
-from tarloom.sources.records.arrow_values import column_members, id_values
+from tarloom.sources.records.arrow_values import (
+    column_members,
+    conformed,
+    heads_of,
+    id_values,
+    kind_in,
+    media_type,
+    regular,
+)
 from tarloom.sources.records.rows import Rows, Schema
+from tarloom.sources.records.sniff import is_named_for_files
+from tarloom.sources.records.survey import Seen, misfit_error, parquet_variant
 from tarloom.sources.records.values import Hint, with_labels
+from tarloom.tables.arrow_json import Feature, item_feature
+from tarloom.tar.header import Damage
 from tarloom.wording import quote
+
+_RAGGED = "These lists of numbers are JSON in every row, since some are ragged or hold nulls"
 
 
 class _Column(NamedTuple):
     hint: Hint
-    feature: Mapping[str, Any]
+    kind: Any
+    """The Arrow type that it is read as."""
+    feature: Feature
     described: InputField
 
 
@@ -57,15 +87,24 @@ class ParquetRows:
                 scan.stats.warn("Columns whose names differ only in case or in / got a final _ as fields", name)
             taken.add(field)
             if hint := self._schema.hint_for(name, scan, field):
-                feature = features.get(name, {})
-                yield name, _Column(hint, feature, InputField(place, self._classes(name, feature), _varying(feature)))
+                yield name, self._column(place, name, hint, features.get(name))
 
-    def _classes(self, name: str, feature: Mapping[str, Any]) -> tuple[str, ...]:
+    def _column(self, place: int, name: str, hint: Hint, feature: Feature) -> _Column:
+        kind, column = self._file.schema.field(name).type, hint.column
+        if self._schema.hints is None and not hint.is_surveyed:
+            hint, column = hint._replace(column=None), None
+        if column:
+            # Each file numbers its own classes.
+            kind, feature = type_of(column), feature if kind_in(feature) == "ClassLabel" else feature_of(column)
+            if column.is_ragged:
+                self._scan.stats.warn(_RAGGED, name)
+        classes = self._classes(name, feature) if pa.types.is_integer(kind) else ()
+        return _Column(hint, kind, feature, InputField(place, classes, _varying(feature), column))
+
+    def _classes(self, name: str, feature: Feature) -> tuple[str, ...]:
         """Return the labels of a `ClassLabel` column, each of which is its own."""
-        if isinstance(item := feature.get("feature"), dict) and item.get("_type") == "ClassLabel":
-            self._scan.stats.warn("A list of classes keeps its numbers, but not the names of the classes", name)
-        names = feature.get("names") if feature.get("_type") == "ClassLabel" else None
-        if not isinstance(names, list) or not pa.types.is_integer(self._file.schema.field(name).type):
+        names = feature.get("names") if kind_in(feature) == "ClassLabel" else None
+        if not isinstance(names, list):
             return ()
         labels: dict[str, None] = {}
         for number, label in enumerate(map(str, names)):
@@ -74,6 +113,40 @@ class ParquetRows:
                 label = f"{label} ({number})"
             labels[label] = None
         return tuple(labels)
+
+    def survey(self) -> dict[str, Seen]:
+        """Return each column's type. Only those whose type does not tell all are read, and only as far as need be."""
+        found = {}
+        for name, (hint, _, feature, _) in self._columns.items():
+            if hint.is_surveyed:
+                field = self._file.schema.field(name)
+                seen = found[self._scan.name_of(hint.field)] = Seen([parquet_variant(field, feature)])
+                seen.needs_microseconds = self._file.has_distant_times and "timestamp" in str(field.type)
+                with suppress(Damage):
+                    self._survey_values(name, hint, feature, seen)
+        return found
+
+    def _survey_values(self, name: str, hint: Hint, feature: Feature, seen: Seen) -> None:
+        kind = self._file.schema.field(name).type
+        (leaf, depth), arrays = leaf_of(kind), (batch[name] for _, _, batch in self._file.batches([name], None))
+        if pa.types.is_dictionary(kind) and is_string(kind):
+            for array in arrays if kind.ordered or kind.index_type.bit_width < 32 else ():
+                seen.note_categories(array.dictionary.drop_null().to_pylist())
+        elif depth and is_number(leaf):
+            is_vector = depth == 1 and pa.types.is_floating(leaf)
+            if not (
+                is_vector or hint.type or isinstance(kind, pa.BaseExtensionType) or kind_in(feature).startswith("Array")
+            ):
+                seen.is_ragged = any(regular(as_listed(array).drop_null()) is None for array in arrays)
+        elif depth == 1 and is_file(leaf) and not media_type(item_feature(feature)):
+            for array in itertools.islice(arrays, 1):
+                seen.census.add(heads_of(pc.struct_field(as_listed(array).flatten(), "bytes").cast(BINARY).drop_null()))
+        elif depth < 2 and is_binary(leaf if depth else kind) and (depth or not is_named_for_files(hint)):
+            for array in map(as_listed, arrays):
+                items = (array.flatten() if depth else array).drop_null().cast(BINARY)
+                seen.census.add(heads_of(items), _is_utf8(items))
+                if not seen.census.is_text:
+                    break
 
     def members(self, split: Split | None) -> Iterator[MemberBatch]:
         names = [name for name in self._file.names if name in self._columns or name == self._id]
@@ -85,8 +158,8 @@ class ParquetRows:
 
     def _members(self, batch: Any, first: int) -> MemberBatch:
         rows = Rows(self._scan, self._chunk, first, len(batch))
-        for name, (hint, feature, described) in self._columns.items():
-            present, members = column_members(batch[name], feature, hint, self._scan.stats)
+        for name, (hint, kind, feature, described) in self._columns.items():
+            present, members = column_members(self._conformed(batch[name], name, kind), kind, feature, hint)
             if described.classes and len(members):
                 members = with_labels(members, np.arange(len(members)), described.classes)
             if self._schema.hints is None:
@@ -96,17 +169,31 @@ class ParquetRows:
             rows.skip(name, np.arange(len(batch)))
         return rows.members(self._id, self._schema.restore_ids(id_values(batch[self._id])) if self._id else None)
 
+    def _conformed(self, array: Array, name: str, kind: Any) -> Array:
+        try:
+            return conformed(array, kind)
+        except pa.ArrowException as error:
+            raise misfit_error(self._scan.chunk.url, name, kind, error) from None
 
-def _features(schema: Any) -> dict[str, Mapping[str, Any]]:
+
+def _features(schema: Any) -> dict[str, Feature]:
     """Return Hugging Face's description of each column that has one."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {name: feature for name, feature in features.items() if isinstance(feature, dict)}
+        return {name: feature for name, feature in features.items() if isinstance(feature, dict | list)}
     except (TypeError, LookupError, ValueError, AttributeError, RecursionError):
         return {}
 
 
-def _varying(feature: Mapping[str, Any]) -> tuple[int, ...]:
+def _is_utf8(data: Array) -> bool:
+    try:
+        data.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _varying(feature: Feature) -> tuple[int, ...]:
     """Return the axes of an array feature that have no fixed size."""
-    shape = feature.get("shape")
+    shape = feature.get("shape") if isinstance(feature, dict) else None
     return tuple(axis for axis, size in enumerate(shape) if size is None) if isinstance(shape, list) else ()

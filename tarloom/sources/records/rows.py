@@ -51,7 +51,9 @@ class Schema(NamedTuple):
             field += "_"
             scan.stats.warn("Columns that would hide the sample's id got a final _ as fields", column)
         spec = scan.spec_of(field)
-        return Hint(field, spec.type, spec.active_options.get("shape")) if spec else None
+        if spec is None:
+            return None
+        return Hint(field, spec.type, spec.active_options.get("shape"), column=scan.column_of(field))
 
 
 class Rows:
@@ -87,8 +89,9 @@ class Rows:
         members = MemberBatch(MemberBatch.concat(self._parts).table, [self._chunk])
         rows = members.numbers("position")
         members = members.with_columns(id=ids.take(rows))
-        if self._scan.chunk.format != "dataset":  # Its sample may have a row in a shard, and one in each companion.
-            members = members.with_columns(row=self._first + rows)
+        # A dataset's sample may have a row in a shard and one in each companion, so those are not told apart.
+        is_dataset = self._scan.chunk.format == "dataset"
+        members = members.with_columns(row=np.full(len(rows), -1) if is_dataset else self._first + rows)
         if len(lacking):
             fault = Fault("missing_field", f"expected one id in the column {quote(id_column or '')}, found none")
             members = with_fault(members, np.flatnonzero(np.isin(rows, lacking)), fault)

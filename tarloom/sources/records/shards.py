@@ -52,4 +52,4 @@ def stored_extensions(info: FieldInfo) -> list[str]:
 
 
 def _hint(name: str, info: FieldInfo) -> Hint:
-    return Hint(name, info.type if info.checked else "bytes", info.shape, stored_extensions(info))
+    return Hint(name, info.type if info.checked else "bytes", info.shape, stored_extensions(info), info.kept_column)

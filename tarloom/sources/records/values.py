@@ -4,8 +4,8 @@ Each function returns a member for each value, with `ext`, `size`, `data` and wh
 """
 
 import io
+import itertools
 import json
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -19,9 +19,12 @@ from numpy.typing import NDArray
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
-from tarloom.fields.registry import field_type, type_by_extension
+from tarloom.fields.base import Storage
+from tarloom.fields.lists import LIST_EXTENSION, joined
+from tarloom.fields.registry import field_type, suggested_type, type_by_extension
+from tarloom.formats.parquet.arrow_types import json_text
 from tarloom.hashing import raw
-from tarloom.model import Facts, Fault
+from tarloom.model import ColumnType, Facts, Fault, is_list_type, list_type
 from tarloom.names import extension
 
 
@@ -33,6 +36,30 @@ class Hint(NamedTuple):
     shape: Sequence[int | str | None] | None = None
     extensions: Sequence[str] = ()
     """All that its members may have, if that is known."""
+    column: ColumnType | None = None
+    """Its type in all of the job's files, or in the dataset."""
+
+    @property
+    def is_surveyed(self) -> bool:
+        """Whether the config leaves its type to the files. Of arrays, it may still leave the dtype."""
+        return self.type in (None, "npy")
+
+    @property
+    def item_type(self) -> str | None:
+        """The type of its items, if it is declared as a list."""
+        return field_type(self.type).item_type.name if is_list_type(self.type or "") else None
+
+    @property
+    def listed_files(self) -> str | None:
+        """The type of its items, if it is a list of bytes that are mostly files."""
+        ext = self.column.extension if self.column else ""
+        if ext in ("", "txt", "bin"):
+            return None
+        media = suggested_type(ext)
+        return media if field_type(media).storage is Storage.FILE else "bytes"
+
+    def for_items(self, type: str) -> "Hint":
+        return Hint("item", type, self.shape, column=self.column)
 
     @property
     def wants_text(self) -> bool:
@@ -61,20 +88,20 @@ def payloads(data: Array, ext: str | Array, type: str | None = None) -> MemberBa
 
 
 def json_values(values: Iterable[Any], hint: Hint) -> MemberBatch:
-    texts = columns.from_texts(json.dumps(value, ensure_ascii=False) for value in values)
+    texts = columns.from_texts(map(json_text, values))
     return payloads(texts, hint.extension_for("json"), "json")
 
 
 def scalars(numbers: NDArray[Any], hint: Hint) -> MemberBatch:
     """Make ints, floats or bools, or arrays without an axis if the field's type is that of arrays."""
     type = {"f": "float", "b": "bool"}.get(numbers.dtype.kind, "int")
-    if hint.type == "npy":
+    if hint.type == "npy" or (hint.column and hint.column.is_array):
         members = arrays(numbers, np.empty((len(numbers), 0), np.int64), hint)
     elif type == "float" and hint.type in ("int", "class"):  # pandas makes floats of ints where one is missing.
         texts = (b"%d" % number if number.is_integer() else b"%r" % number for number in numbers.tolist())
         return payloads(columns.binary(texts), hint.extension_for("int"))
     elif type != "int" and hint.wants_text and hint.type != type:
-        return json_values([number if math.isfinite(number) else None for number in numbers.tolist()], hint)
+        return json_values(numbers.tolist(), hint)
     else:
         texts = _float_texts(numbers) if type == "float" else pa.array(numbers).cast(pa.large_string())
         members = payloads(texts, hint.extension_for(type), type)
@@ -83,9 +110,11 @@ def scalars(numbers: NDArray[Any], hint: Hint) -> MemberBatch:
 
 def _float_texts(numbers: NDArray[Any]) -> Array:
     """Spell floats as `json.dumps` does. msgspec is ten times as fast, and agrees on those without an exponent."""
+    with np.errstate(invalid="ignore"):  # For a signalling NaN.
+        doubles = numbers.astype(np.float64)
     data = np.frombuffer(msgspec.json.encode(numbers.tolist()), np.uint8)
     stops = np.append(np.flatnonzero(data == ord(",")), len(data) - 1)[: len(numbers)]
-    texts, sizes = columns.substrings(data, np.append(1, stops + 1)[:-1], stops), np.abs(numbers.astype(np.float64))
+    texts, sizes = columns.substrings(data, np.append(1, stops + 1)[:-1], stops), np.abs(doubles)
     rows = np.flatnonzero(~((sizes == 0) | ((sizes >= 1e-4) & (sizes < 1e16))))
     return columns.replaced(texts, rows, columns.from_texts(map(json.dumps, numbers[rows].tolist())))
 
@@ -100,16 +129,33 @@ def arrays(flat: NDArray[Any], shapes: Ints, hint: Hint) -> MemberBatch:
 
 def array_members(codes: Ints, kinds: Sequence[tuple[str, tuple[int, ...]]], bodies: Array, hint: Hint) -> MemberBatch:
     """Put the header of an npy file before each array's bytes. `kinds` has the dtype and the shape of each code."""
-    headers = columns.binary(_npy_header(*kind) for kind in kinds).take(codes)
+    headers = columns.binary(npy_header(*kind) for kind in kinds).take(codes)
     facts = columns.binary(packing.pack_facts(Facts("npy", *kind)) for kind in kinds).take(codes)
     return payloads(columns.joined(headers, bodies), hint.extension_for("npy")).with_columns(facts=facts)
 
 
 @lru_cache(maxsize=1 << 12)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+def npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
     file = io.BytesIO()
     numpy_format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
     return file.getvalue()
+
+
+def lists(counts: Ints, present: Ints, items: MemberBatch, item_type: str) -> MemberBatch:
+    """Make a list of each run of items. `items` has a member for the `present` ones, and a null rejects its list."""
+    parts: list[tuple[str, bytes] | None] = [None] * int(counts.sum())
+    is_held = ~columns.spread([bool(facts and facts.fault) for facts in items.facts[1]], items.facts[0], bool)
+    held = items.filter(is_held)
+    for place, ext, data in zip(
+        present[is_held].tolist(), columns.to_texts(held["ext"]), held["data"].to_pylist(), strict=True
+    ):
+        parts[place] = ext, data
+    runs = [parts[start:stop] for start, stop in itertools.pairwise(columns.starts_of(counts).tolist())]
+    members = payloads(columns.binary(joined(filter(None, run)) for run in runs), LIST_EXTENSION, list_type(item_type))
+    fault = Fault(
+        "bad_payload", f"expected a list of {item_type}, found an item that is null, a path or of another type"
+    )
+    return with_fault(members, np.flatnonzero([None in run for run in runs]), fault)
 
 
 def with_labels(members: MemberBatch, rows: Ints, classes: Sequence[str]) -> MemberBatch:

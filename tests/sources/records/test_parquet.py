@@ -117,7 +117,7 @@ def test_bad_ids(tmp_path):
 def test_numbers_have_the_text_and_the_value_that_python_gives_each(tmp_path, dtype):
     edges = [sign * (1 << bits) + step for bits in range(63) for sign in (1, -1) for step in (-1, 0)]
     numbers = np.frombuffer(np.random.default_rng(0).bytes(4000), "u1" if dtype == "?" else dtype).astype(dtype)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         numbers = np.concatenate((numbers, np.array(edges).astype(dtype), (1 / np.arange(1, 20_000, 99)).astype(dtype)))
     found = scanned(tmp_path, {"n": numbers})
     expected = [json.dumps(number).encode() for number in numbers.tolist()]

@@ -1,0 +1,218 @@
+"""Decides each column's type once for a job, from what all of its Parquet and TFRecord files hold."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tarloom.errors import DataError
+from tarloom.formats.parquet.arrow_types import (
+    field_of,
+    field_type_of,
+    is_binary,
+    is_number,
+    is_string,
+    leaf_of,
+    listed,
+    spelled,
+    type_of,
+)
+from tarloom.formats.parquet.schema import ARRAY_DTYPES
+from tarloom.model import ColumnType, FieldInfo
+from tarloom.sources.record_scan import RecordScan
+from tarloom.sources.records.sniff import Census
+from tarloom.tables.arrow_json import is_list, with_children
+from tarloom.wording import printable, quote
+
+ColumnTypes = Mapping[str, ColumnType]
+"""By the field's name in the job."""
+
+MAX_CATEGORIES = 1 << 15
+_ADVICE = "To read all of them as one type, give it a type under fields, such as text or json."
+
+
+class Variant(NamedTuple):
+    """A column as one file describes it."""
+
+    arrow: str
+    feature: str = ""
+    is_parquet: bool = False
+
+
+class Seen(Struct):
+    """What some files hold in one column."""
+
+    variants: list[Variant] = []
+    census: Census = field(default_factory=Census)
+    is_ragged: bool = False
+    needs_microseconds: bool = False
+    """Whether it has a time of Spark's that is beyond the years of nanoseconds."""
+    categories: list[str] = []
+
+    def note(self, variant: Variant) -> None:
+        if variant not in self.variants:
+            self.variants.append(variant)
+
+    def note_categories(self, categories: Iterable[str]) -> None:
+        self.categories = list(dict.fromkeys([*self.categories, *categories]))[: MAX_CATEGORIES + 1]
+
+
+class FileSurvey(NamedTuple):
+    order: tuple[int, int]
+    url: str
+    columns: dict[str, Seen]
+
+
+def decide_types(surveys: Iterable[FileSurvey], known: ColumnTypes) -> dict[str, ColumnType]:
+    """Return each column's type. `known` are those of the dataset that the job adds to."""
+    totals: dict[str, Seen] = {}
+    places: dict[tuple[str, Variant], str] = {}
+    for _, url, columns in sorted(surveys, key=lambda survey: survey[:2]):
+        for name, seen in columns.items():
+            total = totals.setdefault(name, Seen())
+            for variant in seen.variants:
+                total.note(variant)
+                places.setdefault((name, variant), url)
+            total.census.merge(seen.census)
+            total.is_ragged |= seen.is_ragged
+            total.needs_microseconds |= seen.needs_microseconds
+            total.note_categories(seen.categories)
+    decided = {
+        name: _decided(name, seen, [places[name, each] for each in seen.variants]) for name, seen in totals.items()
+    }
+    return {
+        name: _continued(name, known[name], new, totals[name].census) if name in known else new
+        for name, new in decided.items()
+    }
+
+
+def ensure_types(scan: RecordScan) -> None:
+    """Give a scan that is no part of a job the types of its own file."""
+    if scan.column_types is None:
+        scan.column_types = decide_types([FileSurvey((0, 0), scan.chunk.url, scan.survey())], {})
+
+
+def _decided(name: str, seen: Seen, places: list[str]) -> ColumnType:
+    fields = [field_of(variant.arrow) for variant in seen.variants]
+    if seen.needs_microseconds:
+        fields = [each.with_type(_in_microseconds(each.type)) for each in fields]
+    common, first = fields[0], 0
+    for number, other in enumerate(fields):
+        if pa.types.is_null(common.type):
+            first = number
+        if (unified := _unified(common, other)) is None:
+            raise DataError(
+                f"The column {quote(name)} is {printable(str(fields[first].type))} in {places[first]}, and "
+                f"{printable(str(other.type))} in {places[number]}. A field has one type. {_ADVICE}"
+            )
+        common = unified
+    kind, categories = common.type, tuple[str, ...]()
+    if pa.types.is_dictionary(kind):
+        if len(seen.categories) > min(MAX_CATEGORIES, (1 << kind.index_type.bit_width - 1) - 1):
+            common = common.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+        categories = tuple(seen.categories) if kind.ordered else ()
+    extension = seen.census.extension
+    if is_binary(kind) and extension != "txt" and any(is_string(each.type) for each in fields):
+        extension = "bin"
+    return ColumnType(
+        spelled(common),
+        _feature(seen.variants, fields, common),
+        categories,
+        extension,
+        seen.is_ragged,
+        is_array=is_binary(kind) and seen.census.has_only_tensors,
+        is_kept=all(variant.is_parquet for variant in seen.variants) or is_number(leaf_of(kind)[0]),
+    )
+
+
+def _feature(variants: list[Variant], fields: list[Any], common: Any) -> str:
+    """Return the description of a file that has the common type, or else one that holds for any type."""
+    described = [(variant.feature, own) for variant, own in zip(variants, fields, strict=True) if variant.feature]
+    fitting = (feature for feature, own in described if own.type == common.type)
+    general = (feature for feature, _ in described if '"dtype"' not in feature)
+    return next(fitting, None) or next(general, "")
+
+
+def _unified(first: Any, second: Any) -> Any:
+    """Return the `pyarrow.Field` that holds the values of both, or None."""
+    if first.type == second.type or pa.types.is_null(second.type):
+        return first
+    if pa.types.is_null(first.type):
+        return second
+    kinds = [listed(first.type), listed(second.type)]
+    if sum(map(is_list, kinds)) == 1:  # One value is a list of one.
+        kinds = [kind if is_list(kind) else pa.list_(kind) for kind in kinds]
+    try:
+        (common,) = pa.unify_schemas([pa.schema([("", kind)]) for kind in kinds], promote_options="permissive")
+    except pa.ArrowException:
+        return None
+    return common
+
+
+def _in_microseconds(kind: Any) -> Any:
+    is_finer = pa.types.is_timestamp(kind) and kind.unit == "ns"
+    return pa.timestamp("us", kind.tz) if is_finer else with_children(kind, _in_microseconds)
+
+
+def _continued(name: str, old: ColumnType, new: ColumnType, census: Census) -> ColumnType:
+    """Return the type in which new values join those of a dataset."""
+    was, comes = field_of(old.arrow), field_of(new.arrow)
+    if pa.types.is_null(was.type) and not old.is_array:
+        return new
+    common = _unified(was, comes)
+    (old_leaf, old_depth), (new_leaf, new_depth) = leaf_of(was.type), leaf_of(comes.type)
+    # Each value is checked as it is cast, so the doubles that pandas makes of ints fit too.
+    may_fit = pa.types.is_integer(old_leaf) and new_depth <= old_depth and is_number(new_leaf)
+    joint = replace(old, is_ragged=old.is_ragged or new.is_ragged, is_kept=new.is_kept)
+    if common is not None and listed(common.type) != listed(was.type) and not may_fit:
+        joint = replace(joint, arrow=spelled(common), feature="")
+    if census.filled and old.extension != "bin" and {"txt", "bin"} & {old.extension, new.extension}:
+        joint = replace(joint, extension=new.extension)
+    lacks_tensors = old.is_array and census.filled and not new.is_array
+    if common is None or lacks_tensors or _described(joint) != _described(old):
+        raise DataError(
+            f"The column {quote(name)} was read as {_described(old)} for the dataset, and the new files have "
+            f"{_described(new)}. A field has one type. Write them with the old type, or write the dataset anew from "
+            "all files."
+        )
+    return joint
+
+
+def _described(column: ColumnType) -> str:
+    type, (leaf, depth) = field_type_of(column), leaf_of(type_of(column))
+    if type == "npy" and is_number(leaf):
+        return f"arrays of {leaf} with {depth} {'axis' if depth == 1 else 'axes'}"
+    if type == "bytes" and column.extension not in ("", "bin"):
+        type = "files"
+    return f"lists in {type}" if depth and type == "json" else f"lists of {type}" if depth else type
+
+
+def known_types(fields: Mapping[str, FieldInfo], has_map: bool) -> dict[str, ColumnType]:
+    """Return the types in which a dataset has read its columns. Without a record, its fields tell some of that."""
+    found = {}
+    for name, info in fields.items():
+        if info.column:
+            found[name] = info.column
+        elif has_map:
+            continue
+        elif info.type == "npy" and info.shape is not None and len(info.shape) < 2 and info.dtype in ARRAY_DTYPES:
+            kind = pa.from_numpy_dtype(np.dtype(info.dtype))
+            found[name] = ColumnType(spelled(pa.field("", pa.list_(kind) if info.shape else kind)), is_array=True)
+        elif info.type == "bytes" and info.extensions == ["bin"]:
+            found[name] = ColumnType(spelled(pa.field("", pa.binary())), extension="bin")
+    return found
+
+
+def parquet_variant(field: Any, feature: Any) -> Variant:
+    return Variant(spelled(field), json.dumps(feature) if feature else "", is_parquet=True)
+
+
+def misfit_error(url: str, name: str, kind: Any, cause: Exception) -> DataError:
+    return DataError(
+        f"{url}: a value of the column {quote(name)} does not fit {printable(str(kind))}, which is its type in the "
+        f"other files or in the dataset: {printable(str(cause)[:200])}. {_ADVICE}"
+    )
