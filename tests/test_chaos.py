@@ -109,7 +109,9 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
             whole = {pair for each in tried for pair in reference(**each).items()}
             assert shards_of(files).items() <= whole, "a shard with a final name is not whole"
         if "manifest.json" in files:
-            assert assert_holds_model(files, mapped=bool(flaky)) in (failed or [[]])
+            # A checkpoint keeps a sample that an earlier try has mapped, so it need not fail with the others.
+            rejected = set(assert_holds_model(files, mapped=bool(flaky)))
+            assert any(rejected <= set(ids) for ids in failed or [[]])
         stats["kills"] += status != 0
         stats["kills_with_shards"] += status != 0 and bool(shards_of(files))
         stats["faults"] += chaos.faults

@@ -165,9 +165,13 @@ def test_a_changed_job_is_never_mixed_with_old_shards(web, tmp_path, what):
     with pytest.raises(TarloomError, match="--overwrite"):
         run(config)
     assert stamps(output) == old
+    web.proxy.reset()
     assert Command(tmp_path, config, "--overwrite").run() == 0
     assert_finished(files_in(output), **settings)
-    assert not old.items() & stamps(output).items()
+    if what == "config":
+        assert not old.items() & stamps(output).items()
+    else:  # A file stays if it comes out in the same bytes, but each shard was made anew from the input.
+        assert len([request for request in web.proxy.seen(PLAIN) if request.range != "bytes=0-0"]) > SHARDS
 
 
 def test_overwrite_keeps_the_old_dataset_until_its_commit(web, tmp_path):
