@@ -229,4 +229,4 @@ def _typed(found: Facts | None, info: FieldInfo | None) -> Facts | None:
     if info.type == "mixed":
         return found
     facts = found if found and found.type == info.type else Facts(info.type)
-    return replace(facts, decoding=info.decoding if field_type(info.type).has_pixels else None, opaque=info.opaque)
+    return replace(facts, decoding=info.decoding if field_type(info.type).has_decoding else None, opaque=info.opaque)

@@ -13,8 +13,9 @@ from tarloom import Audio, DataError, Video
 from tarloom.fields.base import Edit
 from tarloom.fields.codec import decode_field, encode_field
 from tarloom.fields.lists import parts_of
+from tarloom.pipeline import run
 from tests.fields.media import audio, decoded, examined, noise, ramp, saved, video
-from tests.support import read_tar
+from tests.support import read_tar, write_tar, written
 
 TONE = (np.sin(np.arange(16000) / 10) / 2).astype(np.float32)
 PNG, JPEG = (saved(noise((8, 8, 3)), format) for format in ("PNG", "JPEG"))
@@ -135,6 +136,23 @@ def test_unchanged_items_keep_their_bytes():
     old = decode_field(ext, type, original)
     edited = encode_field("frames", [old[1], old[0], old[0] // 2], ext, type, edit=Edit(original, old_value=old))
     assert [(ext, bytes(data)) for ext, data in parts_of(edited.payload)][:2] == [("png", PNG), ("jpg", JPEG)]
+
+
+def test_a_job_with_samples(tmp_path):
+    def edit(sample):
+        samples, rate = sample["wav"]
+        return sample | {"half": (samples[::2], rate // 2), "parts": [Audio(samples[:9], rate)], "v": Video(ramp(), 8)}
+
+    original = sound_file(TONE, "WAV")
+    source = write_tar(tmp_path / "in.tar", {"a.wav": original})
+    config = {"input": {"paths": [str(source)]}, "fields": {"wav": {"samples": True}}, "map": edit}
+    run(config | {"output": {"path": str(tmp_path / "a")}})
+    members = written(tmp_path / "a")
+    assert (list(members), members["a.wav"]) == (["a.half.wav", "a.parts.0.wav", "a.v.mp4", "a.wav"], original)
+    run({"input": {"paths": [str(tmp_path / "a")]}, "output": {"path": str(tmp_path / "b"), "format": "parquet"}})
+    (sample,) = tarloom.open_dataset(tmp_path / "b")
+    assert (sample["wav"].samples.shape, sample["v"].shape) == ((16000, 1), ramp().shape)
+    assert soundfile.info(io.BytesIO(sample["half"])).samplerate == 8000
 
 
 def test_writers(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import tarloom
-from tarloom.pipeline import add_fields, run
+from tarloom.pipeline import add_fields, remove, run
 from tests.support import read_manifest, rejects, tarloom_command, write_tar, written
 
 FORMATS = ["webdataset", "tfrecord", "parquet"]
@@ -99,6 +99,29 @@ def test_commands(datasets, format, tmp_path):
     shown = json.loads(command("show", datasets / format, "--limit", 1, "--json", "--save", tmp_path))
     assert (shown["fields"]["score"], shown["fields"]["flag"], len(shown["fields"]["frames"])) == (9e-05, False, 2)
     assert [(tmp_path / name).read_bytes() for name in ("s0.frames.1.png", "s0.score.json")] == [png(1), b"9e-05"]
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [(source, FORMATS[n - 1]) for n, source in enumerate(FORMATS)] + [("webdataset",) * 2]
+)
+def test_reshard(datasets, source, target, tmp_path):
+    job(tmp_path, datasets / source, target, filter="score < 1 and len(frames) >= 0 or flag")
+    check(tmp_path)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_append_add_fields_and_remove(tmp_path, format):
+    first, out = captions(tmp_path / "a.tar", [0, 2, 3]), tmp_path / "out"
+    job(out, first, format, map=typed)
+    # Its one score is an int, and its one list is empty.
+    job(out, [first, captions(tmp_path / "b.tar", [1])], format, map=typed, append=True)
+    check(out)
+    remove(out, where="score > 0.01 and len(frames) > 5")
+    check(out, [0, 1, 3])
+    add_fields(out, {"map": lambda sample: sample | {"half": sample["score"] / 2, "frames": sample["frames"][1:]}})
+    samples = sorted(tarloom.open_dataset(out), key=lambda sample: sample["id"])
+    assert [(sample["half"], len(sample["frames"])) for sample in samples] == [(4.5e-05, 1), (0.0, 0), (math.inf, 0)]
+    command("verify", out, "--deep")
 
 
 def test_tar_members(datasets):

@@ -110,7 +110,7 @@ def _cells(values: Array, info: FieldInfo) -> list[Any]:
         return list_payloads(values, info)
     if info.checked and field_type(info.type).storage is Storage.TENSOR:
         values = as_listed(values)  # Where `datasets` is loaded, it has extension types.
-        arrays = _arrays(values.drop_null(), info)
+        arrays = _arrays(values.filter(values.is_valid()), info)  # `drop_null` fails on the types of `datasets`.
         return [next(arrays) if is_set else None for is_set in columns.is_set(values).tolist()]
     if pa.types.is_struct(values.type):
         values = pc.struct_field(values, "bytes")
