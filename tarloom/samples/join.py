@@ -55,7 +55,8 @@ def claims_of(samples: SampleBatch, match: Expression | None, scopes: Collection
         keys = columns.from_texts(clean_name(text) if text else None for text in map(key_text, values)).take(codes)
         found.append((BY_ID, keys.drop_null().cast(columns.BINARY), everyone[columns.is_set(keys)]))
     else:
-        names, owners = members["name"].filter(is_entry).cast(columns.BINARY), samples.owners[is_entry]
+        is_file = is_entry & ~columns.is_set(members["row"])  # The value of a column has no name that a key could give.
+        names, owners = members["name"].filter(is_file).cast(columns.BINARY), samples.owners[is_file]
         names, owners = columns.concat([names, pc.replace_substring_regex(names, _EXTENSION, "")]), np.tile(owners, 2)
         found.append((BY_NAME, names, owners))
         while (in_folder := columns.contains(names, b"/")).any():

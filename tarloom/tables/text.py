@@ -67,6 +67,10 @@ def _iter_decode(pieces: Iterable[bytes], head: bytes, codec: codecs.CodecInfo) 
 
 def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
     """Yield lines without their ends. A lone CR ends a line only in a text whose start has more of them than of LF."""
+    return itertools.chain.from_iterable(_lists_of_lines(texts, place))
+
+
+def _lists_of_lines(texts: Iterable[str], place: str) -> Iterator[list[str]]:
     unfinished: list[str] = []
     line_end, line_count, length = "", 0, 0
     for text in texts:
@@ -77,7 +81,8 @@ def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
             unfinished, length = [], 0
             line_count += len(lines)
             # A byte order mark starts a line where files were concatenated.
-            yield from [line.strip("\r\n").removeprefix("\ufeff") for line in lines]
+            is_clean = line_end == "\n" and not any(mark in part for mark in "\r\ufeff" for part in (text, lines[0]))
+            yield lines if is_clean else [line.strip("\r\n").removeprefix("\ufeff") for line in lines]
         unfinished.append(rest)
         length += len(rest)
         if length > MAX_LINE_LENGTH:
@@ -87,7 +92,7 @@ def split_lines(texts: Iterable[str], place: str) -> Iterator[str]:
             )
     # Ctrl-Z is how DOS tools end a file.
     if last := "".join(unfinished).rstrip("\r\n\x1a"):
-        yield last
+        yield [last]
 
 
 def _find_line_end(text: str) -> str:
