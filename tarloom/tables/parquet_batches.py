@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-_GROWTH = 32
 _LEEWAY = 8
 """A batch is sized by the rows before it. Larger rows may make it so many times as large."""
 _VALUE_BYTES = 8
@@ -44,7 +43,7 @@ def bounded_batches(
             planned = max(1, min(max_rows, size * group.num_rows // max(group.total_byte_size, 1)))
             most = max(1, min(planned, _safe_rows(source, file, number, names, planned, size * _LEEWAY)))
         fitting = size * len(batch) // max(batch.nbytes, 1)
-        file.reader.set_batch_size(max(1, min(most, fitting, _GROWTH * len(batch))))
+        file.reader.set_batch_size(max(1, min(most, fitting)))
         yield batch
 
 

@@ -18,7 +18,7 @@ from tarloom.tables.parquet_batches import bounded_batches, int96_unit
 from tarloom.tar.header import Damage, OtherFormat
 from tarloom.wording import printable
 
-_BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 15
+_BATCH_BYTES, _BATCH_VALUES = 16 << 20, 1 << 17
 _USUAL_FOOTER = 8 << 10
 _MAX_READ_WHOLE = 8 << 20
 _MAX_PREFETCHED_GROUP = 128 << 20

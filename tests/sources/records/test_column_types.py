@@ -204,3 +204,10 @@ def test_a_declared_array_rejects_only_the_rows_that_are_none(tmp_path):
     path = write_parquet(tmp_path / "t.parquet", {"x": [[[1], [2]], [[1], [2, 3]], [[4]]]})
     first, second, third = (sample["x"] for sample in scan(tmp_path, path, {"x": {"type": "npy"}}).samples.values())
     assert (first.shape, second.reason, third.shape) == ((2, 1), "bad_payload", (1, 1))
+
+
+def test_a_table_joins_rows_by_their_ids(tmp_path):
+    (tmp_path / "t.csv").write_text("id,alt\nb,two\nc,none\na,one\n")
+    source = write_parquet(tmp_path / "t.parquet", {"id": ["a", "b"], "n": [1, 2]})
+    found = open_dataset(job(source, tmp_path / "out", tables=[{"path": tmp_path / "t.csv", "into": "meta"}]))
+    assert [(sample["n"], sample["meta"]["alt"]) for sample in found] == [(1, "one"), (2, "two")]
