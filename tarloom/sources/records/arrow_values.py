@@ -84,6 +84,8 @@ def column_members(array: Array, kind: Any, feature: Feature, hint: Hint) -> tup
 
 def _members(array: Array, kind: Any, feature: Feature, hint: Hint) -> MemberBatch:
     """Encode a column without nulls."""
+    if hint.item_type and not is_list(array.type):  # A later step makes a list of one file, or of an array in JSON.
+        hint = hint._replace(type=hint.item_type)
     if is_list(array.type) and (item_type := hint.item_type or _listed_media(array.type, feature, hint)):
         items = array.flatten()
         present, members = column_members(items, items.type, item_feature(feature), hint.for_items(item_type))

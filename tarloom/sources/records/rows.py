@@ -14,7 +14,7 @@ from tarloom.hashing import raw
 from tarloom.model import Chunk, Fault
 from tarloom.sources.record_scan import RecordScan, field_name
 from tarloom.sources.records.values import Hint, with_fault
-from tarloom.wording import quote, quote_some, suggestion
+from tarloom.wording import printable, quote, quote_some, suggestion
 
 ID_NAMES = ("id", "__key__")
 """The columns that give ids by default, and the keys under which readers give them."""
@@ -53,7 +53,15 @@ class Schema(NamedTuple):
         spec = scan.spec_of(field)
         if spec is None:
             return None
-        return Hint(field, spec.type, spec.active_options.get("shape"), column=scan.column_of(field))
+        if (name := scan.name_of(field)) in ID_NAMES and column not in (
+            [self.id_column] if self.id_column else ID_NAMES
+        ):
+            raise ConfigError(
+                f"fields.{name}: the column {quote(column)} would hide the sample's id. "
+                f"Give the field another name, as in other_name: {{from: {printable(column)}}}."
+            )
+        type = spec.field_type.name if spec.is_list else spec.type
+        return Hint(field, type, spec.active_options.get("shape"), column=scan.column_of(field))
 
 
 class Rows:

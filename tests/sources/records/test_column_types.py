@@ -211,3 +211,13 @@ def test_a_table_joins_rows_by_their_ids(tmp_path):
     source = write_parquet(tmp_path / "t.parquet", {"id": ["a", "b"], "n": [1, 2]})
     found = open_dataset(job(source, tmp_path / "out", tables=[{"path": tmp_path / "t.csv", "into": "meta"}]))
     assert [(sample["n"], sample["meta"]["alt"]) for sample in found] == [(1, "one"), (2, "two")]
+
+
+def test_declared_lists(tmp_path):
+    table = {"words": [["a", "b"]], "scores": [[1, 2]], "pictures": [[PNG]], "lone": [PNG]}
+    source = write_all(tmp_path / "in", table, [{name: values[0] for name, values in table.items()}])
+    types = {"words": "text", "scores": "float", "pictures": "image", "lone": "image"}
+    fields = {name: {"type": type, "list": True} for name, type in types.items()}
+    found = open_dataset(job(source, tmp_path / "out", fields=fields))
+    assert [repr((sample["words"], sample["scores"])) for sample in found] == ["(['a', 'b'], [1.0, 2.0])"] * 2
+    assert [each.shape for sample in found for each in sample["pictures"] + sample["lone"]] == [(2, 2, 3)] * 4

@@ -109,6 +109,8 @@ def test_bad_ids(tmp_path):
     assert list(samples) == ["a", "t/1", "t/2"]
     with pytest.raises(ConfigError, match=r"t\.parquet has no column 'nam'\. Did you mean 'name'"):
         scanned(tmp_path, {"name": ["a"]}, source={"id_column": "nam"})
+    with pytest.raises(ConfigError, match="the column 'id' would hide the sample's id"):
+        scanned(tmp_path, {"id": [1], "name": ["a"]}, {"id": {}}, source={"id_column": "name"})
     with pytest.raises(ConfigError, match="cannot give ids"):
         scanned(tmp_path, {"id": [[1]], "a": [1]})
 
