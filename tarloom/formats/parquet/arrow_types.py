@@ -16,7 +16,7 @@ from tarloom import columns
 from tarloom.columns import Array
 from tarloom.errors import DataError
 from tarloom.model import ColumnType
-from tarloom.tables.arrow_json import Document, Feature, bare, is_json, is_list, make_converter
+from tarloom.tables.arrow_json import Document, Feature, bare, is_json, is_list, make_converter, with_children
 
 _NULLS = {"-Infinity": "null\t\t\t", "Infinity": "null\t\t", "NaN": "null\t"}
 """JSON has no such numbers, so they are null. Tabs, which parsers pass over, tell the Parquet writer what they were."""
@@ -85,6 +85,13 @@ def listed(kind: Any) -> Any:
     for axis in reversed(kind.permutation or range(len(kind.shape))):
         lists = pa.list_(lists, kind.shape[axis])
     return lists
+
+
+def nullable(kind: Any) -> Any:
+    """Return a bare type that may have nulls. Those of a list of a fixed size, pyarrow writes but cannot read."""
+    if types.is_fixed_size_list(kind):
+        return pa.list_(kind.value_field)
+    return with_children(kind, nullable) if types.is_struct(kind) else kind
 
 
 def leaf_of(kind: Any) -> tuple[Any, int]:
@@ -175,6 +182,8 @@ def as_plain(values: Array, column: ColumnType, is_text: bool) -> Array:
 def as_kept(values: Array, column: ColumnType) -> Array:
     """Undo `as_plain`. Raise `ValueError` if a value does not fit the type."""
     kind = type_of(column)
+    if values.null_count and nullable(bare(kind)) != bare(kind):
+        raise pa.ArrowInvalid("a sample lacks the field, and a list of a fixed size cannot be null")
     if values.null_count == len(values) and not types.is_dictionary(kind):
         values = pa.nulls(len(values), bare(kind))
     elif types.is_string(values.type) and not (is_string(kind) or is_binary(kind)):

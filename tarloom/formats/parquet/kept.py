@@ -1,7 +1,5 @@
 """Decides which fields a Parquet shard stores in the Arrow type of their input's column."""
 
-from typing import Any
-
 import pyarrow as pa
 from msgspec.structs import replace
 
@@ -15,26 +13,20 @@ from tarloom.formats.parquet.arrow_types import (
     is_string,
     leaf_of,
     listed,
+    nullable,
     spelled,
     type_of,
 )
 from tarloom.formats.parquet.schema import plain_column
 from tarloom.model import ColumnType, FieldInfo
-from tarloom.tables.arrow_json import with_children
 
 
 def with_column(field: FieldInfo, has_nulls: bool) -> FieldInfo:
     column = field.column
     assert column
-    if has_nulls and _unsized(listed(type_of(column))) != listed(type_of(column)):
-        column = replace(column, arrow=spelled(pa.field("", _unsized(listed(type_of(column))))), feature="")
+    if has_nulls and nullable(listed(type_of(column))) != listed(type_of(column)):
+        column = replace(column, arrow=spelled(pa.field("", nullable(listed(type_of(column))))), feature="")
     return replace(field, column=replace(column, is_kept=column.is_kept and _is_worth_keeping(field, column)))
-
-
-def _unsized(kind: Any) -> Any:
-    """Return the type without lists of a fixed size, whose nulls pyarrow writes but cannot read."""
-    kind = with_children(kind, _unsized)
-    return pa.list_(kind.value_field) if pa.types.is_fixed_size_list(kind) else kind
 
 
 def _is_worth_keeping(field: FieldInfo, column: ColumnType) -> bool:

@@ -53,9 +53,8 @@ class Schema(NamedTuple):
         spec = scan.spec_of(field)
         if spec is None:
             return None
-        if (name := scan.name_of(field)) in ID_NAMES and column not in (
-            [self.id_column] if self.id_column else ID_NAMES
-        ):
+        name, id_columns = scan.name_of(field), (self.id_column,) if self.id_column else ID_NAMES
+        if name in ID_NAMES and column not in id_columns:
             raise ConfigError(
                 f"fields.{name}: the column {quote(column)} would hide the sample's id. "
                 f"Give the field another name, as in other_name: {{from: {printable(column)}}}."

@@ -54,6 +54,7 @@ TABLE = pa.table(
         "by_bytes": pa.array([[(b"\xff", 1)], None, [(b"a", 2)]], pa.map_(pa.binary(), pa.int8())),
         "ranked": pa.DictionaryArray.from_arrays(pa.array([2, None, 0], pa.int8()), ["lo", "mid", "hi"], ordered=True),
         "vector": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+        "boxes": pa.array([[[1, 2]], None, []], pa.list_(pa.list_(pa.float32(), 2))),
         "ragged": pa.array([[[1], [2, 3]], None, [[4]]], pa.large_list(pa.list_(pa.uint8()))),
         "turned": pa.FixedShapeTensorArray.from_numpy_ndarray(CUBES.transpose(0, 2, 3, 1)),
         "photo": pa.array([PNG, None, PNG]),
@@ -221,3 +222,13 @@ def test_declared_lists(tmp_path):
     found = open_dataset(job(source, tmp_path / "out", fields=fields))
     assert [repr((sample["words"], sample["scores"])) for sample in found] == ["(['a', 'b'], [1.0, 2.0])"] * 2
     assert [each.shape for sample in found for each in sample["pictures"] + sample["lone"]] == [(2, 2, 3)] * 4
+
+
+def test_a_list_of_a_fixed_size_is_never_null(tmp_path):
+    source = write_all(tmp_path / "in", {"n": [1], "v": pa.array([[1, 2]], pa.list_(pa.int8(), 2))})
+    output = job(source, tmp_path / "out")
+    write_all(tmp_path / "in", {"n": [2]})
+    with pytest.raises(DataError, match="a list of a fixed size cannot be null"):
+        job(source, output, append=True)
+    assert stored(output)["v"].to_pylist() == [[1, 2]]
+    assert stored(job(source, tmp_path / "anew"))["v"].to_pylist() == [[1, 2], None]
