@@ -53,7 +53,8 @@ def chosen_samples(
         samples = _mixed_samples(begin, listing, ledger, types)
     else:
         samples = _without_takedowns(_join(read_samples(begin, listing, ledger, types), config, ledger), ledger)
-        samples, _ = samples | ValidateShapes(config.fields, ledger=ledger)  # The ledger has the rejects.
+        # The ledger has the rejects.
+        samples, _ = samples | ValidateShapes(config.fields, split_from=config.split_from, ledger=ledger)
     if config.filter:
         samples |= FilterSamples(config.filter, ledger=ledger)
     if config.input and config.input.ignore_splits:
@@ -141,7 +142,8 @@ def _mixed_samples(begin: PBegin, listing: Listing, ledger: Ledger, types: Decid
     sources = {name: begin | f"Source {name}" >> _ReadSource(name, listing, ledger, types) for name in config.sources}
     mixed = sources | MixSources(ledger=ledger)
     fields = {**config.fields, **declared_fields(account_of(mixed))}
-    samples, _ = _join(mixed, config, ledger) | ValidateShapes(config.fields_from_tables, ledger=ledger)
+    validate = ValidateShapes(config.fields_from_tables, split_from=config.split_from, ledger=ledger)
+    samples, _ = _join(mixed, config, ledger) | validate
     # That step knew only a few of the fields.
     branch = Branch(samples, ledger)
     branch.posting.fields = fields

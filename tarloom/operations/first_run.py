@@ -13,6 +13,7 @@ from tarloom.errors import DataError
 from tarloom.hashing import fingerprint
 from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
+from tarloom.samples.splits import empty_split
 from tarloom.sharding.plan import list_files, shard_settings, with_path
 from tarloom.transaction.job import Job
 from tarloom.transaction.lock import FIRST_RUN
@@ -41,6 +42,7 @@ class FirstRun(Planner):
     def _on_empty_base(self, situation: Situation) -> Plan:
         job, stats, output = situation.job, situation.stats, situation.folder.url
         manifest, numbers, stop = self.samples.plan(situation)
+        stop = stop or empty_split(stats.splits)
         recipe = job.recipe or Recipe(inputs=[each for blob in job.inputs for each in inputs_of(blob, output)])
         manifest.job = job.id or fingerprint([stats.sample_hashes, shard_settings(self.samples.spec)])
         manifest.config, manifest.code, manifest.inputs = dict(recipe.config), recipe.code, list(recipe.inputs)

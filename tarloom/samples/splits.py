@@ -21,6 +21,8 @@ from tarloom.wording import plural, quote, quote_some
 
 _FAR_SIGMAS, _FAR_RATIO = 4, 0.1
 """A split is far from its share if chance does not explain the gap, and the gap is large enough to matter."""
+_FEW = 3
+"""A split that can expect fewer samples may well get none."""
 _NO_CHANCE = 16
 """Chance gives a gap that stops a job less than once in e to this power."""
 
@@ -126,6 +128,21 @@ def unmet_shares(stats: SplitStats) -> str | None:
     return None
 
 
+def empty_split(stats: SplitStats) -> str | None:
+    """Name a split that a new dataset would lack though it has a share, unless the samples are simply too few."""
+    total = stats.hashed.total()
+    for name, share in sorted(stats.shares.items()):
+        if not share or stats.written[name] or stats.hashed[name] or not stats.written:
+            continue
+        empty = f"The split {name} would be empty, though its share is {share:g}"
+        if stats.named and share * total < _FEW:
+            return f"{empty}: splits divides only the samples whose split_from has no value. Leave one of the two out."
+        if share * total >= _FEW:
+            cause = " With split_by, a few large groups can cause that." if stats.are_grouped else ""
+            return f"{empty}.{cause} Set split_seed to another number for another draw."
+    return None
+
+
 def split_warnings(stats: SplitStats) -> Iterator[str]:
     """Warn if `splits` decided too much or nothing, and of each split that is empty or far from its share."""
     for value, unnamed in sorted(stats.unnamed.items()):
@@ -145,7 +162,7 @@ def split_warnings(stats: SplitStats) -> Iterator[str]:
         is_far = abs(count - expected) > max(_FAR_SIGMAS * math.sqrt(expected * (1 - share)), _FAR_RATIO * expected, 2)
         if share and not stats.written[name]:
             why = f"Its {plural(count, 'sample')} were dropped later" if count else advice
-            if not count and expected < 3:
+            if not count and expected < _FEW:
                 why = f"That is likely with only {plural(total, 'sample')}. {advice}"
             yield f"The split {name} is empty, though its share is {share:g}. {why}"
         elif is_far:

@@ -26,9 +26,21 @@ def test_seeded_hashes_never_change():
     assert [round(unit_hash("a", seed), 6) for seed in (None, 0, 1)] == [0.896599, 0.260427, 0.017461]
 
 
-def test_splits_without_effect_warns(tmp_path):
-    manifest = run_on(tmp_path, {"a.txt": "dev", "b.txt": "train"}, splits=SHARES, split_from="txt")
-    assert manifest["warnings"] == ["splits has no effect, since split_from names the split of every sample"]
+def test_a_split_that_split_from_leaves_empty_stops_the_job(tmp_path):
+    with pytest.raises(DataError, match=r"would be empty.*whose split_from has no value"):
+        run_on(tmp_path, {"a.txt": "other", "b.txt": "train"}, splits=SHARES, split_from="txt")
+
+
+def test_a_split_that_one_large_group_leaves_empty_stops_the_job(tmp_path):
+    with pytest.raises(DataError, match=r"would be empty.*a few large groups"):
+        run_on(tmp_path, {f"{number}.txt": "one" for number in range(60)}, splits=SHARES, split_by="txt")
+
+
+def test_a_small_split_from_a_value_cannot_be_rejected_whole(tmp_path):
+    members = {f"{number}.txt": "test" if number < 30 else "train" for number in range(1000)}
+    members |= {f"{number}.cls": "1" for number in range(30, 1000)}
+    with pytest.raises(DataError, match="Every sample of the split 'test' was rejected"):
+        run_on(tmp_path, members, split_from="txt", fields={"txt": {}, "cls": {}})
 
 
 def test_splits_with_nothing_to_divide_stops(tmp_path):
