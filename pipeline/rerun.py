@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from apache_beam.pvalue import PBegin
 
+import tarloom
 from tarloom.dataset.companions import with_companions
 from tarloom.dataset.manifest import Manifest
 from tarloom.dataset.recipe import InputIndex, Recipe, is_chunk
@@ -39,7 +40,10 @@ def rerun(driver: Driver, listing: Listing, before: Manifest, write: Callable[[]
     damaged = bad_contents(folder, before, suspects, checksums=True)
     head: Manifest | None = before
     # A shard does not tell its samples' lineage, so only the job can write such a part of the index again.
-    needs_job = damaged or not lost.keys().isdisjoint(before.lists) or any(s.has_lineage for s in suspects)
+    needs_job = not lost.keys().isdisjoint(before.lists) or any(s.has_lineage for s in suspects)
+    # Another release may give other bytes, and then only the index can vouch for a shard's samples.
+    is_vouched_for = before.tarloom_version != tarloom.__version__ and all(s.sample_index for s in suspects)
+    needs_job |= bool(damaged) and not is_vouched_for
     if not before.history and (needs_job or (holder and driver.flags.overwrite)):
         head = write().manifest
     else:

@@ -182,3 +182,18 @@ def test_the_card_of_many_shards_and_odd_splits(tmp_path, load_dataset, monkeypa
     found = {split: len(set(dataset["id"])) for split, dataset in load_dataset(output).items()}
     assert found == {"train": 12, "train_clean": 1, "all_": 1, "dev_1": 1, "dev_1_": 2}
     assert read_manifest(output)["counts"]["samples_written"] == sum(found.values())
+
+
+@pytest.mark.filterwarnings("ignore:The job now gives other bytes")
+def test_a_shard_of_a_release_with_larger_row_groups_is_repaired(tmp_path, monkeypatch):
+    members = {f"{number:02d}.bin": bytes([number]) * 1000 for number in range(20)}
+    config = {"input": {"paths": write_tar(tmp_path / "in.tar", members)}}
+    config["output"] = {"path": tmp_path / "out", "format": "parquet", "num_shards": 2}
+    with monkeypatch.context() as patch:
+        patch.setattr("tarloom.__version__", "0.2.0")
+        run(config, workers=1)
+    monkeypatch.setattr(row_groups, "ROW_GROUP_SIZE", 3000)
+    (tmp_path / "out/train-000001.parquet").unlink()
+    run(config, workers=1)
+    rows = pq.read_table(sorted(tmp_path.glob("out/*.parquet"))).to_pylist()
+    assert {f"{row['id']}.bin": row["bin"] for row in rows} == members
