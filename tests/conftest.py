@@ -6,6 +6,9 @@ os.environ.update(
     GCSFS_NO_TELEMETRY="1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",
     AWS_EC2_METADATA_DISABLED="true",
+    # A closed port, for a client that has lost its storage_options.
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    STORAGE_EMULATOR_HOST="http://127.0.0.1:9",
     HF_HUB_OFFLINE="1",
     HF_DATASETS_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",

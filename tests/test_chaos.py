@@ -112,6 +112,7 @@ def test_the_last_command_finishes_with_the_input(seed, request, tmp_path, recor
             # A checkpoint keeps a sample that an earlier try has mapped, so it need not fail with the others.
             rejected = set(assert_holds_model(files, mapped=bool(flaky)))
             assert any(rejected <= set(ids) for ids in failed or [[]])
+            assert rejected >= set.intersection(*map(set, failed or [[]])), "a sample that always fails was written"
         stats["kills"] += status != 0
         stats["kills_with_shards"] += status != 0 and bool(shards_of(files))
         stats["faults"] += chaos.faults
