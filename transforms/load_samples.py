@@ -11,7 +11,7 @@ from tarloom.batches import SampleBatch
 from tarloom.dataset.reader import Values
 from tarloom.errors import DataError
 from tarloom.samples.loading import load
-from tarloom.samples.unchanged import HASHES, hash_loaded
+from tarloom.samples.unchanged import hash_loaded
 from tarloom.specs.map import LoadOptions
 from tarloom.transforms.account import Samples
 from tarloom.transforms.branch import Branch
@@ -65,4 +65,4 @@ class _LoadFn(Step):
                 self.stats.counts["samples_loaded"] += 1
                 hashes.append(hash_loaded(sample, self._options.decode))  # First, since a step may change the values.
                 yield sample.as_dict(sample.values, with_split=True)
-            yield TaggedOutput("loaded", part.with_columns(**{HASHES: columns.binary(hashes)}))
+            yield TaggedOutput("loaded", part.with_columns(value_hashes=columns.binary(hashes)))

@@ -17,7 +17,7 @@ from tarloom.hashing import raw, seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
 from tarloom.names import unescape_id
 from tarloom.runtime.shuffle import Keyed
-from tarloom.samples.unchanged import HASHES, hash_values, restore_unchanged
+from tarloom.samples.unchanged import hash_values, restore_unchanged
 from tarloom.samples.values import Stager
 from tarloom.storage.folder import Folder
 from tarloom.transforms.account import account_of
@@ -75,7 +75,7 @@ class _StageFn(Step):
         if encoded or given:
             was_dict = np.arange(len(encoded) + len(given)) < len(encoded)
             hashes, self._hashes = columns.binary([*self._hashes, *[None] * len(given)]), []
-            added = {"was_dict": was_dict.astype(np.int8), HASHES: hashes}
+            added = {"was_dict": was_dict.astype(np.int8), "value_hashes": hashes}
             yield SampleBatch.from_samples([*encoded, *given]).with_columns(**added)
 
 
@@ -125,7 +125,7 @@ class _OrderFn(Gather):
             restored = restore_unchanged(samples, originals, self._has_ledger, self.stats)
             samples = restored.with_columns(range=samples["range"], was_dict=samples["was_dict"])
         else:
-            samples = samples.without(HASHES)
+            samples = samples.without("value_hashes")
         samples = samples.take(pc.sort_indices(name_keys(samples["id"])).to_numpy().astype(np.int64))
         ranks, _ = columns.codes_of(name_keys(samples["id"]))
         ranges, was_dict = samples.numbers("range"), samples.numbers("was_dict") > 0

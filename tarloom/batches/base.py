@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self
 
 import msgspec
 import numpy as np
@@ -14,6 +14,15 @@ from tarloom import columns
 from tarloom.columns import Array, Ints, Mask
 from tarloom.hashing import Buffer
 from tarloom.model import Chunk
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Name = TypeVar("Name", bound=str, default=Any)
+else:
+    from typing import TypeVar
+
+    Name = TypeVar("Name")
 
 _MIN_COMPRESSED = 16 << 10
 _PLAIN = pa.ipc.IpcWriteOptions(use_threads=False)
@@ -41,11 +50,13 @@ def concat_tables(tables: Sequence[Any]) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(Generic[Name]):
     """Rows of any kind. A batch is never changed: its methods return new ones."""
 
     table: Any
     """A `pyarrow.RecordBatch`."""
+    declared: ClassVar[frozenset[str]] = frozenset()
+    """The columns of its schema, which read as nulls until a step sets them."""
 
     @classmethod
     def of(cls, **named: Array | NDArray[Any]) -> Self:
@@ -54,8 +65,17 @@ class Batch:
     def __len__(self) -> int:
         return int(self.table.num_rows)
 
-    def __getitem__(self, name: str) -> Array:
-        return self.table.column(name)
+    def __getitem__(self, name: Name) -> Array:
+        try:
+            return self.table.column(name)
+        except KeyError:
+            if name not in self.declared:
+                raise
+            return pa.nulls(len(self))
+
+    def has_any(self, name: Name) -> bool:
+        """Whether any row has a value in this column."""
+        return bool(self[name].null_count < len(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.decode, (self.encode(),)
@@ -64,7 +84,7 @@ class Batch:
     def names(self) -> list[str]:
         return list(self.table.schema.names)
 
-    def numbers(self, name: str) -> NDArray[Any]:
+    def numbers(self, name: Name) -> NDArray[Any]:
         return np.asarray(self[name].to_numpy())
 
     @property
@@ -75,8 +95,8 @@ class Batch:
         present = dict(zip(self.table.schema.names, self.table.columns, strict=True))
         return replace(self, table=pa.record_batch(present | named))
 
-    def without(self, *names: str) -> Self:
-        return replace(self, table=self.table.drop_columns(names))
+    def without(self, *names: Name) -> Self:
+        return replace(self, table=self.table.select([name for name in self.table.schema.names if name not in names]))
 
     def take(self, rows: Ints) -> Self:
         return replace(self, table=self.table.take(rows))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tarloom import columns, packing
 from tarloom.batches.base import Batch, concat_tables
+from tarloom.batches.schemas import MemberColumn, MemberColumns
 from tarloom.columns import Array, Ints, Mask
 from tarloom.hashing import raw
 from tarloom.model import Chunk, Facts, Member
@@ -18,7 +19,7 @@ from tarloom.names import unescape_id
 
 Columns = Mapping[str, Array | NDArray[Any]]
 
-_MEMBER_COLUMNS = {
+_MEMBER_COLUMNS: dict[MemberColumn, int | None] = {
     "id": None,
     "field": None,  # Null for an archive entry that `map` has replaced. It is only counted.
     "ext": None,
@@ -42,15 +43,20 @@ _TEXTS = ("id", "field", "ext", "name", "version")
 
 
 @dataclass(frozen=True, eq=False)
-class MemberBatch(Batch):
+class MemberBatch(Batch[MemberColumn]):
     """A row for each member."""
 
     chunks: Sequence[Chunk] = ()
+    declared = frozenset(MemberColumns.__annotations__)
+
+    if TYPE_CHECKING:
+
+        def with_columns(self, **named: Unpack[MemberColumns]) -> Self: ...  # type: ignore[override]
 
     @classmethod
     def build(cls, count: int, given: Columns, chunks: Sequence[Chunk] = ()) -> Self:
         """Make a batch in which the columns that are not given have their defaults."""
-        named = {
+        named: dict[str, Array | NDArray[Any]] = {
             name: pa.nulls(count) if default is None else np.full(count, default)
             for name, default in _MEMBER_COLUMNS.items()
             if name not in given
@@ -102,7 +108,10 @@ class MemberBatch(Batch):
 
     def with_facts(self, rows: Ints, facts: Sequence[Facts | None]) -> Self:
         new = facts_columns(facts)
-        return self.with_columns(**{name: columns.replaced(self[name], rows, new[name]) for name in new})
+        return self.with_columns(
+            facts=columns.replaced(self["facts"], rows, new["facts"]),
+            value=columns.replaced(self["value"], rows, new["value"]),
+        )
 
     @cached_property
     def kinds(self) -> tuple[Ints, list[tuple[str, str]]]:

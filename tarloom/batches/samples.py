@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tarloom import columns, packing
 from tarloom.batches.base import Batch, concat_tables
 from tarloom.batches.members import MemberBatch
+from tarloom.batches.schemas import SampleColumn, SampleColumns
 from tarloom.columns import Array, Ints, Mask
 from tarloom.model import Chunk, Fault, Member, Sample
 
@@ -21,11 +22,16 @@ _NO_MEMBERS = MemberBatch(None)
 
 
 @dataclass(frozen=True, eq=False)
-class SampleBatch(Batch):
-    """A row for each sample, with `id`, `position`, `split`, `fault`, `source`, `lineage` and its members' `count`."""
+class SampleBatch(Batch[SampleColumn]):
+    """A row for each sample."""
 
     members: MemberBatch = _NO_MEMBERS
     """In the order of their samples."""
+    declared = frozenset(SampleColumns.__annotations__)
+
+    if TYPE_CHECKING:
+
+        def with_columns(self, **named: Unpack[SampleColumns]) -> Self: ...  # type: ignore[override]
 
     @classmethod
     def build(cls, ids: Array, positions: Ints, counts: Ints, members: MemberBatch) -> Self:
@@ -51,7 +57,7 @@ class SampleBatch(Batch):
 
     def to_samples(self) -> list[Sample]:
         members, samples = iter(self.members.to_members()), []
-        names = ("id", "position", "count", "split", "fault", "source", "lineage")
+        names: tuple[SampleColumn, ...] = ("id", "position", "count", "split", "fault", "source", "lineage")
         rows = zip(*(self[name].to_pylist() for name in names), strict=True)
         for id, position, count, split, fault, source, lineage in rows:
             own = list(itertools.islice(members, count))

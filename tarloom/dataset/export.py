@@ -1,15 +1,12 @@
 """Saves a sample's fields as local files. No name from the data can lead out of the folder."""
 
-import json
 import os
 import re
 from collections.abc import Container, Mapping
 
-import numpy as np
-
 from tarloom.errors import DataError
-from tarloom.fields import npy
 from tarloom.fields.lists import parts_of
+from tarloom.formats.cells import as_file
 from tarloom.formats.stored import Cell, Kind, Payload, pieces_of
 from tarloom.hashing import crc32c, fingerprint, raw
 from tarloom.names import member_suffix
@@ -42,12 +39,7 @@ def save_sample(
     """Write a file for each field or item, and return their names. `extensions` outranks those of the cells."""
     folder, names = Folder(path), {}
     for (field, stored_ext), cell in cells.items():
-        if isinstance(cell, Payload):
-            ext, payload = extensions.get(field, stored_ext), cell
-        elif isinstance(cell, np.ndarray):
-            ext, payload = "npy", npy.dumps(cell)
-        else:
-            ext, payload = "cls" if type(cell) is int else "json", json.dumps(cell).encode()
+        ext, payload = as_file(cell, extensions.get(field, stored_ext))
         files = [(field, ext, payload)]
         if field in lists:
             parts = enumerate(parts_of(payload[:]))

@@ -1,13 +1,14 @@
 """Gathers the values at a field path from a batch of samples."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from tarloom import columns, packing
 from tarloom.batches import MemberBatch, SampleBatch
+from tarloom.batches.schemas import SampleColumn
 from tarloom.columns import Array, Ints, Mask
 from tarloom.expressions.paths import MISSING, SOURCE, FieldPath, PathStep
 from tarloom.model import DEFAULT_SPLIT, is_list_type
@@ -39,7 +40,7 @@ def members_at(path: FieldPath, samples: SampleBatch) -> tuple[Ints, Ints]:
 
 def input_at(path: FieldPath, samples: SampleBatch) -> Input:
     if is_sample_column(path, samples):
-        codes, found = columns.distinct(samples[path.names[0]])
+        codes, found = columns.distinct(samples[cast(SampleColumn, path.names[0])])
         default = DEFAULT_SPLIT if path.names[0] == "split" else ""
         texts = [columns.text(text) if text else default for (text,) in found]
         return Input(codes, list(map(path.value_in_text, texts)) if path.steps_after(1) else texts)
@@ -72,8 +73,8 @@ def _plain_values(members: MemberBatch, rows: Ints, steps: Sequence[PathStep]) -
     is_kept = is_packed & ~_is_described(members, bool(steps))[rows]
     is_row = ~is_packed & members.has_type("json")[rows]
     values = np.full(len(rows), None, object)
-    for is_own, name, decode in ((is_kept, "value", _from_msgpack), (is_row, "data", _from_json)):
-        values[is_own] = np.fromiter(_follow_each(members[name].take(rows[is_own]), decode, steps), object)
+    for is_own, packed, decode in ((is_kept, members["value"], _from_msgpack), (is_row, members["data"], _from_json)):
+        values[is_own] = np.fromiter(_follow_each(packed.take(rows[is_own]), decode, steps), object)
     return values
 
 

@@ -1,6 +1,7 @@
 """What a stored field holds: its value, or what its header tells."""
 
 import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tarloom import columns, packing
 from tarloom.batches.members import facts_columns
 from tarloom.columns import Array
 from tarloom.errors import DataError
+from tarloom.fields import npy
 from tarloom.fields.codec import decode_field
 from tarloom.fields.lists import payloads_of
 from tarloom.fields.moments import has_moments, moments_of, statistics
@@ -79,6 +81,15 @@ def as_stored(cell: Cell) -> Any:
 def as_stored_items(cell: Cell) -> list[bytes]:
     """Like `as_stored`, for a list."""
     return payloads_of(as_stored(cell))
+
+
+def as_file(cell: Cell, ext: str) -> tuple[str, Payload]:
+    """Return the extension and the bytes of the file that a cell was most likely made from."""
+    if isinstance(cell, Payload):
+        return ext, cell
+    if isinstance(cell, np.ndarray):
+        return "npy", npy.dumps(cell)
+    return "cls" if type(cell) is int else "json", json.dumps(cell).encode()
 
 
 def decoder_for(ext: str, field: FieldInfo | None, limits: Limits, allow_pickle: bool = False) -> Callable[[Cell], Any]:

@@ -16,30 +16,26 @@ from tarloom.runtime.stats import Stats
 from tarloom.samples.validate import Validator
 from tarloom.wording import quote
 
-_OLD_FIELD = "old_field"
-"""The field that a member has in the dataset. A member under any other name is a new one."""
-_OLD_ID = "old_id"
-
 
 def marked_as_old(samples: SampleBatch, positions: Ints) -> SampleBatch:
     """Mark a dataset's samples, and give them positions that start with their shards' numbers."""
     # A table's key may be a member's name, which is then the one that it would have in a tar.
     members = samples.members.with_columns(
-        name=ShardNames.of(samples).names, position=positions[samples.owners], **{_OLD_FIELD: samples.members["field"]}
+        name=ShardNames.of(samples).names, position=positions[samples.owners], old_field=samples.members["field"]
     )
-    return samples.with_members(members).with_columns(position=positions, **{_OLD_ID: samples["id"]})
+    return samples.with_members(members).with_columns(position=positions, old_id=samples["id"])
 
 
 def marked_as_new(samples: SampleBatch, fields: Collection[str]) -> SampleBatch:
     """Let the old members of these fields be written again."""
     codes, kinds = samples.members.kinds
     rows = np.flatnonzero(columns.spread([field in fields for field, _ in kinds], codes, bool))
-    marks = columns.replaced(samples.members[_OLD_FIELD], rows, pa.nulls(len(rows)))
-    return samples.with_members(samples.members.with_columns(**{_OLD_FIELD: marks}))
+    marks = columns.replaced(samples.members["old_field"], rows, pa.nulls(len(rows)))
+    return samples.with_members(samples.members.with_columns(old_field=marks))
 
 
 def _is_old(samples: SampleBatch) -> Mask:
-    old, field = (samples.members[name].cast(columns.BINARY) for name in (_OLD_FIELD, "field"))
+    old, field = (samples.members[name].cast(columns.BINARY) for name in ("old_field", "field"))
     return columns.to_mask(pc.equal(old, field).fill_null(False))
 
 
@@ -54,12 +50,12 @@ def with_hidden(samples: SampleBatch, hidden: Collection[str]) -> SampleBatch:
 def validated(samples: SampleBatch, validator: Validator, stats: Stats) -> tuple[SampleBatch, SampleBatch]:
     """Return the valid samples, with their old members wherever they got no new one, and then the others."""
     valid, faulty = validator.validate(samples, stats)
-    faulty = faulty.keeping_members(~columns.is_set(faulty.members[_OLD_FIELD]))
+    faulty = faulty.keeping_members(~columns.is_set(faulty.members["old_field"]))
     if not valid:
         return valid, faulty
     before = samples.filter(columns.to_mask(pc.is_in(samples["id"], valid["id"])))
-    old = before.keeping_members(columns.is_set(before.members[_OLD_FIELD]))
-    old = old.with_members(old.members.with_columns(field=old.members[_OLD_FIELD]))
+    old = before.keeping_members(columns.is_set(before.members["old_field"]))
+    old = old.with_members(old.members.with_columns(field=old.members["old_field"]))
     valid = valid.fields_only()
     old = old.keeping_members(~is_overlaid(old, valid))
     return valid.adding_members(old.owners, old.members), faulty
@@ -92,9 +88,9 @@ def with_given(mapped: SampleBatch, given: SampleBatch) -> SampleBatch:
 
 def new_members_only(samples: SampleBatch, unwritten: Collection[str]) -> SampleBatch:
     """Keep the samples that have got a field or a fault, with their new members alone."""
-    is_renamed = columns.to_mask(pc.not_equal(samples["id"], samples[_OLD_ID]))
+    is_renamed = columns.to_mask(pc.not_equal(samples["id"], samples["old_id"]))
     if is_renamed.any():
-        old_id = columns.text(samples[_OLD_ID].filter(is_renamed)[0].as_py())
+        old_id = columns.text(samples["old_id"].filter(is_renamed)[0].as_py())
         raise ConfigError(
             f"map: the function gave {quote(old_id)} a new id, or made several samples of it. With add-fields it "
             "must return one dict, or None. To change the samples, give the dataset to tarloom run as its input."
@@ -103,9 +99,9 @@ def new_members_only(samples: SampleBatch, unwritten: Collection[str]) -> Sample
     is_new = ~_is_old(samples) & columns.is_set(members["field"])
     for name in unwritten:
         is_new &= ~members.has_field(name)
-    samples = samples.without(_OLD_ID).with_members(members.without(_OLD_FIELD)).keeping_members(is_new)
+    samples = samples.without("old_id").with_members(members.without("old_field")).keeping_members(is_new)
     return samples.with_columns(split=pa.nulls(len(samples))).filter((samples.numbers("count") > 0) | samples.is_faulty)
 
 
 def unmarked(samples: SampleBatch) -> SampleBatch:
-    return samples.without(_OLD_ID).with_members(samples.members.without(_OLD_FIELD))
+    return samples.without("old_id").with_members(samples.members.without("old_field"))

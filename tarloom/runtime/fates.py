@@ -8,6 +8,7 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
+from tarloom.batches.schemas import SampleColumn
 
 Fate = Literal["checked", "invalid", "renamed", "filtered", "rejected", "passed"]
 """Validation has `checked` a sample, and may have found it `invalid`. `split_from` has `renamed` it if it takes it out
@@ -34,8 +35,8 @@ class Fates:
                 own[name].update(counts)
 
 
-def _count_by(samples: SampleBatch, column: str) -> list[tuple[str, int]]:
-    if samples[column].null_count == len(samples):
+def _count_by(samples: SampleBatch, column: SampleColumn) -> list[tuple[str, int]]:
+    if not samples.has_any(column):
         return [(NO_SPLIT, len(samples))] if len(samples) else []
     codes, values = columns.distinct(samples[column])
     names = (NO_SPLIT if value is None else columns.text(value) for (value,) in values)

@@ -96,7 +96,7 @@ def _own_keys(key: Key, samples: SampleBatch, usage: FieldUsage, faults: dict[in
 
 def _hashes(members: MemberBatch) -> Array:
     """Return the hash of each payload. Only those that no scan has hashed are read."""
-    hashes = members["hash"] if "hash" in members.table.schema.names else pa.nulls(len(members))
+    hashes = members["hash"]
     # A class is its label, which two datasets may store under different numbers.
     labelled = np.flatnonzero(members.has_type(*LABEL_TYPES))
     codes, labels = members.values(labelled)

@@ -52,8 +52,7 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter:
     names = " or ".join(key.text for key in keys)
     is_lacking = ~columns.is_set(found) & ~samples.is_faulty[is_sound]
     stats.warn_of(f"dedupe keeps the samples that have no {names}", sound["id"].filter(is_lacking))
-    if "hash" in samples.members.table.schema.names:
-        samples = samples.with_members(samples.members.without("hash"))
+    samples = samples.with_members(samples.members.without("hash"))
     keys_by_row = columns.taken(found, np.where(is_sound, np.cumsum(is_sound) - 1, -1))
     # Splits that the input gives in a value are assigned only after this step, and count all the same.
     is_held_out = held_out(splitter.assign(samples, Stats()) if splitter else samples)

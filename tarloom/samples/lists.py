@@ -76,7 +76,7 @@ def _gathered(samples: SampleBatch, fields: Fields, rules: FieldRules, staging: 
     for member in made:
         member.chunk = chunk
     added = MemberBatch.from_members(made)
-    if "hash" in members.table.schema.names:
+    if members.has_any("hash"):
         payloads = (block[member.offset : member.offset + member.size] for member in made)
         added = added.with_columns(hash=columns.binary(content_hash([payload]) for payload in payloads))
     unset = {key: columns.replaced(members[key], rows, pa.nulls(len(rows))) for key in ("field", "facts", "value")}

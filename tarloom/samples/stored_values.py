@@ -1,7 +1,5 @@
 """A dataset's samples from its index, with the values that expressions and `dedupe` ask for."""
 
-import io
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,8 +21,8 @@ from tarloom.fields.lists import LIST_EXTENSION, without_names
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import is_gzipped
 from tarloom.formats.base import FieldInfos
-from tarloom.formats.cells import facts_in
-from tarloom.formats.stored import Cell, Kind, Payload, StoredBatch, pieces_of
+from tarloom.formats.cells import as_file, facts_in
+from tarloom.formats.stored import Cell, Kind, StoredBatch, pieces_of
 from tarloom.hashing import Buffer
 from tarloom.model import Facts
 from tarloom.samples.on_demand import probes_for
@@ -132,11 +130,5 @@ def _cells_of(batch: StoredBatch, kind: Kind, rows: Ints) -> tuple[str, list[Any
 
 
 def _payload(cell: Cell, ext: str) -> Iterable[Buffer]:
-    """Return the file that the cell was most likely made from."""
-    if isinstance(cell, Payload):
-        return [without_names(cell[:])] if ext == LIST_EXTENSION else pieces_of(cell)
-    if isinstance(cell, int | float):
-        return [json.dumps(cell).encode()]
-    file = io.BytesIO()
-    np.save(file, cell)
-    return [file.getbuffer()]
+    _, payload = as_file(cell, ext)
+    return [without_names(payload[:])] if ext == LIST_EXTENSION else pieces_of(payload)

@@ -21,8 +21,6 @@ from tarloom.samples.loading import Loaded
 from tarloom.samples.values import NO_FIELDS, payload_name
 from tarloom.wording import printable
 
-HASHES = "value_hashes"
-"""The column for the results of `hash_loaded` and `hash_values`."""
 _UNMATCHED = "Dicts whose id matches no single loaded sample were encoded anew, and got no other fields"
 
 
@@ -73,14 +71,14 @@ def restore_unchanged(
 ) -> SampleBatch:
     """Give the samples that were dicts their unchanged members, and the fields that were not loaded.
 
-    With `takes_entries`, each also accounts for all archive entries of its original. Both batches have `HASHES`.
+    With `takes_entries`, each also accounts for all archive entries of its original. Both batches have `value_hashes`.
     """
     by_id: defaultdict[str, list[tuple[Sample, bytes]]] = defaultdict(list)
     if originals:
-        for original, hashes in zip(originals.to_samples(), originals[HASHES].to_pylist(), strict=True):
+        for original, hashes in zip(originals.to_samples(), originals["value_hashes"].to_pylist(), strict=True):
             by_id[original.id].append((original, hashes))
     samples, taken = staged.to_samples(), set()
-    for sample, hashes in zip(samples, staged[HASHES].to_pylist(), strict=True):
+    for sample, hashes in zip(samples, staged["value_hashes"].to_pylist(), strict=True):
         if hashes is None:
             continue
         if len(by_id[sample.id]) != 1:

@@ -38,7 +38,7 @@ class Ordering(NamedTuple):
 
     def sort_keys(self, samples: SampleBatch) -> Ints:
         if self.seed is None:
-            return samples.numbers("order" if "order" in samples.table.schema.names else "position")
+            return samples.numbers("order" if samples.has_any("order") else "position")
         # `seeded_hash` of each id, with the top bit flipped so that it sorts as a signed number.
         return (seeded_hashes(self.seed, samples["id"].to_pylist()) ^ np.uint64(1 << 63)).view(np.int64)
 
@@ -77,7 +77,7 @@ def splits_of(samples: SampleBatch) -> tuple[Ints, list[str]]:
 def series_of(samples: SampleBatch) -> tuple[Ints, list[Series]]:
     """Return each sample's code, and the series of each code."""
     split_codes, splits = splits_of(samples)
-    if "bucket" not in samples.table.schema.names:
+    if not samples.has_any("bucket"):
         return split_codes, splits
     codes, pairs = columns.distinct(split_codes, samples["bucket"])
     return codes, [f"{splits[split]}/{columns.text(bucket)}" for split, bucket in pairs]
@@ -123,7 +123,7 @@ class Cutter:
         """Sort and cut a range. `samples` is all of it, with the columns `order` and `size`."""
         codes, all_series = series_of(samples)
         keys = {"series": codes, "order": samples["order"]}
-        if "sibling" in samples.table.schema.names:  # The samples that a `map` makes of one share its position.
+        if samples.has_any("sibling"):  # The samples that a `map` makes of one share its position.
             keys["sibling"] = samples["sibling"].cast(columns.BINARY)
         keys["id"] = samples["id"]
         order = pc.sort_indices(pa.record_batch(keys), [(name, "ascending") for name in keys]).to_numpy()

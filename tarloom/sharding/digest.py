@@ -33,9 +33,9 @@ def sample_digests(samples: SampleBatch) -> Hashes:
     sources = columns.mixed(columns.mixed(indexes) ^ members.numbers("offset").astype(np.uint64))
     sources += members.numbers("position").astype(np.uint64)
     is_inline = members.numbers("chunk") < 0
-    for column, rows in (("data", is_inline), ("name", ~is_inline & (indexes < 0))):
+    for column, rows in ((members["data"], is_inline), (members["name"], ~is_inline & (indexes < 0))):
         if rows.any():
-            sources[rows] = _content_hashes(members[column].filter(rows))
+            sources[rows] = _content_hashes(column.filter(rows))
     hashes = columns.mixed(columns.mixed(hashes ^ sources) ^ members.numbers("size").astype(np.uint64))
     return columns.mixed(columns.hashes(samples["id"]) ^ samples.sums(hashes))
 
@@ -90,6 +90,6 @@ def sum_of_sample_hashes(samples: SampleBatch) -> int:
     ):
         own = sorted(itertools.islice(described, count), key=itemgetter(0))
         total += seeded_hash("sample", repr((columns.text(id), position, split and columns.text(split), own)))
-    if "bucket" in samples.table.schema.names:  # It may come from a table that is not written.
+    if samples.has_any("bucket"):  # It may come from a table that is not written.
         total += int(columns.hashes(columns.joined(samples["id"], samples["bucket"])).sum(dtype=object))
     return total

@@ -270,7 +270,7 @@ def _store(batches: IO[bytes], index: _Index, upload: Upload) -> None:
 
 def forget_unasked(members: MemberBatch, settings: ScanSettings) -> MemberBatch:
     """Drop the facts that this job did not ask for, so that its result does not depend on what the cache holds."""
-    if "hash" in members.table.schema.names and not settings.required.union(settings.optional).hashes:
+    if not settings.required.union(settings.optional).hashes:
         members = members.without("hash")
     required = FieldRules(settings.fields, settings.required, settings.limits)
     optional = FieldRules(settings.fields, settings.required.union(settings.optional), settings.limits)

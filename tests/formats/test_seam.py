@@ -68,6 +68,12 @@ def use_the_format(folder):
     assert (output / "train-000000.hexl").exists()
     assert "dataset = fileinput.input(shards)" in (output / "report.html").read_text()
 
+    run({"input": {"paths": output}, "output": {"path": folder / "tars"}}, workers=1)
+    again = list(open_dataset(folder / "tars"))
+    assert [sample["id"] for sample in again] == [sample["id"] for sample in samples]
+    for sample in again:
+        assert_same(fields_of(sample), values_of(sample["id"]))
+
     (output / "old.hexl").touch()
     place = folder_at(output, None)
     found = verify(place, require_manifest(place), deep=True)

@@ -18,11 +18,6 @@ from tarloom.samples.map.checkpoints import Checkpoint
 from tarloom.samples.map.results import NewMember, Outcome, Result, failure
 from tarloom.samples.values import examine, probe_for
 
-RENAMED = "is_renamed"
-"""The column that says which samples have a new id."""
-_SIBLING = "sibling"
-"""The column that orders the results of one sample, which share its position."""
-
 
 def apply_results(
     samples: SampleBatch, checkpoint: Checkpoint, inferred_types: frozenset[str], stats: Stats
@@ -45,7 +40,7 @@ def apply_results(
     if not faults:
         return results
     failed = samples.with_faults(faults).take(np.fromiter(faults, np.int64))
-    return SampleBatch.concat([results, failed.with_columns(**{RENAMED: np.zeros(len(failed), np.int8)})])
+    return SampleBatch.concat([results, failed.with_columns(is_renamed=np.zeros(len(failed), np.int8))])
 
 
 def failed_rows(outcomes: Sequence[Outcome]) -> list[int]:
@@ -121,9 +116,9 @@ class _Builder:
             )
         is_renamed = np.array([result.id is not None for result in results], np.int8)
         lineage = self._lineages(parents, np.flatnonzero(is_renamed))
-        samples = samples.with_columns(lineage=lineage, **{RENAMED: is_renamed})
+        samples = samples.with_columns(lineage=lineage, is_renamed=is_renamed)
         if numbers.any():
-            samples = samples.with_columns(**{_SIBLING: _sibling_keys(samples, numbers)})
+            samples = samples.with_columns(sibling=_sibling_keys(samples, numbers))
         return samples.with_members(self._members(samples, numbers, stats))
 
     def _lineages(self, parents: columns.Ints, renamed: columns.Ints) -> columns.Array:
@@ -153,5 +148,5 @@ class _Builder:
 
 def _sibling_keys(samples: SampleBatch, numbers: columns.Ints) -> columns.Array:
     """Return each sample's number among its siblings, after any from an earlier `map`."""
-    earlier = samples[_SIBLING].to_pylist() if _SIBLING in samples.table.schema.names else [None] * len(samples)
+    earlier = samples["sibling"].to_pylist()
     return columns.binary((key or b"") + n.to_bytes(4) for key, n in zip(earlier, numbers.tolist(), strict=True))

@@ -5,13 +5,12 @@ import numpy as np
 from tarloom import columns
 from tarloom.batches import SampleBatch, name_keys
 from tarloom.model import Fault
-from tarloom.samples.map.apply import RENAMED
 
 
 def reject_collisions(samples: SampleBatch) -> SampleBatch:
     """Give a fault to each renamed sample whose id another has too. `samples` must hold all samples with its ids."""
-    is_renamed, is_sound = samples.numbers(RENAMED) > 0, ~samples.is_faulty
-    samples = samples.without(RENAMED)
+    is_renamed, is_sound = samples.numbers("is_renamed") > 0, ~samples.is_faulty
+    samples = samples.without("is_renamed")
     if not is_renamed.any():
         return samples
     codes, count = columns.codes_of(name_keys(samples["id"]))

@@ -168,9 +168,13 @@ def with_labels(members: MemberBatch, rows: Ints, classes: Sequence[str]) -> Mem
         else Facts("class")
         for number, label in zip(numbers, labels, strict=True)
     ]
-    new = {"facts": map(packing.pack_facts, facts), "value": map(packing.pack, labels)}
+    packed_facts, packed_labels = (
+        columns.binary(map(packing.pack_facts, facts)),
+        columns.binary(map(packing.pack, labels)),
+    )
     return members.with_columns(
-        **{key: columns.replaced(members[key], rows, columns.binary(packed).take(codes)) for key, packed in new.items()}
+        facts=columns.replaced(members["facts"], rows, packed_facts.take(codes)),
+        value=columns.replaced(members["value"], rows, packed_labels.take(codes)),
     )
 
 

@@ -1,0 +1,20 @@
+"""The declared columns of batches."""
+
+from typing import get_args
+
+import pytest
+
+from tarloom.batches import SampleBatch, schemas
+from tarloom.model import Sample
+
+
+@pytest.mark.parametrize("kind", ["Member", "Sample"])
+def test_a_schema_has_the_same_names_for_reading_and_for_setting(kind):
+    assert set(get_args(getattr(schemas, f"{kind}Column"))) == set(getattr(schemas, f"{kind}Columns").__annotations__)
+
+
+def test_a_declared_column_reads_as_nulls_and_any_other_is_an_error():
+    samples = SampleBatch.from_samples([Sample("a", [])])
+    assert samples["bucket"].to_pylist() == [None]
+    with pytest.raises(KeyError):
+        samples["buckets"]
