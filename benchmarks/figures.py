@@ -113,7 +113,7 @@ _CHANGES = [
 ]
 
 _STREAM = [
-    Figure("streaming small from disk: speed over webdataset's", ("stream, webdataset", "stream"), at_least=3),
+    Figure("streaming small from disk: speed over webdataset's", ("stream, webdataset", "stream"), at_least=4),
     Figure(
         "streaming small with 20 ms of latency: speed over webdataset's",
         ("stream from a server, webdataset", "stream from a server"),

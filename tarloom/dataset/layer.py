@@ -35,8 +35,8 @@ _BATCH_BYTES = 8 << 20
 _MAX_SCANNED_ROWS = 8192
 _REQUESTS_IN_FLIGHT = 16
 _MAX_REQUESTS = 512
-_MAX_GAP = 128 << 10
-"""Where one call would need more requests, the smallest gaps up to this size are read along."""
+_MAX_GAP, _MAX_WASTE = 128 << 10, 0.1
+"""Where one call would need more requests, the smallest gaps are read along, up to this size and share of the bytes."""
 
 
 class Index(Protocol):
@@ -135,7 +135,7 @@ class LayerReader:
         else:
             # For many small samples, one download is cheaper than a scan by requests and then their own.
             is_dense = len(rows) > 1 and shard.bytes < _MIN_READ_SINGLY * shard.samples
-            if self._format.has_spans and is_dense and not blob.is_local:
+            if self._format.has_spans and is_dense and not (blob.is_local or blob.cached):
                 blob = self._blobs[number] = replace(blob, ranged=False)
             open_reader = partial(open_shard, self._folder, self.manifest, shard, blob)
         return (self._light if self._is_light and blob.ranged else self._heavy).get(number, open_reader)
@@ -214,4 +214,7 @@ def _gap_to_read_along(all_spans: Sequence[_Spans]) -> int:
     gaps = np.concatenate([np.subtract(spans.starts[1:], spans.stops[:-1]) for spans in all_spans])
     if len(gaps) <= _MAX_REQUESTS:
         return 0
-    return min(_MAX_GAP, int(np.partition(gaps, -_MAX_REQUESTS - 1)[-_MAX_REQUESTS - 1]))
+    sizes, counts = np.unique(gaps, return_counts=True)
+    wanted = sum(sum(spans.stops) - sum(spans.starts) for spans in all_spans)
+    affordable = sizes[np.cumsum(sizes * counts) <= _MAX_WASTE * wanted].max(initial=0)
+    return int(min(_MAX_GAP, affordable, np.partition(gaps, -_MAX_REQUESTS - 1)[-_MAX_REQUESTS - 1]))

@@ -59,16 +59,19 @@ class Reader:
     """Reads these shards of one version, which it knows by their numbers in the list. For the threads of one process.
 
     `index` has the references. With `lazily`, a large payload in a batch is `Unread`, and otherwise it is bytes.
+    Reads of shards and of the index go through the folder's `cache`, if it has one.
     """
 
-    def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
+    def __init__(
+        self, folder: Folder, manifest: Manifest, shards: Sequence[Shard], *, cached_pages: int | None = None
+    ) -> None:
         self.folder, self.manifest, self.shards, self.process = folder, manifest, shards, os.getpid()
-        self.index, self.limits = DatasetIndex(folder, manifest, shards), limits_of(manifest)
+        self.index, self.limits = DatasetIndex(folder, manifest, shards, cached_pages), limits_of(manifest)
         self.fields = format_of(manifest).stored_fields(manifest.fields)
         self.lists = {name for name, field in self.fields.items() if is_list_type(field.type)}
         self._own = LayerReader(folder, layer_manifest(manifest), shards, self.index)
         layers = added_layers(manifest, shards)
-        self._added = [LayerReader(folder, *layer, DatasetIndex(folder, *layer)) for layer in layers]
+        self._added = [LayerReader(folder, *layer, DatasetIndex(folder, *layer, cached_pages)) for layer in layers]
 
     def fetch(self, numbers: Ints, rows: Ints, fields: Collection[str] | None = None) -> StoredBatch:
         """Return these rows of these shards, in this order, with few large reads."""
@@ -95,6 +98,10 @@ class Reader:
             end = min(layer.batch_stop(number, start, stop) for layer in self._layers(fields))
             yield self.fetch_range(number, start, end, fields, lazily=lazily)
             start = end
+
+    def least_rows(self, number: int) -> int:
+        """Return how many rows the first row group of a Parquet shard has."""
+        return self._own.open(number).batch_stop(0, 0)
 
     def _layers(self, fields: Collection[str] | None) -> list[LayerReader]:
         added = (layer for layer in self._added if fields is None or layer.manifest.fields.keys() & fields)

@@ -4,6 +4,7 @@ import multiprocessing.util
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Generic, TypeVar
 
 from tarloom.dataset.files import locate
@@ -20,6 +21,13 @@ T = TypeVar("T")
 
 def stat_shard(folder: Folder, shard: Shard) -> Blob:
     """Return the shard where it lies now. Reads of it follow it if a later version moves it."""
+    if folder.cache:
+        file, find = (shard.path, shard.crc32c), partial(_located, folder, shard)
+        return folder.cache.blob(folder.url_of(shard.path), file, shard.bytes, find)
+    return _located(folder, shard)
+
+
+def _located(folder: Folder, shard: Shard) -> Blob:
     blob = locate(folder, shard.path, shard.crc32c)
     if blob is None or (blob.ranged and blob.size != shard.bytes):
         found = f"has {blob.size:,} bytes, not {shard.bytes:,}" if blob else "is missing"

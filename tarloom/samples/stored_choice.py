@@ -6,7 +6,7 @@ import numpy as np
 
 from tarloom import columns
 from tarloom.batches import SampleBatch
-from tarloom.columns import Ints
+from tarloom.columns import Ints, Mask
 from tarloom.dataset.index.values import fields_at
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import ConfigError
@@ -18,7 +18,7 @@ from tarloom.specs.tables import TEXT_TYPES
 from tarloom.wording import quote, quote_some, suggestion
 
 
-def condition_on(manifest: Manifest, where: str) -> Expression:
+def condition_on(manifest: Manifest, where: str, setting: str = "where") -> Expression:
     """Parse a condition on this dataset, and check that it names only fields which the dataset has."""
     tables: dict[str, list[str]] = {}
     for config in (manifest.config, *(change.config for change in manifest.history)):
@@ -26,11 +26,11 @@ def condition_on(manifest: Manifest, where: str) -> Expression:
             for table in section.get("tables") or ():
                 types = table.get("types") or {}
                 tables[table.get("into", "meta")] = [name for name in types if types[name] in TEXT_TYPES]
-    condition, fields = Expression(where, "where", tables), format_of(manifest).stored_fields(manifest.fields)
+    condition, fields = Expression(where, setting, tables), format_of(manifest).stored_fields(manifest.fields)
     for path in condition.paths:
         if not (path.is_built_in or fields_at(path, fields) or (manifest.sources and path.names[0] == SOURCE)):
             raise ConfigError(
-                f"where: {quote(path.names[0])} is no field.{suggestion(path.names[0], fields)} "
+                f"{setting}: {quote(path.names[0])} is no field.{suggestion(path.names[0], fields)} "
                 f"The fields are {quote_some(fields, 20)}."
             )
     return condition
@@ -41,9 +41,12 @@ def positions_where(batches: Iterable[SampleBatch], condition: Expression, stats
 
     Once all shards are done, give `stats.usage["where"]` to `check_usage`.
     """
-    positions = []
-    for samples in batches:
-        found = judge(samples, condition, stats)
-        found.raise_first_fault(samples, " Nothing was removed. Let the expression test for such values first.")
-        positions.append(samples.numbers("position")[columns.spread(found.values, found.codes, bool)])
-    return np.concatenate(positions)
+    advice = " Nothing was removed."
+    return np.concatenate([each.numbers("position")[holds(each, condition, stats, advice)] for each in batches])
+
+
+def holds(samples: SampleBatch, condition: Expression, stats: Stats, advice: str = "") -> Mask:
+    """Return for which samples the condition holds. A value that it cannot take is an error."""
+    found = judge(samples, condition, stats)
+    found.raise_first_fault(samples, f"{advice} Let the expression test for such values first.")
+    return columns.spread(found.values, found.codes, bool)

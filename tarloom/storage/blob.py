@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Protocol
@@ -48,6 +48,8 @@ class Blob:
     """If not 0, it stands for so many files below the folder `url`, and its version is a hash of their listing."""
     tracker: Tracker | None = field(default=None, compare=False)
     """Set for the files of a dataset, which a later version may move aside while they are read."""
+    cached: Callable[[int, int], bytes] | None = field(default=None, compare=False)
+    """If set, it reads a range, by offset and size, through a cache."""
 
     def __repr__(self) -> str:
         return f"Blob({urls.public(self.url)!r}, size={self.size})"

@@ -12,6 +12,7 @@ from tarloom.errors import StorageError
 from tarloom.hashing import Buffer
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
+from tarloom.storage.cache import DiskCache
 from tarloom.storage.clients import connect
 from tarloom.storage.options import Options
 from tarloom.storage.read import in_order, stat, stream
@@ -40,6 +41,8 @@ class Folder:
     scratch: str | None = None
     """Where files lie until they are whole; by default, beside their final names."""
     fsync: bool = False
+    cache: DiskCache | None = field(default=None, compare=False)
+    """Where the reader of a dataset keeps what it has fetched."""
 
     def __repr__(self) -> str:
         return urls.public(self.url)

@@ -55,7 +55,7 @@ class RangeReader:
             return
         self._ahead.clear()
         length = max(0, min(max(size, self._size), self.blob.size - offset))
-        if self.blob.is_local and not self.blob.parts:
+        if self.blob.is_local and not (self.blob.parts or self.blob.cached):
             self.buffer = self._files.read(self.blob, [(offset, length)])[0]
         else:
             self.buffer = read(self.blob, offset, length)

@@ -208,6 +208,8 @@ def read(blob: Blob, offset: int, size: int) -> bytes:
     """Read exactly `size` bytes, or raise."""
     if size == 0:
         return b""
+    if blob.cached:
+        return blob.cached(offset, size)
     if blob.parts:
         pieces = []
         for part in blob.parts:

@@ -1,206 +1,178 @@
-"""Reads a share of an epoch, in waves: the next is fetched while one is given out."""
+"""The epochs of a dataset or a mix, and reading one reader's share of them."""
 
 import itertools
-import operator
+import math
 import os
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import wait
-from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple, Self
 
 from tarloom.columns import Ints
-from tarloom.dataset.companions import added_layers, layer_manifest
 from tarloom.dataset.manifest import Manifest, format_of
-from tarloom.dataset.reader import Reader, Values, folder_at, shards_for_trainer
+from tarloom.dataset.reader import folder_at, shards_for_trainer
 from tarloom.dataset.versions import VersionName, open_version
 from tarloom.errors import ConfigError, TarloomWarning
-from tarloom.formats.stored import StoredBatch
 from tarloom.hashing import fingerprint
-from tarloom.model import Shard
-from tarloom.storage.threads import in_background
-from tarloom.streaming.order import Order, Rows
+from tarloom.storage.folder import Folder
+from tarloom.streaming.mix import Mix, shares_of
+from tarloom.streaming.settings import Output, Settings, positive_number, whole_number
 from tarloom.streaming.share import Remaining, Share
-from tarloom.wording import quote_some
+from tarloom.streaming.source import Source
+from tarloom.wording import plural, quote, quote_some
 
-_WAVE_BYTES = 128 << 20
-"""Of all readers together."""
-_MIN_WAVE_BYTES = 16 << 20
-"""Of one reader, so that it has several requests in flight."""
-_MAX_WAVE_BYTES = 192 << 20
-"""Of one reader. Only samples that are much larger than their shards say, or than the others, reach it."""
-_SAMPLE_OVERHEAD = 512
-_MAX_SECONDS_TO_CLOSE = 4
-"""PyTorch kills a worker that takes 5 seconds to end."""
-
-Wave = tuple[Rows, StoredBatch]
+_PLANNED_POSITIONS = 1 << 14
+"""At a time."""
 
 
-def is_sequential(manifest: Manifest, shards: Sequence[Shard]) -> bool:
-    """Whether one sample costs a row group or a whole shard: in Parquet, with compression, or without an index."""
-    has_ranges = format_of(manifest).has_spans and not manifest.compress
-    return not (has_ranges and all(shard.sample_index for shard in shards))
+class Part(NamedTuple):
+    """A dataset as the user named it, at one version."""
+
+    name: str | None
+    """None unless it is in a mix."""
+    weight: float
+    folder: Folder
+    manifest: Manifest
+    is_pinned: bool
+    """Whether the user named the version."""
 
 
-def whole_number(name: str, value: Any, minimum: int | None = 0) -> int:
-    """Check an argument. numpy's and PyTorch's integers pass too."""
-    try:
-        number = None if isinstance(value, bool) else operator.index(value)
-    except TypeError:
-        number = None
-    if number is None or (minimum is not None and number < minimum):
-        at_least = "" if minimum is None else f" of at least {minimum}"
-        raise ConfigError(f"{name} must be a whole number{at_least}, not {value!r}.")
-    return number
-
-
-def check_rank(rank: int, world_size: int) -> tuple[int, int]:
-    rank, world_size = whole_number("rank", rank), whole_number("world_size", world_size, 1)
-    if rank >= world_size:
-        raise ConfigError(f"There is no rank {rank} with a world_size of {world_size}. Ranks count from 0.")
-    return rank, world_size
+def open_parts(output: Output, version: VersionName | None, storage_options: Mapping[str, Any] | None) -> list[Part]:
+    weights: list[tuple[Any, Any]] = list(output.items()) if isinstance(output, Mapping) else [(output, 1)]
+    if isinstance(output, Mapping) and version is not None:
+        raise ConfigError('In a mix, each version follows its name, as in {"books@v2": 1}.')
+    if not weights:
+        raise ConfigError("A mix needs at least one dataset.")
+    parts = []
+    for location, weight in weights:
+        name, given = os.fspath(location), folder_at(location, storage_options)
+        checked = positive_number(f"The weight of {quote(str(given))}", weight)
+        folder, manifest = open_version(given, version)
+        is_pinned = version is not None or folder != given
+        parts.append(Part(name if isinstance(output, Mapping) else None, checked, folder, manifest, is_pinned))
+    return parts
 
 
 class EpochReader:
-    """A dataset and the settings that all its epochs share. It holds nothing open, so it can be pickled and forked."""
+    """The datasets and the settings that all epochs share. It can be pickled and forked."""
 
-    def __init__(
-        self,
-        output: str | os.PathLike[str],
-        *,
-        split: str | None,
-        version: VersionName | None,
-        shuffle: int | None,
-        decode: bool,
-        fields: Iterable[str] | None,
-        batch_size: int | None,
-        allow_pickle: bool,
-        storage_options: Mapping[str, Any] | None,
-    ) -> None:
-        if shuffle is True:
-            raise ConfigError("Give shuffle a seed, such as 7, so that all ranks and a resumed run have one order.")
-        self._shuffle = None if shuffle is None or shuffle is False else whole_number("shuffle", shuffle, None)
-        self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-        self._decode, self._allow_pickle = decode, allow_pickle
-        self._folder, self._manifest = open_version(folder_at(output, storage_options), version)
-        self._shards = shards_for_trainer(self._manifest, split)
-        self._fields = None if fields is None else self._known_fields([fields] if isinstance(fields, str) else fields)
-        has_buckets = any(shard.bucket is not None for shard in self._shards)
-        self._item_size = (self._batch_size or 1) if has_buckets else 1
-        self.items_per_batch = (self._batch_size or 1) // self._item_size
-        self._items = len(self._order(0))
+    def __init__(self, parts: Sequence[Part], settings: Settings) -> None:
+        self._parts, self.settings = parts, settings
+        _check_fields(parts, settings.fields)
+        shards = [shard for part in parts for shard in shards_for_trainer(part.manifest, settings.split)]
+        has_buckets = any(shard.bucket is not None for shard in shards)
+        self._item_size = (settings.batch_size or 1) if has_buckets else 1
+        """How many samples of `start` an item stands for."""
+        self._has_batches = self._item_size > 1 or settings.budget is not None
+        self.items_per_batch = (settings.batch_size or 1) // self._item_size
+        total = sum(part.weight for part in parts)
+        self._sources = [
+            Source(part.folder, part.manifest, settings, part.name, part.weight / total, self._has_batches)
+            for part in parts
+        ]
+        self._mix = Mix(self._items_per_epoch(), settings.readers or 1)
+        sources = [source.order_id() for source in self._sources]
+        choices = [settings.shuffle, settings.where, settings.budget, self._item_size]
+        self.order_id = fingerprint([sources, self._mix.counts, choices])
+        """A hash of what decides the order, other than the epoch."""
+
+    def _items_per_epoch(self) -> list[int]:
+        if len(self._sources) == 1:
+            return [self._sources[0].items]
+        for source in self._sources:
+            if not source.samples:
+                raise ConfigError(f"{source.folder} has no sample to give to the mix. Leave it out, or widen where.")
+        total = sum(source.samples for source in self._sources)
+        shares = zip(shares_of(total, [part.weight for part in self._parts]), self._sources, strict=True)
+        return [(share * source.items + source.samples // 2) // source.samples for share, source in shares]
 
     @property
-    def version(self) -> int:
-        return self._manifest.version
+    def versions(self) -> list[int]:
+        return [part.manifest.version for part in self._parts]
 
-    def _known_fields(self, fields: Iterable[str]) -> frozenset[str]:
-        known, wanted = format_of(self._manifest).stored_fields(self._manifest.fields), frozenset(fields)
-        if unknown := wanted - {*known, "id", "__key__"}:
-            listed = quote_some(known, 20)
-            raise ConfigError(f"The dataset has no field {quote_some(sorted(unknown))}. Its fields are {listed}.")
-        return wanted
+    @property
+    def version(self) -> int | dict[str, int]:
+        if self._parts[0].name is None:
+            return self.versions[0]
+        return {part.name or "": part.manifest.version for part in self._parts}
 
-    def _order(self, epoch: int) -> Order:
-        in_sequence = is_sequential(self._manifest, self._shards)
-        return Order(
-            self._shards, is_sequential=in_sequence, shuffle=self._shuffle, epoch=epoch, batch_size=self._item_size
-        )
-
-    def order_id(self) -> str:
-        """Return a hash of what decides the order, other than the epoch."""
-        checksums, in_sequence = [shard.crc32c for shard in self._shards], is_sequential(self._manifest, self._shards)
-        return fingerprint([checksums, in_sequence, self._shuffle, self._item_size])
+    def at_versions(self, versions: Sequence[int]) -> Self:
+        """Return a reader of these versions, as far as the user has not named others."""
+        parts = [
+            part
+            if part.is_pinned or part.manifest.version == version
+            else part._replace(manifest=open_version(part.folder, version)[1])
+            for part, version in zip(self._parts, versions, strict=False)
+        ]
+        is_same = [part.manifest.version for part in parts] == self.versions
+        return self if is_same or len(versions) != len(self._parts) else type(self)(parts, self.settings)
 
     def remaining(self, start: int) -> Remaining:
         """Return the items from the position `start`, which counts samples, and a bucket's short batch as full."""
         first, rest = divmod(whole_number("start", start), self._item_size)
         if rest:
             raise ConfigError(f"With buckets, start must be a multiple of batch_size, and {start:,} is not.")
-        if first > self._items:
+        if first > self._mix.length:
             raise ConfigError(
-                f"start is {start:,}, but an epoch has {self._items * self._item_size:,} positions. "
+                f"start is {start:,}, but an epoch has {self._mix.length * self._item_size:,} positions. "
                 "Count them from the start of this epoch."
             )
-        return Remaining(first, self._items)
+        return Remaining(first, self._mix.length)
 
-    def length(self, remaining: Remaining, world_size: int) -> int:
-        """Return how many samples or batches each rank gets."""
-        return -(remaining.length // world_size // -self.items_per_batch)
+    def length(self, share: Share) -> int:
+        """Return how many samples or batches the share's rank gets."""
+        return math.ceil(share.rank_length / self.items_per_batch)
 
     def warn_if_too_few(self, world_size: int) -> None:
-        if self._items < world_size:
-            items = "batches" if self._item_size > 1 else "samples"
-            message = (
-                f"An epoch has fewer {items} ({self._items}) than there are ranks ({world_size}), so none gets any."
-            )
+        count, items = self._mix.length, "batches" if self._has_batches else "samples"
+        if not count or (count < world_size and self.settings.drop_last):
+            message = f"An epoch has fewer {items} ({count}) than there are ranks ({world_size}), so none gets any."
             warnings.warn(message, TarloomWarning, stacklevel=3)
+
+    def _warn_if_unsuited(self, readers: int) -> None:
+        given = self.settings.readers
+        for source in self._sources:
+            lanes, folder = source.lanes, source.folder
+            own_lanes = lanes.number // math.gcd(lanes.number, readers)
+            shares_lanes = ((given or 1) if len(self._sources) > 1 else lanes.number) % readers != 0
+            if lanes.is_sequential and shares_lanes and given:
+                problem = f"each holds up to {own_lanes:,} row groups or shards of {folder}, which others fetch too"
+            elif lanes.is_sequential and shares_lanes and not (folder.is_local or folder.cache):
+                problem = f"each row group or shard of {folder} is fetched by several of them"
+            elif self.settings.shuffle is not None and own_lanes * 2 < source.lanes_if_given(readers):
+                problem = f"each takes its batches from only {plural(own_lanes, 'place')} in {folder}"
+            else:
+                continue
+            advice = f"From the start of an epoch on, give readers={readers}, and keep it when you resume."
+            warnings.warn(f"With {readers} readers, {problem}. {advice}", TarloomWarning, stacklevel=1)
 
     def read(self, epoch: int, share: Share, taken: int = 0) -> Iterator[Any]:
         """Yield the samples or batches of a share, without its first `taken` items."""
-        reader = Reader(self._folder, self._manifest, self._shards)
-        waves = _read_ahead(self._waves(reader, self._order(epoch), share, taken))
-        if self._item_size > 1:
-            return itertools.chain.from_iterable(map(partial(self._batches, reader), waves))
-        samples = itertools.chain.from_iterable(map(partial(self._samples, reader), waves))
-        if self._batch_size is None:
-            return samples
-        return iter(lambda: list(itertools.islice(samples, self._batch_size)), [])
+        readers, seed = share.world_size * share.workers, self.settings.seed(str(epoch))
+        if share.rank == share.turn == 0:
+            self._warn_if_unsuited(readers)
+        # Among many readers, each position of a mix costs a whole round of it.
+        step = _PLANNED_POSITIONS // min(readers, 16)
+        plan = (self._mix.at(share.positions(at, at + step), seed) for at in range(taken, share.length, step))
+        if len(self._sources) == 1:
+            items = self._read_source(0, epoch, plan, readers)
+        else:
+            turns, *plans = itertools.tee(plan, len(self._sources) + 1)
+            streams = [self._read_source(number, epoch, own, readers) for number, own in enumerate(plans)]
+            items = (next(streams[number]) for numbers, _ in turns for number in numbers.tolist())
+        if self._has_batches or self.settings.batch_size is None:
+            return items
+        return iter(lambda: list(itertools.islice(items, self.items_per_batch)), [])
 
-    def _waves(self, reader: Reader, order: Order, share: Share, taken: int) -> Iterator[Wave]:
-        layers = [(layer_manifest(self._manifest), self._shards)] + [
-            layer
-            for layer in added_layers(self._manifest, self._shards)
-            if self._fields is None or self._fields & layer.manifest.fields.keys()
-        ]
-        sizes = _SAMPLE_OVERHEAD + np.sum([_sample_sizes(*layer) for layer in layers], axis=0)
-        mean_size = np.average(sizes, weights=[shard.samples for shard in self._shards]) if self._items else 1
-        # A wave ends where the blocks of all lanes end, so that none is read in two parts.
-        readers, one_block_each = share.world_size * share.workers, order.lanes * order.block
-        wave_bytes = max(_WAVE_BYTES, _MIN_WAVE_BYTES * readers)
-        span = one_block_each * max(1, int(wave_bytes / (one_block_each * order.batch_size * mean_size)))
-        while taken < share.length:
-            positions = share.positions(taken, taken + span // readers + 1)
-            positions = positions[: np.searchsorted(positions // span, positions[0] // span, "right")]
-            rows = order.rows(positions)
-            item_ends = sizes[rows.shards].cumsum()[rows.counts.cumsum() - 1]
-            # A lane that a wave left out would lose its row group or unpacked shard.
-            fitting = max(int(item_ends.searchsorted(_MAX_WAVE_BYTES)), order.lanes if order.is_sequential else 1)
-            if fitting < len(positions):
-                rows = order.rows(positions[:fitting])
-            yield rows, reader.fetch(rows.shards, rows.rows, self._fields)
-            taken += len(rows.counts)
+    def _read_source(self, number: int, epoch: int, plan: Iterable[tuple[Ints, Ints]], readers: int) -> Iterator[Any]:
+        first = epoch * self._mix.counts[number]  # A dataset goes on where the last epoch left it.
+        if not self._mix.counts[number]:
+            return iter(())
+        return self._sources[number].read((first + own[sources == number] for sources, own in plan), readers)
 
-    def _batches(self, reader: Reader, wave: Wave) -> Iterator[list[Values]]:
-        samples = self._samples(reader, wave)
-        return (list(itertools.islice(samples, count)) for count in wave[0].counts.tolist())
 
-    def _samples(self, reader: Reader, wave: Wave) -> Iterator[Values]:
-        rows, batch = wave
-        return reader.samples(
-            batch, rows.shards.tolist(), reader.decoders(self._allow_pickle) if self._decode else None
+def _check_fields(parts: Sequence[Part], wanted: frozenset[str] | None) -> None:
+    known = {name: None for part in parts for name in format_of(part.manifest).stored_fields(part.manifest.fields)}
+    if unknown := (wanted or frozenset()) - {*known, "id", "__key__", "__source__"}:
+        raise ConfigError(
+            f"The dataset has no field {quote_some(sorted(unknown))}. Its fields are {quote_some(known, 20)}."
         )
-
-
-def _sample_sizes(manifest: Manifest, shards: Sequence[Shard]) -> Ints:
-    """Estimate the memory that a sample of each shard takes."""
-    sizes = np.array([shard.bytes // max(1, shard.samples) for shard in shards], np.int64)
-    unpacked = sum(field.bytes for field in manifest.fields.values()) // max(1, manifest.counts["samples_written"])
-    return np.maximum(sizes, unpacked) if manifest.compress else sizes
-
-
-def _read_ahead(waves: Iterator[Wave]) -> Iterator[Wave]:
-    wave = next(waves, None)
-    while wave:
-        following = in_background(partial(next, waves, None))
-        try:
-            yield wave
-        except GeneratorExit:
-            # A loader's worker ends right after this, and a fetch that it cut off would leave unpacked shards on disk.
-            if not sys.is_finalizing():
-                wait([following], _MAX_SECONDS_TO_CLOSE)
-            raise
-        wave = following.result()

@@ -1,66 +1,80 @@
 """`stream`: one rank's samples of one epoch."""
 
-import os
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
-from tarloom.streaming.epoch import EpochReader, check_rank, whole_number
+from tarloom.streaming.epoch import EpochReader, open_parts
+from tarloom.streaming.settings import BatchSize, Location, Output, Settings, check_rank, whole_number
 from tarloom.streaming.share import Share
 
 
-class Stream(Iterator[Any]):
-    """An iterator of samples, or of lists of them. `len` says how many it gives in all."""
+class Stream(itertools.chain[Any]):
+    """An iterator of samples, or of lists of them. `len` says how many it gives in all.
 
-    def __init__(self, values: Iterator[Any], length: int, version: int) -> None:
-        self._values, self._length = values, length
-        self.version = version
-        """The number of the dataset's version that it reads."""
+    As a `chain`, it takes no step in Python for each sample.
+    """
+
+    version: int | dict[str, int]
+    """The number of the dataset's version that it reads. For a mix, that of each dataset by its name."""
+    _length: int
+
+    @classmethod
+    def of(cls, values: Iterator[Any], length: int, version: int | dict[str, int]) -> Self:
+        made = cls(values)
+        made._length, made.version = length, version
+        return made
 
     def __len__(self) -> int:
         return self._length
 
-    def __next__(self) -> Any:
-        return next(self._values)
-
 
 def stream(
-    output: str | os.PathLike[str],
+    output: Output,
     *,
     split: str | None = None,
     version: int | str | None = None,
+    where: str | None = None,
     shuffle: int | None = None,
     epoch: int = 0,
     rank: int = 0,
     world_size: int = 1,
     start: int = 0,
+    drop_last: bool | None = None,
+    readers: int | None = None,
     decode: bool = True,
     fields: Iterable[str] | None = None,
-    batch_size: int | None = None,
+    batch_size: BatchSize = None,
+    cache_dir: Location | None = None,
+    cache_size: int | str | None = None,
     allow_pickle: bool = False,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Stream:
-    """Read one epoch of an output folder, or of one split. Samples are as `open_dataset` gives them.
+    """Read one epoch of an output folder, or of a mix such as `{"web": 3, "books@v2": 1}`. See docs/stream.md.
 
-    A dataset with several splits needs `split`, which may be "*" for all. `version` is as in `open_dataset`.
+    Samples are as `open_dataset` gives them. A dataset with several splits needs `split`, which may be "*" for all.
 
-    The order depends only on the dataset, `split`, the seed `shuffle` and `epoch`. A rank gets its positions
-    `start + rank`, `start + rank + world_size` and so on, and all ranks get equally many. To resume, give as `start`
+    The order does not depend on the ranks. A rank gets its positions `start + rank`, `start + rank + world_size` and so
+    on. With `drop_last`, which is the default with `shuffle`, all ranks get equally many. To resume, give as `start`
     how many samples all ranks together have taken.
 
-    With `batch_size`, it gives lists. If the dataset has buckets, each list is of one, and ranks take lists in turn.
+    With `batch_size`, it gives lists. With buckets or a budget, ranks take whole lists in turn.
     """
-    reader = EpochReader(
-        output,
+    settings = Settings.checked(
         split=split,
-        version=version,
         shuffle=shuffle,
-        decode=decode,
-        fields=fields,
+        where=where,
         batch_size=batch_size,
+        drop_last=drop_last,
+        readers=readers,
+        fields=fields,
+        decode=decode,
         allow_pickle=allow_pickle,
-        storage_options=storage_options,
+        cache_dir=cache_dir,
+        cache_size=cache_size,
     )
-    share = Share(reader.remaining(start), *check_rank(rank, world_size))
-    reader.warn_if_too_few(share.world_size)
-    length = reader.length(share.remaining, share.world_size)
-    return Stream(reader.read(whole_number("epoch", epoch), share), length, reader.version)
+    epoch, (rank, world_size) = whole_number("epoch", epoch), check_rank(rank, world_size)
+    reader = EpochReader(open_parts(output, version, storage_options), settings)
+    share = Share(reader.remaining(start), rank, world_size, drop_last=settings.drop_last)
+    reader.warn_if_too_few(world_size)
+    return Stream.of(reader.read(epoch, share), reader.length(share), reader.version)

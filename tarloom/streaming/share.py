@@ -42,10 +42,17 @@ class Share(NamedTuple):
     """The worker's place in the loader's round."""
     workers: int = 1
     batch_size: int = 1
+    drop_last: bool = True
+    """Whether all ranks get equally many. Otherwise the first ones get one more."""
+
+    @property
+    def rank_length(self) -> int:
+        each, rest = divmod(self.remaining.length, self.world_size)
+        return each + (self.rank < rest and not self.drop_last)
 
     @property
     def length(self) -> int:
-        left = self.remaining.length // self.world_size - self._dealt_singly * self.workers
+        left = self.rank_length - self._dealt_singly * self.workers
         return self._dealt_singly + min(self.batch_size, max(0, left - self.turn * self.batch_size))
 
     @property
@@ -73,8 +80,9 @@ class Share(NamedTuple):
         reached = int(further.max(initial=common * self.workers - 1)) + 1
         passed_over = np.setdiff1d(np.arange(common * self.workers, reached), further)
         indexes = (passed_over[:, None] * self.world_size + np.arange(self.world_size)).ravel()
+        indexes = indexes[indexes < self.remaining.length]
         start, stop, pending = self.remaining
-        used = reached * self.world_size
+        used = min(reached * self.world_size, self.remaining.length)
         return Remaining(
             start + max(0, used - len(pending)), stop, [*self.remaining.at(indexes).tolist(), *pending[used:]]
         )

@@ -16,7 +16,7 @@ LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 
 
 def order_of(output, **options):
-    return [sample["id"] for sample in stream(output, shuffle=7, decode=False, **options)]
+    return [sample["id"] for sample in stream(output, split="*", shuffle=7, decode=False, **options)]
 
 
 def flat(nested):
@@ -44,7 +44,9 @@ def test_epochs_states_and_batches_in_one_process(torch_python, local_output):
     first, second = order_of(local_output), order_of(local_output, epoch=1)
     assert flat(found["epoch 0"]) == [len(first) - 10, *first[10:]]
     assert flat(found["epoch 1"]) == [len(second), *second]
-    assert found["resumed"] == found["after resumed"] == found["whole"]
+    assert found["resumed"] == found["whole"]
+    assert found["after resumed"] == found["second epoch"] != found["whole"]
+    assert len(found["whole"]) == found["length"]
     assert sorted(flat(found["whole"])) == sorted(flat(found["other workers"])) == sorted(first)
     assert "does not know their progress" in found["state without workers"]
     assert flat(found["no loader"]) == order_of(local_output, start=7, rank=1, world_size=2)
@@ -54,3 +56,17 @@ def test_epochs_states_and_batches_in_one_process(torch_python, local_output):
     length, batches = found["batches"]
     assert length == len(batches) == -(-len(first) // 7)
     assert sorted(flat(batches)) == sorted(first)
+
+
+def test_copies_old_states_and_refusals(torch_python, local_output):
+    found = json.loads(call(torch_python.program, "-I", PROGRAM, "others", local_output).stdout)
+
+    epochs = [order_of(local_output, epoch=epoch) for epoch in range(3)]
+    assert list(map(flat, found["pickled"])) == [*epochs[:2], epochs[0]]
+    assert list(map(flat, found["loaders of any shape"])) == epochs
+    assert flat(found["state after a pass"]) == epochs[1]
+    assert sorted(flat(found["ranks 1, 2, 1"])) == sorted(epochs[0])
+    assert flat(found["state of 0.2.0"]) == epochs[2]
+    assert flat(found["under accelerate"]) == epochs[2][80:]
+    whole, resumed = found["mix with a budget"]
+    assert sorted(resumed) == sorted(whole)

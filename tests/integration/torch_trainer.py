@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import tarloom
 from tarloom.torch import StreamingDataset
 
-OPTIONS = {"shuffle": 7, "fields": ["npy"]}
+OPTIONS = {"split": "*", "shuffle": 7, "fields": ["npy"]}
 
 
 def ids(batch):
@@ -78,7 +79,8 @@ def loaders(output):
         persistent.dataset.set_epoch(epoch)
         found[f"epoch {epoch}"] = len(persistent), steps(persistent)
 
-    found["whole"] = steps(loader_of(2, 4))
+    found["whole"], found["length"] = steps(loader_of(2, 4)), len(loader_of(2, 4))
+    found["second epoch"] = steps(loader_of(2, 4, epoch=1))
     stopped, resumed, reshaped = loader_of(2, 4), loader_of(2, 4), loader_of(3)
     before = steps(stopped, 3)
     resumed.load_state_dict(stopped.state_dict())
@@ -95,7 +97,7 @@ def loaders(output):
     after.load_state_dict(json.loads(json.dumps(alone.state_dict())))
     found["no loader"] = steps(after)
     try:
-        StreamingDataset(output, shuffle=8).load_state_dict(alone.state_dict())
+        StreamingDataset(output, split="*", shuffle=8).load_state_dict(alone.state_dict())
     except tarloom.ConfigError as error:
         found["other seed"] = str(error)
 
@@ -110,9 +112,71 @@ def loaders(output):
     skipping.dataset.set_epoch(1)
     found["after an unfinished epoch"] = steps(skipping)
 
-    batched = StatefulDataLoader(StreamingDataset(output, batch_size=7), None, num_workers=3, collate_fn=same)
+    batched = StatefulDataLoader(
+        StreamingDataset(output, split="*", batch_size=7), None, num_workers=3, collate_fn=same
+    )
     found["batches"] = len(batched), steps(batched)
     return found
+
+
+def others(output):
+    from accelerate import Accelerator
+
+    def loader_of(dataset, workers, batch_size=None, state=None, **options):
+        loader = StatefulDataLoader(dataset, batch_size, num_workers=workers, collate_fn=same, **options)
+        loader.load_state_dict(state or {})
+        return loader
+
+    def dataset_of(**options):
+        return StreamingDataset(output, **OPTIONS, **options)
+
+    found = {}
+    copied = loader_of(pickle.loads(pickle.dumps(dataset_of())), 2, persistent_workers=True)
+    found["pickled"] = [steps(copied), steps(copied)]
+    copied.dataset.set_epoch(0)
+    found["pickled"].append(steps(copied))
+
+    dataset, found["loaders of any shape"] = dataset_of(), []
+    for workers in (2, 3, 0):
+        torch.manual_seed(0)  # So that the workers' seeds do not tell the passes apart.
+        found["loaders of any shape"].append(steps(loader_of(dataset, workers)))
+
+    ended, following = dataset_of(), dataset_of()
+    steps(ended)
+    following.load_state_dict(ended.state_dict())
+    found["state after a pass"] = steps(following)
+
+    state, found["ranks 1, 2, 1"] = None, []
+    for world_size, count in ((1, 3), (2, 1), (1, None)):
+        ranks = [loader_of(dataset_of(rank=rank, world_size=world_size), 2, 4, state) for rank in range(world_size)]
+        found["ranks 1, 2, 1"] += [steps(rank, count) for rank in ranks]
+        state = ranks[0].state_dict()
+
+    upgraded = dataset_of()
+    old = {"tarloom_stream": 1, "order": "0", "epoch": 2, "start": 0, "stop": 99, "world_size": 1, "taken": 7}
+    upgraded.load_state_dict(old)
+    found["state of 0.2.0"] = steps(upgraded)
+
+    prepared = Accelerator(cpu=True).prepare(
+        torch.utils.data.DataLoader(dataset_of(epoch=2, start=80), 10, collate_fn=numbers)
+    )
+    found["under accelerate"] = [f"{number:04d}" for batch in prepared for number in batch.tolist()]
+
+    def mix_of(**place):
+        budget = {"value": "npy.shape[0]", "total": 50}
+        mix = {output: 1, f"{output}@1": 2}
+        return StreamingDataset(mix, where='id < "0100"', batch_size=budget, drop_last=False, **OPTIONS, **place)
+
+    stopped = loader_of(mix_of(), 2)
+    seen = steps(stopped, 3)
+    for rank in range(3):
+        seen += steps(loader_of(mix_of(rank=rank, world_size=3), 2, state=stopped.state_dict()))
+    found["mix with a budget"] = steps(mix_of()), seen
+    return found
+
+
+def numbers(samples):
+    return torch.tensor([int(sample["id"]) for sample in samples])
 
 
 def same(batch):
@@ -120,4 +184,4 @@ def same(batch):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"ranks": ranks, "loaders": loaders}[sys.argv[1]](*sys.argv[2:])))
+    print(json.dumps({"ranks": ranks, "loaders": loaders, "others": others}[sys.argv[1]](*sys.argv[2:])))

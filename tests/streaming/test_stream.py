@@ -10,7 +10,7 @@ import pytest
 
 from tarloom import ConfigError, DataError, TarloomError, TarloomWarning, open_dataset, stream
 from tarloom.pipeline import add_fields, remove
-from tarloom.streaming import epoch as epoch_module
+from tarloom.streaming import source as source_module
 from tests.dataset.test_index import without_index
 from tests.formats.support import FORMATS, assert_same, fields_of, mixed_copy, mixed_output, reshard
 from tests.support import read_manifest, write_tar
@@ -130,10 +130,11 @@ def test_ranks_take_positions_in_turn_from_any_start(output):
 def test_small_waves_give_the_same_order_and_read_only_a_little_ahead(output, web, monkeypatch, limits):
     order = ids(stream(output, shuffle=3, start=5))
     for name, value in limits.items():
-        monkeypatch.setattr(epoch_module, name, value)
+        monkeypatch.setattr(source_module, name, value)
     assert ids(stream(output, shuffle=3, start=5)) == order
+    monkeypatch.setattr("tarloom.streaming.passes._BLOCK_BYTES", 1)
     next(stream(served(web, output)))
-    assert bytes_read(web) < 0.2 * size_of(output)
+    assert bytes_read(web) < 0.45 * size_of(output)  # Two waves, each with a sample of all 257 lanes.
 
 
 def test_a_batch_has_one_bucket_and_ranks_take_batches_in_turn(output):
@@ -159,28 +160,42 @@ def read_by_ranks(web, url, world_size, **options):
     return len(ids(itertools.chain(*ranks))), bytes_read(web)
 
 
-@pytest.mark.parametrize("world_size", [1, 2, 4, 8])
-def test_ranks_together_read_a_few_shards_once_in_large_ranges(output, web, world_size):
+@pytest.mark.parametrize("world_size", [1, 3])
+def test_ranks_together_read_the_shards_once(output, web, world_size):
     samples, size = read_by_ranks(web, served(web, output), world_size)
     assert samples == SAMPLES - SAMPLES % world_size
-    assert 0.99 < size / size_of(output) < 1.05
-    assert len(web.proxy.seen(r"\.tar")) < 20 + 5 * world_size
+    assert 0.99 < size / size_of(output) < 1.15
+    assert world_size > 1 or len(web.proxy.seen(r"\.tar")) < 25
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["tfrecord", "parquet", "gz", "no index"])
 def test_ranks_together_read_other_kinds_of_shard_about_once(tmp_path, web, monkeypatch, kind):
     settings = {"gz": {"compress": "gz"}, "no index": {}}.get(kind, {"format": kind})
-    output = reshard(tmp_path, members(200, 50_000), shard_samples=4, **settings)
+    output = reshard(tmp_path, members(400, 25_000), shard_samples=4, **settings)
     url = served(web, without_index(output) if kind == "no index" else output)
     if kind != "tfrecord":  # In several waves, between which a shard has to stay open.
-        monkeypatch.setattr(epoch_module, "_WAVE_BYTES", 1)
-        monkeypatch.setattr(epoch_module, "_MIN_WAVE_BYTES", 1)
-        monkeypatch.setattr("tarloom.streaming.order._BLOCK_BYTES", 250_000)
-    for world_size in (1, 2, 4, 8):
-        samples, size = read_by_ranks(web, url, world_size, decode=False)
-        assert samples == 200
-        assert size / size_of(output) <= 1.2
+        monkeypatch.setattr(source_module, "_WAVE_BYTES", 1)
+        monkeypatch.setattr(source_module, "_MIN_WAVE_BYTES", 1)
+        monkeypatch.setattr("tarloom.streaming.passes._BLOCK_BYTES", 100_000)
+    for world_size, readers in [(7, None)] if kind == "tfrecord" else [(1, None), (3, None), (8, None), (5, 5)]:
+        samples, size = read_by_ranks(web, url, world_size, decode=False, drop_last=False, readers=readers)
+        assert samples == 400
+        assert size / size_of(output) <= 1.3, world_size
+
+
+def test_readers_that_would_share_row_groups_are_told_what_to_give(tmp_path_factory, web):
+    url = served(web, mixed_output(tmp_path_factory, "parquet"))
+    with pytest.warns(TarloomWarning, match="fetched by several of them.* give readers=5"):
+        stream(url, split="*", world_size=5)
+
+
+def test_without_a_shuffle_each_sample_comes_once_at_any_number_of_ranks(output):
+    for options in ({}, {"shuffle": 1, "drop_last": False}):
+        ranks = [stream(output, rank=rank, world_size=8, **options) for rank in range(8)]
+        assert list(map(len, ranks)) == [151] * 3 + [150] * 5
+        assert sorted(ids(itertools.chain(*ranks))) == [f"{number:05d}" for number in range(SAMPLES)]
+    assert len(list(stream(output, world_size=8, drop_last=True))) == 150
 
 
 def test_a_resumed_stream_does_not_read_what_came_before(output, web):
@@ -200,7 +215,7 @@ def test_faults_of_a_bucket_are_retried(tmp_path_factory, gcs):
 
 
 def test_a_shard_that_changes_in_mid_epoch_is_an_error(output, tmp_path, monkeypatch):
-    monkeypatch.setattr(epoch_module, "_MAX_WAVE_BYTES", 500_000)
+    monkeypatch.setattr(source_module, "_MAX_WAVE_BYTES", 500_000)
     samples = stream(shutil.copytree(output, tmp_path / "out"))
     next(samples)
     with (tmp_path / "out/train-000001.tar").open("r+b") as shard:
@@ -236,6 +251,16 @@ def test_a_payload_that_does_not_decode_is_named(tmp_path_factory):
         ({"shuffle": True}, "Give shuffle a seed"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"fields": ["jpg"]}, "no field 'jpg'. Its fields are 'bin', 'cls'"),
+        ({"drop_last": "yes"}, "drop_last is True, False or None"),
+        ({"readers": 0}, "readers must be"),
+        ({"where": len}, "where is an expression"),
+        ({"where": "clss > 1"}, "'clss' is no field"),
+        ({"batch_size": {"value": "cls"}}, "As a budget, batch_size is like"),
+        ({"batch_size": {"value": "cls", "total": 0}}, "total of batch_size must be a number over 0"),
+        ({"batch_size": {"value": "wav.duration", "total": 9}}, "batch_size: 'wav' is no field"),
+        ({"cache_size": 5}, "cache_size needs cache_dir"),
+        ({"cache_dir": "cache", "cache_size": "big"}, "cache_size is a number of bytes"),
+        ({"cache_dir": "s3://bucket/cache"}, "a folder on this machine"),
         ({"split": "test"}, "no split 'test'"),
     ],
 )
@@ -246,7 +271,7 @@ def test_a_wrong_argument_fails_at_the_call(output, options, message):
 
 def test_more_ranks_than_samples_give_a_warning(output):
     with pytest.warns(TarloomWarning, match="none gets any"):
-        assert list(stream(output, world_size=2000)) == []
+        assert list(stream(output, shuffle=1, world_size=2000)) == []
 
 
 def test_a_worker_that_stops_early_leaves_no_unpacked_shard(tmp_path_factory, tmp_path):

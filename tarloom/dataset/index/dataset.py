@@ -47,7 +47,9 @@ class DatasetIndex:
     A part that the folder lacks, or that is damaged, is built from its shard on first need.
     """
 
-    def __init__(self, folder: Folder, manifest: Manifest, shards: Sequence[Shard]) -> None:
+    def __init__(
+        self, folder: Folder, manifest: Manifest, shards: Sequence[Shard], cached_pages: int | None = None
+    ) -> None:
         self._folder, self._manifest, self._shards = folder, layer_manifest(manifest), shards
         self._added = [DatasetIndex(folder, *layer) for layer in added_layers(manifest, shards)]
         self._starts = list(itertools.accumulate((shard.samples for shard in shards), initial=0))
@@ -57,7 +59,7 @@ class DatasetIndex:
         self._bad: set[int] = set()
         keeps_all = not folder.is_local and self._starts[-1] <= _MAX_CACHED_PLACES
         self._pages_per_read = 4 * _GROUPS_PER_READ if keeps_all else 1
-        self._cached_pages = lru_cache(None if keeps_all else _CACHED_PAGES)(self._read_pages)
+        self._cached_pages = lru_cache(None if keeps_all else cached_pages or _CACHED_PAGES)(self._read_pages)
 
     def locate(self, position: int) -> tuple[int, int]:
         """Return the number of the shard that holds a sample, and the sample's row in it."""
@@ -183,19 +185,29 @@ class DatasetIndex:
         shard, fields = self._shards[number], self._manifest.fields
         part = shard.sample_index
         assert part is not None
+        if cache := self._folder.cache:
+            find = partial(self._locate_part, number)
+            blob = cache.blob(self._folder.url_of(part.path), (part.path, part.crc32c), part.bytes, find)
+            return action(PartReader(partial(read, blob), shard, fields))
         # A part has checksums that fit only its own shard, so whatever lies at its name may be tried without a look-up.
         if number not in self._located and self._may_read_at_once(part.path, part.bytes):
             unchecked = Blob(self._folder.url_of(part.path), part.bytes, options=self._folder.options)
             with suppress(BadIndex, InputChanged, NotFound):
                 return action(PartReader(partial(read, unchecked), shard, fields))
-        blob = self._located.get(number) or locate(self._folder, part.path, part.crc32c)
-        if blob is None or (blob.ranged and blob.size != part.bytes):
-            raise BadIndex("is incomplete")
-        self._located[number], self._serves_ranges = blob, blob.ranged
+        blob = self._locate_part(number)
         try:
             return action(PartReader(partial(read, blob), shard, fields))
         except (InputChanged, NotFound):
             raise BadIndex("is incomplete") from None
+
+    def _locate_part(self, number: int) -> Blob:
+        part = self._shards[number].sample_index
+        assert part is not None
+        blob = self._located.get(number) or locate(self._folder, part.path, part.crc32c)
+        if blob is None or (blob.ranged and blob.size != part.bytes):
+            raise BadIndex("is incomplete")
+        self._located[number], self._serves_ranges = blob, blob.ranged
+        return blob
 
 
 def _runs(start: int, stop: int) -> Iterator[range]:

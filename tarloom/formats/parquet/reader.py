@@ -64,7 +64,7 @@ class ParquetReader(ShardReader):
         tables = self._row_groups(groups[runs[:-1]].tolist(), ["id", *wanted])
         for (first, stop), (group, table) in zip(itertools.pairwise(runs), tables.items(), strict=True):
             own = numbers[first:stop] - self._starts[group]
-            parts.append(table.slice(own[0], len(own)) if own[-1] - own[0] == len(own) - 1 else table.take(own))
+            parts.append(_rows_of(table, own))
         batch = StoredBatch(list(itertools.chain.from_iterable(part["id"].to_pylist() for part in parts)))
         for name, info in wanted.items():
             cells = (_cells(chunk, info) for part in parts for chunk in part[name].chunks)
@@ -100,6 +100,13 @@ def list_payloads(values: Array, info: FieldInfo) -> list[bytes | None]:
     extensions = (extension(path or "") for path in paths)
     counts = pc.list_value_length(values).to_pylist()
     return [None if count is None else type.from_stored(itertools.islice(items, count), extensions) for count in counts]
+
+
+def _rows_of(table: Any, rows: Ints) -> Any:
+    if rows[-1] - rows[0] == len(rows) - 1:
+        return table.slice(rows[0], len(rows))
+    # Given a numpy array, pyarrow would import pandas, which takes longer than a small epoch.
+    return table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows.astype(np.int64))]))
 
 
 def _cells(values: Array, info: FieldInfo) -> list[Any]:

@@ -1,0 +1,173 @@
+"""Keeps pieces of a dataset's files on a local disk, for all processes of a machine.
+
+A file is known by its name and its checksum, so a piece is never out of date. A full cache drops pieces of other
+datasets and versions that have not been used since it was opened. Beyond that it takes no more: in a shuffled epoch,
+a new piece is no likelier to be read again than one that is there.
+"""
+
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from io import BufferedReader
+from pathlib import Path
+
+from tarloom.errors import ConfigError, StorageError
+from tarloom.hashing import crc32c, fingerprint
+from tarloom.storage import urls
+from tarloom.storage.blob import Blob
+from tarloom.storage.range_reader import PiecesFile
+from tarloom.storage.read import read, stream
+from tarloom.storage.retry import storage_errors
+
+_PIECE = 1 << 20
+_SECTOR = 16 << 10
+"""A piece is stored as sectors, each followed by its CRC-32C, so that a small read checks little more than it needs."""
+_SEAL = 4
+_LOCKS = 256
+_PIECE_NAME = re.compile(r"([0-9a-f]+)-[0-9]+(\.part)?")
+
+
+class DiskCache:
+    """Holds at most `limit` bytes, by default half the room on its disk. `files` are those to keep, with their CRCs."""
+
+    def __init__(self, path: str, limit: int | None, files: Mapping[str, str]) -> None:
+        if not urls.is_local(path):
+            raise ConfigError(f"cache_dir must be a folder on this machine, not {urls.public(path)}.")
+        self._root = Path(urls.absolute(os.path.expanduser(path))) / "pieces"
+        self._limit, self._kept = limit, {fingerprint(list(file)) for file in files.items()}
+        self._opened, self._is_full = time.time(), False
+
+    def blob(self, url: str, file: tuple[str, str], size: int, find: Callable[[], Blob]) -> Blob:
+        """Return a file whose reads go through the cache. `find` looks it up, once a piece is missing."""
+        return Blob(url, size, file[1], cached=_CachedFile(self, fingerprint(list(file)), size, find).read)
+
+    def load(self, name: str, start: int, stop: int) -> bytes | None:
+        """Return a range of a piece, or None if that is missing or damaged."""
+        first, last = start // _SECTOR, (stop - 1) // _SECTOR
+        try:
+            with open(self._root / name, "rb", buffering=0) as file:
+                stored = os.pread(file.fileno(), (last + 1 - first) * (_SECTOR + _SEAL), first * (_SECTOR + _SEAL))
+                with suppress(PermissionError):  # Another user's piece.
+                    os.utime(file.fileno())
+        except FileNotFoundError:
+            return None
+        sealed = [stored[at : at + _SECTOR + _SEAL] for at in range(0, len(stored), _SECTOR + _SEAL)]
+        sectors = [each[:-_SEAL] for each in sealed]
+        if any(each[-_SEAL:] != _seal(name, sector) for each, sector in zip(sealed, sectors, strict=True)):
+            return None
+        data = b"".join(sectors)[start - first * _SECTOR : stop - first * _SECTOR]
+        return data if len(data) == stop - start else None
+
+    def store(self, name: str, size: int, fetch: Callable[[], bytes]) -> bytes | None:
+        """Return a piece, which is fetched and kept unless another process has just done so. None if it has no room."""
+        if self._is_full and not (self._root / name).exists():
+            return None
+        with self.locked(str(crc32c(name.encode()) % _LOCKS)):
+            if (data := self.load(name, 0, size)) is not None:
+                return data
+            partial = self._root / f"{name}.part"
+            if not self._reserve(partial, size + -(-size // _SECTOR) * _SEAL):
+                return None
+            data = fetch()
+            sectors = (data[at : at + _SECTOR] for at in range(0, size, _SECTOR))
+            with storage_errors(str(partial), {}), suppress(FileNotFoundError):  # Another job may have dropped it.
+                with open(partial, "r+b") as file:
+                    file.writelines(sector + _seal(name, sector) for sector in sectors)
+                os.replace(partial, self._root / name)
+            return data
+
+    @contextmanager
+    def locked(self, name: str) -> Iterator[int]:
+        """Hold a file against all other threads and processes. The system frees it if the holder dies."""
+        with storage_errors(str(self._root), {}):
+            os.makedirs(self._root / "locks", exist_ok=True)
+            descriptor = os.open(self._root / "locks" / name, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield descriptor
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child may have the descriptor too.
+            os.close(descriptor)
+
+    def _reserve(self, partial: Path, size: int) -> bool:
+        """Make a file of this size if there is room. The count of used bytes errs only upwards, until a recount."""
+        with self.locked("used") as counter, storage_errors(str(self._root), {}):
+            text = os.pread(counter, 20, 0)
+            used = int(text) if text.isdigit() else None
+            if used is None or used + size > self._limit_at(used):
+                used = self._make_room(size)
+            self._is_full = used + size > self._limit_at(used)
+            os.pwrite(counter, b"%020d" % (used if self._is_full else used + size), 0)
+            if not self._is_full:
+                with open(partial, "wb") as file:
+                    file.truncate(size)
+            return not self._is_full
+
+    def _limit_at(self, used: int) -> int:
+        return self._limit or (used + shutil.disk_usage(self._root).free) // 2
+
+    def _make_room(self, size: int) -> int:
+        """Drop the pieces that have lain unused longest, and return how many bytes are left."""
+        used, spare = 0, []
+        for entry in os.scandir(self._root):
+            with suppress(FileNotFoundError):
+                if match := _PIECE_NAME.fullmatch(entry.name):
+                    status = entry.stat()
+                    used += status.st_size
+                    is_kept = match[1] in self._kept and not match[2]
+                    if status.st_mtime < self._opened:
+                        spare.append((is_kept, status.st_mtime, status.st_size, entry.path))
+        limit = self._limit_at(used)
+        for is_kept, _, own_size, path in sorted(spare):
+            # A tenth more than is needed, so that the folder is seldom listed. Kept pieces go only for a lower limit.
+            if used <= (limit if is_kept else 0.9 * limit - size):
+                break
+            Path(path).unlink(missing_ok=True)
+            used -= own_size
+        return used
+
+
+def _seal(name: str, sector: bytes) -> bytes:
+    return crc32c(sector, crc32c(name.encode())).to_bytes(_SEAL, "little")
+
+
+class _CachedFile:
+    def __init__(self, cache: DiskCache, key: str, size: int, find: Callable[[], Blob]) -> None:
+        self._cache, self._key, self._size, self._find = cache, key, size, find
+
+    @cached_property
+    def _origin(self) -> Blob:
+        return self._find()
+
+    def read(self, offset: int, size: int) -> bytes:
+        firsts = range(offset - offset % _PIECE, offset + size, _PIECE)
+        return b"".join(self._read_piece(at, max(0, offset - at), min(_PIECE, offset + size - at)) for at in firsts)
+
+    def _read_piece(self, first: int, start: int, stop: int) -> bytes:
+        name, size = f"{self._key}-{first // _PIECE}", min(_PIECE, self._size - first)
+        if (data := self._cache.load(name, start, stop)) is not None:
+            return data
+        if not self._origin.ranged:
+            return self._read_through(name, start, stop)
+        piece = self._cache.store(name, size, lambda: read(self._origin, first, size))
+        return read(self._origin, first + start, stop - start) if piece is None else piece[start:stop]
+
+    def _read_through(self, name: str, start: int, stop: int) -> bytes:
+        """Keep all pieces of a file whose server gives no ranges."""
+        with self._cache.locked(f"whole-{crc32c(self._key.encode()) % _LOCKS}"):
+            if (data := self._cache.load(name, start, stop)) is None:
+                with BufferedReader(PiecesFile(stream(self._origin))) as file:
+                    for number, piece in enumerate(iter(lambda: file.read(_PIECE), b"")):
+                        self._cache.store(f"{self._key}-{number}", len(piece), piece.__bytes__)
+                data = self._cache.load(name, start, stop)
+        if data is None:
+            raise StorageError(
+                f"{self._origin.public_url} can only be read whole, and does not fit in the cache. "
+                "Raise cache_size, or leave cache_dir out."
+            )
+        return data
