@@ -99,6 +99,6 @@ def test_a_takedown_by_file_names(tmp_path):
         remove(out, ["2", "B"])
     assert ids_in(out) == ["2", "3", "a/2", "b"]
     remove(out, ["page_2.txt"])
-    with pytest.warns(TarloomWarning, match="does not have 1 of the ids: '2'"):
-        remove(out, ["2", "3.txt"])  # The entry for a sample that is gone does not pass to a/2.
+    with pytest.warns(TarloomWarning, match="does not have 1 of the ids: '9'"):
+        remove(out, ["2", "3.txt", "9"])  # The entry for a sample that is gone is known, and does not pass to a/2.
     assert ids_in(out) == ["a/2", "b"]

@@ -12,6 +12,6 @@ def test_an_optional_field_that_nearly_names_skipped_members_stops_the_job():
     stats = Stats()
     stats.fields["txt"] = FieldStats(1, 1, {""}, {"txt"})
     stats.skipped["unlisted_field"].add("photos/1.JPEG")
-    assert list(field_infos(stats, field_specs({"txt": {}, "png": {"required": False}}), {})) == ["txt"]
+    assert list(field_infos(stats, field_specs({"txt": {}, "png": {"required": False}}), {}, {})) == ["txt"]
     with pytest.raises(ConfigError, match="set its from to 'jpeg'"):
-        field_infos(stats, field_specs({"txt": {}, "jpg": {"required": False}}), {})
+        field_infos(stats, field_specs({"txt": {}, "jpg": {"required": False}}), {}, {})
