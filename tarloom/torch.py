@@ -22,7 +22,7 @@ from tarloom.streaming.checkpoint import (
 from tarloom.streaming.deal import Deal
 from tarloom.streaming.epoch import EpochReader, open_parts
 from tarloom.streaming.frameworks import Callers, Fit, find_callers
-from tarloom.streaming.settings import BatchSize, Location, Output, Settings, check_rank, whole_number
+from tarloom.streaming.settings import BatchSize, Location, Output, Settings, Version, check_rank, whole_number
 from tarloom.streaming.share import Remaining
 
 __all__ = ["StreamingDataset"]
@@ -91,7 +91,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         output: Output,
         *,
         split: str | None = None,
-        version: int | str | None = None,
+        version: Version = None,
         where: str | None = None,
         shuffle: int | None = None,
         epoch: int = 0,
@@ -158,9 +158,12 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         """That of `set_epoch`, or else of the latest pass, a loaded state or the constructor."""
         return self._shared.epochs()[0]
 
-    def _rank(self) -> tuple[int, int]:
+    def _known_rank(self) -> tuple[int, int] | None:
         inherited = self._parent[1] if torch.utils.data.get_worker_info() else None
-        return self._given_rank or _rank_in_group() or inherited or _rank_in_environment()
+        return self._given_rank or _rank_in_group() or inherited
+
+    def _rank(self) -> tuple[int, int]:
+        return self._known_rank() or check_rank(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     def _callers(self) -> Callers:
         found = find_callers(self, (_rank_in_group() or (0, 1))[1])
@@ -193,25 +196,50 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         callers, info = self._callers(), torch.utils.data.get_worker_info()
         is_persistent, self._pass_in = info is not None and self._pass_in == os.getpid(), os.getpid()
         fit = None if is_persistent else callers.fit  # A persistent worker keeps the callers of its first pass.
+        deal = self._deal(callers)
+        if deal.world_size > 1 and not (self._known_rank() or "RANK" in os.environ):
+            raise ConfigError(
+                "WORLD_SIZE is set, but neither RANK nor a process group tells the rank. "
+                "Write StreamingDataset(..., rank=rank, world_size=world_size)."
+            )
+        if fit and fit.saved_batches:
+            per_batch = 1 if info else deal.batch_size  # Without workers, a state counts single samples.
+            progress = self._beginning(self.epoch, deal).after(fit.saved_batches * per_batch)
+        else:
+            progress = self._begin_pass(callers._replace(fit=fit), deal, is_persistent)
+        self._progress, self._has_ended = progress, False
+        return deal.spaced(self._read(progress, deal))
+
+    def _begin_pass(self, callers: Callers, deal: Deal, is_persistent: bool) -> Checkpoint:
+        fit, info = callers.fit, torch.utils.data.get_worker_info()
         withheld = [state for state in fit.withheld if has_checkpoints(state)] if fit else []
         if len(withheld) == 1:
             self._load(checkpoints_in(withheld[0]), next_worker(withheld[0]))
-        deal, loaded, self._loaded = self._deal(callers), self._loaded, []
+        loaded, self._loaded = self._loaded, []
+        if callers.replays and not (loaded or is_persistent) and self._is_counting_shuffled_epochs():
+            raise ConfigError(
+                "The loader's state lacks the epoch, since another dataset or accelerate wraps this one. Before each "
+                "epoch, call dataset.set_epoch(epoch), or on accelerate's loader, loader.set_epoch(epoch)."
+            )
         # A worker also inherits a state that was given to the dataset itself, which an earlier pass may have used.
         wanted = loaded[0].epoch if loaded and (callers.state or withheld) else None
         if fit:
             self._check_lightning(fit, deal, loaded)
-            if wanted is not None and fit.resumes_after_epoch and not callers.ends_stored_pass(bool(info)):
+            is_spent = any(checkpoint.taken or checkpoint.start == checkpoint.stop for checkpoint in loaded)
+            if fit.wraps_up:
+                following = loaded[0].epoch + is_spent if loaded else self._first_epoch + fit.epoch
+                return self._dealt(self._shared.begin_pass(max(0, following - 1), 0), Remaining(0, 0), deal)
+            if wanted is not None and fit.resumes_after_epoch and is_spent and not callers.ends_stored_pass(bool(info)):
                 wanted += 1
         # Under Lightning, a dataset may be made anew for each epoch, or resume without a state.
         epoch = self._shared.begin_pass(wanted, skipped=fit.epoch if fit and not loaded else 0)
-        first_worker = next_worker(callers.state) % info.num_workers if info and not is_persistent else 0
+        first_worker = next_worker(callers.state) % info.num_workers if info and loaded and not is_persistent else 0
         if loaded and loaded[0].epoch == epoch:
-            progress = self._continuation(loaded, deal, first_worker)
-        else:
-            progress = self._beginning(epoch, deal, first_worker)
-        self._progress, self._has_ended = progress, False
-        return deal.spaced(self._read(progress, deal))
+            return self._continuation(loaded, deal, first_worker)
+        return self._beginning(epoch, deal, first_worker)
+
+    def _is_counting_shuffled_epochs(self) -> bool:
+        return bool(self._shared.chosen_epoch == _UNSET) and self._reader.settings.shuffle is not None
 
     def _check_lightning(self, fit: Fit, deal: Deal, loaded: list[Checkpoint]) -> None:
         """Lightning counts an epoch's batches itself."""
@@ -319,7 +347,3 @@ def _rank_in_group() -> tuple[int, int] | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
-
-
-def _rank_in_environment() -> tuple[int, int]:
-    return check_rank(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))

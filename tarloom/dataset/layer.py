@@ -33,7 +33,7 @@ _MAX_SCANNED_SAMPLES = 500_000
 _MIN_READ_SINGLY = 1 << 20
 _BATCH_BYTES = 8 << 20
 _MAX_SCANNED_ROWS = 8192
-_REQUESTS_IN_FLIGHT = 16
+_REQUESTS_IN_FLIGHT = 32
 _MAX_REQUESTS = 512
 _MAX_GAP, _MAX_WASTE = 128 << 10, 0.1
 """Where one call would need more requests, the smallest gaps are read along, up to this size and share of the bytes."""

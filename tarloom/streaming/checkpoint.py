@@ -44,6 +44,13 @@ class Checkpoint(Struct, kw_only=True):
             remaining, rank, self.world_size, turn % self.workers, self.workers, self.batch_size, self.drop_last
         )
 
+    def after(self, batches: int) -> "Checkpoint":
+        """Return this worker's state once the loader has given so many batches, if worker 0 is to give the next."""
+        state = msgspec.structs.replace(self, first_worker=-batches % self.workers)
+        share = state.share()
+        state.taken = min(share.length, len(range(share.turn, batches, self.workers)) * self.batch_size)
+        return state
+
     def left_after(self, taken: Sequence[int]) -> Remaining:
         """Return what remains after each worker has given so much."""
         return self.share().left_after([*taken[self.first_worker :], *taken[: self.first_worker]])

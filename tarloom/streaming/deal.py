@@ -72,5 +72,5 @@ def _check(division: Division, settings: Settings, is_divided: bool) -> None:
     if division.loses_batches:
         raise ConfigError(
             "When it dispatches batches, accelerate's stateful loader loses some at a resume. "
-            f"Give dispatch_batches=False or split_batches=True. Or: {_LEAVE_THE_LOADER_OUT}"
+            f"Give split_batches=True. Or: {_LEAVE_THE_LOADER_OUT}"
         )

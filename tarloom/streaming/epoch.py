@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Self
 from tarloom.columns import Ints
 from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.dataset.reader import folder_at, shards_for_trainer
-from tarloom.dataset.versions import VersionName, open_version
+from tarloom.dataset.versions import open_version, split_version
 from tarloom.errors import ConfigError, TarloomWarning
 from tarloom.hashing import fingerprint
 from tarloom.storage.folder import Folder
 from tarloom.streaming.mix import Mix, shares_of
-from tarloom.streaming.settings import Output, Settings, positive_number, whole_number
+from tarloom.streaming.settings import Output, Settings, Version, positive_number, whole_number
 from tarloom.streaming.share import Remaining, Share
 from tarloom.streaming.source import Source
 from tarloom.wording import plural, quote, quote_some
@@ -36,20 +36,29 @@ class Part(NamedTuple):
     """Whether the user named the version."""
 
 
-def open_parts(output: Output, version: VersionName | None, storage_options: Mapping[str, Any] | None) -> list[Part]:
-    weights: list[tuple[Any, Any]] = list(output.items()) if isinstance(output, Mapping) else [(output, 1)]
-    if isinstance(output, Mapping) and version is not None:
-        raise ConfigError('In a mix, each version follows its name, as in {"books@v2": 1}.')
+def open_parts(output: Output, version: Version, storage_options: Mapping[str, Any] | None) -> list[Part]:
+    if not isinstance(output, Mapping):
+        return [_open_part(None, 1, folder_at(output, storage_options), version)]
+    weights, versions = {os.fspath(name): weight for name, weight in output.items()}, version or {}
     if not weights:
         raise ConfigError("A mix needs at least one dataset.")
+    if not isinstance(versions, Mapping) or versions.keys() - weights.keys():
+        raise ConfigError(
+            'In a mix, each version follows its name, as in {"books@v2": 1}, or version is a dict by name.'
+        )
     parts = []
-    for location, weight in weights:
-        name, given = os.fspath(location), folder_at(location, storage_options)
-        checked = positive_number(f"The weight of {quote(str(given))}", weight)
-        folder, manifest = open_version(given, version)
-        is_pinned = version is not None or folder != given
-        parts.append(Part(name if isinstance(output, Mapping) else None, checked, folder, manifest, is_pinned))
+    for name, weight in weights.items():
+        folder = folder_at(name, storage_options)
+        checked = positive_number(f"The weight of {quote(str(folder))}", weight)
+        # A stream's `version` also lists the datasets whose names have one.
+        own = versions.get(name)
+        parts.append(_open_part(name, checked, folder if own is None else split_version(folder)[0], own))
     return parts
+
+
+def _open_part(name: str | None, weight: float, given: Folder, version: Any) -> Part:
+    folder, manifest = open_version(given, version)
+    return Part(name, weight, folder, manifest, is_pinned=version is not None or folder != given)
 
 
 class EpochReader:
@@ -66,8 +75,16 @@ class EpochReader:
         self.items_per_batch = (settings.batch_size or 1) // self._item_size
         total = sum(part.weight for part in parts)
         self._sources = [
-            Source(part.folder, part.manifest, settings, part.name, part.weight / total, self._has_batches)
-            for part in parts
+            Source(
+                part.folder,
+                part.manifest,
+                settings,
+                name=part.name,
+                place=place,
+                share=part.weight / total,
+                has_batches=self._has_batches,
+            )
+            for place, part in enumerate(parts)
         ]
         self._mix = Mix(self._items_per_epoch(), settings.readers or 1)
         sources = [source.order_id() for source in self._sources]

@@ -32,8 +32,12 @@ class Fit(NamedTuple):
     """Lightning's training loop."""
 
     epoch: int
+    saved_batches: int
+    """If a pass begins only to give a state, since the one that had got so far into its epoch has been closed."""
     resumes_mid_epoch: bool
     resumes_after_epoch: bool
+    wraps_up: bool
+    """Whether it first finishes that epoch, with a pass of its own. It would end that after one batch."""
     withheld: list[Any]
     """The loaders' states in the checkpoint, if Lightning has not loaded them since it takes the epoch for finished."""
 
@@ -43,6 +47,8 @@ class Callers(NamedTuple):
     """The loader's, or 1 if it makes no batches. None if no loader is calling."""
     state: Any = None
     """What a `StatefulDataLoader` is resuming from, with the states of all its workers."""
+    replays: bool = False
+    """Whether that loader resumes by skipping batches, since its dataset wraps this one and has no state."""
     division: Division | None = None
     accelerate: Literal["iterates", "sets_epoch"] | None = None
     is_transformers: bool = False
@@ -64,7 +70,9 @@ def find_callers(dataset: object, world_size: int) -> Callers:
     found, is_evaluating = Callers(), False
     for function, caller, classes in _methods():
         if "DataLoader" in classes and found.batch_size is None:
-            found = found._replace(batch_size=caller.batch_size or 1, state=getattr(caller, "next_iter_state", None))
+            state = getattr(caller, "next_iter_state", None)
+            replays = bool(state) and not hasattr(caller.dataset, "load_state_dict")
+            found = found._replace(batch_size=caller.batch_size or 1, state=state, replays=replays)
         if classes & {"DataLoaderDispatcher", "DataLoaderShard"}:
             role: Any = "iterates" if function == "__iter__" else found.accelerate or "sets_epoch"
             found = found._replace(accelerate=role, division=_division(caller, classes, dataset, world_size))
@@ -74,8 +82,8 @@ def find_callers(dataset: object, world_size: int) -> Callers:
             found = found._replace(is_transformers=True)
         elif classes & {"_EvaluationLoop", "_PredictionLoop"}:
             is_evaluating = True
-        elif "_FitLoop" in classes and not is_evaluating:
-            found = found._replace(fit=_fit(caller))
+        elif "_FitLoop" in classes and not (is_evaluating or found.fit):
+            found = found._replace(fit=_fit(caller, function))
     return found
 
 
@@ -104,15 +112,20 @@ def _division_by_shard(shard: Any, dataset: object) -> Division:
     return Division(shard.num_processes, size, shard.process_index, shard.dataset is dataset, shard.drop_last)
 
 
-def _fit(loop: Any) -> Fit:
+def _fit(loop: Any, function: str) -> Fit:
     epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
     is_resuming = getattr(loop, "is_resuming", loop.restarting)
     has_ended = is_resuming and batches.is_last_batch
     # A checkpoint may be saved after an epoch's last batch, before Lightning has counted that epoch.
     is_uncounted = epochs.started > epochs.processed or batches.current.completed < batches.current.processed
+    # After the first epoch, Lightning drops the pass with which it sets a new loader up.
+    is_dropped = function == "setup_data" and epochs.processed > 0 and not is_resuming
+    is_saving = function == "on_save_checkpoint" and not batches.is_last_batch
     return Fit(
-        epoch=epochs.processed + (has_ended and is_uncounted),
+        epoch=epochs.processed + (has_ended and is_uncounted) - is_dropped,
+        saved_batches=batches.current.ready if is_saving else 0,
         resumes_mid_epoch=is_resuming and batches.current.ready > 0 and not has_ended,
         resumes_after_epoch=has_ended,
+        wraps_up=has_ended and loop.restarting and batches.current.completed == batches.current.processed,
         withheld=getattr(loop, "_combined_loader_states_to_load", []) if is_resuming else [],
     )

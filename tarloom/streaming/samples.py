@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tarloom.streaming.epoch import EpochReader, open_parts
-from tarloom.streaming.settings import BatchSize, Location, Output, Settings, check_rank, whole_number
+from tarloom.streaming.settings import BatchSize, Location, Output, Settings, Version, check_rank, whole_number
 from tarloom.streaming.share import Share
 
 
@@ -33,7 +33,7 @@ def stream(
     output: Output,
     *,
     split: str | None = None,
-    version: int | str | None = None,
+    version: Version = None,
     where: str | None = None,
     shuffle: int | None = None,
     epoch: int = 0,

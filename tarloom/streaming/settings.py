@@ -15,6 +15,8 @@ from tarloom.specs.base import Size
 Location = str | os.PathLike[str]
 Output = Location | Mapping[str, float] | Mapping[os.PathLike[str], float]
 """A dataset, or several with their weights."""
+Version = int | str | Mapping[str, int | str] | None
+"""For a mix, by the names of its datasets."""
 BatchSize = int | Mapping[str, Any] | None
 
 

@@ -44,12 +44,21 @@ Wave = tuple[Rows, StoredBatch]
 class Source:
     """One version of a dataset, and its chosen samples. It holds nothing open, so it can be pickled and forked.
 
-    In a mix, it has a `name` and a `share` of the samples. With `has_batches`, its items are batches.
+    In a mix, it has a `name`, a `place` and a `share` of the samples. With `has_batches`, its items are batches.
     """
 
     def __init__(
-        self, folder: Folder, manifest: Manifest, settings: Settings, name: str | None, share: float, has_batches: bool
+        self,
+        folder: Folder,
+        manifest: Manifest,
+        settings: Settings,
+        *,
+        name: str | None,
+        place: int,
+        share: float,
+        has_batches: bool,
     ) -> None:
+        self._place = place  # The order must not rest on the name, which changes when a dataset is moved or pinned.
         if settings.cache_dir is not None:
             folder = replace(folder, cache=DiskCache(settings.cache_dir, settings.cache_size, manifest.data_files))
         self.folder, self.manifest, self._settings, self._name, self._share = folder, manifest, settings, name, share
@@ -94,7 +103,7 @@ class Source:
         return (lanes.groups or lanes.number) // readers
 
     def _seed(self, purpose: object) -> str | None:
-        return self._settings.seed(f"{purpose} {self._name or ''}")
+        return self._settings.seed(f"{purpose} {self._place}")
 
     def _batches(self, number: int) -> Batches:
         if self._budgeted is not None:
@@ -109,7 +118,7 @@ class Source:
     def order_id(self) -> str:
         """Return a hash of what this dataset adds to the order."""
         checksums = [shard.crc32c for shard in self._shards]
-        return fingerprint([checksums, self._name, list(self.lanes), self._counts.tolist(), self.items])
+        return fingerprint([checksums, list(self.lanes), self._counts.tolist(), self.items])
 
     def read(self, numbers: Iterable[Ints], readers: int) -> Iterator[Any]:
         """Yield the items with these rising numbers, which count on from one pass to the next."""

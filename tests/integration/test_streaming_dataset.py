@@ -58,7 +58,7 @@ def test_epochs_states_and_batches_in_one_process(torch_python, local_output):
     assert sorted(flat(batches)) == sorted(first)
 
 
-def test_copies_old_states_and_refusals(torch_python, local_output):
+def test_copies_old_states_and_mixes(torch_python, local_output):
     found = json.loads(call(torch_python.program, "-I", PROGRAM, "others", local_output).stdout)
 
     epochs = [order_of(local_output, epoch=epoch) for epoch in range(3)]
@@ -68,5 +68,20 @@ def test_copies_old_states_and_refusals(torch_python, local_output):
     assert sorted(flat(found["ranks 1, 2, 1"])) == sorted(epochs[0])
     assert flat(found["state of 0.2.0"]) == epochs[2]
     assert flat(found["under accelerate"]) == epochs[2][80:]
+    assert "call dataset.set_epoch(epoch)" in found["wrapped"]
+    assert "rank=rank, world_size=world_size" in found["no rank"]
     whole, resumed = found["mix with a budget"]
     assert sorted(resumed) == sorted(whole)
+
+
+def test_lightning_in_other_ways(torch_python, local_output, tmp_path):
+    found = json.loads(
+        call(torch_python.program, "-I", PROGRAM.with_name("lightning_user.py"), local_output, tmp_path).stdout
+    )
+
+    whole = found.pop("whole")
+    assert len({tuple(flat(whole[at : at + 4])) for at in (0, 4, 8)}) == 3
+    assert found.pop("by steps, without workers") is True
+    assert found.pop("limited") == whole[::4]
+    assert "Write StatefulDataLoader(" in found.pop("mid-epoch without a state")
+    assert found == dict.fromkeys(found, whole)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -152,6 +153,13 @@ def others(output):
         found["ranks 1, 2, 1"] += [steps(rank, count) for rank in ranks]
         state = ranks[0].state_dict()
 
+    wrapped = loader_of(torch.utils.data.ChainDataset([dataset_of()]), 0)
+    steps(wrapped, 2)
+    try:
+        steps(loader_of(torch.utils.data.ChainDataset([dataset_of()]), 0, state=wrapped.state_dict()))
+    except tarloom.ConfigError as error:
+        found["wrapped"] = str(error)
+
     upgraded = dataset_of()
     old = {"tarloom_stream": 1, "order": "0", "epoch": 2, "start": 0, "stop": 99, "world_size": 1, "taken": 7}
     upgraded.load_state_dict(old)
@@ -172,6 +180,12 @@ def others(output):
     for rank in range(3):
         seen += steps(loader_of(mix_of(rank=rank, world_size=3), 2, state=stopped.state_dict()))
     found["mix with a budget"] = steps(mix_of()), seen
+
+    os.environ["WORLD_SIZE"] = "2"
+    try:
+        steps(dataset_of())
+    except tarloom.ConfigError as error:
+        found["no rank"] = str(error)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -66,6 +67,13 @@ def test_a_mix_repeats_a_dataset_only_when_it_is_used_up(outputs, small, format)
         assert len(set(passes)) == len(passes)
     assert_resumes(mix, shuffle=1, epoch=1, where="json.seconds > 2")
     assert_resumes(mix, shuffle=1, readers=3)
+
+
+def test_the_order_of_a_mix_does_not_depend_on_its_names(outputs, small, tmp_path):
+    first = stream({outputs["parquet"]: 1, f"{small}@1": 1}, shuffle=1)
+    pinned = stream({outputs["parquet"]: 1, f"{small}@1": 1}, shuffle=1, version=first.version)
+    moved = stream({f"{outputs['parquet']}@1": 1, shutil.copytree(small, tmp_path / "moved"): 1}, shuffle=1)
+    assert ids(first) == ids(pinned) == ids(moved)
 
 
 def test_a_batch_of_a_mix_with_buckets_has_one_dataset_and_one_bucket(outputs, small):
