@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -24,58 +24,9 @@ from tarloom.streaming.epoch import EpochReader, open_parts
 from tarloom.streaming.frameworks import Callers, Fit, find_callers
 from tarloom.streaming.settings import BatchSize, Location, Output, Settings, Version, check_rank, whole_number
 from tarloom.streaming.share import Remaining
+from tarloom.streaming.shared import Shared
 
 __all__ = ["StreamingDataset"]
-
-_MAX_WORKERS = 1024
-_MARKS = 1 << 24
-_UNSET = -1
-
-
-class _Shared:
-    """What a dataset and its copies in workers know together. A pickle or a deep copy gets memory of its own."""
-
-    def __init__(self, epoch: int, versions: Sequence[int]) -> None:
-        self.versions = torch.tensor(versions)
-        self.chosen_epoch = torch.tensor(_UNSET)
-        self.is_read_by_workers = torch.tensor(False)
-        self._passes = torch.full((_MAX_WORKERS,), epoch * _MARKS)
-        """For each worker, its next epoch and a mark of its last pass, in one number so that they change together."""
-        self.__setstate__(self.__dict__)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({name: tensor.share_memory_() for name, tensor in state.items()})
-
-    def epochs(self) -> tuple[int, int]:
-        """Return the epoch of the latest pass, and that of the next. Before any pass, both are the next."""
-        following, mark = divmod(int(self._passes.max()), _MARKS)
-        chosen = int(self.chosen_epoch)
-        return (following - bool(mark), following) if chosen == _UNSET else (chosen, chosen)
-
-    def go_on_with(self, epoch: int) -> None:
-        self._passes.fill_(epoch * _MARKS)
-        self.is_read_by_workers.fill_(False)
-
-    def begin_pass(self, wanted: int | None, skipped: int) -> int:
-        """Return the epoch of a new pass, which is the same in all its workers, whichever starts first.
-
-        It is `wanted`, or else the next. The first pass of all comes after so many `skipped` epochs.
-        """
-        info = torch.utils.data.get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        mark = 1 + ((info.seed - info.id) % (_MARKS - 1) if info else 0)
-        epoch, latest_mark = divmod(int(self._passes.max()), _MARKS)
-        if latest_mark == mark and int(self._passes[worker]) // _MARKS < epoch:  # Another worker has begun this pass.
-            epoch -= 1
-        elif not latest_mark:
-            epoch += skipped
-        if wanted is not None:
-            epoch = wanted
-        if self.chosen_epoch != _UNSET:
-            epoch = int(self.chosen_epoch)
-        self._passes[worker::workers] = (epoch + 1) * _MARKS + mark  # The next loader may have more workers.
-        self.is_read_by_workers.fill_(info is not None)
-        return epoch
 
 
 class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -127,7 +78,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         self._opened = EpochReader(open_parts(output, version, storage_options), settings)
         self._first_epoch, self._start = whole_number("epoch", epoch), start
         self._opened.remaining(start)
-        self._shared = _Shared(self._first_epoch, self._opened.versions)
+        self._shared = Shared(self._first_epoch, self._opened.versions)
         self._loaded: list[Checkpoint] = []
         self._next_worker = 0
         """Whose turn it was when `_loaded` was saved."""
@@ -215,14 +166,16 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         withheld = [state for state in fit.withheld if has_checkpoints(state)] if fit else []
         if len(withheld) == 1:
             self._load(checkpoints_in(withheld[0]), next_worker(withheld[0]))
-        loaded, self._loaded = self._loaded, []
-        if callers.replays and not (loaded or is_persistent) and self._is_counting_shuffled_epochs():
+        loaded, self._loaded, is_shuffled = self._loaded, [], self._reader.settings.shuffle is not None
+        if callers.replays and not (loaded or is_persistent) and self._shared.counts_passes and is_shuffled:
             raise ConfigError(
                 "The loader's state lacks the epoch, since another dataset or accelerate wraps this one. Before each "
                 "epoch, call dataset.set_epoch(epoch), or on accelerate's loader, loader.set_epoch(epoch)."
             )
         # A worker also inherits a state that was given to the dataset itself, which an earlier pass may have used.
         wanted = loaded[0].epoch if loaded and (callers.state or withheld) else None
+        if info and is_persistent and wanted is None:  # Under a dataset that cycles, others may be epochs ahead.
+            wanted = self._shared.next_of(info.id)
         if fit:
             self._check_lightning(fit, deal, loaded)
             is_spent = any(checkpoint.taken or checkpoint.start == checkpoint.stop for checkpoint in loaded)
@@ -237,9 +190,6 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
         if loaded and loaded[0].epoch == epoch:
             return self._continuation(loaded, deal, first_worker)
         return self._beginning(epoch, deal, first_worker)
-
-    def _is_counting_shuffled_epochs(self) -> bool:
-        return bool(self._shared.chosen_epoch == _UNSET) and self._reader.settings.shuffle is not None
 
     def _check_lightning(self, fit: Fit, deal: Deal, loaded: list[Checkpoint]) -> None:
         """Lightning counts an epoch's batches itself."""
@@ -313,7 +263,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):  # type: ignore[misc]
 
     def _goes_on_by_itself(self) -> bool:
         """Whether the state after a pass is the start of the next. A `StatefulDataLoader` takes that step itself."""
-        return bool(self._shared.chosen_epoch == _UNSET) and self._callers().batch_size is None
+        return self._shared.counts_passes and self._callers().batch_size is None
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next pass go on from a state of this class, or of a `StatefulDataLoader` with any workers."""
