@@ -44,6 +44,11 @@ def unescape_id(key: str) -> str:
     return "/".join([*(".." if folder == "%2E%2E" else folder for folder in folders), last.replace("%2E", ".")])
 
 
+def name_key(id: str) -> str:
+    """Return an id as it is read from a tar shard. Ids with one key cannot be told apart there."""
+    return unescape_id(clean_name(id))
+
+
 def member_suffix(field: str, ext: str) -> str:
     """Return what follows the key and its dot in a tar shard."""
     return field if not ext or field == ext or field.endswith(f".{ext}") else f"{field}.{ext}"

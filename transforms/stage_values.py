@@ -15,7 +15,7 @@ from tarloom import columns, packing
 from tarloom.batches import SampleBatch, name_keys
 from tarloom.hashing import raw, seeded_hash
 from tarloom.model import CHUNK_SHIFT, Fault, Sample
-from tarloom.names import unescape_id
+from tarloom.names import name_key
 from tarloom.runtime.shuffle import Keyed
 from tarloom.samples.unchanged import hash_values, restore_unchanged
 from tarloom.samples.values import Stager
@@ -90,7 +90,7 @@ class _ChooseBounds(beam.CombineFn):
         return []
 
     def add_input(self, ranked: _Ranked, samples: SampleBatch) -> _Ranked:
-        drawn = [(seeded_hash("bounds", id), raw(unescape_id(id))) for id in columns.to_texts(samples["id"])]
+        drawn = [(seeded_hash("bounds", id), raw(name_key(id))) for id in columns.to_texts(samples["id"])]
         return self.merge_accumulators([ranked, drawn])
 
     def merge_accumulators(self, lists: Iterable[_Ranked]) -> _Ranked:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tarloom import columns, packing
@@ -15,7 +16,7 @@ from tarloom.batches.schemas import MemberColumn, MemberColumns
 from tarloom.columns import Array, Ints, Mask
 from tarloom.hashing import raw
 from tarloom.model import Chunk, Facts, Member
-from tarloom.names import unescape_id
+from tarloom.names import name_key
 
 Columns = Mapping[str, Array | NDArray[Any]]
 
@@ -202,5 +203,6 @@ def facts_columns(facts: Sequence[Facts | None]) -> dict[str, Array]:
 
 def name_keys(ids: Array) -> Array:
     """Return the ids in a form that is equal for those that would share a name in a tar shard."""
-    rows = np.flatnonzero(columns.contains(ids, b"%2E"))
-    return columns.replaced(ids, rows, columns.from_texts(map(unescape_id, columns.to_texts(ids.take(rows)))))
+    has_prefix = columns.to_mask(pc.or_(pc.starts_with(ids, "/"), pc.starts_with(ids, "./")))
+    rows = np.flatnonzero(has_prefix | columns.contains(ids, b"//") | columns.contains(ids, b"%2E"))
+    return columns.replaced(ids, rows, columns.from_texts(map(name_key, columns.to_texts(ids.take(rows)))))

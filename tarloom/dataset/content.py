@@ -21,11 +21,12 @@ from tarloom.formats.cells import PayloadReader, facts_of, probe_for
 from tarloom.formats.stored import Cell, Kind, Payload, pieces_of
 from tarloom.formats.tfrecord.layouts import layout_field_name, layout_fields
 from tarloom.hashing import Buffer, raw
-from tarloom.model import FieldInfo, Rejection
+from tarloom.model import FieldInfo, Rejection, is_list_type
 from tarloom.payloads.content import Content, GzippedContent, Span
 from tarloom.specs import Limits
 
 _MAX_HASHED_WHOLE = 1 << 20
+_SPELT_AS_TEXT = ("int", "float", "bool", "json")
 
 
 class Contents:
@@ -33,6 +34,12 @@ class Contents:
 
     def __init__(self, manifest: Manifest, other: Manifest, limits: Limits) -> None:
         self._fields, self._limits = manifest.fields, limits
+        # The text "1.5" has the bytes of the number 1.5, and is another value.
+        self._became_text = {
+            name
+            for name, field in manifest.fields.items()
+            if name in other.fields and _item_type(field) == "text" and _item_type(other.fields[name]) in _SPELT_AS_TEXT
+        }
         # Where the other dataset holds decoded pixels, so must this one.
         self._layout_names: dict[str, str] = {}
         if other.layout:
@@ -53,10 +60,16 @@ class Contents:
         type = field_type(probe.type)
         as_array = type.has_array and (kind[0] in self._layout_names or type.storage is Storage.TENSOR)
         is_as_stored = not (as_array or _is_packed(probe) or type.storage in (*NUMBERS, Storage.LIST))
+        if kind[0] in self._became_text:
+            return (_hash(itertools.chain([b"\0text"], _content(cell, field, probe, as_array))) for cell in cells)
         if is_as_stored and _are_short_bytes(cells):
             marks = itertools.repeat(codecs.BOM_UTF8)
             return map(hash, map(bytes.removeprefix, cells, marks) if type.has_keys else cells)  # type: ignore[arg-type]
         return (_hash(_content(cell, field, probe, as_array)) for cell in cells)
+
+
+def _item_type(field: FieldInfo) -> str:
+    return field_type(field.type).item_type.name if is_list_type(field.type) else field.type
 
 
 def _are_short_bytes(cells: Sequence[Any]) -> bool:

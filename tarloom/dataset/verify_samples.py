@@ -24,7 +24,7 @@ from tarloom.formats.dali import index_bytes
 from tarloom.formats.energon import offsets_bytes
 from tarloom.formats.stored import Kind, StoredBatch
 from tarloom.hashing import seeded_hash
-from tarloom.model import Facts, FieldInfo, Shard
+from tarloom.model import Facts, FieldInfo, Shard, is_list_type, items_of
 from tarloom.runtime.stats import MAX_FIELDS, MAX_VARIANTS
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order, read, stream
@@ -214,6 +214,10 @@ class _Checker:
 def _field_faults(facts: Facts, field: FieldInfo) -> Iterator[str]:
     if facts.fault:
         yield facts.fault.detail
+        return
+    if is_list_type(facts.type):  # The manifest has the dtype and the shape of the items.
+        for number, item in enumerate(items_of(facts.value)):
+            yield from (f"item {number}: {fault}" for fault in _field_faults(item.facts, field))
         return
     if field.classes and not 0 <= facts.value < len(field.classes):
         yield f"expected a class from 0 to {len(field.classes) - 1}, found {facts.value}"

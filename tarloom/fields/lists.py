@@ -81,12 +81,17 @@ def _places(file: BinaryIO, size: int) -> Iterator[tuple[str, int, int]]:
                 stem, _, ext = entry.name.rpartition(".")
                 if stem.rpartition(".")[2] == str(number) and entry.isreg() and end <= size:
                     yield ext, entry.offset_data, entry.size
-                elif (number, ext, entry.size) != (0, EMPTY_EXTENSION, len(EMPTY)):
+                elif (number, ext, entry.size) != (0, EMPTY_EXTENSION, len(EMPTY)) or not _is_empty(tar, entry):
                     raise tarfile.ReadError(f"item {number} is missing or cut short")
             if size - end >= BLOCK:
                 raise tarfile.ReadError("the header of an item is damaged")
     except tarfile.TarError as error:
         raise Rejection("bad_payload", f"expected a list, found: {error}") from None
+
+
+def _is_empty(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> bool:
+    file = tar.extractfile(entry) if entry.isreg() else None
+    return file is not None and file.read() == EMPTY
 
 
 class ListOf(FieldType[Any]):
@@ -136,6 +141,8 @@ class ListOf(FieldType[Any]):
     def from_value(self, value: Any) -> bytes:
         if not isinstance(value, list) or (value and not self.is_value):
             raise Rejection("bad_payload", f"expected {self.name}, found {quote(as_text(value), 40)}")
+        if None in value and not self.item.has_keys:  # Only JSON has a null. As text, it would become a word.
+            raise Rejection("bad_payload", f"item {value.index(None)}: expected {self.item.name}, found null")
         return joined((self.item.default_extension, self.item.from_value(item)) for item in value)
 
     def from_stored(self, values: Iterable[Any], extensions: Iterable[str] = ()) -> bytes:

@@ -69,6 +69,8 @@ def as_array(value: Any) -> NDArray[Any]:
     array: NDArray[Any] = np.asanyarray(value)
     if array.dtype.hasobject and array is not value:
         raise TypeError("it is not an array, and does not convert to one of numbers or text")
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise TypeError("its masked values would be stored as if they were real. Replace them with .filled(value)")
     return array
 
 

@@ -23,6 +23,11 @@ def is_exact_as_float(number: int) -> bool:
     return abs(number) < 2**1023 and float(number) == number
 
 
+def float_text(number: float) -> str:
+    """Spell a float as JSON. Infinity is a number too large for a double. Only NaN has no valid form."""
+    return json.dumps(number).replace("Infinity", "1e999")
+
+
 class _Scalar(FieldType[object]):
     reads_whole = is_value = True
 
@@ -59,7 +64,7 @@ class Float(_Scalar):
     def encode(self, value: Any, ext: str) -> bytes:
         if isinstance(value, numbers.Integral) and not is_exact_as_float(int(value)):
             raise ValueError("a float cannot hold it exactly")
-        return json.dumps(float(value)).encode()
+        return float_text(float(value)).encode()
 
 
 class Bool(_Scalar):

@@ -22,6 +22,8 @@ def is_same(a: Any, b: Any) -> bool:
         return list(a) == list(b) and all(is_same(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
+    if isinstance(a, float):  # Unlike `==`, this takes NaN for itself, and tells -0.0 from 0.0.
+        return bool(a.hex() == b.hex())
     return bool(a == b)
 
 

@@ -18,6 +18,7 @@ from tarloom.fields import npy
 from tarloom.fields.codec import decode_field
 from tarloom.fields.lists import payloads_of
 from tarloom.fields.moments import has_moments, moments_of, statistics
+from tarloom.fields.numbers import float_text
 from tarloom.fields.probe import Probe
 from tarloom.fields.registry import field_type, is_gzipped, type_by_extension
 from tarloom.formats.stored import Cell, Payload, Unread
@@ -89,6 +90,8 @@ def as_file(cell: Cell, ext: str) -> tuple[str, Payload]:
         return ext, cell
     if isinstance(cell, np.ndarray):
         return "npy", npy.dumps(cell)
+    if type(cell) is float:
+        return "json", float_text(cell).encode()
     return "cls" if type(cell) is int else "json", json.dumps(cell).encode()
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tarloom import columns
 from tarloom.batches import SampleBatch
 from tarloom.columns import Array
 from tarloom.dataset.companions import added_layers, layer_manifest, overlaid
@@ -18,7 +19,7 @@ from tarloom.dataset.files import locate
 from tarloom.dataset.index.build import BuiltParts
 from tarloom.dataset.index.layout import GROUP, VERSION, Page, group_count
 from tarloom.dataset.index.reader import BadIndex, PartReader
-from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.dataset.shards import stat_shard
 from tarloom.errors import TarloomWarning
 from tarloom.hashing import id_hash, raw
@@ -85,8 +86,14 @@ class DatasetIndex:
         return starts, stops, hashes
 
     def find(self, id: str) -> int | None:
-        """Return the position of the sample with this id."""
-        wanted = raw(id)
+        """Return the position of the sample with this id, as it is read or as it was given to the job."""
+        position = self._find(raw(id))
+        if position is not None:
+            return position
+        (stored,) = format_of(self._manifest).stored_ids(columns.from_texts([id])).to_pylist()
+        return None if stored == raw(id) else self._find(stored)
+
+    def _find(self, wanted: bytes) -> int | None:
         for position in self._positions_with_hash(id_hash(wanted)):
             number, row = self.locate(position)
             ids = self._with_part(number, partial(PartReader.ids, group=row // GROUP))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tarloom import columns, packing
@@ -21,7 +20,6 @@ from tarloom.formats.webdataset.reader import WebDatasetReader
 from tarloom.formats.webdataset.tar_blocks import layout_of, pax_members, tar_pieces
 from tarloom.formats.webdataset.tar_names import Entries, ShardNames, naming_faults, warn_of_names
 from tarloom.model import Fault, Shard, is_list_type
-from tarloom.names import clean_name
 from tarloom.runtime.stats import Stats
 from tarloom.storage.blob import Blob
 from tarloom.storage.compression import CompressedWriter
@@ -103,11 +101,11 @@ class WebDataset(Format):
         members = samples.members
         if is_list.any():
             members = _with_item_offsets(members, order, firsts, targets - np.repeat(bounds[:-1], np.diff(firsts)))
-        ids = _ids_as_read(samples["id"])
+        ids = name_keys(samples["id"])
         return Places(ids, np.diff(starts), order, offsets, sizes, forms, keeps_gzip=True, members=members)
 
     def stored_ids(self, ids: Array) -> Array:
-        return _ids_as_read(ids)
+        return name_keys(ids)
 
     def index_files(self, shards: Sequence[Shard]) -> dict[str, bytes]:
         return shard_lists(shards) | energon.metadata_files(shards) | {CARD: dataset_card(shards)}
@@ -128,10 +126,3 @@ def _with_item_offsets(members: MemberBatch, order: Ints, firsts: Ints, offsets:
     )
     packed = columns.binary(map(packing.pack, values))
     return members.with_columns(value=columns.replaced(members["value"], order[rows], packed))
-
-
-def _ids_as_read(ids: Array) -> Array:
-    """Return the ids that a reader gets back from the members' names."""
-    has_prefix = columns.to_mask(pc.or_(pc.starts_with(ids, "/"), pc.starts_with(ids, "./")))
-    rows = np.flatnonzero(has_prefix | columns.contains(ids, b"//"))
-    return name_keys(columns.replaced(ids, rows, columns.from_texts(map(clean_name, columns.to_texts(ids.take(rows))))))

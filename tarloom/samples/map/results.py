@@ -82,10 +82,11 @@ def _encode_result(sample: Loaded, values: Any, options: MapOptions) -> Result:
     new_id = _new_id(sample.id, values.get("__key__"), None if "id" in sample.values else fields.pop("id", None))
     members: list[NewMember | str] = [name for name in sample.kinds if name not in sample.values and name not in fields]
     for field, value in fields.items():
-        if value is not None:
-            # A value that was left alone keeps its bytes, so a JPEG is not encoded twice.
-            is_kept = field in sample.values and is_same(value, sample.values[field])
-            members.append(field if is_kept else _encode_value(sample, field, value, options))
+        # A value that was left alone keeps its bytes, so a JPEG is not encoded twice, and JSON's null is not removed.
+        if field in sample.values and is_same(value, sample.values[field]):
+            members.append(field)
+        elif value is not None:
+            members.append(_encode_value(sample, field, value, options))
     if not members:
         raise DataError(NO_FIELDS)
     return Result(new_id, split or None, members)

@@ -5,7 +5,6 @@ Each function returns a member for each value, with `ext`, `size`, `data` and wh
 
 import io
 import itertools
-import json
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from tarloom.batches import MemberBatch
 from tarloom.columns import Array, Ints
 from tarloom.fields.base import Storage
 from tarloom.fields.lists import LIST_EXTENSION, joined
+from tarloom.fields.numbers import float_text
 from tarloom.fields.registry import field_type, suggested_type, type_by_extension
 from tarloom.formats.parquet.arrow_types import json_text
 from tarloom.hashing import raw
@@ -109,14 +109,14 @@ def scalars(numbers: NDArray[Any], hint: Hint) -> MemberBatch:
 
 
 def _float_texts(numbers: NDArray[Any]) -> Array:
-    """Spell floats as `json.dumps` does. msgspec is ten times as fast, and agrees on those without an exponent."""
+    """Spell floats as `float_text` does. msgspec is ten times as fast, and agrees on those without an exponent."""
     with np.errstate(invalid="ignore"):  # For a signalling NaN.
         doubles = numbers.astype(np.float64)
     data = np.frombuffer(msgspec.json.encode(numbers.tolist()), np.uint8)
     stops = np.append(np.flatnonzero(data == ord(",")), len(data) - 1)[: len(numbers)]
     texts, sizes = columns.substrings(data, np.append(1, stops + 1)[:-1], stops), np.abs(doubles)
     rows = np.flatnonzero(~((sizes == 0) | ((sizes >= 1e-4) & (sizes < 1e16))))
-    return columns.replaced(texts, rows, columns.from_texts(map(json.dumps, numbers[rows].tolist())))
+    return columns.replaced(texts, rows, columns.from_texts(map(float_text, numbers[rows].tolist())))
 
 
 def arrays(flat: NDArray[Any], shapes: Ints, hint: Hint) -> MemberBatch:

@@ -123,7 +123,8 @@ def test_numbers_have_the_text_and_the_value_that_python_gives_each(tmp_path, dt
         numbers = np.concatenate((numbers, np.array(edges).astype(dtype), (1 / np.arange(1, 20_000, 99)).astype(dtype)))
     found = scanned(tmp_path, {"n": numbers})
     expected = [json.dumps(number).encode() for number in numbers.tolist()]
-    assert found.payloads == expected == [json.dumps(member.facts.value).encode() for member in found.members]
+    assert [json.dumps(member.facts.value).encode() for member in found.members] == expected
+    assert found.payloads == [text.replace(b"Infinity", b"1e999") for text in expected]  # That is valid JSON.
 
 
 def test_names_of_fields(tmp_path):
