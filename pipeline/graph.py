@@ -112,7 +112,7 @@ def read_samples(
     # A table that lists a file for each split may call them otherwise than the folders do.
     named_splits = config.heeds_input_splits and not any(map(_gives_splits, config.tables))
     regroup = RegroupById(config.members.on_duplicate, named_splits=named_splits, ledger=ledger)
-    samples: PCollection[SampleBatch] = members | regroup
+    samples: PCollection[SampleBatch] = members | regroup.with_earlier_splits(listing.earlier_splits)
     return samples
 
 

@@ -18,6 +18,7 @@ from tarloom.pipeline.inherited import with_buckets, with_split_seed
 from tarloom.pipeline.recipe import recipe_of
 from tarloom.runtime.stored_list import store_if_long
 from tarloom.runtime.workspace import Workspace
+from tarloom.samples.named_splits import EarlierSplits
 from tarloom.sources.chunks import list_input, splits_among
 from tarloom.sources.locate import expand_braces, files_named, split_lists
 from tarloom.sources.origins import Origin
@@ -47,6 +48,8 @@ class Listing:
     """The config before it inherited from those."""
     code_hash: str | None = None
     """The hash of the code of `map`, frozen like the inputs."""
+    earlier_splits: EarlierSplits | None = None
+    """Those of the dataset that the chunks are appended to."""
 
     @classmethod
     @snapshot()
@@ -101,6 +104,12 @@ class Listing:
         chunks = [chunk.replace(split=chunk.split or splits.get(chunk.url)) for chunk in self.chunks]
         sources = {name: source._with_splits(splits) for name, source in self.sources.items()}
         return replace(self, chunks=chunks, sources=sources)
+
+    def after(self, earlier: EarlierSplits) -> Self:
+        """Return the listing for an append to a dataset with these splits."""
+        return replace(
+            self, sources={name: own.after(earlier) for name, own in self.sources.items()}, earlier_splits=earlier
+        )
 
     def for_graph(self, workspace: Workspace) -> Self:
         """Put the long lists into files, if the graph may be sent to a cluster."""

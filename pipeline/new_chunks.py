@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from apache_beam.pvalue import PBegin
 
-from tarloom.dataset.manifest import Change, Manifest
+from tarloom import columns
+from tarloom.dataset.index import DatasetIndex
+from tarloom.dataset.manifest import Change, Manifest, format_of
 from tarloom.dataset.recipe import InputIndex, inputs_of
 from tarloom.errors import ConfigError, DataError
 from tarloom.model import Chunk
@@ -17,9 +19,11 @@ from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.unread import continuing, has_read
+from tarloom.samples.named_splits import EarlierSplits
 from tarloom.storage import urls
 from tarloom.transforms.ledger import Ledger
 from tarloom.transforms.stored.known import CheckNewIds
+from tarloom.transforms.stored.shards import OldSamples
 from tarloom.transforms.write_shards import AppendShards
 from tarloom.wording import bullets, plural
 
@@ -49,7 +53,16 @@ def append_new_chunks(driver: Driver, listing: Listing) -> Result:
             samples = samples | map_step(new, ledger) | CheckNewIds(old, ledger)
         samples | AppendShards(config.output, config.max_rejected, warnings, recipe.config, ledger)
 
-    return driver.run(new, graph, old.manifest, request)
+    return driver.run(new.after(_earlier_splits(old)), graph, old.manifest, request)
+
+
+def _earlier_splits(old: OldSamples) -> EarlierSplits:
+    """Look at the first ids of each split."""
+    manifest, ids = old.manifest, {}
+    for split, shard in {shard.split: shard for shard in reversed(manifest.shards)}.items():
+        first = next(iter(DatasetIndex(old.folder, manifest, [shard]).ids(0)), columns.binary(()))
+        ids[split] = format_of(manifest).original_ids(first)
+    return EarlierSplits.of(ids)
 
 
 def only_chunks(listing: Listing, is_kept: Callable[[Chunk], bool]) -> Listing:

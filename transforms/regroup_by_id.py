@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from apache_beam.pvalue import AsIter, AsSingleton, TaggedOutput
@@ -14,7 +14,7 @@ from tarloom.errors import ConfigError
 from tarloom.model import CHUNK_SHIFT
 from tarloom.runtime.partitions import Found
 from tarloom.runtime.shuffle import Keyed, decode
-from tarloom.samples.named_splits import SplitCensus, with_named_splits
+from tarloom.samples.named_splits import EarlierSplits, SplitCensus, with_named_splits
 from tarloom.samples.regroup import regroup
 from tarloom.sources.dotted_names import DotCensus
 from tarloom.sources.split_names import SplitPath
@@ -44,6 +44,12 @@ class RegroupById(Transform[Members, Samples]):
         if on_duplicate not in get_args(OnDuplicate):
             raise ConfigError(f"on_duplicate can be reject, first, last or fail, not {on_duplicate!r}")
         self._on_duplicate, self._named_splits, self._ledger = on_duplicate, named_splits, ledger
+        self._earlier: EarlierSplits | None = None
+
+    def with_earlier_splits(self, earlier: EarlierSplits | None) -> Self:
+        """For an append: judge the names of splits together with those that the dataset has."""
+        self._earlier = earlier
+        return self
 
     def expand(self, members: Members) -> Samples:
         branch, held, found = Branch(members, self._ledger), [], []
@@ -59,7 +65,7 @@ class RegroupById(Transform[Members, Samples]):
             found.append(AsIter(own_found))
         start = impulse(members.pipeline, "Sum")
         branch.posting.found, splits = branch.apply(
-            start, "SumFound", _SumFn(), Found, *found, splits=dict[SplitPath, str]
+            start, "SumFound", _SumFn(self._earlier), Found, *found, splits=dict[SplitPath, str]
         )
         (sent,) = branch.apply(flatten("Held", held), "Send", _SendFn(), Keyed, branch.partition_count())
         join = _RegroupFn(self._on_duplicate, self._named_splits)
@@ -99,6 +105,9 @@ class _HoldFn(Step):
 
 
 class _SumFn(Step):
+    def __init__(self, earlier: EarlierSplits | None) -> None:
+        self._earlier = earlier
+
     def process(self, _: bytes, *parts: Iterable[_Seen]) -> Iterator[Any]:
         total = _Seen()
         for seen in itertools.chain(*parts):
@@ -106,7 +115,7 @@ class _SumFn(Step):
             total.splits.merge(seen.splits)
             total.dots.merge(seen.dots)
         total.dots.check()
-        yield TaggedOutput("splits", total.splits.splits())
+        yield TaggedOutput("splits", total.splits.splits(self._earlier))
         yield total.found
 
 

@@ -60,7 +60,7 @@ def verify(folder: Folder, manifest: Manifest, *, deep: bool) -> Verification:
         )
     elif read_manifest(folder) == manifest:  # Other readers see only the latest version.
         _check_for_readers(folder, manifest, found)
-    miscount = _count_fault(manifest)
+    miscount = count_fault(manifest)
     if deep:
         found.inconsistent = sample_faults(folder, manifest, skipped=set(found.damaged))
         miscount = miscount or _lists_fault(folder, manifest)
@@ -167,7 +167,7 @@ def _without_numbers(name: str) -> str:
     return re.sub(r"\d+", "0", name)
 
 
-def _count_fault(manifest: Manifest) -> str | None:
+def count_fault(manifest: Manifest) -> str | None:
     read, *outcomes = (manifest.counts.get(name, 0) for name in COUNTS[:5])
     if read != sum(outcomes):
         return f"members_read is {read:,}, but the other member counts add up to {sum(outcomes):,}"

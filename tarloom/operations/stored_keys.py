@@ -17,7 +17,7 @@ from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import Shard
 from tarloom.operations.rows import Outline
 from tarloom.runtime.stats import FieldUsage
-from tarloom.samples.dedupe import content_keys, setting_of
+from tarloom.samples.dedupe import content_keys, setting_of, with_stored_rank
 from tarloom.sources.keys import Key
 from tarloom.sources.settings import Needs
 from tarloom.wording import quote
@@ -62,7 +62,7 @@ class StoredKeys(NamedTuple):
             ]
             if found:
                 digests, ids = map(columns.binary, zip(*found, strict=True))
-                yield Batch.of(key=digests, position=np.full(len(found), -1), id=ids)
+                yield with_stored_rank(Batch.of(key=digests, position=np.full(len(found), -1), id=ids), shard.split)
 
 
 def _obstacle(manifest: Manifest, key: Key) -> str | None:

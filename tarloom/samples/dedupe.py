@@ -10,15 +10,18 @@ from tarloom import columns
 from tarloom.batches import Batch, SampleBatch
 from tarloom.batches.lineage import Lineage, changed_lineages
 from tarloom.columns import Array
+from tarloom.errors import DataError
 from tarloom.model import Fault
 from tarloom.runtime.stats import FieldUsage, Stats
 from tarloom.samples.comparing import joint_keys, payload_hash
 from tarloom.samples.splits import Splitter, held_out
 from tarloom.sources.examine import content_hash
 from tarloom.sources.keys import Key
+from tarloom.sources.split_names import is_training
+from tarloom.wording import quote_some
 
 _SETTING_SIZE = 4
-_STORED, _HELD_OUT, _TRAINING = range(3)
+_STORED_HELD_OUT, _STORED_TRAINING, _HELD_OUT, _TRAINING = range(4)
 """The lowest rank wins. A sample that a dataset already has cannot give way."""
 
 
@@ -61,14 +64,16 @@ def with_keys(samples: SampleBatch, keys: Sequence[Key], stats: Stats, splitter:
     return samples.with_columns(key=keys_by_row, rank=np.where(is_held_out, _HELD_OUT, _TRAINING), lineage=lineage)
 
 
+def with_stored_rank(keys: Batch, split: str) -> Batch:
+    """Add the `rank` to the keys of samples that a dataset has in this split."""
+    return keys.with_columns(rank=np.full(len(keys), _STORED_TRAINING if is_training(split) else _STORED_HELD_OUT))
+
+
 def first_of_each_key(batches: Iterable[Batch]) -> Batch:
     """Return the `key`, `rank`, `position` and `id` of each key's winner. Memory follows the keys, not the samples."""
     firsts: list[Batch] = []
     for samples in batches:
-        ranked = (
-            samples if isinstance(samples, SampleBatch) else samples.with_columns(rank=np.full(len(samples), _STORED))
-        )
-        rows = Batch.concat([*firsts, Batch(ranked.table.select(["key", "rank", "position", "id"]).drop_null())])
+        rows = Batch.concat([*firsts, Batch(samples.table.select(["key", "rank", "position", "id"]).drop_null())])
         order = pc.sort_indices(rows.table, [(name, "ascending") for name in ("rank", "position", "id")])
         rows = rows.take(order)
         firsts = [rows.take(columns.first_rows(*columns.codes_of(rows["key"])))]
@@ -77,8 +82,17 @@ def first_of_each_key(batches: Iterable[Batch]) -> Batch:
 
 def drop_duplicates(samples: SampleBatch, firsts: Batch, stats: Stats) -> tuple[SampleBatch, Batch]:
     """Return the samples that stay, and the `id` of each other one with the id that is `kept` for it."""
-    kept_ids = firsts["id"].take(pc.index_in(samples["key"], firsts["key"]))
+    winners = pc.index_in(samples["key"], firsts["key"])
+    kept_ids = firsts["id"].take(winners)
     is_duplicate = columns.to_mask(pc.not_equal(samples["id"], kept_ids))
+    is_in_training = columns.to_mask(pc.equal(firsts["rank"].take(winners), _STORED_TRAINING))
+    if (is_lost := is_duplicate & is_in_training & (samples.numbers("rank") == _HELD_OUT)).any():
+        new, old = (quote_some(columns.to_texts(ids.filter(is_lost)), 3) for ids in (samples["id"], kept_ids))
+        raise DataError(
+            f"dedupe: new held-out samples such as {new} are copies of the dataset's training samples {old}. To hold "
+            "them out, run all chunks without --append, or first remove the training samples with --keep-history. "
+            "To give the new ones up, list them in drop_ids."
+        )
     samples = samples.without("key").without("rank")
     duplicates = samples.filter(is_duplicate)
     stats.filter_out(duplicates, "dedupe")

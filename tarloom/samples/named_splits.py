@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,6 +22,25 @@ from tarloom.wording import quote_some
 
 _NEARLY_ALL = 0.9
 _MAX_DEPTH = 3
+
+
+class EarlierSplits(NamedTuple):
+    """What the dataset that is appended to says about splits."""
+
+    splits: frozenset[str]
+    paths: frozenset[SplitPath]
+    """The splits in its samples' names."""
+
+    @classmethod
+    def of(cls, ids: Mapping[str, Array]) -> Self:
+        """Take some ids of each split. A name that only a few of them have may be a class, and does not count."""
+        paths = set[SplitPath]()
+        for own in ids.values():
+            codes, kinds = _kinds_of(own)
+            found = [kinds[code][0] for code in codes.tolist()]
+            if sum(map(bool, found)) >= _NEARLY_ALL * len(found):
+                paths.update(filter(None, found))
+        return cls(frozenset(ids), frozenset(paths))
 
 
 @dataclass
@@ -48,18 +68,29 @@ class SplitCensus:
         self.plain.update(other.plain)
         self.held_out.merge(other.held_out)
 
-    def splits(self) -> dict[SplitPath, str]:
+    def splits(self, earlier: EarlierSplits | None = None) -> dict[SplitPath, str]:
         """Return the split of each path. Stop if a folder such as `test` may be a split as well as a class."""
         total, found = self.counts.total(), divide(self.counts)
+        if earlier and not found:  # An append may bring files of one split alone.
+            found = self._beside(earlier)
         if found and (len(self.plain) > 1 or sum(map(self.counts.__getitem__, found)) >= _NEARLY_ALL * total):
             return found
-        if self.held_out.count and max(self.plain.values()) < _NEARLY_ALL * total:
+        is_like_earlier = not earlier or any(set(self.plain).intersection(path) for path in earlier.paths)
+        if self.held_out.count and not (is_like_earlier and max(self.plain.values()) >= _NEARLY_ALL * total):
             raise DataError(
                 f"Files such as {quote_some(self.held_out.examples[:3])} lie in a folder that is named for a held-out "
                 "split, but the other files are not divided into splits. If it is a split, name it with {split} in "
-                "members.pattern, or give it as an input of its own. If not, set input.ignore_splits to true."
+                "members.pattern, or give it as an input of its own. If not, set input.ignore_splits to true"
+                f"{', and run all chunks without --append' if earlier else ''}."
             )
         return {}
+
+    def _beside(self, earlier: EarlierSplits) -> dict[SplitPath, str]:
+        """Divide the members together with those of the dataset."""
+        paths = set(earlier.paths)
+        if not paths and self.plain and earlier.splits.issuperset(self.plain):
+            paths = {(split,) for split in earlier.splits}
+        return {path: split for path, split in divide(self.counts + Counter(paths)).items() if path in self.counts}
 
 
 def with_named_splits(samples: SampleBatch, by_path: Mapping[SplitPath, str]) -> SampleBatch:
@@ -97,7 +128,7 @@ def _lacks_split(members: MemberBatch) -> Mask:
 def _kinds_of(names: Array) -> tuple[Ints, list[tuple[SplitPath, str | None]]]:
     """Return a code for each name, and for each code the splits in it and that of its first plain folder."""
     letters = columns.offsets_and_bytes(names)[1].tobytes().lower()
-    if not any(word in letters for word in (b"train", b"test", b"val", b"dev", b"ldout")):  # The usual case.
+    if not any(word in letters for word in (b"train", b"test", b"val", b"dev", b"held", b"hold")):  # The usual case.
         return np.zeros(len(names), np.int64), [((), None)]
     folders, files = folders_and_files(names)
     codes, distinct = columns.distinct(folders)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tarloom.errors import ConfigError, DataError
-from tarloom.model import Chunk
+from tarloom.model import DEFAULT_SPLIT, Chunk
 from tarloom.sources.base import InputFormat
+from tarloom.sources.dataset import folder_of
 from tarloom.sources.detect import formats_of
 from tarloom.sources.locate import expand_braces, locate, split_lists
 from tarloom.sources.origins import Origin, origin_of_folder, origins_of_files
@@ -90,7 +91,7 @@ def list_input(
         chunks = _file_chunks(blobs, spec, [listed[blob.url] for blob in blobs])
     else:
         chunks = _found_chunks(paths, search, limits)
-        splits, chunks = splits_of_files(_named_files(chunks)), chunks[:max_chunks]
+        splits, chunks = splits_among(chunks), chunks[:max_chunks]
     if not chunks:
         raise _nothing_found(paths, search)
     if spec.id_column and not any(chunk.format in ("parquet", "tfrecord") for chunk in chunks):
@@ -100,22 +101,20 @@ def list_input(
         )
     origins = [*map(origin_of_folder, search.datasets), *origins_of_files(chunks)]
     for origin in origins:
-        splits |= origin.splits
+        # A dataset that was never divided may be one split of several, as in `shards/test/*.tar`.
+        is_divided = any(shard.split != DEFAULT_SPLIT for shard in origin.manifest.shards)
+        splits |= {url: split for url, split in origin.splits.items() if is_divided or url not in splits}
     stamped = with_stamps([chunk.blob for chunk in chunks])
     chunks = [chunk.replace(index=n, blob=stamped[n], split=splits.get(chunk.url)) for n, chunk in enumerate(chunks)]
     return ListedInput(chunks, sorted(search.passed_over), origins)
 
 
-def _named_files(chunks: Iterable[Chunk]) -> list[str]:
-    """Return the URLs whose names may say a split. A dataset has its own."""
-    return [chunk.url for chunk in chunks if chunk.format != "dataset"]
-
-
 def splits_among(chunks: Sequence[Chunk], other_urls: Iterable[str] = ()) -> dict[str, str]:
     """Return the splits that the chunks of several inputs are named for, as they would be in one."""
-    named = _named_files(chunks)
-    found = splits_of_files([*named, *other_urls])
-    return {url: found[url] for url in named if url in found}
+    # A dataset goes by the name of its folder. Splits that it has itself outrank that name.
+    named = {c.url: urls.public(folder_of(c).url) if c.format == "dataset" else c.url for c in chunks}
+    found = splits_of_files([*named.values(), *other_urls])
+    return {url: found[name] for url, name in named.items() if name in found}
 
 
 def _found_chunks(paths: list[str], search: Search, limits: Limits) -> list[Chunk]:

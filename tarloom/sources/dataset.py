@@ -76,7 +76,7 @@ class DatasetSource(RecordSource):
     @classmethod
     def read(cls, scan: RecordScan, split: Split | None) -> Iterator[MemberBatch]:
         chunk, (shard, _, version, has_splits, traced) = scan.chunk, msgspec.structs.astuple(_detail_of(scan.chunk))
-        folder = _folder_of(chunk)
+        folder = folder_of(chunk)
         manifest = read_outline(folder, *version)
         layer = layer_manifest(manifest, shard)
         fields = format_of(layer).stored_fields(layer.fields)
@@ -130,7 +130,7 @@ def dataset_chunks(folder: Folder, manifest: Manifest) -> list[Chunk]:
     ]
 
 
-def _folder_of(chunk: Chunk) -> Folder:
+def folder_of(chunk: Chunk) -> Folder:
     url = chunk.blob.usual_url
     for _ in _detail_of(chunk).shard.path.split("/"):
         url = urls.parent(url)

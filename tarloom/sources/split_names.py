@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tarloom.model import DEFAULT_SPLIT
 
-MAY_NAME_SPLIT = "(?i)train|test|val|dev|h[eo]ldout"
+MAY_NAME_SPLIT = "(?i)train|test|val|dev|h[eo]ld[-_ ]?out"
 """A regex that finds every name with a split in it, and some others."""
 
 _SPLIT = re.compile(
-    r"(train(?:ing|val)?|test(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?|h[eo]ldout)(?:set|data)?"
+    r"(train(?:ing|val)?|test(?:ing)?|val(?:id(?:ation)?)?|minival|dev|eval(?:uation)?|h[eo]ldout)(?:set|data)?"
 )
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=train|test|val)")
 _FILLER = re.compile(r"(?:data|dataset|set|split|shard|part|chunk|batch|file|image|img|audio|video|label)s?|of|v|[a-z]")
@@ -49,7 +49,7 @@ def split_named(name: str) -> Named | None:
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", _WORD_START.sub(" ", name).lower())
+    return re.findall(r"[^\W\d_]+", re.sub(r"(h[eo]ld)[-_ ]out", r"\1out", _WORD_START.sub(" ", name).lower()))
 
 
 def divide(counts: Mapping[SplitPath, int], depth: int = 0) -> dict[SplitPath, str]:

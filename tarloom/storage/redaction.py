@@ -19,8 +19,8 @@ _CREDENTIAL = re.compile(
     # The keys of OpenAI and its kin, the Hub, GitHub, AWS and Google, and JSON web tokens.
     r"|\b(?:sk-[\w*-]{10,}|(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}|eyJ[\w-]+\.[\w-]+\.[\w-]+)"
 )
-# urllib3 quotes a request without its host: `Max retries exceeded with url: /v1?key=...`.
-_BARE_QUERY = re.compile(r"(?<=[\w/])\?[\w%.-]+=[^\s'\")]*")
+# urllib3 quotes a request without its host: `Max retries exceeded with url: /v1?key=...`. A proxy escapes it.
+_BARE_QUERY = re.compile(r"(?<=[\w/])(?:\?[\w%.-]+=|%3[Ff][\w.-]+%3[Dd])[^\s'\")]*")
 _SECRET_VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)($|_)", re.IGNORECASE)
 
 

@@ -14,6 +14,7 @@ from tarloom.dataset import files, versions
 from tarloom.dataset.files import STATE, File, Move, Publication, Unedited, locate, retired_name
 from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.manifest import MANIFEST, REPORT, Manifest
+from tarloom.dataset.verify import count_fault
 from tarloom.dataset.versions import Version, Versions
 from tarloom.errors import DataError, TarloomError
 from tarloom.hashing import fingerprint
@@ -67,7 +68,10 @@ class Commit:
         checksums |= {name: checksum_of(data) for name, data in plan.lists.items()}
         manifest.checksums = {name: checksums[name] for name in manifest.lists if name in checksums}
         try:
-            return self.planner.settle(self.begun.base, manifest, self.job)
+            manifest = self.planner.settle(self.begun.base, manifest, self.job)
+            if (base := self.begun.base) and (fault := count_fault(manifest)) and not count_fault(base):
+                raise DataError(f"Nothing was committed, since {self.planner.kind} planned wrong counts: {fault}.")
+            return manifest
         except DataError:
             Lock(self._output.folder).release(self.draft.attempt)  # Another try would end in the same way.
             raise

@@ -9,7 +9,12 @@ from click.testing import CliRunner
 
 import tarloom
 from tarloom import ConfigError, DataError
+from tarloom.dataset.folder import OutputFolder
+from tarloom.dataset.manifest import Change
 from tarloom.pipeline import add_fields, cli, log, prune, remove, restore, run, tag
+from tarloom.pipeline.versions import change_here, latest_version
+from tarloom.specs import OutputSpec
+from tarloom.transaction.plan import Plan, Planner
 from tests.changes.support import FORMATS, assert_sound, chunk, config, contents, files, secret, table
 
 
@@ -155,3 +160,18 @@ def test_an_open_reader_keeps_its_version_until_a_prune_takes_its_files(out, wri
     prune(out)
     with pytest.raises(DataError, match=r"is gone\. A takedown, prune or --overwrite"):
         list(late)
+
+
+def test_a_plan_whose_counts_do_not_fit_its_shards_is_not_committed(written, tmp_path):
+    class KeepOneShard(Planner):
+        kind = "keep-one"
+
+        def plan(self, situation):
+            return Plan(situation.next_version(Change(kind=self.kind), shards=situation.base.shards[:1]))
+
+    out = shutil.copytree(written[0] / "out", tmp_path / "out")
+    output = OutputFolder(OutputSpec(path=str(out)))
+    with pytest.raises(DataError, match="keep-one planned wrong counts: samples_written is 7"):
+        change_here(output, latest_version(output), KeepOneShard())
+    assert [each["samples"] for each in log(out)] == [5, 7, 7]
+    restore(out, 1)  # It has left no lock.

@@ -23,6 +23,7 @@ MANY = dict.fromkeys(f"web/{n}.tar" for n in range(9))
         {"coco_train.tar": None, "coco_val.tar": "val", **MANY},
         {"test/train.tar": None, "test/val.tar": "val"},
         {"train/train.tar": None, "train/car.tar": None, "test/train.tar": "test", "test/car.tar": "test"},
+        {"train/0.tar": None, "held_out/0.tar": "heldout", "hold-out.tar": "holdout", "minival.tar": "minival"},
         {"test.tar": None},
         {"test-0.tar": None, "test-1.tar": None},
         {"data-00000-of-00002.parquet": None, "data-00001-of-00002.parquet": None},

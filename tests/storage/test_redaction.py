@@ -16,6 +16,7 @@ OUTPUT = "/home/ann/my work/out"
             "retries exceeded with url: /v1/see?key=S3CRET (Caused by x)",
             "retries exceeded with url: /v1/see (Caused by x)",
         ),
+        ("no https%3A%2F%2Fhost%2Fa%3FX-Amz-Signature%3DS3CRET here", "no https%3A%2F%2Fhost%2Fa here"),
         ("files/a.jpg?X-Amz-Signature=S3CRET&b=2", "files/a.jpg"),
         ("{'Authorization': 'Bearer S3CRET', 'a': 1}", "{'Authorization': 'Bearer ***', 'a': 1}"),
         ('{"api_key": "S3CRET"}', '{"api_key": "***"}'),
