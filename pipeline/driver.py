@@ -134,6 +134,7 @@ class Driver:
                 own = Inheritance.of_output(
                     output_folder.folder, stored, only_present=not (flags.overwrite or flags.append)
                 )
+                own = own.renamed(listing.renamings, listing.replaced_inputs)
                 job = replace(job, inheritance=job.inheritance + own)
             if request and head:
                 context, job = context.changing(head.fields, has_map=bool(config.map)), job.changing(head, *request)

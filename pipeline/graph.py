@@ -10,6 +10,7 @@ from tarloom.dataset.folder import OutputFolder
 from tarloom.dataset.takedowns import Inheritance
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
+from tarloom.pipeline.earlier_ids import replacing
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
 from tarloom.pipeline.work_folders import context_for, workspace_for
@@ -191,13 +192,16 @@ class Reshard(Transform[PBegin, PCollection[dict[str, Any]]]):
     def __init__(self, config: ConfigLike, *, overwrite: bool = False) -> None:
         super().__init__()
         listing, self._overwrite = Listing.of(load_config(config)), overwrite
-        head = OutputFolder(listing.config.output).manifest() if overwrite else None
+        output = OutputFolder(listing.config.output)
+        head = output.manifest() if overwrite else None
         if head and not listing.recipe.has_made(head):
             listing.refuse_unread_output(head)
+        listing = replacing(listing, head, output.folder)
         workspace = workspace_for(listing.config, is_local_runner=False)
         self._listing = listing.for_graph(workspace)
         context = context_for(self._listing, workspace)
-        own = Inheritance.of_output(OutputFolder(listing.config.output).folder, head) if overwrite else Inheritance()
+        own = Inheritance.of_output(output.folder, head) if overwrite else Inheritance()
+        own = own.renamed(listing.renamings, listing.replaced_inputs)
         self._context = replace(context, job=replace(context.job, inheritance=context.job.inheritance + own))
 
     def expand(self, begin: PBegin) -> PCollection[dict[str, Any]]:

@@ -9,6 +9,7 @@ from tarloom.errors import ConfigError
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.config.file import ConfigLike, load_config
 from tarloom.pipeline.driver import Driver, Result, warn
+from tarloom.pipeline.earlier_ids import replacing
 from tarloom.pipeline.flags import Flags
 from tarloom.pipeline.graph import resharded
 from tarloom.pipeline.new_chunks import append_new_chunks
@@ -60,7 +61,9 @@ def run_job(config: Config, runner: Runner, flags: Flags) -> Result:
         warn(f"{driver.output.folder} has no dataset to append to, so this job writes one.")
 
     def write() -> Result:
-        return driver.run(listing, partial(resharded, overwrite=flags.overwrite), head)
+        replaced = head or (driver.output.manifest() if flags.overwrite else None)  # A dry run has not looked for it.
+        job = replacing(listing, replaced, driver.output.folder)
+        return driver.run(job, partial(resharded, overwrite=flags.overwrite), head)
 
     if head is None:
         return write()._replace(inputs=tuple(listing.summaries))

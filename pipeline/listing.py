@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from tarloom.dataset.manifest import Manifest
+from tarloom.dataset.manifest import Input, Manifest
 from tarloom.dataset.recipe import Recipe
+from tarloom.dataset.takedowns import Renaming
 from tarloom.errors import ConfigError
 from tarloom.hashing import fingerprint
 from tarloom.model import Chunk
@@ -50,6 +51,10 @@ class Listing:
     """The hash of the code of `map`, frozen like the inputs."""
     earlier_splits: EarlierSplits | None = None
     """Those of the dataset that the chunks are appended to."""
+    renamings: Sequence[Renaming] = ()
+    """How its ids differ from those under which samples were taken down from the output."""
+    replaced_inputs: Sequence[Input] = ()
+    """As in the manifest, if it replaces a dataset."""
 
     @classmethod
     @snapshot()

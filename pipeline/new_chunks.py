@@ -15,6 +15,7 @@ from tarloom.operations.append import START_ANEW, Append, check_recipe
 from tarloom.pipeline.admission import with_inherited_rules
 from tarloom.pipeline.config import Config
 from tarloom.pipeline.driver import Driver, Request, Result
+from tarloom.pipeline.earlier_ids import rejoining
 from tarloom.pipeline.graph import chosen_samples
 from tarloom.pipeline.listing import Listing
 from tarloom.pipeline.map_step import map_step
@@ -53,6 +54,7 @@ def append_new_chunks(driver: Driver, listing: Listing) -> Result:
             samples = samples | map_step(new, ledger) | CheckNewIds(old, ledger)
         samples | AppendShards(config.output, config.max_rejected, warnings, recipe.config, ledger)
 
+    new = rejoining(new, old.manifest, old.folder)
     return driver.run(new.after(_earlier_splits(old)), graph, old.manifest, request)
 
 

@@ -36,7 +36,7 @@ def continuing(driver: Driver, listing: Listing, manifest: Manifest) -> Listing:
         has_listed_names = own.config.input and own.config.input.chunk_list
         return chunks if has_listed_names else earlier.named(chunks)
 
-    return _with_chunks(listing, continued)
+    return with_chunks(listing, continued)
 
 
 def _loose_files(driver: Driver, config: Config, url: str) -> Sequence[Chunk]:
@@ -60,10 +60,10 @@ def named_as_read(listing: Listing, manifest: Manifest, output: str) -> Listing:
         stored = None if number is None else manifest.inputs[number]
         return chunk.replace(name=stored.name or plain_name(stored.url)) if stored and stored.role else chunk
 
-    return _with_chunks(listing, lambda own, role: list(map(named, own.chunks)))
+    return with_chunks(listing, lambda own, role: list(map(named, own.chunks)))
 
 
-def _with_chunks(listing: Listing, chunks_of: Callable[[Listing, str], list[Chunk]]) -> Listing:
+def with_chunks(listing: Listing, chunks_of: Callable[[Listing, str], list[Chunk]]) -> Listing:
     if not listing.sources:
         return replace(listing, chunks=chunks_of(listing, "input"))
     sources = {

@@ -203,6 +203,8 @@ class Manifest(Struct, kw_only=True):
     code: str | None = None
     """A hash of the code of the first job's `map`."""
     inputs: list[Input] = []
+    replaced_inputs: list[Input] = []
+    """The chunks that only the datasets before an `--overwrite` have read. Kept for the sake of their takedowns."""
     ancestors: list[Ancestor] = []
     history: list[Change] = []
     own_fields: dict[str, FieldInfo] | None = None

@@ -1,7 +1,7 @@
 """What was taken down, as the lists in `removed/` keep it, and how it passes from one dataset to the next."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,7 +13,7 @@ from tarloom import columns
 from tarloom.batches import SampleBatch, name_keys
 from tarloom.batches.lineage import Lineage, lineages_in
 from tarloom.columns import Array, Mask
-from tarloom.dataset.manifest import REMOVED, Ancestor, Manifest, require_manifest
+from tarloom.dataset.manifest import REMOVED, Ancestor, Input, Manifest, require_manifest
 from tarloom.errors import DataError
 from tarloom.hashing import fingerprint, raw
 from tarloom.names import unescape_id
@@ -29,6 +29,13 @@ class Content(NamedTuple):
     digest: bytes
     spared: bytes | None
     """If the sample was one of several that a `map` made of this content, their origin. The others may stay."""
+
+
+class Renaming(NamedTuple):
+    """The start that some ids had, and the one that a job gives the same samples."""
+
+    old: str
+    new: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,12 @@ class Takedowns:
         start = raw(prefix)
         contents = (Content(start + id, digest, spared and start + spared) for id, digest, spared in self.contents)
         return Takedowns(frozenset(start + id for id in self.ids), frozenset(contents)) if prefix else self
+
+    def renamed(self, renaming: Renaming) -> "Takedowns":
+        """Return the ids that have the old start, with the new one in its place."""
+        old = raw(renaming.old)
+        ids = (id.removeprefix(old) for id in self.ids if id.startswith(old))
+        return Takedowns(frozenset(ids)).prefixed(renaming.new)
 
     @cached_property
     def _id_keys(self) -> frozenset[bytes]:
@@ -142,12 +155,14 @@ class RemovedList(NamedTuple):
     folder: Folder
     name: str
     prefix: str = ""
+    renamings: tuple[Renaming, ...] = ()
 
     def read(self) -> Takedowns:
         data = self.folder.read(self.name)
         try:
             if data is not None:
-                return Takedowns.parse(data).prefixed(self.prefix)
+                listed = Takedowns.parse(data).prefixed(self.prefix)
+                return Takedowns.union([listed, *map(listed.renamed, self.renamings)]) if self.renamings else listed
         except (ValueError, LookupError, TypeError, AttributeError):
             pass
         raise DataError(
@@ -162,6 +177,8 @@ class Inheritance:
 
     lists: tuple[RemovedList, ...] = ()
     ancestors: tuple[Ancestor, ...] = ()
+    replaced_inputs: tuple[Input, ...] = ()
+    """As in the manifest, if the job replaces a dataset."""
 
     @classmethod
     def of_output(cls, folder: Folder, head: Manifest | None, *, only_present: bool = False) -> Self:
@@ -180,7 +197,13 @@ class Inheritance:
         return cls(tuple(lists), (Ancestor(place_of(folder), version.first_job, prefix, is_traced), *earlier))
 
     def __add__(self, other: "Inheritance") -> "Inheritance":
-        return Inheritance(self.lists + other.lists, tuple(dict.fromkeys(self.ancestors + other.ancestors)))
+        ancestors = tuple(dict.fromkeys(self.ancestors + other.ancestors))
+        return Inheritance(self.lists + other.lists, ancestors, self.replaced_inputs + other.replaced_inputs)
+
+    def renamed(self, renamings: Sequence[Renaming], replaced_inputs: Sequence[Input]) -> "Inheritance":
+        """Return the output's lists for a job that gives some of their samples other ids."""
+        lists = tuple(each._replace(renamings=tuple(renamings)) for each in self.lists)
+        return Inheritance(lists, self.ancestors, tuple(replaced_inputs))
 
     def takedowns(self) -> Takedowns:
         return Takedowns.union(each.read() for each in self.lists)

@@ -33,6 +33,7 @@ def with_inheritance(plan: Plan, situation: Situation) -> Plan:
         manifest,
         files=list(dict.fromkeys([*manifest.files, *kept, *plan.lists])),
         checksums=manifest.checksums | {name: head.checksums[name] for name in kept if head and name in head.checksums},
+        replaced_inputs=[*manifest.replaced_inputs, *job.inheritance.replaced_inputs],
         ancestors=list(dict.fromkeys([*manifest.ancestors, *job.inheritance.ancestors])),
     )
     return plan

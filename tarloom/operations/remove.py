@@ -26,7 +26,7 @@ from tarloom.samples.usage import check_usage
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import checksum_of, stream
 from tarloom.transaction.plan import Plan, Planner, Rewrite, Situation
-from tarloom.wording import plural, quote_some
+from tarloom.wording import plural, quote, quote_some
 
 MAX_NAMED_IDS = 100
 
@@ -48,6 +48,8 @@ class Remove(Planner):
         selections = {each.files: each for each in totals if isinstance(each, Selection)}
         in_base = _selections_in(base, selections)
         count = sum(len(selection.rows) for _, selection in in_base)
+        if self.unwanted.is_takedown:
+            _refuse_shared_ids(selection for _, selection in in_base)
         if count == base.samples:
             raise DataError(
                 f"That would remove all {plural(count, 'sample')}, so nothing was. Delete the folder instead."
@@ -127,6 +129,18 @@ class Remove(Planner):
 def _nothing(base: Manifest, change: Change) -> Plan:
     """Return a plan that only tells the user what was found. Its change has no key, since it is not made."""
     return Plan(replace(base, history=[*base.history, change]), is_empty=True)
+
+
+def _refuse_shared_ids(selections: Iterable[Selection]) -> None:
+    """Stop if one sample has an id that another had before a `map`. A ban of that id would take both."""
+    first_ids: dict[bytes, bytes] = {}
+    for id, first in sorted(pair for each in selections for pair in each.first_ids):
+        if first_ids.setdefault(id, first) != first:
+            raise DataError(
+                f"Nothing was removed. A map has given ids anew, so that {quote(columns.text(id))} stands for two "
+                f"samples: those that came as {quote_some(map(columns.text, (first_ids[id], first)))}. Run the job "
+                "with --overwrite and the unwanted samples in drop_ids, or with a map whose ids no input has."
+            )
 
 
 def _refuse_untraced(situation: Situation, listed: Takedowns, selections: Iterable[Selection]) -> None:

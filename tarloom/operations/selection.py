@@ -75,6 +75,8 @@ class Selection:
     rows: list[int]
     ids: list[bytes] = field(default_factory=list)
     origins: set[bytes] = field(default_factory=set)
+    first_ids: set[tuple[bytes, bytes]] = field(default_factory=set)
+    """Each id that one of them has or had, with that sample's first id."""
     takedowns: Takedowns = field(default_factory=Takedowns)
     own: FieldTotals = field(default_factory=FieldTotals)
     """Their members in the shard itself."""
@@ -197,7 +199,11 @@ def _bare_samples(batches: Iterable[SampleBatch]) -> SampleBatch:
 
 def _describe(selection: Selection, dataset: Outline, shard: Shard, removed: SampleBatch) -> None:
     selection.ids, selection.takedowns = removed["id"].to_pylist(), Takedowns.of(removed)
-    selection.origins = {id for lineage in lineages_in(removed["lineage"]) for id in lineage.origins}
+    lineages = lineages_in(removed["lineage"])
+    selection.origins = {id for lineage in lineages for id in lineage.origins}
+    for id, lineage in zip(selection.ids, lineages, strict=True) if selection.origins else ():
+        chain = (*lineage.origins, id)
+        selection.first_ids.update((each, chain[0]) for each in chain)
     index, rows = DatasetIndex(*dataset, [shard]), removed.numbers("position")
 
     def chosen(batches: Iterator[SampleBatch]) -> SampleBatch:

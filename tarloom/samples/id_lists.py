@@ -70,7 +70,7 @@ def list_claims(samples: SampleBatch) -> Batch:
 
 
 def list_guesses(entries: Batch) -> Batch:
-    """Return what `loose_keys.claims_on_guesses` takes, with each guess's `entry` and `role`."""
+    """Return what `loose_keys.claims_on_guesses` takes, with each guess's `entry`, `role` and `is_path`."""
     texts, roles = entries["text"], entries.numbers("role")
     exact = _guesses(np.arange(len(entries)), texts, EXACT, np.where(roles == Role.HEADER, BY_ID, BY_NAME_PART))
     is_key = (roles != Role.LINE) & (roles != Role.HEADER)
@@ -83,7 +83,10 @@ def list_guesses(entries: Batch) -> Batch:
     spelled = Batch.concat(keys)
     guesses = Batch.concat([exact, *keys[1:], *_restored(spelled), *_near(spelled)])
     rows = guesses.numbers("row")
-    return guesses.without("row").with_columns(entry=entries["entry"].take(rows), role=roles[rows])
+    is_path = loose_keys.is_rooted(texts) | _fits(texts, r"\.[A-Za-z]\w*$|\\")
+    return guesses.without("row").with_columns(
+        entry=entries["entry"].take(rows), role=roles[rows], is_path=is_path[rows]
+    )
 
 
 def _guesses(rows: Ints, texts: Array, distance: int, max_ranks: Ints) -> Batch:
@@ -167,6 +170,9 @@ def _best_hits(hits: Batch, names: Array, setting: str) -> Batch:
     hits, roles, ranks = hits.with_columns(owner=owners), hits.numbers("role"), hits.numbers("rank")
     distances = ranks // RANKS_PER_DISTANCE
     is_close = (distances == _RESTORED) | ((distances < _RESTORED) & ~loose_keys.differs_at_both_starts(ranks))
+    # A file's path may start anywhere, but `day3/part-0/1` is an id of its own, which may be yet to come.
+    has_lost_folders = (distances > loose_keys.RESPELLED) & (distances < _RESTORED)
+    is_close &= ~has_lost_folders | columns.to_mask(hits["is_path"])
     is_exact_role = (roles == Role.LINE) | (roles == Role.HEADER)
     is_fit = np.where(is_exact_role, distances == EXACT, np.isin(roles, (Role.KEY, Role.PARSED)) & is_close)
     scores, best = roles * _RANKS + ranks, np.full(len(names), len(Role) * _RANKS)

@@ -6,6 +6,8 @@ import shutil
 
 import apache_beam as beam
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tarloom
@@ -318,3 +320,77 @@ def test_an_append_dedupes_by_the_index_alone(tmp_path, ext, payload):
     as_earlier_release(early)
     with pytest.raises(ConfigError, match="in other bytes than it came in"):
         run(early, tmp_path / "2.tar", append=True, **job)
+
+
+def days(folder, *names):
+    """Write a Parquet file without ids for each day, all of one name. Return their folders."""
+    for name in names:
+        (folder / "in" / name).mkdir(parents=True)
+        pq.write_table(pa.table({"txt": [f"{name} {row}" for row in range(2)]}), folder / f"in/{name}/part-0.parquet")
+    return [folder / "in" / name for name in names]
+
+
+def texts_in(out):
+    return {sample["id"]: sample["txt"] for sample in tarloom.open_dataset(out)}
+
+
+@slow
+def test_made_up_ids_stay_through_an_overwrite(tmp_path):
+    out, (first, second) = tmp_path / "out", days(tmp_path, "mon", "tue")
+    run(out, first)
+    take_down(out, "part-0/1")
+    run(out, first, second, overwrite=True)
+    everything = {"part-0/0": "mon 0", "tue/part-0/0": "tue 0", "tue/part-0/1": "tue 1"}
+    assert texts_in(out) == everything
+    (out / "train-000000.tar").unlink()
+    run(out, first, second)
+    assert texts_in(out) == everything
+    run(out, second, overwrite=True)
+    assert texts_in(out) == {"tue/part-0/0": "tue 0", "tue/part-0/1": "tue 1"}
+    run(out, first, append=True)
+    assert sorted(texts_in(out).values()) == ["mon 0", "tue 0", "tue 1"]
+    shutil.move(tmp_path / "in", tmp_path / "moved")
+    run(out, tmp_path / "moved", overwrite=True)
+    assert sorted(texts_in(out).values()) == ["mon 0", "tue 0", "tue 1"]
+
+
+@slow
+def test_it_follows_its_samples_into_sources_and_out_again(tmp_path):
+    out, old, new = tmp_path / "out", texts(tmp_path, "old", a="1", b="2", c="3"), texts(tmp_path, "new", a="4")
+    run(out, old)
+    take_down(out, "a")
+    run(out, sources={"s": source(old), "t": source(new)}, overwrite=True)
+    assert ids_in(out) == ["s/b", "s/c", "t/a"]
+    take_down(out, "s/b")
+    run(out, old, overwrite=True)
+    assert ids_in(out) == ["c"]
+    with pytest.raises(ConfigError, match=r"could come back under other ids: members\.id_scope is chunk"):
+        run(out, old, members={"id_scope": "chunk"}, overwrite=True)
+
+
+@slow
+def test_it_follows_loose_files_to_their_parent_folder_and_back(tmp_path):
+    out = tmp_path / "out"
+    for name in ("a/1", "a/2", "a/3", "b/1"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"in/{name}.txt").write_text(name)
+    run(out, tmp_path / "in/a")
+    take_down(out, "1")
+    run(out, tmp_path / "in", overwrite=True)
+    assert ids_in(out) == ["a/2", "a/3", "b/1"]
+    take_down(out, "a/2")
+    run(out, tmp_path / "in/a", overwrite=True)
+    assert texts_in(out) == {"3": "a/3"}
+
+
+def next_number(sample):
+    return sample | {"id": str(int(sample["id"]) + 1)}
+
+
+@slow
+def test_an_id_that_two_samples_have_had_takes_neither(tmp_path):
+    out = tmp_path / "out"
+    run(out, texts(tmp_path, "in", **dict.fromkeys("12345", "x")), map=f"{__name__}:next_number")
+    with pytest.raises(DataError, match="'2' stands for two samples: those that came as '1'"):
+        take_down(out, "3")
+    assert ids_in(out) == list("23456")

@@ -68,6 +68,7 @@ def test_an_entry_that_fits_nothing_is_unknown():
             for text in ("IMG_1", "'img_1'", "img_01", "img_1\u200b", "- img_1", "img_1.raw")
         ),
         ("img_1,image", "in another place"),
+        ("day2/cat/3", "nearly that of 'cat/3'"),
         ("1.234", "nearly that of '1234'"),
         *((text, "in another place") for text in ("<b>img_1</b>", "img_1\0", "\x1b[32mimg_1\x1b[0m")),
         ("/old/cat/4.jpg", "nearly that of 'train/cat/4'"),
