@@ -209,7 +209,7 @@ def _listed(removal: _Removal, old: OldSamples) -> tuple[Takedowns, Kind | None]
     """Return what a list or another dataset names, with the copies that were kept for it, and what is unknown."""
     listed, unknown = Takedowns.parse(removal.takedowns or b""), None
     if removal.entries:
-        found = listed_ids(Batch.decode(removal.entries), *old, _ids_outside(old))
+        found = listed_ids(Batch.decode(removal.entries), *old, partial(_ids_outside, old))
         ids = columns.concat([found.ids, found.awaited])
         # An id may be listed as it came or as readers give it.
         listed = Takedowns(frozenset([*ids.to_pylist(), *format_of(old.manifest).original_ids(ids).to_pylist()]))

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from tarloom.dataset.manifest import Manifest, format_of
 from tarloom.errors import ConfigError
 from tarloom.hashing import raw
 from tarloom.names import member_suffix
-from tarloom.samples.id_lists import entries_of, list_claims, list_guesses, resolve
-from tarloom.samples.loose_keys import claims_on_guesses
+from tarloom.samples.id_lists import entries_of, is_path, list_claims, list_guesses, resolve
+from tarloom.samples.loose_keys import claims_on_guesses, respelled
 from tarloom.specs.naming import Naming, NamingSpec
 from tarloom.storage.folder import Folder
 from tarloom.storage.read import in_order
@@ -37,10 +38,10 @@ class Listed(NamedTuple):
     """The ids that those may stand for, if their samples come later."""
 
 
-def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Iterable[Array]) -> Listed:
+def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Callable[[], Iterable[Array]]) -> Listed:
     """Decide what each entry names. Raise `DataError` for a doubt.
 
-    `others` are ids that the dataset knows but lacks. An entry for one of them must not pass to the next best sample.
+    `others` gives the ids that the dataset knows but lacks. An entry for one must not pass to the next best sample.
     """
     format, roles = format_of(manifest), entries.numbers("role")
     is_plain = ~columns.to_mask(pc.is_in(entries["entry"], entries["entry"].filter(roles == Role.RIVAL)))
@@ -57,7 +58,7 @@ def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Itera
         parts = ((format.original_ids(ids), split) for ids, split in _stored_ids(folder, manifest, len(entries)))
         hits = [
             claims_on_guesses(guesses, list_claims(_as_samples(ids, split, suffixes)))
-            for group in (parts, ((ids, None) for ids in _joined(others, len(entries))))
+            for group in (parts, ((ids, None) for ids in _joined(others(), len(entries))))
             for ids, split in group
         ]
         ids, unknown = resolve(rest, Batch.concat(hits), "ids")
@@ -68,7 +69,29 @@ def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Itera
     if not (len(unknown) or any(map(len, found))):
         raise ConfigError("The list of ids is empty: it has only a header or comments.")
     spelled = lost["text"].filter((roles == Role.KEY) | (roles == Role.PARSED))
-    return Listed(_in_order(columns.concat(found)), unknown, _awaited(spelled, suffixes, manifest))
+
+    def present() -> Iterator[Array]:
+        return (format.original_ids(ids) for ids, _ in _stored_ids(folder, manifest, len(entries)))
+
+    likely = _awaited(_shaped_like(spelled, present(), bool(manifest.sources)), suffixes, manifest)
+    # The samples that the dataset knows had their turn above, and the entry did not fit them.
+    for ids in itertools.chain(present(), _joined(others(), len(entries))) if len(likely) else ():
+        likely = likely.filter(pc.invert(pc.is_in(likely, ids)))
+    awaited = columns.concat([_awaited(spelled, suffixes, manifest), likely])
+    return Listed(_in_order(columns.concat(found)), unknown, awaited)
+
+
+def _shaped_like(texts: Array, present: Iterable[Array], has_sources: bool) -> Array:
+    """Return paths with as many folders as the dataset's ids have, and numbers with as many digits."""
+    paths = [PurePosixPath(path) for path in columns.to_texts(respelled(texts.filter(is_path(texts))))]
+    numbers = [text for text in columns.to_texts(texts) if text.isascii() and text.isdigit()]
+    depths, widths = set[int](), set[int]()
+    for ids in present if paths or numbers else ():
+        own = pc.replace_substring_regex(ids, "^[^/]*/", "", max_replacements=1) if has_sources else ids
+        depths.update(pc.unique(pc.count_substring(own, "/")).to_pylist())
+        widths.update(np.unique(columns.lengths(own.filter(pc.match_substring_regex(own, "^0[0-9]+$")))).tolist())
+    tails = {"/".join(path.parts[-depth - 1 :]) for path in paths for depth in depths if len(path.parts) > depth + 1}
+    return columns.from_texts(sorted(tails | {number.zfill(width) for number in numbers for width in widths}))
 
 
 def _in_order(ids: Array) -> Array:

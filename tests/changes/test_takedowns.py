@@ -394,3 +394,24 @@ def test_an_id_that_two_samples_have_had_takes_neither(tmp_path):
     with pytest.raises(DataError, match="'2' stands for two samples: those that came as '1'"):
         take_down(out, "3")
     assert ids_in(out) == list("23456")
+
+
+@slow
+def test_a_path_or_a_number_keeps_out_a_sample_that_comes_later(tmp_path):
+    out = tmp_path / "out"
+    run(out, texts(tmp_path, "old", **{"00001": "x", "cat/a": "x"}))
+    with pytest.warns(TarloomWarning, match="stay out if they come later"):
+        remove(out, ["42", "https://host/data/dog/b.txt"])
+    run(out, texts(tmp_path, "new", **dict.fromkeys(["00042", "00043", "dog/b", "cat/b"], "x")), append=True)
+    assert ids_in(out) == ["00001", "00043", "cat/a", "cat/b"]
+
+
+@slow
+@pytest.mark.parametrize(("old", "new", "message"), [("1", "new/1", "only the end of"), ("old/1", "1", "nearly")])
+def test_an_entry_for_an_earlier_sample_does_not_pass_to_an_appended_one(tmp_path, old, new, message):
+    out, listed = tmp_path / "out", tmp_path / "drop.txt"
+    listed.write_text(old)
+    run(out, texts(tmp_path, "old", **{old: "x", "a": "x"}), drop_ids=str(listed))
+    with pytest.raises(DataError, match=message):
+        run(out, texts(tmp_path, "new", **{new: "x", "b": "x"}), append=True)
+    assert ids_in(out) == ["a"]
