@@ -138,7 +138,6 @@ class Driver:
                 job = replace(job, inheritance=job.inheritance + own)
             if request and head:
                 context, job = context.changing(head.fields, has_map=bool(config.map)), job.changing(head, *request)
-            context = replace(context, is_append=flags.append and head is not None)
             if runner.waits:
                 job = replace(job, mailbox=folder)
             if runner.waits and not flags.dry_run:

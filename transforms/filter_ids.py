@@ -32,7 +32,7 @@ def filter_by_lists(
     guesses, entries = branch.apply(listed, "ReadIds", _ReadIdsFn(), Keyed, partitions, entries=Keyed)
     (claims,) = branch.apply(samples, "ClaimKeys", _ClaimKeysFn(), Keyed, partitions)
     (hits,) = branch.apply(group_by_key("Guess", guesses, claims), "Guess", GuessFn("entry"), Keyed)
-    (ids,) = branch.apply(group_by_key("Entry", entries, hits), "Resolve", _ResolveFn(branch.context.is_append), Keyed)
+    (ids,) = branch.apply(group_by_key("Entry", entries, hits), "Resolve", _ResolveFn(), Keyed)
     sent = branch.send(samples, "Send", "id", partitions)
     return branch.apply(group_by_key("Id", sent, ids), "Choose", _ChooseFn(list(files)), SampleBatch)[0]
 
@@ -72,13 +72,10 @@ class _ClaimKeysFn(Step):
 class _ResolveFn(Gather):
     sides = (Batch, Batch)
 
-    def __init__(self, is_append: bool) -> None:
-        self._is_append = is_append
-
     def gathered(self, entries: Batch, hits: Batch | None) -> Iterator[Keyed]:
         for key in _SETTINGS:
             if own := _of_setting(entries, key):
-                found = resolve(own, _of_setting(hits, key), key, is_append=self._is_append)
+                found = resolve(own, _of_setting(hits, key), key)
                 if len(found.unknown):
                     self.stats.unknown_ids[key].add_column(found.unknown)
                 yield from self.send_by(

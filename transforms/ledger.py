@@ -32,8 +32,6 @@ class JobContext:
     limits: Limits = field(default_factory=Limits)
     unoriented: frozenset[str] = frozenset()
     """The `unoriented_fields` of the dataset that the job changes."""
-    is_append: bool = False
-    """Whether earlier jobs have applied the same id lists to other samples."""
 
     def changing(self, fields: Mapping[str, FieldInfo], has_map: bool) -> "JobContext":
         """Return the context for a change to a dataset with these fields. It decodes as the dataset's readers do."""

@@ -17,7 +17,7 @@ from tarloom.formats.base import FieldInfos
 from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import FieldInfo, Shard
 from tarloom.operations.append import numbered_on
-from tarloom.operations.fields import FieldTotals, joined, misfit, subtract
+from tarloom.operations.fields import FieldTotals, check_member_names, joined, misfit, subtract
 from tarloom.operations.line_up import LinedUp, file_key
 from tarloom.operations.new_samples import NewSamples
 from tarloom.operations.passes import Due, Outcome, earlier_pass, passes_after, rejects_folder
@@ -145,6 +145,8 @@ class AddFields(Planner):
         if taken := sorted(reserved.intersection(new)):
             why = f"would be taken for the {base.layout} of output.layout" if base.layout else "is tarloom's own name"
             raise DataError(f"{quote_some(taken)} {why}. Give the dataset to tarloom run as its input instead.")
+        if base.format == "webdataset":
+            check_member_names(base.fields, new)
         format = format_for(self.samples.spec)
         faults = {
             name: misfit(left[name], new[name], format, self.samples.declared.get(name)) for name in new if name in left

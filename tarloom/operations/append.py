@@ -29,7 +29,7 @@ from tarloom.errors import ConfigError, DataError
 from tarloom.formats import format_for
 from tarloom.formats.base import FieldInfos, Format
 from tarloom.model import Fault, Shard
-from tarloom.operations.fields import all_joined, misfit
+from tarloom.operations.fields import all_joined, check_member_names, misfit
 from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
 from tarloom.operations.rules import changed_rules
@@ -158,6 +158,8 @@ class Append(Planner):
 
     def _check_fields(self, situation: Situation, own_fields: FieldInfos, new: FieldInfos) -> None:
         base, declared = situation.base, self.samples.declared
+        if base.format == "webdataset":
+            check_member_names(base.fields, new)
         format, faults = format_of(base), []
         for name, info in new.items():
             rules = {} if "map" in base.config else base.config.get("fields", {}).get(name, {})

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tarloom.batches import MemberBatch
+from tarloom.errors import DataError
 from tarloom.fields.base import Storage
 from tarloom.fields.decodings import decoded_alike
 from tarloom.fields.registry import field_type
@@ -15,7 +16,8 @@ from tarloom.fields.spec import FieldSpec
 from tarloom.formats.base import FieldInfos, Format
 from tarloom.formats.tfrecord.layouts import layout_fields
 from tarloom.model import FieldInfo
-from tarloom.wording import quote_some
+from tarloom.names import member_suffix
+from tarloom.wording import quote, quote_some
 
 
 @dataclass
@@ -85,6 +87,19 @@ def misfit(
         if joint.dtype != old.dtype or (joint.shape != old.shape and not is_declared):
             return f"it is {old.described} in the dataset, and {new.described} in the new samples"
     return None
+
+
+def check_member_names(old: FieldInfos, new: FieldInfos) -> None:
+    """Refuse a new field whose members a tar would name like those of an old one. Other readers see only the names."""
+    owners = {member_suffix(name, ext): name for name, info in old.items() for ext in info.extensions}
+    for name in sorted(new.keys() - old.keys()):
+        for suffix in (member_suffix(name, ext) for ext in new[name].extensions):
+            if suffix in owners:
+                raise DataError(
+                    f"The new field {quote(name)} and the dataset's field {quote(owners[suffix])} would both be stored "
+                    f"as {quote(f'ID.{suffix}')}. Call it {quote(owners[suffix])} if they are one field, or else give "
+                    "it another name."
+                )
 
 
 def joined(old: FieldInfo, new: FieldInfo) -> FieldInfo:

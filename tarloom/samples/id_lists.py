@@ -150,14 +150,12 @@ def _plain(key: str) -> str:
     return "".join(letter for letter in letters if unicodedata.category(letter) not in ("Cf", "Pi", "Pf"))
 
 
-def resolve(entries: Batch, hits: Batch | None, setting: str, *, is_append: bool = False) -> Found:
+def resolve(entries: Batch, hits: Batch | None, setting: str) -> Found:
     """Decide what each entry names, given all of its hits from `claims_on_guesses`. Raise `DataError` for a doubt."""
     names = pc.unique(entries["entry"])
     ids, is_found = columns.binary(()), np.zeros(len(names), np.bool_)
     if hits:
         chosen = _best_hits(hits, names, setting)
-        if is_append:
-            _refuse_partial_ids(chosen, setting)
         ids = pc.unique(chosen["id"])
         is_found[chosen.numbers("owner")] = True
     is_open = ~is_found[np.asarray(pc.index_in(entries["entry"], names))] & (entries.numbers("role") == Role.KEY)
@@ -202,18 +200,6 @@ def _best_hits(hits: Batch, names: Array, setting: str) -> Batch:
             "Write one id a line, or give the table a header in which the column of the samples is named id",
         )
     return chosen
-
-
-def _refuse_partial_ids(chosen: Batch, setting: str) -> None:
-    """Stop at an entry such as `1` for `new/1`. An append does not see the earlier sample that it may have named."""
-    is_part = chosen.numbers("rank") % RANKS_PER_DISTANCE == BY_NAME_PART
-    if partial := chosen.filter(is_part & ~columns.to_mask(chosen["is_path"])):
-        raise _doubt(
-            setting,
-            partial,
-            "is only the end of the new sample {}, and may mean an earlier sample. Write the id of the new one if that "
-            "is meant, or else give this append a list without the entry",
-        )
 
 
 def _doubt(setting: str, hits: Batch, problem: str) -> DataError:

@@ -13,7 +13,7 @@ from tarloom.dataset.verify import verify
 from tarloom.errors import ConfigError, DataError
 from tarloom.pipeline import add_fields, run
 from tests.changes.support import assert_sound, chunk, config, contents, files, stamps, table, write_chunk
-from tests.support import read_tar, tarloom_command
+from tests.support import read_tar, tarloom_command, write_tar
 
 pytestmark = pytest.mark.slow
 
@@ -146,3 +146,23 @@ def test_the_same_command_replaces_a_damaged_companion(tmp_path, damage):
     assert (found.damaged, found.inconsistent) == ({}, {})
     chunk(tmp_path, [6])
     assert "add-fields gave the old samples 'note'" in run(config(tmp_path), append=True)["history"][-1]["warnings"][0]
+
+
+def with_title(sample):
+    return sample | {"title": "new"}
+
+
+def test_two_fields_never_share_a_member_name(tmp_path):
+    write_tar(tmp_path / "titled.tar", {"a.txt": "x", "a.title.txt": "old"})
+    write_tar(tmp_path / "plain.tar", {"b.txt": "x"})
+    titled, plain = (
+        {"input": {"paths": [str(tmp_path / f"{name}.tar")]}, "output": {"path": str(tmp_path / name)}}
+        for name in ("titled", "plain")
+    )
+    run(titled)
+    with pytest.raises(DataError, match=r"'title' and the dataset's field 'title\.txt' would both be stored"):
+        add_fields(tmp_path / "titled", {"map": f"{__name__}:with_title"})
+    run(plain)
+    add_fields(tmp_path / "plain", {"map": f"{__name__}:with_title"})
+    with pytest.raises(DataError, match=r"'title\.txt' and the dataset's field 'title' would both be stored"):
+        run(titled | {"output": plain["output"]}, append=True)

@@ -407,11 +407,10 @@ def test_a_path_or_a_number_keeps_out_a_sample_that_comes_later(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize(("old", "new", "message"), [("1", "new/1", "only the end of"), ("old/1", "1", "nearly")])
-def test_an_entry_for_an_earlier_sample_does_not_pass_to_an_appended_one(tmp_path, old, new, message):
+def test_an_entry_for_an_earlier_sample_does_not_pass_to_an_appended_one(tmp_path):
     out, listed = tmp_path / "out", tmp_path / "drop.txt"
-    listed.write_text(old)
-    run(out, texts(tmp_path, "old", **{old: "x", "a": "x"}), drop_ids=str(listed))
-    with pytest.raises(DataError, match=message):
-        run(out, texts(tmp_path, "new", **{new: "x", "b": "x"}), append=True)
+    listed.write_text("old/1")
+    run(out, texts(tmp_path, "old", **{"old/1": "x", "a": "x"}), drop_ids=str(listed))
+    with pytest.raises(DataError, match="nearly that of '1'"):
+        run(out, texts(tmp_path, "new", **{"1": "x", "b": "x"}), append=True)
     assert ids_in(out) == ["a"]
