@@ -25,9 +25,10 @@ _SECRET_VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD)
 
 
 def without_values(text: str, args: Mapping[str, Any]) -> str:
-    """Remove from a message of a user's code the texts in its `args`, and the secrets of the environment."""
+    """Remove from a message of a user's code the values in its `args`, and the secrets of the environment."""
     variables = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
-    return scrub(text, "", {"values": [*args.values(), *variables]})
+    numbers = re.findall(r"(?<![\w.])\d{6,}(?![\w.])", repr(args))  # YAML reads a PIN or an account's id as an int.
+    return scrub(text, "", {"values": [*args.values(), *numbers, *variables]})
 
 
 def published_text(text: str, output: str) -> str:

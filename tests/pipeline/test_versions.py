@@ -175,3 +175,14 @@ def test_a_plan_whose_counts_do_not_fit_its_shards_is_not_committed(written, tmp
         change_here(output, latest_version(output), KeepOneShard())
     assert [each["samples"] for each in log(out)] == [5, 7, 7]
     restore(out, 1)  # It has left no lock.
+
+
+def test_a_damaged_version_is_not_restored(written, tmp_path):
+    out = shutil.copytree(written[0] / "out", tmp_path / "out")
+    restore(out, 1)
+    largest = max((out / ".tarloom/retired").iterdir(), key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:-1] + b"!")
+    with pytest.raises(DataError, match=r"Nothing was restored(.|\n)*CRC-32C"):
+        restore(out, 3)
+    assert contents(out) == written[2][0]
+    assert prune(out) == [1, 2, 3]

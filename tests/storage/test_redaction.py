@@ -54,3 +54,8 @@ def test_the_values_of_args_and_of_secret_variables_are_masked(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", "from-the-shell")
     args = {"login": {"word": "open sesame"}, "size": 256, "mode": "fast"}
     assert without_values("fast 256: open sesame, from-the-shell", args) == "fast 256: ***, ***"
+
+
+def test_a_long_number_in_args_is_masked():
+    args = {"login": {"pin": 48151623}, "size": 224}
+    assert without_values("48151623 is wrong for 224", args) == "*** is wrong for 224"
