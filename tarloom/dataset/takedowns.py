@@ -16,7 +16,7 @@ from tarloom.columns import Array, Mask
 from tarloom.dataset.manifest import REMOVED, Ancestor, Input, Manifest, require_manifest
 from tarloom.errors import DataError
 from tarloom.hashing import fingerprint, raw
-from tarloom.names import unescape_id
+from tarloom.names import name_key
 from tarloom.storage import urls
 from tarloom.storage.folder import Folder
 from tarloom.wording import printable
@@ -102,7 +102,7 @@ class Takedowns:
         return found
 
     def has_id(self, id: bytes) -> bool:
-        return id in self.ids or raw(unescape_id(columns.text(id))) in self._id_keys
+        return id in self.ids or raw(name_key(columns.text(id))) in self._id_keys
 
     def has_ids(self, ids: Array) -> Mask:
         """Search by hashes first. Arrow's `is_in` would hash all removed ids again for each call."""

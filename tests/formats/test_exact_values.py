@@ -11,6 +11,7 @@ import pytest
 import tarloom
 from tarloom.dataset.diff import diff
 from tarloom.dataset.reader import folder_at
+from tarloom.dataset.takedowns import Takedowns
 from tarloom.dataset.verify_samples import sample_faults
 from tarloom.dataset.versions import open_version
 from tarloom.pipeline import remove, run
@@ -132,3 +133,10 @@ def test_deep_verification_checks_the_items_of_lists(tmp_path, old, new, fault):
     shard = output / "train-000000.tar"
     shard.write_bytes(shard.read_bytes().replace(old, new))
     assert sample_faults(folder, manifest, set()) == {shard.name: fault}
+
+
+def test_a_takedown_knows_an_id_in_each_spelling():
+    takedowns = Takedowns(frozenset([b"http://h/a.jpg"]), frozenset())
+    spellings = [b"http:/h/a.jpg", b"http://h/a%2Ejpg", b"http://h/b.jpg"]
+    assert list(map(takedowns.has_id, spellings)) == [True, True, False]
+    assert takedowns.has_ids(pa.array(spellings, pa.large_binary())).tolist() == [True, True, False]
