@@ -33,6 +33,7 @@ _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _MANGLED = (
     rf"^([0-9]([.,][0-9]+)?[eE]\+[0-9]+|[0-9]{{1,2}}-{_MONTH}|{_MONTH}-[0-9]{{2}}|([0-9]{{1,2}}/){{2}}[0-9]{{4}})$"
 )
+_PATTERN = r"/\*|\*\.\w|^[^*]*[^*\s]\*$|^[^:\s]+/$"
 _EXTENSIONS = r"(\.[a-z][a-z0-9]{1,4})+$"
 _LONG_NUMBER = r"^([0-9]{15})[0-9]+$"
 """A spreadsheet keeps 15 digits of a number, and writes zeros for the others."""
@@ -136,11 +137,11 @@ def _first_digits(numbers: Array) -> Array:
 
 
 def _folded(keys: Array) -> Array:
-    """Return the keys without letter case, blanks, quotes, extensions, leading zeros and the escapes of URLs."""
+    """Return the keys without letter case, blanks, quotes, extensions, leading zeros, and a URL's escapes and query."""
     rows = np.flatnonzero(loose_keys.is_beyond_ascii(keys) | columns.contains(keys, b"%"))
     keys = columns.replaced(keys, rows, columns.from_texts(map(_plain, columns.to_texts(keys.take(rows)))))
     keys = pc.ascii_lower(keys.view(pa.large_string())).view(columns.BINARY)
-    keys = pc.replace_substring_regex(keys, r"""[\s"'`]|^[=\[(<*•-]+|[\])>,;.]+$""", "")
+    keys = pc.replace_substring_regex(keys, r"""[\s"'`]|\?[\w%.-]+=.*|^[=\[(<*•#-]+|[\])>,;.]+$""", "")
     keys = pc.replace_substring_regex(keys, _EXTENSIONS, "")
     return pc.replace_substring_regex(keys, r"(^|[^0-9])0+([0-9])", r"\1\2")
 
@@ -164,6 +165,11 @@ def resolve(entries: Batch, hits: Batch | None, setting: str) -> Found:
         raise DataError(
             f"{setting}: {quote(min(columns.to_texts(mangled['text'])))} is no id, and looks like a number or a date "
             "that a spreadsheet has made of one. Format the column as text, fill it again, and save the list again."
+        )
+    if patterns := lost.filter(_fits(lost["text"], _PATTERN)):
+        raise DataError(
+            f"{setting}: {quote(min(columns.to_texts(patterns['text'])))} is no id, and looks like a folder or a "
+            'pattern. List each id, or choose the samples by an expression such as id.startswith("cat/").'
         )
     return Found(ids, pc.unique(lost["entry"]))
 

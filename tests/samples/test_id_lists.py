@@ -67,6 +67,8 @@ def test_an_entry_that_fits_nothing_is_unknown():
             (text, "nearly that of 'img_1'")
             for text in ("IMG_1", "'img_1'", "img_01", "img_1\u200b", "- img_1", "img_1.raw")
         ),
+        *((text, "nearly that of 'img_1'") for text in ("https://host/i/img_1.jpg?w=64&h=64", "#img_1")),
+        *((text, "a folder or a pattern") for text in ("cat/", "cat/*", "img_*", "*.jpg")),
         ("img_1,image", "in another place"),
         ("day2/cat/3", "nearly that of 'cat/3'"),
         ("1.234", "nearly that of '1234'"),
