@@ -96,3 +96,8 @@ def _check_steps(config: Config) -> None:
         key = "The weights of sources" if config.weights else "sample.count"
         instead = "" if config.weights else " Give sample.share in its place, which is 1 for all new samples."
         raise ConfigError(f"{key} must see all samples at once, so it does not go with --append.{instead} {START_ANEW}")
+    if config.dedupe and config.sample and (config.sample.share or 1) < 1:
+        raise ConfigError(
+            "dedupe and sample together do not go with --append, since copies of the samples that sample left out "
+            f"would come in. Give sample.share as 1 to take all new samples. {START_ANEW}"
+        )

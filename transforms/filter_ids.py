@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from apache_beam.pvalue import PCollection
 
 from tarloom import columns
@@ -78,6 +79,9 @@ class _ResolveFn(Gather):
                 found = resolve(own, _of_setting(hits, key), key)
                 if len(found.unknown):
                     self.stats.unknown_ids[key].add_column(found.unknown)
+                for distance in np.unique(found.distances).tolist():
+                    fitting = found.entries.filter(found.distances == distance)
+                    self.stats.list_fits[f"{key} {distance}"].add_column(fitting)
                 yield from self.send_by(
                     "id", _with_setting(Batch.of(id=found.ids), key), self.partitions, side=OTHER_SIDE
                 )

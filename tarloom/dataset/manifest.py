@@ -189,6 +189,8 @@ class Manifest(Struct, kw_only=True):
     rejected: dict[str, int] = {}
     filtered: dict[str, int] = {}
     """How many samples each setting took away."""
+    closest_fits: dict[str, int] = {}
+    """For each id list, the least distance between an entry and the id that it has named. An exact one has 0."""
     sources: dict[str, SourceReport] = {}
     tables: list[TableReport] = []
     notes: list[ChunkNote] = []

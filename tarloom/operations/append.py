@@ -33,7 +33,7 @@ from tarloom.operations.fields import all_joined, check_member_names, misfit
 from tarloom.operations.inherit import with_inheritance
 from tarloom.operations.new_samples import NewSamples
 from tarloom.operations.rules import changed_rules
-from tarloom.runtime.stats import MAX_EXAMPLES, Counted
+from tarloom.runtime.stats import MAX_EXAMPLES, Counted, Stats
 from tarloom.sharding.plan import split_order, with_path
 from tarloom.specs import OutputSpec
 from tarloom.transaction.plan import Plan, Planner, Situation
@@ -108,6 +108,7 @@ class Append(Planner):
             )
         if not stop:
             self._check_fields(situation, own_fields, new.fields)
+            _check_list_fits(stats, base)
         revision, own_fields = len(base.history) + 1, all_joined(own_fields, new.fields)
         counts, shards = _added(base.counts, new.counts), numbered_on(new.shards, base, spec, revision)
         reject_files = situation.list_names("rejects", stats.counts["samples_rejected"])
@@ -138,6 +139,7 @@ class Append(Planner):
             skipped=base.skipped | {key: _kinds(base.skipped.get(key), kind) for key, kind in new.skipped.items()},
             rejected=dict(sorted(_added(base.rejected, new.rejected).items())),
             filtered=dict(sorted(_added(base.filtered, new.filtered).items())),
+            closest_fits=base.closest_fits | new.closest_fits,
             sources=base.sources | {key: _sources(base.sources.get(key), own) for key, own in new.sources.items()},
             tables=_tables(base.tables, new.tables),
             notes=[*base.notes, *new.notes],
@@ -197,6 +199,18 @@ def numbered_on(shards: list[Shard], base: Manifest, spec: OutputSpec, revision:
     if taken := sorted({shard.path for shard in named} & {shard.path for shard in base.shards}):
         raise DataError(f"A new shard would get the name {taken[0]}, which is taken. Add {{split}} to output.pattern.")
     return named
+
+
+def _check_list_fits(stats: Stats, base: Manifest) -> None:
+    """Refuse an entry that fits a new sample more loosely than its list fits the old ones, which it may well mean."""
+    for name, entries in sorted(stats.list_fits.items()):
+        key, distance = name.split()
+        if int(distance) > base.closest_fits.get(key, int(distance)):
+            raise DataError(
+                f"{key}: entries such as {quote_some(entries.examples, 3)} only nearly spell the ids of new samples, "
+                "and may mean earlier ones. Give a list for this append, with the whole id of each new sample that is "
+                f"meant. {START_ANEW}"
+            )
 
 
 def _added(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, int]:

@@ -228,6 +228,8 @@ class Stats:
     """Of the job's settings, by their keys. A field or a key that no sample has stops the job."""
     unknown_ids: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
     """Listed ids that no sample has, by the list's key."""
+    list_fits: defaultdict[str, Counted] = field(default_factory=lambda: defaultdict(Counted))
+    """The other entries, by the list's key, a space, and how far their spelling is from their samples' ids."""
     tables: defaultdict[str, TableStats] = field(default_factory=lambda: defaultdict(TableStats))
     """By the field that each is joined into."""
     splits: SplitStats = field(default_factory=SplitStats)
@@ -318,6 +320,7 @@ class Stats:
         _merge_each(self.skipped, other.skipped)
         _merge_each(self.warnings, other.warnings)
         _merge_each(self.unknown_ids, other.unknown_ids)
+        _merge_each(self.list_fits, other.list_fits)
         _merge_each(self.usage, other.usage)
         _merge_each(self.tables, other.tables)
         _merge_each(self.sources, other.sources)

@@ -43,6 +43,10 @@ class Found(NamedTuple):
     ids: Array
     unknown: Array
     """The entries that fit no sample."""
+    entries: Array
+    """The others."""
+    distances: Ints
+    """How far the spelling of each of those is from its sample's id."""
 
 
 def entries_of(spellings: Sequence[Spelling]) -> Batch:
@@ -155,8 +159,10 @@ def resolve(entries: Batch, hits: Batch | None, setting: str) -> Found:
     """Decide what each entry names, given all of its hits from `claims_on_guesses`. Raise `DataError` for a doubt."""
     names = pc.unique(entries["entry"])
     ids, is_found = columns.binary(()), np.zeros(len(names), np.bool_)
+    used, distances = ids, np.zeros(0, np.int64)
     if hits:
         chosen = _best_hits(hits, names, setting)
+        used, distances = chosen["entry"], chosen.numbers("rank") // RANKS_PER_DISTANCE
         ids = pc.unique(chosen["id"])
         is_found[chosen.numbers("owner")] = True
     is_open = ~is_found[np.asarray(pc.index_in(entries["entry"], names))] & (entries.numbers("role") == Role.KEY)
@@ -171,7 +177,7 @@ def resolve(entries: Batch, hits: Batch | None, setting: str) -> Found:
             f"{setting}: {quote(min(columns.to_texts(patterns['text'])))} is no id, and looks like a folder or a "
             'pattern. List each id, or choose the samples by an expression such as id.startswith("cat/").'
         )
-    return Found(ids, pc.unique(lost["entry"]))
+    return Found(ids, pc.unique(lost["entry"]), used, distances)
 
 
 def _best_hits(hits: Batch, names: Array, setting: str) -> Batch:

@@ -59,6 +59,7 @@ def mixed_stats(stats: Stats, name: str) -> Stats:
         rejects={reason: _renamed(rejects, name) for reason, rejects in stats.rejects.items()},
         tables=_with_prefix(f"{name}/", stats.tables),
         unknown_ids=_with_prefix(f"sources.{name}.", stats.unknown_ids),
+        list_fits=_with_prefix(f"sources.{name}.", stats.list_fits),
         filter_doubts=Counter({f"for the source {name}, {doubt}": n for doubt, n in stats.filter_doubts.items()}),
         usage=_with_prefix(f"sources.{name}.", stats.usage),
     )

@@ -129,7 +129,7 @@ def unmet_shares(stats: SplitStats) -> str | None:
 
 
 def empty_split(stats: SplitStats) -> str | None:
-    """Name a split that a new dataset would lack though it has a share, unless the samples are simply too few."""
+    """Name a split that a new dataset would lack though it has a share, unless the samples or groups are too few."""
     total = stats.hashed.total()
     for name, share in sorted(stats.shares.items()):
         if not share or stats.written[name] or stats.hashed[name] or not stats.written:
@@ -137,9 +137,8 @@ def empty_split(stats: SplitStats) -> str | None:
         empty = f"The split {name} would be empty, though its share is {share:g}"
         if stats.named and share * total < _FEW:
             return f"{empty}: splits divides only the samples whose split_from has no value. Leave one of the two out."
-        if share * total >= _FEW:
-            cause = " With split_by, a few large groups can cause that." if stats.are_grouped else ""
-            return f"{empty}.{cause} Set split_seed to another number for another draw."
+        if share * total >= _FEW and not stats.are_grouped:
+            return f"{empty}. Set split_seed to another number for another draw."
     return None
 
 

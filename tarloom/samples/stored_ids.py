@@ -61,7 +61,7 @@ def listed_ids(entries: Batch, folder: Folder, manifest: Manifest, others: Calla
             for group in (parts, ((ids, None) for ids in _joined(others(), len(entries))))
             for ids, split in group
         ]
-        ids, unknown = resolve(rest, Batch.concat(hits), "ids")
+        ids, unknown, *_ = resolve(rest, Batch.concat(hits), "ids")
         found.append(ids)
         lost = rest.filter(columns.to_mask(pc.is_in(rest["entry"], unknown)))
     roles = lost.numbers("role")

@@ -83,6 +83,7 @@ def make_plan(
         skipped={reason: summary.as_kind(counted) for reason, counted in sorted(stats.skipped.items())},
         rejected=dict(sorted(stats.rejected.items())),
         filtered=dict(sorted(stats.filtered.items())),
+        closest_fits=_closest_fits(stats),
         sources=source_reports(stats),
         tables=summary.table_reports(stats),
         notes=sorted(stats.notes),
@@ -140,3 +141,8 @@ def _shard_order(key: ShardKey) -> tuple[Any, int]:
 
 def split_order(split: str) -> tuple[bool, str]:
     return split != "train", split
+
+
+def _closest_fits(stats: Stats) -> dict[str, int]:
+    fits = sorted(((key, int(distance)) for key, distance in map(str.split, stats.list_fits)), reverse=True)
+    return dict(sorted(dict(fits).items()))

@@ -162,3 +162,25 @@ def test_made_up_ids_outlast_a_repair_and_a_move(tmp_path):
     shutil.move(tmp_path / "in/day2", tmp_path / "in/renamed")
     with pytest.raises(DataError, match="moved or renamed"):
         run(job, append=True)
+
+
+def test_an_entry_that_named_an_old_sample_does_not_pass_to_a_new_one(tmp_path):
+    (tmp_path / "drop.txt").write_text("42\n")
+    job = {"input": {"paths": tmp_path / "in"}, "output": {"path": tmp_path / "out"}}
+    write_tar(tmp_path / "in/a.tar", {"41.txt": "kept", "42.txt": "listed"})
+    run(job | {"drop_ids": tmp_path / "drop.txt"}, workers=1)
+    write_tar(tmp_path / "in/b.tar", {"0042.txt": "another sample", "0043.txt": "new"})
+    with pytest.raises(DataError, match=r"drop_ids: entries such as '42' only nearly"):
+        run(job, append=True, workers=1)
+    (tmp_path / "later.txt").write_text("0043\n")
+    run(job | {"drop_ids": tmp_path / "later.txt"}, append=True, workers=1)
+    assert list(contents(tmp_path / "out")) == ["41", "0042"]
+
+
+def test_an_append_lets_in_no_copy_of_what_sample_left_out(tmp_path):
+    job = config(tmp_path, dedupe="txt", sample={"share": 0.5})
+    chunk(tmp_path, range(8))
+    run(job, workers=1)
+    chunk(tmp_path, [8])
+    with pytest.raises(ConfigError, match="dedupe and sample together"):
+        run(job, append=True, workers=1)

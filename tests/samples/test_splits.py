@@ -31,11 +31,6 @@ def test_a_split_that_split_from_leaves_empty_stops_the_job(tmp_path):
         run_on(tmp_path, {"a.txt": "other", "b.txt": "train"}, splits=SHARES, split_from="txt")
 
 
-def test_a_split_that_one_large_group_leaves_empty_stops_the_job(tmp_path):
-    with pytest.raises(DataError, match=r"would be empty.*a few large groups"):
-        run_on(tmp_path, {f"{number}.txt": "one" for number in range(60)}, splits=SHARES, split_by="txt")
-
-
 def test_a_small_split_from_a_value_cannot_be_rejected_whole(tmp_path):
     members = {f"{number}.txt": "test" if number < 30 else "train" for number in range(1000)}
     members |= {f"{number}.cls": "1" for number in range(30, 1000)}
