@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from tarloom.dataset.files import STATE, read_head
+from tarloom.dataset.files import STATE, Stamp, read_head, stamp_of
 from tarloom.dataset.manifest import MANIFEST, Manifest, no_dataset, parse_manifest, read_manifest
 from tarloom.errors import ConfigError, DataError
 from tarloom.hashing import fingerprint
@@ -176,7 +176,12 @@ def read_version(folder: Folder, number: int, job: str) -> Manifest:
     return manifest
 
 
-@lru_cache(maxsize=16)
 def read_outline(folder: Folder, number: int, job: str) -> Manifest:
     """Like `read_version`, for the many tasks of one process that each need only the fields."""
+    return _outline(folder, number, job, stamp_of(folder))
+
+
+@lru_cache(maxsize=16)
+def _outline(folder: Folder, number: int, job: str, stamp: Stamp) -> Manifest:
+    """The stamp is part of the key, since a takedown or `--overwrite` changes a version under its number and job."""
     return outline_of(read_version(folder, number, job))

@@ -396,7 +396,7 @@ def kill_everywhere(folder, format, kind, stride):
         ("tfrecord", "add_from_map", 13),
         ("tfrecord", "restore", 9),
         ("parquet", "overwrite", 13),
-        ("webdataset", "prune", 5),
+        ("webdataset", "prune", 4),
     ],
 )
 def test_kills_all_through_a_change(folder, format, kind, stride):

@@ -21,7 +21,7 @@ from tarloom.model import Facts, FieldInfo, Member, Sample, Shard
 from tarloom.pipeline import run
 from tarloom.specs import OutputSpec
 from tests.formats.support import FORMATS, IDS, assert_same, fields_of, mixed_copy, mixed_output, reshard, values_of
-from tests.servers.jobs import job, local_job, reference
+from tests.servers.jobs import files_in, job, local_job, reference
 from tests.support import read_manifest
 
 OLD = Path(__file__).parent.parent / "formats/v1"
@@ -254,15 +254,16 @@ def test_a_job_writes_the_same_index_to_a_bucket_as_to_a_disk(tmp_path, gcs, for
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Replaced files")  # It has no checksum of its report.
-def test_an_old_folder_is_repaired_as_it_was_and_resumed_with_an_index(tmp_path):
+def test_an_old_folder_is_repaired_as_it_was(tmp_path):
     config, output = local_job(tmp_path), tmp_path / "out"
     run(config, workers=1)
-    indexed = read_manifest(output)["shards"]
     before = read_manifest(without_index(output))
     (output / "train-000001.tar").unlink()
     run(config, workers=1, repair=True)
     assert read_manifest(output) == before
 
-    (output / "manifest.json").unlink()  # As after a kill just before the commit.
-    run(config, workers=1)
-    assert read_manifest(output)["shards"] == indexed
+    (output / "manifest.json").unlink()  # Nothing else tells that the shards which were kept are tarloom's.
+    shards = files_in(output)
+    with pytest.raises(DataError, match="no record of writing"):
+        run(config, workers=1)
+    assert files_in(output) == shards

@@ -168,7 +168,7 @@ def test_a_job_with_splits_and_a_shuffle(tmp_path, format):
 
 
 @pytest.mark.slow
-def test_a_dry_run_and_a_resume_agree_with_the_job(tmp_path):
+def test_a_dry_run_and_a_resume_agree_with_the_job(tmp_path, monkeypatch):
     output = tmp_path / "out"
     config = {
         "input": {"paths": write_tar(tmp_path / "in.tar", CLIPS)},
@@ -183,6 +183,7 @@ def test_a_dry_run_and_a_resume_agree_with_the_job(tmp_path):
     (output / "train-000002.tar").unlink()
     assert run(config)["shards"] == manifest["shards"]
     assert (shard_bytes(output), (output / "train-000000.tar").stat().st_mtime_ns) == (before, stamp)
+    monkeypatch.chdir(output)  # Its local paths start there.
     assert run({**manifest["config"], "output": {**manifest["config"]["output"]}})["job"] == manifest["job"]
 
 
