@@ -21,7 +21,7 @@ from tarloom.model import Facts, FieldInfo, Member, Sample, Shard
 from tarloom.pipeline import run
 from tarloom.specs import OutputSpec
 from tests.formats.support import FORMATS, IDS, assert_same, fields_of, mixed_copy, mixed_output, reshard, values_of
-from tests.servers.jobs import files_in, job, local_job, reference
+from tests.servers.jobs import files_in, job, local_job, reference, shards_of
 from tests.support import read_manifest
 
 OLD = Path(__file__).parent.parent / "formats/v1"
@@ -263,7 +263,7 @@ def test_an_old_folder_is_repaired_as_it_was(tmp_path):
     assert read_manifest(output) == before
 
     (output / "manifest.json").unlink()  # Nothing else tells that the shards which were kept are tarloom's.
-    shards = files_in(output)
+    shards = shards_of(files_in(output))
     with pytest.raises(DataError, match="no record of writing"):
         run(config, workers=1)
-    assert files_in(output) == shards
+    assert shards_of(files_in(output)) == shards
