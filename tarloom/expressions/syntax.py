@@ -59,6 +59,8 @@ _FUNCTIONS = {"len": 1, "abs": 1, "int": 1, "float": 1, "str": 1, "min": None, "
 
 def parse(text: str) -> Node:
     """Return the tree, or raise `ConfigError`."""
+    if not text.strip():  # In brackets it would be an empty list, which is false for every sample.
+        raise ConfigError("The expression is empty. Give one, or leave the setting out.")
     try:
         return _node(ast.parse(f"({text}\n)", mode="eval").body)
     except ConfigError:
