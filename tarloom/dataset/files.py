@@ -97,7 +97,10 @@ def _stays_inside(publication: Publication) -> bool:
 
 def stamp_of(folder: Folder) -> Stamp:
     blob = folder.stat(MANIFEST)
-    return (blob.size, blob.version) if blob else None
+    if blob is None:
+        return None
+    # Some web servers name no version, and another manifest may well have the same size.
+    return blob.size, blob.version or checksum_of(folder.read(MANIFEST) or b"")
 
 
 class _Layout(NamedTuple):

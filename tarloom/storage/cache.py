@@ -1,8 +1,10 @@
 """Keeps pieces of a dataset's files on a local disk, for all processes of a machine.
 
-A file is known by its name and its checksum, so a piece is never out of date. A full cache drops pieces of other
-datasets and versions that have not been used since it was opened. Beyond that it takes no more: in a shuffled epoch,
-a new piece is no likelier to be read again than one that is there.
+A file is known by its name and its checksum, so a piece is never out of date. A mirror may still send other bytes, so
+the checksum is compared as soon as all pieces of a file are there.
+
+A full cache drops pieces of other datasets and versions that have not been used since it was opened. Beyond that it
+takes no more: in a shuffled epoch, a new piece is no likelier to be read again than one that is there.
 """
 
 import fcntl
@@ -16,7 +18,7 @@ from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
 
-from tarloom.errors import ConfigError, StorageError
+from tarloom.errors import ConfigError, DataError, StorageError
 from tarloom.hashing import crc32c, fingerprint
 from tarloom.storage import urls
 from tarloom.storage.blob import Blob
@@ -44,7 +46,14 @@ class DiskCache:
 
     def blob(self, url: str, file: tuple[str, str], size: int, find: Callable[[], Blob]) -> Blob:
         """Return a file whose reads go through the cache. `find` looks it up, once a piece is missing."""
-        return Blob(url, size, file[1], cached=_CachedFile(self, fingerprint(list(file)), size, find).read)
+        return Blob(url, size, file[1], cached=_CachedFile(self, file, size, find).read)
+
+    def has(self, name: str) -> bool:
+        return (self._root / name).exists()
+
+    def drop(self, name: str) -> None:
+        with storage_errors(str(self._root), {}):
+            (self._root / name).unlink(missing_ok=True)
 
     def load(self, name: str, start: int, stop: int) -> bytes | None:
         """Return a range of a piece, or None if that is missing or damaged."""
@@ -65,7 +74,7 @@ class DiskCache:
 
     def store(self, name: str, size: int, fetch: Callable[[], bytes]) -> bytes | None:
         """Return a piece, which is fetched and kept unless another process has just done so. None if it has no room."""
-        if self._is_full and not (self._root / name).exists():
+        if self._is_full and not self.has(name):
             return None
         with self.locked(str(crc32c(name.encode()) % _LOCKS)):
             if (data := self.load(name, 0, size)) is not None:
@@ -137,8 +146,9 @@ def _seal(name: str, sector: bytes) -> bytes:
 
 
 class _CachedFile:
-    def __init__(self, cache: DiskCache, key: str, size: int, find: Callable[[], Blob]) -> None:
-        self._cache, self._key, self._size, self._find = cache, key, size, find
+    def __init__(self, cache: DiskCache, file: tuple[str, str], size: int, find: Callable[[], Blob]) -> None:
+        self._cache, self._key, self._size, self._find = cache, fingerprint(list(file)), size, find
+        self._crc, self._firsts = file[1], range(0, size, _PIECE)
 
     @cached_property
     def _origin(self) -> Blob:
@@ -148,22 +158,52 @@ class _CachedFile:
         firsts = range(offset - offset % _PIECE, offset + size, _PIECE)
         return b"".join(self._read_piece(at, max(0, offset - at), min(_PIECE, offset + size - at)) for at in firsts)
 
+    def _name(self, first: int) -> str:
+        return f"{self._key}-{first // _PIECE}"
+
     def _read_piece(self, first: int, start: int, stop: int) -> bytes:
-        name, size = f"{self._key}-{first // _PIECE}", min(_PIECE, self._size - first)
+        name, size = self._name(first), min(_PIECE, self._size - first)
         if (data := self._cache.load(name, start, stop)) is not None:
             return data
         if not self._origin.ranged:
             return self._read_through(name, start, stop)
         piece = self._cache.store(name, size, lambda: read(self._origin, first, size))
-        return read(self._origin, first + start, stop - start) if piece is None else piece[start:stop]
+        if piece is None:
+            return read(self._origin, first + start, stop - start)
+        self._check_if_whole(first, piece)
+        return piece[start:stop]
+
+    def _check_if_whole(self, own_first: int, own: bytes) -> None:
+        """Whoever stores the last piece finds all others. Its own is given, as another reader may drop it."""
+        if not all(first == own_first or self._cache.has(self._name(first)) for first in reversed(self._firsts)):
+            return
+        crc = 0
+        for first in self._firsts:
+            size = min(_PIECE, self._size - first)
+            if (piece := own if first == own_first else self._cache.load(self._name(first), 0, size)) is None:
+                return
+            crc = crc32c(piece, crc)
+        self._check(crc)
+
+    def _check(self, crc: int) -> None:
+        if f"{crc:08x}" != self._crc:
+            for first in self._firsts:
+                self._cache.drop(self._name(first))
+            raise DataError(
+                f"What was fetched of {self._origin.public_url} does not have the manifest's checksum, and is dropped "
+                "from the cache. The file is damaged, or its server sent another version. Run tarloom verify."
+            )
 
     def _read_through(self, name: str, start: int, stop: int) -> bytes:
         """Keep all pieces of a file whose server gives no ranges."""
         with self._cache.locked(f"whole-{crc32c(self._key.encode()) % _LOCKS}"):
             if (data := self._cache.load(name, start, stop)) is None:
+                crc = 0
                 with BufferedReader(PiecesFile(stream(self._origin))) as file:
                     for number, piece in enumerate(iter(lambda: file.read(_PIECE), b"")):
-                        self._cache.store(f"{self._key}-{number}", len(piece), piece.__bytes__)
+                        self._cache.store(self._name(number * _PIECE), len(piece), piece.__bytes__)
+                        crc = crc32c(piece, crc)
+                self._check(crc)
                 data = self._cache.load(name, start, stop)
         if data is None:
             raise StorageError(

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tarloom import stream
+from tarloom import DataError, stream
 from tests.formats.support import mixed_output, reshard
 from tests.streaming.test_stream import bytes_read, members, served, size_of
 
@@ -91,3 +91,32 @@ def test_damaged_pieces_are_fetched_again(output, tmp_path):
         data = path.read_bytes()
         path.write_bytes([b"", data[:-1], data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]][number % 3])
     assert read(output, cache_dir=tmp_path) == wanted == read(output)
+
+
+@pytest.mark.parametrize(("size", "ranges"), [(100, True), (50_000, True), (50_000, False)])
+def test_wrong_bytes_from_a_server_are_not_kept(tmp_path, web, size, ranges):
+    output, web.server.ranges = reshard(tmp_path, members(50, size), shard_samples=50), ranges
+    url, cache, wanted = served(web, output), tmp_path / "cache", read(output)
+    (shard,) = (web.server.root / "out").glob("*.tar")
+    right = shard.read_bytes()
+    shard.write_bytes(right.replace(wanted[0]["bin"], bytes(size)))
+
+    with pytest.raises(DataError, match="does not have the manifest's checksum"):
+        read(url, cache_dir=cache)
+    shard.write_bytes(right)
+    assert read(url, cache_dir=cache) == wanted
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_an_overwrite_is_seen_on_a_server_that_names_no_versions(tmp_path_factory, tmp_path, web, is_cached):
+    old, new = (reshard(tmp_path_factory.mktemp(text), {"1.txt": text}) for text in ("old", "new"))
+    # Blanks after the JSON make the manifests equally long.
+    for output in (old, new):
+        (output / "manifest.json").write_bytes((output / "manifest.json").read_bytes().ljust(20_000))
+    web.server.etags, cache = False, tmp_path if is_cached else None
+    opened = stream(served(web, old), cache_dir=cache)
+    shutil.copytree(new, web.server.root / "out", dirs_exist_ok=True)
+
+    with pytest.raises(DataError, match="is gone"):
+        list(opened)
+    assert [sample["txt"] for sample in stream(old, cache_dir=cache)] == ["old"]
