@@ -87,6 +87,7 @@ class EpochReader:
             for place, part in enumerate(parts)
         ]
         self._mix = Mix(self._items_per_epoch(), settings.readers or 1)
+        self._check_that_all_come()
         sources = [source.order_id() for source in self._sources]
         choices = [settings.shuffle, settings.where, settings.budget, self._item_size]
         self.order_id = fingerprint([sources, self._mix.counts, choices])
@@ -101,6 +102,14 @@ class EpochReader:
         total = sum(source.samples for source in self._sources)
         shares = zip(shares_of(total, [part.weight for part in self._parts]), self._sources, strict=True)
         return [(share * source.items + source.samples // 2) // source.samples for share, source in shares]
+
+    def _check_that_all_come(self) -> None:
+        for source, count in zip(self._sources, self._mix.counts, strict=True):
+            if source.samples and not count:
+                raise ConfigError(
+                    f"The weight of {source.folder} is so small that no epoch would hold any of its samples. "
+                    "Raise it, or leave the dataset out."
+                )
 
     @property
     def versions(self) -> list[int]:

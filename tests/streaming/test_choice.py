@@ -49,6 +49,9 @@ def test_where_stops_at_a_doubt_and_warns_if_nothing_is_left(outputs):
         stream(output, where="json.odd > 0")
     with pytest.raises(ConfigError, match=r"no sample has 'json\.secs'"):
         stream(output, where="json.secs > 0")
+    for empty in ("", " "):
+        with pytest.raises(ConfigError, match="where: The expression is empty"):
+            stream(output, where=empty)
     for batch_size in (None, BUDGET):
         with pytest.warns(TarloomWarning, match="none gets any"):
             assert list(stream(output, where="json.seconds > 99", shuffle=1, batch_size=batch_size)) == []
@@ -90,6 +93,8 @@ def test_a_wrong_mix_fails_at_the_call(outputs, small):
         ({small: 0}, {}, "must be a number over 0"),
         ({small: 1}, {"version": 1}, "each version follows its name"),
         ({small: 1, outputs["parquet"]: 1}, {"where": 'id < "s"'}, "has no sample to give"),
+        ({small: 1, outputs["parquet"]: 1000}, {}, "no epoch would hold any of its samples"),
+        ({small: 1, outputs["parquet"]: 100}, {"batch_size": 64}, "no epoch would hold any of its samples"),
     ]:
         with pytest.raises(ConfigError, match=message):
             stream(mix, **options)
