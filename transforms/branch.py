@@ -85,7 +85,8 @@ class Branch:
         """Apply a step and post its stats. Return the main output, of the type `makes`, then each side output."""
         step.spill, step.progress = self.context.workspace.spill, self.context.workspace.progress
         outputs = elements | label >> beam.ParDo(step, *side_inputs).with_outputs(STATS, *side_outputs, main="main")
-        self.posting.stats.append(outputs[STATS])
+        if step.has_stats:
+            self.posting.stats.append(outputs[STATS])
         types = {"main": makes, **side_outputs}
         for tag, element_type in types.items():
             outputs[tag].element_type = beam.typehints.typehints.normalize(element_type)

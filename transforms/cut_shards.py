@@ -101,6 +101,8 @@ class MeasureFn(Step):
 
 
 class _PrefixSumsFn(Step):
+    has_stats = False
+
     def __init__(self, sizing: Sizing) -> None:
         self._sizing = sizing
 

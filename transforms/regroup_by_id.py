@@ -105,6 +105,8 @@ class _HoldFn(Step):
 
 
 class _SumFn(Step):
+    has_stats = False
+
     def __init__(self, earlier: EarlierSplits | None) -> None:
         self._earlier = earlier
 

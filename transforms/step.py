@@ -50,6 +50,8 @@ class Step(UntypedDoFn):
 
     stage: str | None = None
     """The name under which the report shows this step's time."""
+    has_stats = True
+    """False spares a step that counts nothing one output. By default Flink has buffers for only eight at once."""
     spill: str | None = None
     progress: Folder | None = None
 

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from tarloom.errors import StorageError
 from tarloom.model import Extents, Rejection
@@ -36,9 +36,9 @@ class _WatchedFile(RangeFile):
 
     fault: StorageError | None = None
 
-    def readinto(self, buffer: Any) -> int:
+    def read(self, size: int | None = -1) -> bytes:
         try:
-            return super().readinto(buffer)
+            return super().read(size)
         except StorageError as fault:
             self.fault = fault
             raise

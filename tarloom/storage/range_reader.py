@@ -102,12 +102,18 @@ class RangeFile(io.RawIOBase):
         self._position = position
         return position
 
-    def readinto(self, buffer: Any) -> int:
-        size = max(0, min(len(buffer), self._size - self._position))
-        if size:
-            buffer[:size] = self._range_reader.read(self._offset + self._position, size)
+    def read(self, size: int | None = -1) -> bytes:
+        """Unlike the default through `readinto`, this makes no copy."""
+        left = max(0, self._size - self._position)
+        size = left if size is None or size < 0 else min(size, left)
+        data = self._range_reader.read(self._offset + self._position, size) if size else b""
         self._position += size
-        return size
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 class PiecesFile(io.RawIOBase):
