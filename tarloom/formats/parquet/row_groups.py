@@ -26,8 +26,8 @@ from tarloom.payloads.held import Contents
 from tarloom.wording import printable, quote
 
 # These three decide where row groups and pages end, so changing one changes shard bytes.
-ROW_GROUP_SIZE = 2 << 20  # A reader of one sample reads all of its group.
-_ROW_OVERHEAD = 256  # Bounds the rows of a group, each of which costs memory beyond its payloads.
+ROW_GROUP_SIZE = 1 << 20  # A reader of one sample reads all of its group.
+_ROW_OVERHEAD = 128  # Bounds the rows of a group, each of which costs memory beyond its payloads.
 _MIN_OWN_CHUNK = 512 << 10
 """Arrays of this mean size are wrapped where they lie. Smaller ones are copied together."""
 
