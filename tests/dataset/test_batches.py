@@ -82,6 +82,7 @@ def test_a_large_payload_is_left_unread_on_request(tmp_path):
     assert (type(payload), len(payload), payload[:4]) == (Unread, 4 + (1 << 20), b"head")
 
 
+@pytest.mark.slow
 def test_a_gzipped_member_is_unpacked_only_within_the_jobs_limit(tmp_path):
     size = Limits().parsed_member + 1
     members = {"large.txt.gz": gzip.compress(b"a" * (size // 257), 1) * 257 + gzip.compress(b"a" * (size % 257))}

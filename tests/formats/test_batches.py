@@ -19,8 +19,8 @@ def test_row_groups_do_not_depend_on_where_segments_end(seed, monkeypatch):
     monkeypatch.setattr(row_groups, "ROW_GROUP_SIZE", 1200)
     random = np.random.default_rng(seed)
     sizes = random.choice([300, 600, 900, 1200, 1500], 30).tolist()
-    # An id counts in characters, and each row has an overhead of 256.
-    samples = [Sample(f"é{n:02d}", [Member("", "bin", "bin", size - 259)]) for n, size in enumerate(sizes)]
+    # An id counts in characters, and each row has an overhead of 128.
+    samples = [Sample(f"é{n:02d}", [Member("", "bin", "bin", size - 131)]) for n, size in enumerate(sizes)]
     wanted, total = [[]], 0
     for sample, size in zip(samples, sizes, strict=True):
         if wanted[-1] and total + size > 1200:

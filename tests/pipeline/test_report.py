@@ -111,7 +111,7 @@ def test_in_a_browser_data_stays_text_and_pictures_load(report, tmp_path):
     done = subprocess.run([chromium, *flags, (tmp_path / "look.html").as_uri()], capture_output=True, timeout=200)
     assert done.returncode == 0, done.stderr
     seen = json.loads(html.unescape(re.findall(r"<body>(.*)</body>", done.stdout.decode(), re.DOTALL)[0]))
-    assert seen["title"] == f"tarloom: {report.parent}"
+    assert seen["title"] == f"tarloom: {report.parent.name}"
     assert SHOWN in seen["text"] and "<b>caption 1</b>" in seen["text"]
     assert "script" not in seen["tags"]
     assert all(link.startswith("data:") for link in seen["links"])
@@ -159,6 +159,7 @@ def stored(folder, **payloads):
     return Sample("a", members)
 
 
+@pytest.mark.slow
 def test_the_page_is_bounded_for_any_dataset(tmp_path):
     long, many = ("'\U0001f600\udc80" * 700, range(300))
     kind, stats = Kind(5, [long] * 5), Stats()

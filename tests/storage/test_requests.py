@@ -136,6 +136,7 @@ def test_a_repair_relays_the_payloads_of_its_shard_alone(web, tmp_path, mixed, m
     assert names and names <= read_tar(tmp_path / "out/train-000002.tar").keys()
 
 
+@pytest.mark.slow
 def test_the_benchmark_meets_its_target_for_a_shuffle_on_less_data(tmp_path):
     (case,) = [case for case in requests.CASES if "shuffled" in case.name]
     row, has_passed = requests.measure(case, ensure(case.workload, tmp_path / "in", 0.03), tmp_path)

@@ -102,6 +102,7 @@ def test_a_repair_never_mixes_plans(tmp_path, flaky, failing, has_state):
     assert rejected_in(output) == failing
 
 
+@pytest.mark.slow
 def test_a_repair_that_stops_halfway_leaves_no_manifest_that_lies(tmp_path, flaky):
     output = tmp_path / "out"
     config = local_job(tmp_path) | {"map": flaky.name}
@@ -117,6 +118,7 @@ def test_a_repair_that_stops_halfway_leaves_no_manifest_that_lies(tmp_path, flak
 
 
 @pytest.mark.parametrize("second_is_killed", [False, True])
+@pytest.mark.slow
 def test_of_two_tries_at_once_the_earlier_stops(tmp_path, flaky, monkeypatch, second_is_killed):
     """The second try runs while the first is about to give a shard its name."""
     output = tmp_path / "out"

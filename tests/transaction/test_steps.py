@@ -8,6 +8,7 @@ from tests.changes.support import assert_sound, chunk, config, contents, files
 
 
 @pytest.mark.parametrize("operation", ["run", "append", "remove", "add-fields"])
+@pytest.mark.slow
 def test_a_graph_that_runs_again_after_its_commit_changes_nothing(tmp_path, monkeypatch, operation):
     out, job, states = tmp_path / "out", config(tmp_path), []
     model = chunk(tmp_path, range(6))
