@@ -295,6 +295,16 @@ def _on_interrupt(number: int, _: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+def _on_unraisable(unraisable: Any) -> None:
+    """Send a Ctrl-C again that has hit a finalizer, where Python would only print it and go on."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        again = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
+        again.daemon = True
+        again.start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def _exit_after_interrupt() -> int:
     """Report Ctrl-C, and force the exit after a few seconds, since a library may be stuck on a lock."""
     click.echo("Stopped. The same command goes on from here.", err=True)
@@ -340,4 +350,5 @@ def main() -> NoReturn:
     threading.excepthook = _show_thread_error
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _on_interrupt)
+        sys.unraisablehook = _on_unraisable
     sys.exit(_run_command())

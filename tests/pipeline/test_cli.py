@@ -107,3 +107,24 @@ def test_errors_are_short(tmp_path, arguments, status, message):
     assert message in result.stderr
     assert len(result.stderr.splitlines()) < 7
     assert "Traceback" not in result.stderr
+
+
+def test_a_ctrl_c_that_hits_a_finalizer_still_stops_the_command():
+    program = """
+import signal, time
+from tarloom.pipeline import cli
+
+class Interrupted:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+@cli.tarloom.command()
+def wait():
+    Interrupted()
+    time.sleep(30)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "wait"], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Stopped." in done.stderr) == (130, True)

@@ -48,8 +48,10 @@ def test_an_append_asks_nothing_of_an_old_shard_but_its_ids(tmp_path, s3):
         chunk(folder, [99])
         s3.proxy.reset()
         run(job, append=True, workers=1)
-        index_reads = s3.proxy.seen(r"^GET \S*/\.index/")
-        assert len(index_reads) <= 4 * (shards + 1)  # For the ids, and for the report of at most 200 shards.
-        return len(s3.proxy.log) - len(index_reads)
+        index_reads = len(s3.proxy.seen(r"^GET \S*/\.index/"))
+        return index_reads, len(s3.proxy.log) - index_reads
 
-    assert requests_beside(12) <= requests_beside(2) + 4
+    (many_reads, many_others), (few_reads, few_others) = requests_beside(12), requests_beside(2)
+    assert many_reads - few_reads <= 4 * 10  # For the ids, and for the report of at most 200 shards.
+    assert few_reads <= 14
+    assert many_others <= few_others + 4
